@@ -1,0 +1,19 @@
+"""Compare ML frameworks on work that is checked to be the same."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evenbench.api import Run, open_run, resume, run
+
+__version__ = "0.1.0"
+__all__ = ["Run", "open_run", "resume", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, since training scripts import this package for `trial` alone.
+    if name in __all__:
+        return getattr(import_module("evenbench.api"), name)
+    raise AttributeError(f"module 'evenbench' has no attribute {name!r}")
