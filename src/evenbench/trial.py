@@ -83,8 +83,7 @@ def steps(
             in_step = False
             loop.step_done()
     finally:
-        # A `break` leaves from inside a step. Its work is on the clock, so it counts.
-        loop.leave(unfinished_steps=int(in_step))
+        loop.leave(in_step)
 
 
 def begin(
@@ -211,6 +210,7 @@ class _Loop:
         self.sync: Callable[[], Any] | None = None
         self.predict: Callable[[], Any] | None = None
         self.step = 0
+        self.breaks = 0
         self.next_stop = 0
         self.timed_from = 0
         self.timed_until = 0
@@ -232,9 +232,12 @@ class _Loop:
         if not self.begun:
             self.begun = True
             atexit.register(self.finish)
+            if "multiprocessing.util" in sys.modules:  # Its forked children skip atexit.
+                sys.modules["multiprocessing.util"].Finalize(None, self.finish, exitpriority=0)
             _channel().send(
                 "begin",
                 ranks=_channel().ranks,
+                pid=os.getpid(),
                 weights=self.weights is not None,
                 sync=self.sync is not None,
                 predict=self.predict is not None,
@@ -259,10 +262,12 @@ class _Loop:
             self.obey()
         self.clock_started = self.last_step_at = perf_counter()
 
-    def leave(self, unfinished_steps: int = 0) -> None:
+    def leave(self, in_step: bool = False) -> None:
         if self.clock_started is None or os.getpid() != _running_pid:
             return
-        if unfinished_steps:
+        if in_step:
+            # A `break` may come before or after the step's work. It counts, and the harness is told.
+            self.breaks += 1
             self.step_done()
         self.stop_clock()
 
@@ -285,8 +290,8 @@ class _Loop:
 
     def send_leg(self, event: str) -> None:
         timed = max(0, self.step - self.timed_from)
-        seconds = self.seconds if timed else 0.0
-        _channel().send(event, step=self.step, steps=timed, seconds=seconds, batch=self.batch)
+        leg = {"steps": timed, "seconds": self.seconds if timed else 0.0, "breaks": self.breaks}
+        _channel().send(event, step=self.step, batch=self.batch, **leg)
         self.batch = None
 
     def obey(self) -> None:
@@ -372,9 +377,7 @@ def _rank() -> tuple[int, int]:
 
 def _observed_facts(weights: Any) -> dict[str, Any]:
     loaded = [name for name in ("torch", "jax", "tensorflow", "keras") if name in sys.modules]
-    facts: dict[str, Any] = {
-        "frameworks": {name: getattr(sys.modules[name], "__version__", None) for name in loaded}
-    }
+    facts: dict[str, Any] = {"frameworks": {name: getattr(sys.modules[name], "__version__", None) for name in loaded}}
     devices = {_device_kind(leaf) for _, leaf in _leaves(weights)} - {None}
     if devices:
         facts["device"] = min(devices, key=lambda kind: kind == "cpu")
@@ -402,7 +405,7 @@ def _branches(value: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, (list, tuple)):
-        inner = value
+        inner: Any = value
         while isinstance(inner, list) and inner:
             inner = inner[0]
         if type(inner) not in (int, float):

@@ -36,6 +36,12 @@ class NetJob:
         self.lr: float = spec["lr"] / self.loss_scale
         self.weight_decay: float = spec["weight_decay"] * self.loss_scale
 
+    def option_or(self, name: str, auto: bool) -> bool:
+        """Return and record a switch that the study may leave at "auto"."""
+        value = auto if self.options[name] == "auto" else bool(self.options[name])
+        trial.describe(**{name: value})
+        return value
+
     def initial_weights(self) -> dict[str, Any]:
         return dict(trial.start({}))
 

@@ -1,0 +1,3 @@
+from evenbench.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Checks, verdicts and metrics: functions of records and tensors, with no side effects."""

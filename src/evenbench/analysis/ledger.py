@@ -1,0 +1,64 @@
+"""One comparison's trials, sorted into what the engine and the analysis both ask of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from evenbench.records.plan import Comparison, Contender
+from evenbench.records.trials import Kind, Mode, Trial
+
+#: A script with fewer steps has no steady state, and is timed as a whole.
+MIN_STEPS = 4
+
+
+class Ledger:
+    def __init__(self, comparison: Comparison, trials: Iterable[Trial]) -> None:
+        self.comparison = comparison
+        self.trials = [trial for trial in trials if trial.comparison == comparison.id]
+        self._by_contender: dict[str, list[Trial]] = {one.name: [] for one in comparison.contenders}
+        for trial in self.trials:
+            self._by_contender.setdefault(trial.contender, []).append(trial)
+
+    def of(self, contender: Contender, *kinds: Kind) -> list[Trial]:
+        trials = self._by_contender[contender.name]
+        return [trial for trial in trials if trial.kind in kinds and not trial.failure]
+
+    def failure(self, contender: Contender) -> Trial | None:
+        return next((trial for trial in self._by_contender[contender.name] if trial.failure), None)
+
+    @property
+    def live(self) -> list[Contender]:
+        return [one for one in self.comparison.contenders if not one.skip and not self.failure(one)]
+
+    @property
+    def is_batch(self) -> bool:
+        """True when a contender has no steps to time, so that all are ranked by wall time."""
+        return any(
+            trial.loop is None or (trial.wall_s is not None and trial.loop.steps < MIN_STEPS)
+            for one in self.live
+            if one.command
+            for trial in self.of(one, "check", "full")
+        )
+
+    @property
+    def last_timing(self) -> Trial | None:
+        return next((trial for trial in reversed(self.trials) if trial.kind == "timing"), None)
+
+    @property
+    def mode(self) -> Mode:
+        return self.last_timing.mode if self.last_timing else "sequential"
+
+    def rounds(self) -> list[dict[str, Trial]]:
+        """Return the rounds that verdicts rest on: those of the present mode that everyone finished."""
+        live, mode = self.live, self.mode
+        kind: Kind = "full" if self.is_batch else "timing"
+        by_round: dict[int, dict[str, Trial]] = {}
+        for one in live:
+            for trial in self.of(one, kind):
+                if trial.wall_s is not None if kind == "full" else trial.mode == mode:
+                    by_round.setdefault(trial.round, {})[one.name] = trial
+        return [trials for _, trials in sorted(by_round.items()) if len(trials) == len(live)]
+
+    @property
+    def spent_s(self) -> float:
+        return sum(trial.spent_s for trial in self.trials)

@@ -1,0 +1,86 @@
+"""A contender's metrics, from its trials."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from evenbench.analysis.intervals import summarise
+from evenbench.records.plan import Comparison
+from evenbench.records.results import Metric, Source
+from evenbench.records.trials import Leg, Loop, Trial
+
+HARNESS_METRICS = {"wall_s", "train_s", "startup_s", "compile_s", "step_s", "samples_per_s", "cpu_s", "energy_j"}
+HARNESS_METRICS |= {"peak_memory_bytes", "peak_gpu_memory_bytes", "gpu_utilization", "time_to_quality_s"}
+
+
+def mean_step_s(legs: Sequence[Leg]) -> float:
+    # Never zero, whatever the clock's resolution, since ratios are taken of it.
+    return max(sum(leg.seconds for leg in legs) / sum(leg.steps for leg in legs), 1e-9)
+
+
+def steady_step_s(loop: Loop) -> float:
+    """The best estimate of one trial: its turns, or else what it ran uninterrupted after warming up."""
+    return mean_step_s(loop.turns or loop.stretches or loop.warm_up[-1:])
+
+
+def primary_value(trial: Trial) -> float:
+    return steady_step_s(trial.loop) if trial.kind == "timing" and trial.loop else trial.wall_s or 1e-9
+
+
+def metrics_of(comparison: Comparison, timing: list[Trial], full: list[Trial]) -> dict[str, Metric]:
+    metrics: dict[str, Metric] = {}
+
+    def add(name: str, values: Iterable[float | None], source: Source = "measured", size: bool = True) -> None:
+        if measured := [value for value in values if value is not None]:
+            metrics[name] = summarise(measured, source, positive=size)
+
+    loops = [trial.loop for trial in timing or full if trial.loop and trial.loop.warm_up]
+    add("step_s", map(steady_step_s, loops))
+    add("startup_s", (loop.startup_s for loop in loops))
+    add("compile_s", map(_compile_s, loops), "derived")
+    batch_size = next((trial.loop.batch_size for trial in full if trial.loop), None)
+    if batch_size:
+        add("samples_per_s", (batch_size / steady_step_s(loop) for loop in loops), "derived")
+
+    finished = [trial for trial in full if trial.wall_s is not None]
+    add("wall_s", (trial.wall_s for trial in finished))
+    add("train_s", (trial.loop.train_s for trial in finished if trial.loop))
+    total = next((trial.loop.total_steps for trial in full if trial.loop), None)
+    if total and not finished:
+        training = [_compile_s(loop) + total * steady_step_s(loop) for loop in loops]
+        add("train_s", training, "projected")
+        add("wall_s", (loop.startup_s + time for loop, time in zip(loops, training, strict=True)), "projected")
+    for name in ("cpu_s", "energy_j"):
+        add(name, (getattr(trial.usage, name) for trial in finished))
+    for name in ("peak_memory_bytes", "peak_gpu_memory_bytes"):
+        add(name, (getattr(trial.usage, name) for trial in finished or full))
+    add("gpu_utilization", (trial.usage.gpu_utilization for trial in finished or full), size=False)
+
+    graded = [trial for trial in finished if trial.grades]
+    add(comparison.quality_metric, (trial.grades[-1].quality for trial in graded), size=False)
+    times = [_time_to_quality(trial, comparison.quality_target) for trial in full if trial.grades]
+    if None not in times:  # A mean over only the lucky rounds would flatter.
+        add("time_to_quality_s", times)
+
+    taken = HARNESS_METRICS | set(metrics)
+    for name in dict.fromkeys(name for trial in finished for name in trial.reported):
+        values = (trial.reported.get(name) for trial in finished)
+        add(f"reported_{name}" if name in taken else name, values, "reported", size=False)
+    for name in ("accuracy", "gpu_utilization"):
+        _clip_to_fraction(metrics.get(name))
+    return metrics
+
+
+def _compile_s(loop: Loop) -> float:
+    """What the first steps took beyond as many steady ones."""
+    first = loop.warm_up[:2]
+    return max(0.0, sum(leg.seconds for leg in first) - steady_step_s(loop) * sum(leg.steps for leg in first))
+
+
+def _time_to_quality(trial: Trial, target: float | None) -> float | None:
+    return next((grade.train_s for grade in trial.grades if target and grade.quality >= target), None)
+
+
+def _clip_to_fraction(metric: Metric | None) -> None:
+    if metric and metric.low is not None and metric.high is not None and 0 <= metric.value <= 1:
+        metric.low, metric.high = max(metric.low, 0.0), min(metric.high, 1.0)

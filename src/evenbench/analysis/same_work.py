@@ -1,0 +1,96 @@
+"""Chooses how each contender is checked, and gives the final word from all the evidence."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from evenbench.analysis.ledger import Ledger
+from evenbench.records.checks import Check, CheckRound
+from evenbench.records.plan import Contender
+from evenbench.records.results import Metric
+from evenbench.records.trials import Loop
+
+#: A baseline must have closed this share of the gap from chance to perfect for equal quality to mean anything.
+MIN_PROGRESS = 0.2
+
+
+def method(baseline: Contender, contender: Contender) -> Literal["updates", "quality", "none"]:
+    if contender.check != "auto":
+        return contender.check
+    if baseline.check != "auto":
+        return baseline.check
+    # Below float32, honest updates lie further apart than most mistakes do.
+    return "updates" if baseline.precision == contender.precision == "fp32" else "quality"
+
+
+def final_check(
+    ledger: Ledger,
+    baseline: Contender,
+    contender: Contender,
+    updates: CheckRound | None,
+    metrics: dict[str, dict[str, Metric]],
+) -> Check:
+    by = method(baseline, contender)
+    if by == "none":
+        return Check(status="unchecked", cause="declared", hint="the study says `check: none`.")
+    if by == "quality":
+        return _by_quality(ledger, baseline, contender, metrics)
+    check = _by_updates(baseline, contender, updates)
+    ours, theirs = _finished_loop(ledger, baseline), _finished_loop(ledger, contender)
+    if check.status == "different" or not ours or not theirs:
+        return check
+    counts = _whole_steps(ours), _whole_steps(theirs)
+    if counts[0] and counts[1] and abs(counts[0] - counts[1]) > max(ours.breaks, theirs.breaks):
+        hint = (
+            f"it takes {counts[1]:,} steps, and {baseline.name} {counts[0]:,}. Compare the epochs, the batch "
+            "size, and whether a short last batch is dropped."
+        )
+        return check.model_copy(update={"status": "different", "cause": "steps", "hint": hint})
+    return check
+
+
+def _by_updates(baseline: Contender, contender: Contender, updates: CheckRound | None) -> Check:
+    if updates and contender.name in updates.checks:
+        check = Check(**updates.checks[contender.name].model_dump(exclude={"tensors"}))
+        own = updates.checks.get(baseline.name)
+        # If the reference failed later, its checks still hold through a baseline that matched it.
+        if baseline.name == updates.reference or (own and own.status == "same"):
+            return check
+    return Check(status="unchecked", cause="not-compared", hint=f"it was not compared with {baseline.name}.")
+
+
+def _by_quality(
+    ledger: Ledger, baseline: Contender, contender: Contender, metrics: dict[str, dict[str, Metric]]
+) -> Check:
+    name, margin = ledger.comparison.quality_metric, ledger.comparison.quality_margin
+    ours, theirs = metrics[baseline.name].get(name), metrics[contender.name].get(name)
+    if ours is None or theirs is None:
+        hint = (
+            f"a check by quality needs both to finish and give their {name}. Raise --budget, or in a script "
+            f"call `trial.report({name}=…)`."
+        )
+        return Check(status="unchecked", cause="no-quality", hint=hint)
+    chance = max((grade.chance for trial in ledger.of(baseline, "full") for grade in trial.grades), default=0)
+    if ours.value < chance + MIN_PROGRESS * (1 - chance):
+        hint = f"{baseline.name}'s {name} of {ours.value:.3g} is near chance, so matching it proves nothing."
+        return Check(status="unchecked", cause="near-chance", hint=f"{hint} Train for longer.")
+    gap = abs(theirs.value - ours.value)
+    origin = ", as the scripts report it" if "reported" in (ours.source, theirs.source) else ""
+    covered = f"final {name}{origin}: {theirs.value:.4g} against {ours.value:.4g}"
+    check = Check(status="same", by="quality", error=gap, tolerance=margin, covered=covered)
+    if gap <= margin + 1e-12:
+        return check
+    hint = f"its {covered}, more than the margin of {margin:g} apart."
+    return check.model_copy(update={"status": "different", "cause": "quality", "hint": hint})
+
+
+def _finished_loop(ledger: Ledger, contender: Contender) -> Loop | None:
+    """Return the first full trial's loop, with its step count cleared if the harness cut it short."""
+    for trial in ledger.of(contender, "full")[:1]:
+        if trial.loop:
+            return trial.loop if trial.wall_s is not None else trial.loop.model_copy(update={"steps": 0})
+    return None
+
+
+def _whole_steps(loop: Loop) -> int | None:
+    return loop.steps or loop.total_steps

@@ -1,0 +1,137 @@
+"""The main jobs, for Python and for the command line."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from evenbench import __version__, machine
+from evenbench.analysis.results import analyse
+from evenbench.engine.schedule import complete_run
+from evenbench.errors import EvenbenchError, InputError
+from evenbench.files import sha256_of
+from evenbench.progress import Progress
+from evenbench.records.plan import Manifest, Plan
+from evenbench.records.results import Results
+from evenbench.store.run_folder import RunFolder
+from evenbench.study.plan import make_plan
+from evenbench.study.request import Request, Source, document_for
+
+#: What must stay the same for old and new trials to be compared.
+MACHINE_IDENTITY = ("system", "architecture", "cpu", "cores", "gpus")
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    manifest: Manifest
+    analysis: Results
+
+    @property
+    def results(self) -> list[dict[str, Any]]:
+        """The rows, as `--json` prints them."""
+        return [row.model_dump(mode="json") for row in self.analysis.results]
+
+    @property
+    def ok(self) -> bool:
+        """False if a contender failed or did different work, or nothing ran."""
+        rows = self.analysis.results
+        bad = any(row.status == "failed" or row.check.status == "different" for row in rows)
+        return not bad and any(row.status == "ok" for row in rows)
+
+
+def run(
+    study: Source = (),
+    out: str | os.PathLike[str] | None = None,
+    rounds: int | None = None,
+    *,
+    contenders: Sequence[str] = (),
+    commands: Sequence[str] = (),
+    settings: Sequence[str] = (),
+    budget: str | float | None = None,
+    timeout: str | float | None = None,
+    turns: str | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Run a study, given as a file's path, a mapping, or the names of workloads."""
+    flags = {"rounds": rounds, "budget": budget, "timeout": timeout, "turns": turns}
+    plan = make_plan(document_for(Request(study, contenders, commands, settings, flags=flags)))
+    return run_plan(plan, None if out is None else Path(out), progress or Progress())
+
+
+def run_plan(plan: Plan, out: Path | None, progress: Progress) -> Run:
+    manifest = Manifest(
+        evenbench=__version__,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        plan=plan,
+        machine=machine.describe(),
+        file_hashes={name: sha256_of(Path(plan.folder, name)) for name in plan.files},
+    )
+    return _complete(RunFolder.create(manifest, out), progress)
+
+
+def resume(path: str | os.PathLike[str], progress: Progress | None = None) -> Run:
+    """Run the trials that an interrupted run still lacks."""
+    folder = RunFolder(Path(path))
+    if folder.complete:
+        return _analysed(folder)
+    _check_nothing_changed(folder)
+    return _complete(folder, progress or Progress())
+
+
+def open_run(path: str | os.PathLike[str]) -> Run:
+    """Read a run, finished or not. Nothing in it is executed."""
+    return _analysed(RunFolder(Path(path)))
+
+
+def _complete(folder: RunFolder, progress: Progress) -> Run:
+    go_on = f"The finished trials are kept. To go on: evenbench resume {folder.quoted_path}"
+    try:
+        with folder.writing():
+            progress.line(f"Run folder: {folder.quoted_path}")
+            if busy := machine.busy_now():
+                progress.warn(f"The machine is busy: other programs use {busy:.1f} cores. Figures will be noisier.")
+            complete_run(folder, progress)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(go_on) from None
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cause = f"the disk is full ({error}). Free some space" if full else f"{error}. Mend that"
+        raise EvenbenchError(f"{cause}. {go_on}") from None
+    except InputError:
+        raise
+    except EvenbenchError as error:
+        raise EvenbenchError(f"{error}\n{go_on}") from None
+    return _analysed(folder)
+
+
+def _analysed(folder: RunFolder) -> Run:
+    results = analyse(folder.manifest, folder.trials, folder.checks, folder.complete)
+    results.warnings += folder.damage
+    for row in results.results:
+        row.log = row.log and str(folder.path / row.log)
+    return Run(folder.path, folder.manifest, results)
+
+
+def _check_nothing_changed(folder: RunFolder) -> None:
+    manifest, here = folder.manifest, machine.describe()
+    for key in MACHINE_IDENTITY:
+        if here[key] != (then := manifest.machine.get(key)):
+            raise InputError(
+                f"this run began with {key} {then}, but here it is {here[key]}. Resume it there, or start a new one."
+            )
+    for name, sha256 in manifest.file_hashes.items():
+        path = Path(manifest.plan.folder, name)
+        if not path.is_file() or sha256_of(path) != sha256:
+            raise InputError(
+                f"{path} has changed since the run began, so new trials would not match the old. "
+                f"Restore it from {folder.path / 'files'}, or start a new run."
+            )
+    has_commands = any(one.command for comparison in manifest.plan.comparisons for one in comparison.contenders)
+    if has_commands and not os.path.isdir(manifest.plan.folder):
+        raise InputError(f"the study's commands run in {manifest.plan.folder}, which is gone. Restore it.")

@@ -1,0 +1,63 @@
+"""The contenders that are installed: every `contenders.toml` in a runner folder."""
+
+from __future__ import annotations
+
+import tomllib
+from functools import cache
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+RUNNERS = Path(__file__).with_name("runners")
+
+
+class Family(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    #: A module in the runner's folder.
+    adapter: str
+    #: In place of the contender's own lock.
+    lock: str | None = None
+
+
+class Definition(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    folder: Path
+    summary: str
+    lock: str
+    devices: list[str]
+    families: dict[str, Family] = {}
+    options: dict[str, Any] = {}
+    env: dict[str, str] = {}
+
+    def lock_file(self, family: str | None, device: str) -> Path:
+        """Return `locks/NAME-DEVICE.txt` where a device needs other packages, or else `locks/NAME.txt`."""
+        name = (self.families[family].lock if family in self.families else None) or self.lock
+        special = self.folder / "locks" / f"{name}-{device}.txt"
+        return special if special.exists() else self.folder / "locks" / f"{name}.txt"
+
+    def adapter_module(self, family: str) -> str:
+        return f"evenbench.runners.{self.folder.name}.{self.families[family].adapter}"
+
+
+def runner_folders() -> list[Path]:
+    folders = [path.parent for path in sorted(RUNNERS.glob("*/contenders.toml"))]
+    for entry in entry_points(group="evenbench.runners"):
+        # Found, not imported: a runner's package may import its framework.
+        spec = find_spec(entry.module)
+        folders += map(Path, (spec and spec.submodule_search_locations) or [])
+    return folders
+
+
+@cache
+def definitions() -> dict[str, Definition]:
+    return {
+        name: Definition(name=name, folder=folder, **fields)
+        for folder in runner_folders()
+        for name, fields in tomllib.loads((folder / "contenders.toml").read_text(encoding="utf-8")).items()
+    }

@@ -1,0 +1,57 @@
+"""The command line. Commands import what they need when called, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import io
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from evenbench import __version__
+from evenbench.cli import data, doctor, env, init, listing, report, resume, run, schema
+from evenbench.cli.output import guarded
+
+app = typer.Typer(
+    help="Compare ML frameworks on work that is checked to be the same.\n\n"
+    "Try: evenbench run mnist-mlp -c torch -c jax --set epochs=1",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(guarded(run.run))
+app.command()(guarded(resume.resume))
+app.command()(guarded(report.report))
+app.command("list")(guarded(listing.list_installed))
+app.command()(guarded(init.init))
+app.command()(guarded(doctor.doctor))
+app.command()(guarded(schema.schema))
+app.add_typer(env.app, name="env")
+app.add_typer(data.app, name="data")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"evenbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # One way out for every polite signal. A hang-up that `nohup` ignores stays ignored.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    app(prog_name="evenbench")

@@ -1,0 +1,103 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from evenbench.cli.cached import remove_entries
+from evenbench.cli.output import Json, guarded, print_json, print_table
+from evenbench.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from evenbench.catalog import Definition
+
+app = typer.Typer(help="Build, list, lock and remove environments.", no_args_is_help=True)
+
+
+@app.command()
+@guarded
+def build(names: Annotated[list[str], Argument(metavar="CONTENDER... | STUDY.yaml")]) -> None:
+    """Build environments now, so that a later run needs no network."""
+    from evenbench.engine.preparation import prepare_environment
+    from evenbench.records.plan import Contender
+    from evenbench.report.live import ConsoleProgress
+    from evenbench.study.plan import make_plan
+    from evenbench.study.request import Request, document_for
+
+    wanted: dict[tuple[str, str | None], Contender] = {}
+    for name in names:
+        if name.lower().endswith((".yaml", ".yml", ".json")):
+            for comparison in make_plan(document_for(Request(name))).comparisons:
+                wanted |= {(one.name, comparison.family): one for one in comparison.contenders if not one.skip}
+        else:
+            definition = _definition(name)
+            for family in definition.families or [None]:
+                wanted[definition.name, family] = Contender(name=definition.name, use=definition.name)
+    with ConsoleProgress() as progress:
+        built = [(name, prepare_environment(one, family, progress)) for (name, family), one in wanted.items()]
+    print_table(("contender", "python"), ((name, found.python) for name, found in built if found))
+
+
+@app.command("list")
+@guarded
+def list_built(as_json: Json = False) -> None:
+    """List the environments in the cache."""
+    from evenbench import cache
+    from evenbench.envs.locked import SHELF
+    from evenbench.files import size_of
+    from evenbench.units import format_bytes
+
+    found = [(entry, entry.description(), size_of(entry.path)) for entry in cache.entries(SHELF)]
+    if as_json:
+        listed = [{"name": e.name, "ready": bool(facts), "bytes": size, **(facts or {})} for e, facts, size in found]
+        print_json({"format": 1, "environments": listed})
+        return
+    rows = ((e.name, len(facts["packages"]) if facts else "unfinished", format_bytes(size)) for e, facts, size in found)
+    print_table(("environment", "packages", "size (files may be shared)"), rows)
+
+
+@app.command()
+@guarded
+def lock(
+    contender: Annotated[str, Argument(metavar="CONTENDER")],
+    packages: Annotated[list[str] | None, Option("--package", "-p", help="Pin or add this as well.")] = None,
+    device: Annotated[str, Option(metavar="cpu|cuda|mps")] = "cpu",
+    update: Annotated[bool, Option("--update", help="Rewrite the runner's locks at the newest versions.")] = False,
+) -> None:
+    """Print a contender's lock: every package by version and hash."""
+    from evenbench.envs.locks import lock_for, update_locks
+    from evenbench.report.live import ConsoleProgress
+    from evenbench.study.schema import ContenderKeys, validate
+
+    definition = _definition(contender)
+    keys = validate(ContenderKeys, {"packages": packages or [], "device": device}, ())
+    with ConsoleProgress() as progress:
+        if update:
+            update_locks(definition.folder / "locks", progress)
+            return
+        text = lock_for(definition.lock_file(None, keys.device), keys.packages, progress)
+    print(text, end="")
+
+
+@app.command()
+@guarded
+def remove(
+    names: Annotated[list[str] | None, Argument(metavar="NAME...", show_default=False)] = None,
+    everything: Annotated[bool, Option("--all", help="Also empty the cache of downloaded packages.")] = False,
+) -> None:
+    """Remove environments. A run that needs one builds it again."""
+    from evenbench.envs.locked import SHELF
+    from evenbench.envs.uv import clear_downloads
+
+    remove_entries(SHELF, names or [], everything)
+    if everything:
+        clear_downloads()
+
+
+def _definition(name: str) -> Definition:
+    from evenbench.catalog import definitions
+
+    if name.lower() not in definitions():
+        raise InputError(f"unknown contender {name!r}. {suggest(name, definitions())}")
+    return definitions()[name.lower()]

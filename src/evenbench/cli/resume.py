@@ -1,0 +1,19 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evenbench.cli.output import Json, print_runs
+
+
+def resume(run: Annotated[Path, typer.Argument(metavar="RUN")], as_json: Json = False) -> None:
+    """Run the trials that an interrupted run still lacks."""
+    from evenbench import api
+    from evenbench.report.live import ConsoleProgress
+
+    with ConsoleProgress() as progress:
+        finished = api.resume(run, progress)
+    print_runs([finished], as_json)
+    raise typer.Exit(0 if finished.ok else 1)

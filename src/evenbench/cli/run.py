@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from evenbench.cli.output import Json, print_json, print_runs
+
+Many = list[str] | None
+
+
+def run(
+    study: Annotated[Many, Argument(metavar="[STUDY.yaml | WORKLOAD...]", show_default=False)] = None,
+    contenders: Annotated[
+        Many, Option("-c", "--contender", metavar="NAME", help="A contender. The first is the baseline.")
+    ] = None,
+    commands: Annotated[Many, Option("--cmd", metavar="COMMAND", help="A shell command to compare.")] = None,
+    settings: Annotated[
+        Many, Option("--set", metavar="KEY=VALUE", help="A setting, or CONTENDER.KEY=VALUE. [a,b] sweeps.")
+    ] = None,
+    sites: Annotated[Many, Option("--site", metavar="NAME", help="Where to run.")] = None,
+    out: Annotated[Path | None, Option(metavar="RUN", help="A new folder. By default, one under runs/.")] = None,
+    budget: Annotated[str | None, Option(metavar="5m", help="Time for all trials together.")] = None,
+    rounds: Annotated[int | None, Option(metavar="N", help="Run this many, and don't stop adaptively.")] = None,
+    timeout: Annotated[str | None, Option(metavar="10m", help="The longest wait for progress.")] = None,
+    turns: Annotated[str | None, Option(metavar="auto|off", help="Whether contenders take turns.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and install and run nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Check that contenders do the same work, then time and rank them."""
+    from evenbench.study.plan import make_plan
+    from evenbench.study.request import Request, document_for
+
+    flags = {"budget": budget, "rounds": rounds, "timeout": timeout, "turns": turns}
+    request = Request(study or (), contenders or (), commands or (), settings or (), sites or (), flags)
+    plan = make_plan(document_for(request))
+
+    from evenbench.api import run_plan
+    from evenbench.engine.schedule import budget_of, expected_trials
+    from evenbench.report.live import ConsoleProgress
+    from evenbench.report.plan import print_plan
+    from evenbench.report.text import make_console
+
+    if dry_run:
+        counts = {comparison.id: expected_trials(plan, comparison) for comparison in plan.comparisons}
+        if as_json:
+            print_json({"format": 1, "results": [], "plan": plan.model_dump(mode="json"), "trials": counts})
+        else:
+            print_plan(make_console(), plan, counts, budget_of(plan))
+        return
+    with ConsoleProgress() as progress:
+        finished = run_plan(plan, out, progress)
+    print_runs([finished], as_json)
+    raise typer.Exit(0 if finished.ok else 1)

@@ -1,0 +1,45 @@
+"""Gets files whose hashes are known beforehand."""
+
+from __future__ import annotations
+
+import http.client
+import sys
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from evenbench.envs.uv import run_uv
+from evenbench.errors import EvenbenchError
+from evenbench.files import sha256_of
+from evenbench.process.tool import ToolError
+from evenbench.progress import Progress
+from evenbench.units import format_bytes
+
+
+class DownloadError(EvenbenchError):
+    """This source does not have the file. Another one may."""
+
+
+def download(url: str, sha256: str, size: int, target: Path, progress: Progress) -> None:
+    try:
+        with urllib.request.urlopen(url, timeout=20) as response, target.open("wb") as file:
+            while file.tell() <= size and (chunk := response.read(1 << 20)):
+                file.write(chunk)
+                progress.status(f"{target.name}: {format_bytes(file.tell())} of {format_bytes(size)}")
+    except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
+        raise DownloadError(f"{url}: {getattr(error, 'reason', error)}") from None
+    except ValueError as error:
+        raise DownloadError(str(error)) from None
+    if sha256_of(target) != sha256:
+        raise DownloadError(f"{url}: the checksum is wrong")
+
+
+def unpack_wheel(requirement: str, sha256: str, target: Path, progress: Progress) -> None:
+    """Unpack a wheel from the user's package index into a folder that is on no path. Nothing in it runs."""
+    listing = target / "requirement.txt"
+    listing.write_text(f"{requirement} --hash=sha256:{sha256}\n", encoding="utf-8")
+    arguments = ["pip", "install", "--python", sys.executable, "--target", str(target), "-r", str(listing)]
+    try:
+        run_uv([*arguments, "--no-deps", "--require-hashes", "--only-binary", ":all:"], requirement, progress)
+    except ToolError as error:
+        raise DownloadError(f"{requirement}: {error}") from None

@@ -1,0 +1,1 @@
+"""Runs a plan's trials and writes their records."""

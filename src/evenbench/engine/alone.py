@@ -1,0 +1,157 @@
+"""Check trials and full trials, in which a contender has the machine to itself."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from evenbench.analysis.ledger import MIN_STEPS
+from evenbench.analysis.metrics import mean_step_s
+from evenbench.analysis.snapshots import Snapshots, snapshot_file
+from evenbench.analysis.updates import CHECKED_STEPS
+from evenbench.engine.arena import Arena, noting_failure
+from evenbench.engine.contestant import Contestant
+from evenbench.engine.failures import TrialError
+from evenbench.records.plan import Contender
+from evenbench.records.trials import Grade, Kind, Trial
+from evenbench.units import format_bytes, format_seconds
+from evenbench.workloads import Job
+
+#: How long the check waits for two steps that move the weights, as under accumulation or warm-up.
+MAX_CHECK_STEPS = 128
+#: A bare command's check trial is its warm-up. One that took longer is too dear to throw away.
+MAX_WARM_UP_S = 30.0
+LEG_S = 1.0
+#: The part of the budget that full trials may take.
+FULL_SHARE = 0.6
+#: A trial is not cut short before it has trained this long, nor when less than this remains.
+GRACE_S = 2.0
+
+
+@dataclass(frozen=True)
+class Snapshotting:
+    folder: Path
+    #: The steps after which to save the weights, or None to find the first that move them.
+    steps: list[int] | None
+
+
+def run_alone(arena: Arena, contender: Contender, kind: Kind, number: int, snapshots: Snapshotting | None) -> None:
+    trial = arena.new_trial(contender, kind, number, arena.plan.seed + number)
+    title = f"{arena.comparison.title}: {kind} trial of {contender.name}"
+    arena.progress.status(title)
+    with (
+        arena.recording([trial]),
+        noting_failure(trial),
+        arena.launch(contender, trial, checking=kind == "check") as contestant,
+    ):
+        if contestant.await_loop(contender.device):
+            _drive(arena, contender, contestant, snapshots, title)
+        elif not contender.command:
+            raise TrialError("exited before its first step")
+        elif (trial.wall_s or 0) > MAX_WARM_UP_S:
+            trial.kind = "full"
+    if trial.kind == "full" and not trial.failure and not arena.ledger.is_batch:
+        arena.progress.line(f"{title}: {_outcome(trial, arena.comparison.quality_metric)}")
+
+
+def _drive(
+    arena: Arena, contender: Contender, contestant: Contestant, snapshots: Snapshotting | None, title: str
+) -> None:
+    loop, job = contestant.loop, arena.job(contender, contestant.trial.seed)
+    is_check = contestant.trial.kind == "check"
+    if job and not contender.command:
+        loop.total_steps, loop.batch_size = job.steps, job.batch_size
+    elif checked := [trial.loop for trial in arena.ledger.of(contender, "check") if trial.loop]:
+        loop.batch_size = checked[0].batch_size  # Looking at batches takes memory, so only a check does.
+    if snapshots and loop.has_weights:
+        _take_snapshots(contestant, snapshots)
+    while loop.steps < MIN_STEPS and not contestant.ended:
+        _single_step(contestant)
+    if not is_check:
+        _train(arena, contestant, job if loop.has_predict else None, title)
+    contestant.check_finite()
+    if contestant.ended:
+        contestant.run_out()
+
+
+def _single_step(contestant: Contestant) -> bool:
+    leg = contestant.run(1, describe=contestant.trial.kind == "check")
+    if leg:
+        contestant.loop.warm_up.append(leg)
+    return leg is not None
+
+
+def _take_snapshots(contestant: Contestant, wanted: Snapshotting) -> None:
+    loop, folder = contestant.loop, wanted.folder
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    contestant.fetch("weights", snapshot_file(folder, 0))
+    if not snapshot_file(folder, 0).exists():
+        loop.has_weights = False  # It sees another file system.
+        return
+    last = MAX_CHECK_STEPS if wanted.steps is None else max(wanted.steps, default=0)
+    while len(loop.checked_steps) < CHECKED_STEPS and loop.steps < last and _single_step(contestant):
+        if wanted.steps is not None and loop.steps not in wanted.steps:
+            continue
+        contestant.check_finite()
+        contestant.fetch("weights", snapshot_file(folder, loop.steps))
+        if wanted.steps or Snapshots(folder).moved(max(loop.checked_steps, default=0), loop.steps):
+            loop.checked_steps.append(loop.steps)
+        else:
+            snapshot_file(folder, loop.steps).unlink()
+
+
+def _train(arena: Arena, contestant: Contestant, graded: Job | None, title: str) -> None:
+    """Train to the end in legs, between which the harness grades, shows progress and minds the budget."""
+    loop, ledger = contestant.loop, arena.ledger
+    allowance = FULL_SHARE * arena.budget_s / (len(ledger.live) * arena.plan.full_rounds)
+    may_cut = not ledger.is_batch
+    while not contestant.ended:
+        last = (loop.stretches or loop.warm_up)[-1]
+        # Growing by degrees, since early steps may only have filled a queue.
+        steps = max(1, min(round(LEG_S / mean_step_s([last])), 4 * loop.steps))
+        if graded:
+            steps = min(steps, graded.grade_every - loop.steps % graded.grade_every)
+        if leg := contestant.run(steps):
+            loop.stretches.append(leg)
+        if graded and loop.steps % graded.grade_every == 0:
+            _grade(arena, contestant, graded)
+        of_total = f" of {loop.total_steps:,}" if loop.total_steps else ""
+        arena.progress.status(f"{title}, step {loop.steps:,}{of_total}")
+        if may_cut and not contestant.ended and _is_too_long(contestant, allowance):
+            return
+    if graded:
+        _grade(arena, contestant, graded)
+
+
+def _is_too_long(contestant: Contestant, allowance_s: float) -> bool:
+    loop, elapsed = contestant.loop, time.monotonic() - contestant.tree.started
+    if sum(leg.seconds for leg in loop.stretches) < GRACE_S:
+        return False
+    if not loop.total_steps or loop.steps > loop.total_steps:
+        return elapsed > allowance_s
+    remaining = (loop.total_steps - loop.steps) * mean_step_s(loop.stretches)
+    # Once most of it is done, finishing is worth more than keeping to the allowance.
+    return remaining > max(GRACE_S, loop.train_s) and elapsed + remaining > allowance_s
+
+
+def _grade(arena: Arena, contestant: Contestant, job: Job) -> None:
+    loop, grades = contestant.loop, contestant.trial.grades
+    if grades and grades[-1].step == loop.steps:
+        return
+    predictions = arena.scratch / "predictions.safetensors"
+    predictions.unlink(missing_ok=True)
+    contestant.fetch("predict", predictions)
+    quality, chance = job.grade(predictions)
+    grades.append(Grade(step=loop.steps, train_s=loop.train_s, quality=quality, chance=chance))
+
+
+def _outcome(trial: Trial, quality_metric: str) -> str:
+    parts = [format_seconds(trial.wall_s) if trial.wall_s else "cut short to keep the budget"]
+    if trial.usage.peak_memory_bytes:
+        parts.append(format_bytes(trial.usage.peak_memory_bytes))
+    if trial.grades and trial.wall_s:
+        parts.append(f"{quality_metric} {trial.grades[-1].quality:.4f}")
+    return ", ".join(parts)

@@ -1,0 +1,178 @@
+"""Where one comparison's trials are started, ended and recorded."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from evenbench import machine
+from evenbench.analysis.ledger import Ledger
+from evenbench.engine.channel import Channel
+from evenbench.engine.conditions import conditions_for
+from evenbench.engine.contestant import Contestant
+from evenbench.engine.failures import TrialError, check_for_full_disk, shorten
+from evenbench.engine.meter import Meter
+from evenbench.envs import Environment
+from evenbench.files import short_hash, slug
+from evenbench.nvml import visible_gpus
+from evenbench.process.tree import LaunchError, ProcessTree
+from evenbench.progress import Progress
+from evenbench.records.plan import Comparison, Contender, Plan
+from evenbench.records.trials import Kind, Trial
+from evenbench.store.run_folder import RunFolder
+from evenbench.trial import PROTOCOL
+from evenbench.workloads import GradingError, Job, workloads
+
+#: A socket's path may have about 100 bytes.
+MAX_TEMPORARY_PATH = 60
+
+
+@dataclass
+class Arena:
+    run: RunFolder
+    comparison: Comparison
+    staged: Path
+    progress: Progress
+    #: This comparison's share of the budget.
+    budget_s: float
+    environments: dict[str, Environment | None] = field(default_factory=dict)
+    _jobs: dict[str, Job] = field(default_factory=dict)
+
+    @property
+    def plan(self) -> Plan:
+        return self.run.manifest.plan
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(self.comparison, self.run.trials)
+
+    @property
+    def scratch(self) -> Path:
+        path = self.run.scratch(self.comparison.id)
+        path.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def start_file(self, seed: int) -> Path:
+        """Where the first script to call `trial.start` leaves its weights."""
+        return self.scratch / f"start-{seed}.safetensors"
+
+    def job(self, contender: Contender, seed: int) -> Job | None:
+        if self.comparison.use is None:
+            return None
+        key = f"{seed}-{short_hash(contender.params)}"
+        if key not in self._jobs:
+            for old in [old for old in self._jobs if not old.startswith(f"{seed}-")]:
+                del self._jobs[old]
+                for file in (self.scratch / old).iterdir():
+                    file.unlink()
+            (self.scratch / key).mkdir(exist_ok=True)
+            self._jobs[key] = workloads()[self.comparison.use].job(contender.params, seed, self.scratch / key)
+        return self._jobs[key]
+
+    def new_trial(self, contender: Contender, kind: Kind, number: int, seed: int) -> Trial:
+        name = f"{slug(self.comparison.id)}.{slug(contender.name)}.{kind}-{number}.{uuid.uuid4().hex[:8]}"
+        return Trial(
+            id=name,
+            comparison=self.comparison.id,
+            contender=contender.name,
+            kind=kind,
+            round=number,
+            seed=seed,
+            started=datetime.now(UTC).isoformat(timespec="microseconds"),
+        )
+
+    @contextmanager
+    def recording(self, trials: list[Trial]) -> Iterator[None]:
+        """Store the trials that run inside, with what else the machine did meanwhile."""
+        cores, started = machine.usable_cores(), time.monotonic()
+        busy, throttled, own = machine.busy_seconds(cores), machine.throttled_seconds(), _own_cpu_s()
+        yield
+        elapsed = time.monotonic() - started
+        others = machine.busy_seconds(cores) - busy - (_own_cpu_s() - own)
+        for trial in trials:
+            trial.spent_s = elapsed / len(trials)
+            trial.other_load = max(0.0, others / elapsed)
+            trial.throttled_s = (machine.throttled_seconds() - throttled) / len(trials)
+            if trial.failure:
+                check_for_full_disk(trial.failure, self.run.path, Path(tempfile.gettempdir()))
+        for trial in trials:
+            self.run.add_trial(trial)
+            if trial.failure:
+                self.progress.warn(f"{trial.contender} {trial.failure}")
+
+    @contextmanager
+    def launch(self, contender: Contender, trial: Trial, checking: bool = False) -> Iterator[Contestant]:
+        """Start a trial's process tree, and end it on the way out."""
+        job = self.job(contender, trial.seed)
+        short = len(os.fsencode(tempfile.gettempdir())) <= MAX_TEMPORARY_PATH
+        trial.log = f"logs/{trial.id}.log"
+        log = self.run.path / trial.log
+        with ExitStack() as stack:
+            folder = tempfile.TemporaryDirectory("", "evenbench-", None if short else "/tmp", True)
+            scratch = Path(stack.enter_context(folder))
+            environment = self.environments[contender.name]
+            conditions = conditions_for(contender, self.comparison.family, environment, self.staged, scratch)
+            trial.facts = conditions.facts() | {"precision": contender.precision}
+            fields = self._job_fields(contender, trial, job)
+            fields |= {"socket": scratch / "socket", "threads": len(conditions.cores), "checking": checking}
+            (scratch / "job.json").write_text(json.dumps(fields, default=str), encoding="utf-8")
+            channel = Channel(scratch / "socket")
+            stack.callback(channel.close)
+            stack.callback(shorten, log)
+            meter = None if trial.kind == "timing" else self._meter(contender)
+            # A runner starts in an empty folder, so that a user's `jax.py` can't shadow the framework.
+            cwd = Path(self.plan.folder) if contender.command else scratch
+            try:
+                tree = ProcessTree(conditions.argv, conditions.env, cwd, log, conditions.cores, scratch)
+            except LaunchError as error:
+                raise TrialError(f"could not be started: {error}") from None
+            with tree:
+                yield Contestant(trial, tree, channel, log, meter, self.plan.timeout_s)
+                if meter and not tree.exit:
+                    meter.sample(tree)
+            if meter:
+                trial.usage = meter.usage(tree)
+
+    def _meter(self, contender: Contender) -> Meter:
+        limit = self.plan.memory_limit_bytes or int(0.95 * machine.available_memory_bytes())
+        return Meter(visible_gpus() if contender.device in (None, "cuda") else [], limit)
+
+    def _job_fields(self, contender: Contender, trial: Trial, job: Job | None) -> dict[str, Any]:
+        start = job.initial_weights if job else self.start_file(trial.seed)
+        return {
+            "v": PROTOCOL,
+            "kind": trial.kind,
+            "seed": trial.seed,
+            "params": contender.params,
+            "device": contender.device,
+            "precision": contender.precision,
+            "options": contender.options,
+            "spec": job.spec if job else {},
+            "inputs": job.inputs if job else {},
+            "start": start,
+            "record_start": not start.exists(),
+        }
+
+
+@contextmanager
+def noting_failure(trial: Trial) -> Iterator[None]:
+    try:
+        yield
+    except TrialError as error:
+        trial.failure = str(error)
+    except GradingError as error:
+        trial.failure = f"can't be graded: {error}"
+
+
+def _own_cpu_s() -> float:
+    """Of the harness and of every tree that it has ended."""
+    return sum(os.times()[:4])

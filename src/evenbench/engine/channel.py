@@ -1,0 +1,108 @@
+"""The harness's end of the trial protocol: JSON lines on a Unix socket, one connection per process."""
+
+from __future__ import annotations
+
+import json
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from evenbench.engine.failures import TrialError
+
+MAX_LINE_BYTES = 1 << 20
+
+
+class BatchSummary(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    size: int | None = None
+    #: For each array: its number of values, their sum, and the sum of their squares.
+    arrays: list[tuple[float, float, float]] = []
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    v: Literal[1]
+    event: Literal["begin", "pause", "end", "done", "report", "describe"]
+    rank: int = Field(0, ge=0)
+    ranks: int = Field(1, ge=1, le=100_000)
+    pid: int | None = None
+    weights: bool = False
+    sync: bool = False
+    predict: bool = False
+    total: int | None = Field(None, ge=0)
+    facts: dict[str, Any] = {}
+    step: int = Field(0, ge=0)
+    steps: int = Field(0, ge=0)
+    seconds: float = Field(0, ge=0)
+    breaks: int = Field(0, ge=0)
+    batch: BatchSummary | None = None
+    #: None stands for a value that is not finite.
+    figures: dict[str, float | None] = {}
+    not_finite: list[str] = []
+    error: str | None = None
+
+
+class Channel:
+    def __init__(self, path: Path) -> None:
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(str(path))
+        self._listener.listen(1024)
+        self._listener.setblocking(False)
+        self._unread: dict[socket.socket, bytes] = {}
+        #: The connection of each rank whose loop has begun.
+        self.ranks: dict[int, socket.socket] = {}
+
+    @property
+    def sockets(self) -> list[socket.socket]:
+        return [self._listener, *self._unread]
+
+    def receive(self) -> list[Message]:
+        """Return the messages that have arrived, without waiting."""
+        with suppress(BlockingIOError):
+            while True:
+                self._unread[self._listener.accept()[0]] = b""
+        return [message for connection in list(self._unread) for message in self._read(connection)]
+
+    def send(self, rank: int, **request: Any) -> None:
+        with suppress(OSError):  # If the process has died, its exit will say why.
+            self.ranks[rank].sendall(json.dumps({"v": 1, **request}).encode() + b"\n")
+
+    def close(self) -> None:
+        for connection in self.sockets:
+            connection.close()
+
+    def _read(self, connection: socket.socket) -> list[Message]:
+        try:
+            data = connection.recv(MAX_LINE_BYTES, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return []
+        except OSError:
+            data = b""
+        *lines, self._unread[connection] = (self._unread[connection] + data).split(b"\n")
+        if len(self._unread[connection]) > MAX_LINE_BYTES:
+            raise TrialError("broke the trial protocol: a message is over the limit of 1 MiB")
+        if not data:
+            del self._unread[connection]
+            connection.close()
+        messages = [_parse(line) for line in lines if line.strip()]
+        for message in messages:
+            if message.event == "begin" and self.ranks.setdefault(message.rank, connection) is not connection:
+                raise TrialError(
+                    f"two processes train as rank {message.rank}. Give each rank RANK and WORLD_SIZE, and "
+                    "each contender one training loop"
+                )
+        return messages
+
+
+def _parse(line: bytes) -> Message:
+    try:
+        return Message.model_validate_json(line)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        field = ".".join(map(str, error["loc"])) or repr(line[:40].decode(errors="replace"))
+        raise TrialError(f"broke the trial protocol: {field}: {error['msg']}") from None

@@ -1,0 +1,92 @@
+"""The check round: the baseline first, then each contender over the same steps."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+from evenbench.analysis.diagnosis import list_names
+from evenbench.analysis.same_work import method
+from evenbench.analysis.updates import Evidence, check_updates, is_marginal
+from evenbench.engine.alone import Snapshotting, run_alone
+from evenbench.engine.arena import Arena
+from evenbench.files import short_hash
+from evenbench.records.checks import CheckRound, UpdateCheck
+from evenbench.records.plan import Contender
+from evenbench.records.trials import Kind
+
+
+def check_can_ride(contenders: list[Contender]) -> bool:
+    """Runners do nothing differently while checked, so their first full trial serves. A script might."""
+    return not any(contender.command for contender in contenders)
+
+
+def run_check(arena: Arena) -> None:
+    live = arena.ledger.live
+    evidence = _gather(arena, live, "full" if check_can_ride(live) else "check", 0)
+    if not evidence:
+        return
+    reference, *others = (one for one in live if one.name in evidence)
+    others = [one for one in others if method(reference, one) == "updates"]
+    arena.progress.status(f"{arena.comparison.title}: comparing the updates")
+    checks = {one.name: _compare(evidence[reference.name], evidence[one.name]) for one in others}
+
+    # A real difference shows under any seed. A ReLU that rounding tipped over does not.
+    if marginal := [one for one in others if is_marginal(checks[one.name])]:
+        again = _gather(arena, [reference, *marginal], "check", 1)
+        for one in marginal:
+            second = {reference.name, one.name} <= again.keys() and _compare(again[reference.name], again[one.name])
+            if second and second.status == "same":
+                second.covered = f"{second.covered}, under a second seed; the first gave {checks[one.name].error:.1e}"
+                checks[one.name] = second
+
+    _note_agreement(reference.name, checks, evidence)
+    arena.run.add_check(CheckRound(comparison=arena.comparison.id, reference=reference.name, checks=checks))
+    for name, check in checks.items():
+        arena.progress.line(f"{arena.comparison.title}: {name} against {reference.name}: {check.status}")
+
+
+def _gather(arena: Arena, contenders: list[Contender], kind: Kind, number: int) -> dict[str, Evidence]:
+    """Run the check trials that are still missing. The first contender to finish one is the reference."""
+    evidence: dict[str, Evidence] = {}
+    reference: Contender | None = None
+    for index, contender in enumerate(contenders):
+        folder = arena.scratch / f"check-{number}" / short_hash(contender.name)
+        if not _evidence(arena, contender, number, folder):
+            snapshots = None
+            if reference is None and any(method(contender, one) == "updates" for one in contenders[index + 1 :]):
+                snapshots = Snapshotting(folder, None)
+            elif reference and method(reference, contender) == "updates":
+                loop = evidence[reference.name].loop
+                snapshots = Snapshotting(folder, loop.checked_steps if loop else [])
+            run_alone(arena, contender, kind, number, snapshots)
+        if found := _evidence(arena, contender, number, folder):
+            evidence[contender.name] = found
+            reference = reference or contender
+        elif reference is None:
+            arena.start_file(arena.plan.seed + number).unlink(missing_ok=True)
+    return evidence
+
+
+def _evidence(arena: Arena, contender: Contender, number: int, folder: Path) -> Evidence | None:
+    trials = [trial for trial in arena.ledger.of(contender, "check", "full") if trial.round == number]
+    return Evidence(contender.name, trials[0].loop, folder, contender.params) if trials else None
+
+
+def _compare(baseline: Evidence, contender: Evidence) -> UpdateCheck:
+    try:
+        return check_updates(baseline, contender)
+    except (SafetensorError, FileNotFoundError, ValueError) as error:
+        hint = f"the saved weights can't be compared ({error}). Does `weights` give the same tensors each time?"
+        return UpdateCheck(status="unchecked", cause="unreadable", hint=hint)
+
+
+def _note_agreement(reference: str, checks: dict[str, UpdateCheck], evidence: dict[str, Evidence]) -> None:
+    different = [name for name, check in checks.items() if check.status == "different"]
+    if len(different) < 2 or any(check.status == "same" for check in checks.values()):
+        return
+    if all(_compare(evidence[different[0]], evidence[name]).status == "same" for name in different[1:]):
+        for name in different:
+            agreement = f"{list_names(different)} agree with each other, so {reference} may be the odd one out."
+            checks[name].hint = f"{checks[name].hint} {agreement}"

@@ -1,0 +1,94 @@
+"""The command line, cores and environment of a trial: set alike for all, and recorded."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evenbench import machine
+from evenbench.catalog import definitions
+from evenbench.envs import Environment
+from evenbench.records.plan import Contender
+from evenbench.trial import RANK_VARIABLES
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+#: Each gets an empty folder, or later rounds would skip the compilation that the first paid for.
+COMPILE_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
+FIXED = {
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    # NVML's order, so that an index means the same GPU to the harness and the contender.
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    "PYTHONUNBUFFERED": "1",
+    # No telemetry, and no probing for a cloud's metadata server.
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "NO_GCE_CHECK": "true",
+    "TPU_SKIP_MDS_QUERY": "1",
+}
+RECORDED = (
+    *THREAD_VARIABLES,
+    "OMP_WAIT_POLICY",
+    "CUDA_VISIBLE_DEVICES",
+    "XLA_FLAGS",
+    "NVIDIA_TF32_OVERRIDE",
+    "XLA_PYTHON_CLIENT_PREALLOCATE",
+    "TF_FORCE_GPU_ALLOW_GROWTH",
+    "TF_ENABLE_ONEDNN_OPTS",
+)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    argv: list[str]
+    env: dict[str, str]
+    cores: list[int]
+
+    def facts(self) -> dict[str, Any]:
+        return {"cores": self.cores, "env": {name: self.env[name] for name in RECORDED if name in self.env}}
+
+
+def conditions_for(
+    contender: Contender, family: str | None, environment: Environment | None, staged: Path, scratch: Path
+) -> Conditions:
+    usable = machine.usable_cores()
+    cores = usable[: contender.threads]
+    # The harness may itself be one task of a launcher, which must not make each trial a rank.
+    dropped = {size for _, size in RANK_VARIABLES} | {"JAX_COMPILATION_CACHE_DIR"}
+    if not contender.command and not contender.python:
+        dropped |= {"PYTHONPATH", "PYTHONHOME"}
+    env = {name: value for name, value in os.environ.items() if name not in dropped} | FIXED
+    env |= {name: str(scratch / name.lower()) for name in COMPILE_CACHES}
+    env["EVENBENCH_JOB"] = str(scratch / "job.json")
+    # On a whole machine a command keeps its own choice: torchrun, for one, divides the cores among ranks.
+    if not contender.command or contender.threads or len(cores) < (os.cpu_count() or 1):
+        env |= dict.fromkeys(THREAD_VARIABLES, str(len(cores)))
+    if contender.device == "cpu":
+        env |= {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
+    if contender.use:
+        env |= definitions()[contender.use].env
+    env |= contender.env
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(staged), env.get("PYTHONPATH"))))
+
+    if contender.command:
+        if environment:
+            folders = (_python_shims(environment.python, scratch), environment.python.parent)
+            env["PATH"] = os.pathsep.join([*map(str, folders), env.get("PATH", os.defpath)])
+        return Conditions(["/bin/sh", "-c", contender.command], env, cores)
+    assert contender.use and family and environment
+    env["KERAS_HOME"] = str(scratch / "keras")
+    module = definitions()[contender.use].adapter_module(family)
+    return Conditions([str(environment.python), "-m", module], env, cores)
+
+
+def _python_shims(python: Path, scratch: Path) -> Path:
+    """Make `python` mean this interpreter, whatever its own name is."""
+    folder = scratch / "bin"
+    folder.mkdir()
+    for name in ("python", "python3"):
+        if not os.path.exists(python.with_name(name)) or not python.with_name(name).samefile(python):
+            (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(str(python))} "$@"\n', encoding="utf-8")
+            (folder / name).chmod(0o755)
+    return folder

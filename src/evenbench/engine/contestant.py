@@ -1,0 +1,180 @@
+"""One running trial, which the harness drives leg by leg."""
+
+from __future__ import annotations
+
+import selectors
+import time
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from evenbench.engine.channel import Channel, Message
+from evenbench.engine.failures import TrialError, check_for_flood, explain_exit
+from evenbench.engine.meter import Meter
+from evenbench.process.tree import ProcessTree
+from evenbench.records.trials import Leg, Loop, Trial
+from evenbench.units import format_seconds
+
+TICK_S = 0.1
+TO_THE_END = 2**62
+MAX_FIGURES = 200
+
+
+class Contestant:
+    """Fills in `trial` as it goes. Every method raises TrialError when the contender fails."""
+
+    def __init__(
+        self, trial: Trial, tree: ProcessTree, channel: Channel, log: Path, meter: Meter | None, timeout_s: float
+    ) -> None:
+        self.trial, self.tree = trial, tree
+        self._channel, self._log, self._meter, self._timeout_s = channel, log, meter, timeout_s
+        self._answers: dict[int, Message] = {}
+        #: True once the script has no more steps.
+        self.ended = False
+        self._paused_at = 0.0
+        self._paused_s = 0.0
+
+    @property
+    def loop(self) -> Loop:
+        assert self.trial.loop is not None
+        return self.trial.loop
+
+    def await_loop(self, device: str | None) -> bool:
+        """Wait for the first step. Return False for a batch job, which has then run to its end."""
+        if not self._await_answers(None, "before its first step"):
+            self._note_exit()
+            return False
+        first = self._answers[min(self._answers)]
+        pids = {process.pid for process in self.tree.processes()}
+        self.trial.facts = first.facts | self.trial.facts
+        self.trial.loop = Loop(
+            ranks=first.ranks,
+            has_weights=first.weights,
+            has_sync=first.sync,
+            has_predict=first.predict,
+            total_steps=first.total,
+            in_tree=all(answer.pid is None or answer.pid in pids for answer in self._answers.values()),
+            startup_s=self._paused_at - self.tree.started,
+        )
+        if device and (used := self.trial.facts.get("device", device)) != device:
+            raise TrialError(f"fell back to {used}, though {device} was asked for. Check its driver and build")
+        return True
+
+    def run(self, steps: int, skip: int = 0, describe: bool = False) -> Leg | None:
+        """Run `skip` untimed steps and time the next ones. Return None if the script ends before any."""
+        if self.ended:
+            return None
+        started = self._release(steps=steps, skip=skip, describe=describe)
+        self._await_all(f"after step {self.loop.steps}")
+        answers = list(self._answers.values())
+        self.ended = any(answer.event == "end" for answer in answers)
+        slowest = max(answers, key=lambda answer: answer.seconds)
+        if slowest.seconds > 1.01 * (self._paused_at - started) + 0.001:
+            raise TrialError("broke the trial protocol: it timed a leg as longer than the harness waited")
+        self.loop.steps, self.loop.breaks = slowest.step, slowest.breaks
+        if describe:
+            self._note_batches(answers)
+        return Leg(steps=slowest.steps, seconds=slowest.seconds, end_step=slowest.step) if slowest.steps else None
+
+    def ask(self, what: str, path: Path | None = None) -> Message:
+        """Have the paused script save its weights or predictions, or inspect its weights."""
+        with self._meter.leaving_out(self.tree) if self._meter else nullcontext():
+            paused_at = self._paused_at
+            self._tell(do=what, path=path and str(path))
+            self._await_all(f"while giving its {what}")
+            self._paused_at = paused_at
+        answers = list(self._answers.values())
+        return next((answer for answer in answers if answer.error or answer.not_finite), answers[0])
+
+    def fetch(self, what: str, path: Path) -> None:
+        if error := self.ask(what, path).error:
+            raise TrialError(f"failed in its `{what}` function: {error[:300]}")
+
+    def check_finite(self) -> None:
+        if self.loop.has_weights and (names := self.ask("inspect").not_finite):
+            raise TrialError(
+                f"has NaN or infinity in {names[0]} after step {self.loop.steps}: training diverged. "
+                "Try a lower learning rate"
+            )
+
+    def run_out(self) -> None:
+        """Let a script whose loop has ended do the rest, and exit."""
+        self._release(steps=TO_THE_END)
+        # A rank that had more steps than the others pauses once more.
+        while self._await_answers(1, "after its last step"):
+            for rank in self._answers:
+                self._channel.send(rank, do="run", steps=TO_THE_END)
+            self._answers = {}
+        self._note_exit()
+
+    def _release(self, **leg: Any) -> float:
+        now = time.monotonic()
+        self._paused_s += now - self._paused_at
+        self._tell(do="run", **leg)
+        return now
+
+    def _tell(self, **request: Any) -> None:
+        self._answers = {}
+        for rank in self._channel.ranks:
+            self._channel.send(rank, **request)
+
+    def _await_all(self, when: str) -> None:
+        if not self._await_answers(self.loop.ranks, when):
+            raise TrialError(f"exited {when} without ending its loop. Call `trial.finish()` before os._exit")
+
+    def _await_answers(self, count: int | None, when: str) -> bool:
+        """Wait for so many ranks, or as many as the first says there are. False means a clean exit instead."""
+        deadline = time.monotonic() + self._timeout_s
+        while True:
+            ending = self.tree.poll()
+            # Read after the poll, so that whatever it sent before it exited is in.
+            self._take(self._channel.receive())
+            now = time.monotonic()
+            check_for_flood(self._log)
+            if ending and ending.status != 0:
+                raise TrialError(explain_exit(ending.status or 0, self._log))
+            if self._answers and len(self._answers) >= (count or next(iter(self._answers.values())).ranks):
+                self._paused_at = now
+                return True
+            if ending:
+                return False
+            if now > deadline:
+                where = f" {when}" if self._channel.ranks else ""
+                limit = format_seconds(self._timeout_s)
+                raise TrialError(f"timed out: it hung{where} for {limit}. If it only needs longer, raise --timeout")
+            if self._meter and now >= self._meter.next_sample:
+                self._meter.sample(self.tree)
+            self._sleep(min(TICK_S, self._meter.next_sample - time.monotonic()) if self._meter else TICK_S)
+
+    def _sleep(self, seconds: float) -> None:
+        with selectors.PollSelector() as selector:
+            selector.register(self.tree, selectors.EVENT_READ)
+            for connection in self._channel.sockets:
+                selector.register(connection, selectors.EVENT_READ)
+            selector.select(max(0.0, seconds))
+
+    def _take(self, messages: list[Message]) -> None:
+        for message in messages:
+            if message.event not in ("report", "describe"):
+                self._answers[message.rank] = message
+                continue
+            for name, value in message.figures.items():
+                if value is None:
+                    raise TrialError(f"reported NaN or infinity as its {name}: training diverged")
+                if message.rank == 0 or name not in self.trial.reported:
+                    self.trial.reported[name] = value
+            self.trial.facts |= message.facts
+            if len(self.trial.reported) + len(self.trial.facts) > MAX_FIGURES:
+                raise TrialError(f"reported over the limit of {MAX_FIGURES} different figures")
+
+    def _note_exit(self) -> None:
+        assert self.tree.exit is not None
+        self.trial.wall_s = self.tree.exit.ended - self.tree.started - self._paused_s
+
+    def _note_batches(self, answers: list[Message]) -> None:
+        """Add the ranks' shards up, so that they compare with one process's whole batch."""
+        batches = [answer.batch for answer in answers if answer.batch and answer.batch.size]
+        if len(batches) == len(answers):
+            self.loop.batch_size = self.loop.batch_size or sum(batch.size or 0 for batch in batches)
+            shards = zip(*(batch.arrays for batch in batches), strict=False)
+            self.loop.batch_sums[self.loop.steps] = [list(map(sum, zip(*parts, strict=True))) for parts in shards]

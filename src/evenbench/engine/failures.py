@@ -1,0 +1,63 @@
+"""Names the cause of a trial's failure."""
+
+from __future__ import annotations
+
+import errno
+import re
+import shutil
+import signal
+from pathlib import Path
+
+from evenbench.files import read_tail
+
+MAX_LOG_BYTES = 32 * 2**20
+KEPT_LOG_BYTES = 2**19
+OUT_OF_MEMORY = re.compile(
+    r"MemoryError|out of memory|RESOURCE_EXHAUSTED|ResourceExhausted|bad_alloc|n.?t allocate memory", re.I
+)
+ERROR_LINE = re.compile(r"\w*(Error|Exception)\b.*")
+CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+LESS_MEMORY = "Try a smaller batch size"
+
+
+class TrialError(Exception):
+    """The contender failed. The message completes a sentence that starts with its name."""
+
+
+def explain_exit(status: int, log: Path) -> str:
+    lines = [CONTROL.sub("", line).strip() for line in read_tail(log).splitlines()] if log.exists() else []
+    lines = [line for line in lines if any(map(str.isalnum, line))][-30:]
+    errors = [line for line in lines if ERROR_LINE.match(line.rpartition(".")[2]) or ERROR_LINE.match(line)]
+    said = f": {(errors or lines)[-1][:300]}" if lines else ""
+    if memory := [line for line in lines if OUT_OF_MEMORY.search(line)]:
+        return f"ran out of memory: {memory[-1][:300]}. {LESS_MEMORY}"
+    # A shell reports its child's death by a signal as 128 and the signal's number.
+    number = -status if status < 0 else status - 128
+    if number == signal.SIGKILL:
+        return f"was killed by SIGKILL, most often a sign that memory ran out. {LESS_MEMORY}"
+    if number in list(signal.Signals):
+        return f"crashed with {signal.Signals(number).name}{said}"
+    return f"exited with status {status}{said}"
+
+
+def check_for_flood(log: Path) -> None:
+    if log.exists() and log.stat().st_size > MAX_LOG_BYTES:
+        raise TrialError(f"flooded its output, past the limit of {MAX_LOG_BYTES >> 20} MiB. Make it print less")
+
+
+def shorten(log: Path) -> None:
+    """Keep a long log's start and end."""
+    if log.exists() and log.stat().st_size > 4 * KEPT_LOG_BYTES:
+        tail = read_tail(log, KEPT_LOG_BYTES)
+        with log.open("r+b") as file:
+            file.truncate(KEPT_LOG_BYTES)
+            file.seek(KEPT_LOG_BYTES)
+            file.write(f"\n[evenbench left out the middle of this log]\n{tail}".encode())
+
+
+def check_for_full_disk(failure: str, *folders: Path) -> None:
+    """A full disk is not the contender's failure, and must not be recorded as one."""
+    for folder in folders:
+        free = shutil.disk_usage(folder).free
+        if free < 2**20 or (free < 2**30 and "No space left on device" in failure):
+            raise OSError(errno.ENOSPC, "No space left on device", str(folder))

@@ -1,0 +1,57 @@
+"""Gets a comparison's data and environments ready, and pins them in the run."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from evenbench import machine
+from evenbench.catalog import definitions
+from evenbench.envs import Environment
+from evenbench.envs.existing import describe_interpreter
+from evenbench.envs.locked import ensure_environment
+from evenbench.envs.locks import lock_for
+from evenbench.errors import EvenbenchError
+from evenbench.files import write_atomically
+from evenbench.progress import Progress
+from evenbench.records.plan import Comparison, Contender
+from evenbench.store.run_folder import RunFolder
+from evenbench.workloads import workloads
+
+
+def prepare_data(comparison: Comparison, run: RunFolder, progress: Progress) -> None:
+    if comparison.use:
+        workload = workloads()[comparison.use]
+        hashes = {one.name: workload.prepare(one.params, progress) for one in comparison.contenders}
+        run.pin("data", f"The data of {comparison.id}", None, {"sha256": hashes})
+
+
+def prepare_environment(
+    contender: Contender, family: str | None, progress: Progress, run: RunFolder | None = None
+) -> Environment | None:
+    """Return None for a command that runs in the caller's environment."""
+    if contender.python:
+        environment = describe_interpreter(Path(contender.python))
+    elif contender.use or contender.packages:
+        # Known without installing gigabytes. Another interpreter may know better, so it gets its try.
+        if contender.device and contender.device not in machine.devices():
+            raise EvenbenchError(f"asks for {contender.device}, and this machine has none. See `evenbench doctor`")
+        environment = _locked(contender, family, progress, run)
+    else:
+        return None
+    if run:
+        run.pin("environments", contender.name, family, environment.model_dump(exclude={"python", "install_s"}))
+    return environment
+
+
+def _locked(contender: Contender, family: str | None, progress: Progress, run: RunFolder | None) -> Environment:
+    device = contender.device or machine.devices()[0]
+    base = definitions()[contender.use].lock_file(family, device) if contender.use else None
+    kept = run and run.lock_file(contender.name, family)
+    if kept and kept.exists():
+        lock = kept.read_text(encoding="utf-8")
+    else:
+        lock = lock_for(base, contender.packages, progress)
+        if kept:
+            write_atomically(kept, lock)
+    label = "+".join(([base.stem] if base else []) + contender.packages)
+    return ensure_environment(label, lock, progress)

@@ -1,0 +1,140 @@
+"""Which trial comes next, and when to stop. It all follows from the records, so resuming is running again."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+from evenbench.analysis.cautions import turn_bias
+from evenbench.analysis.intervals import LOOKS
+from evenbench.analysis.ledger import Ledger
+from evenbench.analysis.results import analyse, is_settled, judge
+from evenbench.catalog import runner_folders
+from evenbench.engine.alone import run_alone
+from evenbench.engine.arena import Arena
+from evenbench.engine.checking import check_can_ride, run_check
+from evenbench.engine.pacing import choose_pace
+from evenbench.engine.preparation import prepare_data, prepare_environment
+from evenbench.engine.timing import run_timing_round, shuffled
+from evenbench.envs.staging import stage
+from evenbench.errors import EvenbenchError, InputError
+from evenbench.progress import Progress
+from evenbench.records.plan import Comparison, Plan
+from evenbench.records.trials import Trial
+from evenbench.store.run_folder import RunFolder
+from evenbench.units import format_seconds
+
+DEFAULT_BUDGET_PER_COMPARISON_S = 1800.0
+
+
+def budget_of(plan: Plan) -> float:
+    return plan.budget_s or DEFAULT_BUDGET_PER_COMPARISON_S * len(plan.comparisons)
+
+
+def expected_trials(plan: Plan, comparison: Comparison) -> dict[str, tuple[int, int]]:
+    """Return the fewest and the most trials of each kind, for contenders that train in steps."""
+    runners = [one for one in comparison.contenders if not one.skip]
+    checks, rounds = int(not check_can_ride(runners)), (plan.rounds or LOOKS[0], plan.rounds or LOOKS[-1])
+    counts = {"check": (checks, checks), "full": (plan.full_rounds, plan.full_rounds), "timing": rounds}
+    return {kind: (least * len(runners), most * len(runners)) for kind, (least, most) in counts.items()}
+
+
+def complete_run(run: RunFolder, progress: Progress) -> None:
+    plan = run.manifest.plan
+    staged = stage(runner_folders(), progress)
+    remaining_s = budget_of(plan)
+    for index, comparison in enumerate(plan.comparisons):
+        arena = Arena(run, comparison, staged, progress, remaining_s / (len(plan.comparisons) - index))
+        _prepare(arena)
+        _compare(arena)
+        remaining_s = max(0.0, remaining_s - arena.ledger.spent_s)
+    run.finish(analyse(run.manifest, run.trials, run.checks, complete=True))
+
+
+def _prepare(arena: Arena) -> None:
+    run, ledger = arena.run, arena.ledger
+    prepare_data(arena.comparison, run, arena.progress)
+    for contender in arena.comparison.contenders:
+        if contender.skip or ledger.failure(contender):
+            continue
+        try:
+            environment = prepare_environment(contender, arena.comparison.family, arena.progress, run)
+        except InputError:
+            raise
+        except EvenbenchError as error:
+            if ledger.of(contender, "check", "full"):
+                raise  # It has run before, so its trials are worth waiting for the network or the disk.
+            trial = arena.new_trial(contender, "setup", 0, arena.plan.seed)
+            trial.failure, trial.log = str(error), f"logs/{trial.id}.log"
+            with arena.recording([trial]):
+                Path(run.path, trial.log).write_text(f"{error}\n", encoding="utf-8")
+        else:
+            arena.environments[contender.name] = environment
+
+
+def _compare(arena: Arena) -> None:
+    if arena.comparison.id not in arena.run.checks:
+        run_check(arena)
+    for number in range(1 if arena.ledger.is_batch else arena.plan.full_rounds):
+        _full_round(arena, number)
+    while _wants_a_round(arena, ledger := arena.ledger):
+        done = ledger.rounds()
+        title = f"{arena.comparison.title}: round {len(done) + 1}"
+        if ledger.is_batch:
+            _full_round(arena, len(done))
+            ended = arena.ledger
+            if len(ended.rounds()) == len(done) and ended.live == ledger.live:
+                break  # A trial was cut short before another contender turned out to be a batch job.
+        else:
+            _timing_round(arena, ledger, title)
+        _tell_standing(arena, title)
+    for folder in arena.scratch.glob("check-*"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _full_round(arena: Arena, number: int) -> None:
+    live = arena.ledger.live
+    # The baseline makes the weights of `trial.start`, so it goes first where scripts use them.
+    for contender in live if arena.start_file(arena.plan.seed).exists() else shuffled(arena, live, number):
+        if not any(trial.round == number for trial in arena.ledger.of(contender, "full")):
+            run_alone(arena, contender, "full", number, None)
+
+
+def _timing_round(arena: Arena, ledger: Ledger, title: str) -> None:
+    pace, last = choose_pace(arena.plan, ledger), ledger.last_timing
+    number = last.round + 1 if last else 0
+    if last and ledger.mode == "turns" and not pace.turns:
+        arena.progress.line(f"{arena.comparison.title}: starting again without turns: {pace.reason}")
+    elif last and not pace.turns and not any(last.round == _number(done) for done in ledger.rounds()):
+        number = last.round  # Finish the round that an interruption left open.
+    run_timing_round(arena, number, pace, title)
+
+
+def _number(round_: dict[str, Trial]) -> int:
+    return next(iter(round_.values())).round
+
+
+def _wants_a_round(arena: Arena, ledger: Ledger) -> bool:
+    plan, done = arena.plan, ledger.rounds()
+    if not ledger.live:
+        return False
+    if not done or (ledger.mode == "turns" and turn_bias(ledger)):
+        return True
+    if len(done) >= (plan.rounds or LOOKS[-1]):
+        return False
+    is_look = plan.rounds is None and len(done) in LOOKS
+    if is_look and is_settled(*judge(plan, ledger, arena.run.checks.get(arena.comparison.id))):
+        return False
+    if plan.rounds and plan.budget_s is None:
+        return True
+    return ledger.spent_s + sum(trial.spent_s for trial in done[-1].values()) <= arena.budget_s
+
+
+def _tell_standing(arena: Arena, title: str) -> None:
+    rows, _ = judge(arena.plan, arena.ledger, arena.run.checks.get(arena.comparison.id))
+    figures = [
+        f"{row.contender} {format_seconds(row.metrics[row.primary_metric].value)}"
+        for row in rows
+        if row.primary_metric and row.primary_metric in row.metrics
+    ]
+    arena.progress.line(f"{title}: {', '.join(figures)}")

@@ -1,0 +1,16 @@
+"""The environments that contenders run in."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from evenbench.records import Record
+
+
+class Environment(Record):
+    #: The interpreter, not resolved through links, since a virtual environment's is one.
+    python: Path
+    python_version: str
+    packages: dict[str, str]
+    #: The seconds that building it took, or None for an interpreter that was already there.
+    install_s: float | None = None

@@ -1,0 +1,65 @@
+"""Locks: every package by name, version and hash."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from evenbench import cache
+from evenbench.envs.uv import run_uv
+from evenbench.errors import EvenbenchError
+from evenbench.files import short_hash, write_atomically
+from evenbench.process.tool import ToolError
+from evenbench.progress import Progress
+
+OLDEST_PYTHON = "3.11"
+
+
+def compile_lock(requirements: list[str], preferred: str, progress: Progress, universal: bool) -> str:
+    """Resolve requirements, keeping the versions of the `preferred` lock wherever they still fit."""
+    with tempfile.TemporaryDirectory(prefix="evenbench-") as folder:
+        source, lock = Path(folder, "requirements.in"), Path(folder, "lock.txt")
+        source.write_text("\n".join(requirements), encoding="utf-8")
+        lock.write_text(preferred, encoding="utf-8")
+        arguments = ["pip", "compile", str(source), "-o", str(lock), "--python", sys.executable, "--quiet"]
+        arguments += ["--generate-hashes", "--no-header", "--no-annotate"]
+        arguments += ["--universal", "--python-version", OLDEST_PYTHON] if universal else []
+        try:
+            run_uv(arguments, "Locking", progress)
+        except ToolError as error:
+            raise EvenbenchError(f"cannot lock {', '.join(requirements)}: {error}") from None
+        return lock.read_text(encoding="utf-8")
+
+
+def requirements_of(lock_file: Path) -> list[str]:
+    return lock_file.with_suffix(".in").read_text(encoding="utf-8").strip().splitlines()
+
+
+def lock_for(base: Path | None, packages: list[str], progress: Progress) -> str:
+    """Return a committed lock, or that lock with other packages pinned, which is resolved once and kept."""
+    committed = base.read_text(encoding="utf-8") if base else ""
+    if not packages:
+        return committed
+    names = {canonicalize_name(Requirement(package).name) for package in packages}
+    # A plain name gives way. One with extras or markers stays, so that `jax==X` keeps `jax[cuda12]`.
+    requirements = [line for line in (requirements_of(base) if base else []) if line not in names] + packages
+    entry = cache.Entry("locks", short_hash(committed, requirements, sys.version_info[:2], sys.platform))
+
+    def resolve(folder: Path) -> dict[str, Any]:
+        progress.line(f"Locking {', '.join(packages)}")
+        return {"lock": compile_lock(requirements, committed, progress, universal=False)}
+
+    return str(entry.ensure(resolve, progress)["lock"])
+
+
+def update_locks(folder: Path, progress: Progress) -> None:
+    """Resolve every `NAME.in` of a runner afresh, for all platforms, into `NAME.txt`."""
+    for source in sorted(folder.glob("*.in")):
+        lock = source.with_suffix(".txt")
+        write_atomically(lock, compile_lock(requirements_of(lock), "", progress, universal=True))
+        progress.line(f"Wrote {lock}")

@@ -1,0 +1,38 @@
+"""Puts `trial.py` and the runners, and nothing else of evenbench, where a contender can import them."""
+
+from __future__ import annotations
+
+import compileall
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from evenbench import cache
+from evenbench.files import short_hash
+from evenbench.progress import Progress
+
+PACKAGE = Path(__file__).parents[1]
+# A command that has the whole of evenbench installed still finds the rest of it.
+EXTEND_PATH = "\n__path__ = __import__('pkgutil').extend_path(__path__, __name__)\n"
+
+
+def stage(runner_folders: Iterable[Path], progress: Progress) -> Path:
+    """Return a folder for PYTHONPATH."""
+    files = {path.relative_to(PACKAGE): path for path in (PACKAGE / "runners").glob("*.py")}
+    files |= {Path(name): PACKAGE / name for name in ("__init__.py", "trial.py")}
+    for folder in runner_folders:
+        files |= {"runners" / path.relative_to(folder.parent): path for path in folder.rglob("*.py")}
+    sources = {str(name): path.read_text(encoding="utf-8") for name, path in files.items()}
+    sources["__init__.py"] += EXTEND_PATH
+
+    def write(folder: Path) -> dict[str, Any]:
+        for name, source in sources.items():
+            target = folder / "evenbench" / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_text(source, encoding="utf-8")
+        compileall.compile_dir(folder, quiet=2)
+        return {}
+
+    entry = cache.Entry("staged", short_hash(sources))
+    entry.ensure(write, progress)
+    return entry.path

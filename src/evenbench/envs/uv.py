@@ -1,0 +1,23 @@
+"""Runs uv, with the user's own index and certificate settings."""
+
+from __future__ import annotations
+
+import os
+
+from uv import find_uv_bin
+
+from evenbench import cache
+from evenbench.process.tool import run_tool
+from evenbench.progress import Progress
+
+
+def run_uv(arguments: list[str], doing: str, progress: Progress) -> str:
+    # Beside the environments, uv's cache can hard-link into them, so that they share their files.
+    env = {"UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR", str(cache.home() / "uv"))}
+    env |= {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+    return run_tool([find_uv_bin(), *arguments], env, lambda line: progress.status(f"{doing}: {line}"))
+
+
+def clear_downloads() -> None:
+    """Empty our own uv cache, never one that the user has named."""
+    run_uv(["cache", "clean", "--cache-dir", str(cache.home() / "uv")], "Cleaning", Progress())

@@ -1,0 +1,85 @@
+"""A study with its defaults resolved and its sweeps expanded."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from evenbench.records import FORMAT, Record
+
+Device = Literal["cpu", "cuda", "mps"]
+Precision = Literal["fp32", "tf32", "bf16", "fp16"]
+
+
+class Contender(Record):
+    name: str
+    #: The built-in contender whose runner or environment it uses.
+    use: str | None = None
+    command: str | None = None
+    packages: list[str] = []
+    python: str | None = None
+    #: None for a command that chooses for itself.
+    device: Device | None = None
+    precision: Precision = "fp32"
+    threads: int | None = None
+    check: Literal["auto", "quality", "none"] = "auto"
+    options: dict[str, Any] = {}
+    env: dict[str, str] = {}
+    #: The comparison's settings, with this contender's own on top.
+    params: dict[str, Any] = {}
+    #: Why it can't take part.
+    skip: str | None = None
+
+
+class Comparison(Record):
+    """One workload at one setting on one site, with its contenders. The first is the baseline."""
+
+    id: str
+    #: None when commands are compared without a workload.
+    workload: str | None
+    #: The installed workload that it is based on.
+    use: str | None
+    family: str | None
+    site: str
+    params: dict[str, Any]
+    #: The settings that tell it from the study's other comparisons.
+    swept: list[str] = []
+    contenders: list[Contender]
+    quality_metric: str = "accuracy"
+    quality_target: float | None = None
+    quality_margin: float = 0.01
+
+    @property
+    def title(self) -> str:
+        settings = ", ".join(f"{key}={self.params[key]}" for key in self.swept)
+        return (self.workload or "commands") + (f" ({settings})" if settings else "")
+
+
+class Plan(Record):
+    name: str
+    #: Where commands run.
+    folder: str
+    comparisons: list[Comparison]
+    #: The user's files to copy into the run, relative to `folder` where they lie under it.
+    files: list[str] = []
+    seed: int
+    #: None for the default, which never cuts a fixed number of `rounds` short.
+    budget_s: float | None
+    #: None for adaptive stopping.
+    rounds: int | None
+    full_rounds: int
+    timeout_s: float
+    turns: Literal["auto", "off"]
+    margin: float
+    memory_limit_bytes: int | None = None
+
+
+class Manifest(Record):
+    """`run.json`: what was asked for, and where. Written once."""
+
+    format: int = FORMAT
+    evenbench: str
+    created: str
+    plan: Plan
+    machine: dict[str, Any]
+    #: The SHA-256 of each of the plan's files.
+    file_hashes: dict[str, str] = {}

@@ -1,0 +1,105 @@
+"""What one trial measured."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from evenbench.records import Record
+
+Kind = Literal["setup", "check", "timing", "full"]
+Mode = Literal["turns", "sequential"]
+
+
+class Leg(Record):
+    """Timed steps between two pauses."""
+
+    steps: int
+    seconds: float
+    #: The trial's step count at the leg's end.
+    end_step: int
+
+    @property
+    def step_s(self) -> float:
+        return self.seconds / self.steps
+
+
+class Grade(Record):
+    step: int
+    #: Training time so far, compilation included and grading left out.
+    train_s: float
+    quality: float
+    #: What guessing would score.
+    chance: float = 0.0
+
+
+class Usage(Record):
+    """What a process tree took of the machine while it ran alone."""
+
+    cpu_s: float | None = None
+    peak_memory_bytes: int | None = None
+    peak_gpu_memory_bytes: int | None = None
+    gpu_utilization: float | None = None
+    energy_j: float | None = None
+    #: Seconds since the launch, and bytes.
+    memory_timeline: list[tuple[float, int]] = []
+
+
+class Loop(Record):
+    """What a stepped job said and showed of its training loop."""
+
+    ranks: int = 1
+    has_weights: bool = False
+    has_sync: bool = False
+    has_predict: bool = False
+    total_steps: int | None = None
+    #: False when the harness can't stop or sample it, as in a container.
+    in_tree: bool = True
+    steps: int = 0
+    #: Steps that a `break` cut short, by which the count may be too high.
+    breaks: int = 0
+    batch_size: int | None = None
+    startup_s: float
+    #: The first steps, one at a time, which hold the compilation.
+    warm_up: list[Leg] = []
+    #: Uninterrupted steps, with no rival taking turns.
+    stretches: list[Leg] = []
+    turns: list[Leg] = []
+    #: Sums over the first batches' arrays, by step, from a check.
+    batch_sums: dict[int, list[list[float]]] = {}
+    #: The steps after which a check saved the weights.
+    checked_steps: list[int] = []
+
+    @property
+    def train_s(self) -> float:
+        return sum(leg.seconds for leg in self.warm_up + self.stretches)
+
+
+class Trial(Record):
+    id: str
+    comparison: str
+    contender: str
+    kind: Kind
+    round: int
+    seed: int
+    mode: Mode = "sequential"
+    #: Why the harness did not let the contenders take turns.
+    mode_reason: str | None = None
+    started: str
+    #: Its share of the budget.
+    spent_s: float = 0.0
+    #: Why it failed.
+    failure: str | None = None
+    #: Relative to the run folder.
+    log: str | None = None
+    #: None unless the job ran to its end. Pauses for the harness are left out.
+    wall_s: float | None = None
+    #: None for a batch job.
+    loop: Loop | None = None
+    usage: Usage = Usage()
+    grades: list[Grade] = []
+    reported: dict[str, float] = {}
+    #: The conditions that the harness set, and what the contender said of itself.
+    facts: dict[str, Any] = {}
+    #: Cores that other programs used meanwhile.
+    other_load: float | None = None
+    throttled_s: float | None = None

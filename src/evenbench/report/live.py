@@ -1,0 +1,57 @@
+"""Progress: a live line on a terminal, plain lines elsewhere."""
+
+from __future__ import annotations
+
+import time
+from typing import Self
+
+from rich.live import Live
+from rich.spinner import Spinner
+
+from evenbench.progress import Progress
+from evenbench.report.text import make_console, plain, say
+
+REDRAW_S = 0.1
+#: In a log, a status is printed only to break a long silence.
+QUIET_S = 30.0
+
+
+class ConsoleProgress(Progress):
+    def __init__(self) -> None:
+        self._console = make_console(stderr=True)
+        self._spinner = Spinner("dots", style="cyan")
+        # Redrawn only when the engine calls, between legs, so that drawing takes no time from a trial.
+        self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
+        self._started = self._last_output = time.monotonic()
+        self._last_status = ""
+
+    def __enter__(self) -> Self:
+        if self._console.is_interactive:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def status(self, text: str) -> None:
+        now = time.monotonic()
+        if not self._live.is_started:
+            if now - self._last_output > QUIET_S:
+                self.line(text)
+            return
+        # Counts change often and can wait. Other changes may have to stand for a long time.
+        words = "".join(filter(str.isalpha, text))
+        if now - self._last_output > REDRAW_S or words != self._last_status:
+            minutes, seconds = divmod(int(now - self._started), 60)
+            line = plain(f"{minutes}:{seconds:02} ", "dim") + plain(text.replace("\n", " "), "not dim")
+            line.truncate(self._console.width - 3, overflow="ellipsis")
+            self._spinner.update(text=line)
+            self._live.update(self._spinner, refresh=True)
+            self._last_output, self._last_status = now, words
+
+    def line(self, text: str) -> None:
+        say(self._console, text, "dim")
+        self._last_output, self._last_status = time.monotonic(), ""
+
+    def warn(self, text: str) -> None:
+        say(self._console, f"warning: {text}", "yellow")

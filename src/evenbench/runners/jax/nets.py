@@ -1,0 +1,81 @@
+"""Trains a declared net in JAX: one jitted step, with its state donated."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+
+from evenbench import trial
+from evenbench.runners.jax.conditions import set_conditions
+from evenbench.runners.net_job import NetJob
+
+ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid}
+COMPUTE_TYPES = {"bf16": jnp.bfloat16, "fp16": jnp.float16}
+
+
+def apply_layer(layer: dict[str, Any], weights: dict[str, Any], x: Any) -> Any:
+    kernel, bias = (weights.get(f"{layer['name']}.{part}") for part in ("weight", "bias"))
+    match layer["kind"]:
+        case "dense":
+            return x @ kernel + bias
+        case "conv":
+            strides, layout = (layer["stride"],) * 2, ("NHWC", "HWIO", "NHWC")
+            return lax.conv_general_dilated(x, kernel, strides, "VALID", dimension_numbers=layout) + bias
+        case "maxpool":
+            window, step = ((1, layer[key], layer[key], 1) for key in ("kernel", "stride"))
+            return lax.reduce_window(x, -jnp.inf, lax.max, window, step, "VALID")
+        case "flatten":
+            return x.reshape(len(x), -1)
+    return ACTIVATIONS[layer["kind"]](x)
+
+
+def main() -> None:
+    job = NetJob()
+    set_conditions(job.precision)
+    compute_type = COMPUTE_TYPES.get(job.precision, jnp.float32)
+    optimizer = optax.chain(
+        optax.add_decayed_weights(job.weight_decay) if job.weight_decay else optax.identity(),
+        optax.sgd(job.lr, job.momentum or None, job.nesterov),
+    )
+
+    @jax.jit
+    def forward(weights: Any, x: Any) -> Any:
+        weights, x = jax.tree.map(lambda array: array.astype(compute_type), (weights, x))
+        for layer in job.layers:
+            x = apply_layer(layer, weights, x)
+        return x.astype(jnp.float32)
+
+    def loss_of(weights: Any, x: Any, y: Any) -> Any:
+        losses = optax.softmax_cross_entropy_with_integer_labels(forward(weights, x), y)
+        return losses.mean() * job.loss_scale
+
+    @partial(jax.jit, donate_argnums=(0, 1))
+    def step(weights: Any, state: Any, inputs: Any, labels: Any, batch: Any) -> tuple[Any, Any]:
+        gradients = jax.grad(loss_of)(weights, inputs[batch], labels[batch])
+        updates, state = optimizer.update(gradients, state, weights)
+        return optax.apply_updates(weights, updates), state
+
+    weights = jax.tree.map(jnp.array, job.initial_weights())
+    state = optimizer.init(weights)
+    # A mapped file is aligned, so JAX on a CPU uses it in place and holds the data once, like the others.
+    inputs, labels = (jax.device_put(trial.load(name, mmap=True)) for name in ("x_train", "y_train"))
+    indices = job.batch_indices()
+
+    def current() -> Any:
+        return weights
+
+    def predict() -> Any:
+        return job.test_scores(partial(forward, weights))
+
+    for row in trial.steps(job.row_numbers(len(indices)), weights=current, predict=predict):
+        weights, state = step(weights, state, inputs, labels, indices[row])
+    trial.finish()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""Trains a declared net in TensorFlow, without Keras: one tf.function step on the fused optimiser kernel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from evenbench import trial
+from evenbench.runners.net_job import NetJob
+from evenbench.runners.tensorflow.conditions import set_conditions
+
+ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.nn.tanh, "sigmoid": tf.nn.sigmoid}
+COMPUTE_TYPES = {"bf16": tf.bfloat16, "fp16": tf.float16}
+
+
+def apply_layer(layer: dict[str, Any], weights: dict[str, Any], x: Any) -> Any:
+    kernel, bias = (weights.get(f"{layer['name']}.{part}") for part in ("weight", "bias"))
+    match layer["kind"]:
+        case "dense":
+            return tf.nn.bias_add(tf.matmul(x, kernel), bias)
+        case "conv":
+            return tf.nn.bias_add(tf.nn.conv2d(x, kernel, layer["stride"], "VALID"), bias)
+        case "maxpool":
+            return tf.nn.max_pool2d(x, layer["kernel"], layer["stride"], "VALID")
+        case "flatten":
+            return tf.reshape(x, (x.shape[0], -1))
+    return ACTIVATIONS[layer["kind"]](x)
+
+
+def main() -> None:
+    job = NetJob()
+    device = set_conditions(job.precision, job.threads)
+    compute_type = COMPUTE_TYPES.get(job.precision, tf.float32)
+    jit_compile = job.option_or("jit_compile", auto=device == "cuda")
+    weights = {name: tf.Variable(array) for name, array in job.initial_weights().items()}
+    velocities = {name: tf.Variable(tf.zeros_like(weight)) for name, weight in weights.items()}
+    inputs, labels = (tf.identity(trial.load(name, mmap=True)) for name in ("x_train", "y_train"))
+    # int64, because TensorFlow keeps int32 tensors on the host.
+    indices = tf.identity(job.batch_indices().astype("int64"))
+    steps_taken = tf.Variable(0, dtype=tf.int64)
+
+    def forward(x: Any) -> Any:
+        x = tf.cast(x, compute_type)
+        cast = {name: tf.cast(weight, compute_type) for name, weight in weights.items()}
+        for layer in job.layers:
+            x = apply_layer(layer, cast, x)
+        return tf.cast(x, tf.float32)
+
+    def train_step() -> None:
+        batch = indices[steps_taken % len(indices)]
+        steps_taken.assign_add(1)
+        x, y = tf.gather(inputs, batch), tf.gather(labels, batch)
+        with tf.GradientTape() as tape:
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, forward(x))
+            loss = tf.reduce_mean(losses) * job.loss_scale
+        for name, gradient in tape.gradient(loss, weights).items():
+            tf.raw_ops.ResourceApplyMomentum(
+                var=weights[name].handle,
+                accum=velocities[name].handle,
+                lr=job.lr,
+                grad=gradient + job.weight_decay * weights[name] if job.weight_decay else gradient,
+                momentum=job.momentum,
+                use_nesterov=job.nesterov,
+            )
+
+    step = tf.function(train_step, jit_compile=jit_compile, autograph=False)
+    score = tf.function(forward, jit_compile=jit_compile, autograph=False)
+    for _ in trial.steps(
+        job.row_numbers(len(indices)),
+        weights=lambda: weights,
+        sync=tf.test.experimental.sync_devices,
+        predict=lambda: job.test_scores(score),
+    ):
+        step()
+    trial.finish()
+
+
+if __name__ == "__main__":
+    main()

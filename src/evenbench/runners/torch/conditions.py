@@ -1,0 +1,24 @@
+"""Sets in PyTorch what the other frameworks have by default, so that all run alike."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import torch
+
+from evenbench import trial
+
+
+def set_conditions(device: str, precision: str, threads: int) -> Any:
+    if device != "cpu" and not getattr(torch, device).is_available():
+        sys.exit(f"PyTorch finds no {device} device here.")
+    # Before any worker thread exists, since each inherits the flag at its start.
+    flushed = torch.set_flush_denormal(True)
+    torch.set_num_threads(threads)
+    tf32 = precision == "tf32"
+    torch.backends.cuda.matmul.allow_tf32 = tf32
+    torch.backends.cudnn.allow_tf32 = tf32
+    torch.backends.cudnn.benchmark = True
+    trial.describe(tf32=tf32, flush_denormals=flushed, cudnn_autotune=True)
+    return torch.device(device)

@@ -1,0 +1,1 @@
+"""From a study file and flags to a checked plan."""

@@ -1,0 +1,128 @@
+"""Checks a study's contenders and expands their sweeps."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from evenbench.catalog import definitions
+from evenbench.errors import SettingError, suggest
+from evenbench.study.document import KeyPath
+from evenbench.study.entries import name_of
+from evenbench.study.schema import ContenderKeys, takes_list, validate
+from evenbench.study.sweeps import check_size, expand
+
+MAX_FILE_BYTES = 50_000_000
+MAX_FILES = 2000
+
+
+@dataclass(frozen=True)
+class Declared:
+    name: str
+    keys: ContenderKeys
+    path: KeyPath
+
+
+def declared_contenders(
+    entries: list[dict[str, Any]], defaults: dict[str, Any], folder: Path, list_param: Callable[[str], bool]
+) -> list[Declared]:
+    found: dict[str, Declared] = {}
+    for index, entry in enumerate(entries):
+        path = ("contenders", index)
+        for values, label in _variants(defaults | entry, list_param, path):
+            keys = validate(ContenderKeys, values, path)
+            name = _resolve_runner(keys, path) + label
+            if name in found and "name" in entry and len(entry) > 1:
+                raise SettingError((*path, "name"), f"two contenders are named {name!r}. Rename one.")
+            # The same contender twice shows what noise alone looks like.
+            unique = (name if number == 1 else f"{name} #{number}" for number in range(1, len(found) + 2))
+            name = next(candidate for candidate in unique if candidate not in found)
+            keys.python = keys.python and _find_python(keys.python, folder, (*path, "python"))
+            found[name] = Declared(name, keys, path)
+            check_size(len(found), ("contenders",))
+    return list(found.values())
+
+
+def files_of(contender: Declared, folder: Path) -> list[Path]:
+    """Return its `files`, with folders and patterns expanded, and the scripts that its command names."""
+    files = []
+    for index, name in enumerate(contender.keys.files):
+        path = (*contender.path, "files", index)
+        target = folder / Path(name).expanduser()
+        matches = [target] if target.exists() else sorted(target.parent.glob(target.name))
+        if not matches:
+            nearby = [sibling.name for sibling in target.parent.glob("*")][:50]
+            raise SettingError(path, f"{target} does not exist. {suggest(target.name, nearby)}")
+        for match in matches:
+            for file in match.rglob("*") if match.is_dir() else [match]:
+                if file.is_file() and "__pycache__" not in file.parts:
+                    files.append(file)
+                if len(files) > MAX_FILES or (file.is_file() and file.stat().st_size > MAX_FILE_BYTES):
+                    limits = f"{MAX_FILES:,} files of {MAX_FILE_BYTES // 10**6} MB each"
+                    raise SettingError(path, f"over the limit of {limits}. List scripts, not data.")
+    try:
+        words = shlex.split(contender.keys.command or "")
+    except ValueError:
+        words = []  # The shell will say what is wrong with it.
+    scripts = [folder / word for word in words if word.endswith((".py", ".sh"))]
+    return files + [script for script in scripts if os.path.isfile(script)]
+
+
+def _variants(
+    entry: dict[str, Any], list_param: Callable[[str], bool], path: KeyPath
+) -> list[tuple[dict[str, Any], str]]:
+    variants = []
+    combinations, swept = expand(entry, partial(takes_list, ContenderKeys), path)
+    for values in combinations:
+        params = values.get("params") or {}
+        if not isinstance(params, dict):
+            raise SettingError((*path, "params"), "needs names and values, as in `params: {lr: 0.01}`.")
+        own_combinations, own_swept = expand(params, list_param, (*path, "params"))
+        check_size(len(combinations) * len(own_combinations), path)
+        for own in own_combinations:
+            differing = {key: values[key] for key in swept} | {key: own[key] for key in own_swept}
+            label = ", ".join(f"{key}={value}" for key, value in differing.items())
+            variants.append((values | {"params": own}, f"[{label}]" if label else ""))
+    return variants
+
+
+def _resolve_runner(keys: ContenderKeys, path: KeyPath) -> str:
+    """Fill in `use` and `options`, and return the contender's name."""
+    name = name_of(keys.model_dump())
+    if keys.use or not keys.command:
+        typed, key = (keys.use, "use") if keys.use else (name, "name")
+        keys.use = typed.strip().lower()
+        if not typed:
+            raise SettingError(path, "a contender needs a `name`, `use` or `command`.")
+        if keys.use not in definitions():
+            advice = suggest(typed, definitions()) + ("" if key == "use" else " Your own needs a `command`.")
+            raise SettingError((*path, key), f"unknown contender {typed!r}. {advice}")
+        name = keys.use if name == typed else name
+    if keys.python and keys.packages:
+        raise SettingError((*path, "packages"), "`python` installs nothing. Give `packages` or `python`.")
+    options = definitions()[keys.use].options if keys.use and not keys.command else {}
+    # `--set jax.KEY` files a key that it does not know under `params`.
+    keys.options |= {key: keys.params.pop(key) for key in options if key in keys.params}
+    for key, value in keys.options.items():
+        if key not in options:
+            raise SettingError((*path, "options", key), f"unknown option {key!r}. {suggest(key, options)}")
+        is_switch = isinstance(options[key], bool) or options[key] == "auto"
+        if is_switch and not isinstance(value, bool) and value != options[key]:
+            raise SettingError((*path, "options", key), f"{key} should be true or false, but is {value!r}.")
+    keys.options = options | keys.options
+    return name
+
+
+def _find_python(name: str, folder: Path, path: KeyPath) -> str:
+    target = folder / Path(name).expanduser()
+    target = target / "bin" / "python" if target.is_dir() else target
+    found = shutil.which(target) or ("/" not in name and shutil.which(name))
+    if not found:
+        raise SettingError(path, f"no interpreter {name!r}. Give the path of a Python or of its environment.")
+    return os.path.abspath(found)

@@ -1,0 +1,158 @@
+"""Reads YAML as people save it, within limits, and remembers where each setting was written."""
+
+from __future__ import annotations
+
+import codecs
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, events, nodes
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from evenbench.errors import InputError, SettingError
+
+MAX_BYTES = 128 * 1024
+MAX_DEPTH = 20
+MAX_VALUES = 10_000
+
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass
+class Document:
+    data: dict[str, Any]
+    name: str
+    #: Where commands run and relative paths start.
+    folder: Path
+    places: dict[KeyPath, str] = field(default_factory=dict)
+
+    def mark(self, path: KeyPath, place: str) -> None:
+        """Say that a setting, and all under it, now comes from another place."""
+        folded = tuple(map(fold, path))
+        self.places = {key: value for key, value in self.places.items() if key[: len(folded)] != folded}
+        self.places[folded] = place
+
+    def located(self, error: SettingError) -> InputError:
+        path = tuple(map(fold, error.path))
+        known = (self.places.get(path[:length]) for length in range(len(path), -1, -1))
+        place = next(filter(None, known), None)
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error.path).lstrip(".")
+        if place is None or place.startswith("-"):
+            return InputError(f"{place}: {error}" if place else str(error))
+        return InputError(f"{place}: {key}: {error}" if key else f"{place}: {error}")
+
+
+def fold(key: Any) -> Any:
+    """Give `Batch-Size` and `batch_size` one spelling."""
+    return key.strip().lower().replace("-", "_") if isinstance(key, str) else key
+
+
+class PlainConstructor(SafeConstructor):
+    """Builds only what JSON can hold, so a date stays the text that was typed."""
+
+    yaml_constructors = {
+        tag: construct
+        for tag, construct in SafeConstructor.yaml_constructors.items()
+        if not str(tag).endswith(("binary", "set", "omap", "pairs"))
+    } | dict.fromkeys(("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value"), SafeConstructor.construct_yaml_str)
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. `evenbench init` writes a study.") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB. Is it the study?")
+    text = _decode(raw, path)
+    data = parse_yaml(text, str(path))
+    if not isinstance(data, dict):
+        raise InputError(f"{path}:1: a study needs `workloads:` or `contenders:`. `evenbench init` writes one.")
+    document = Document(data, path.stem, path.resolve().parent)
+    _note_lines(_yaml().compose(text), (), str(path), document.places)
+    return document
+
+
+def parse_yaml(text: str, origin: str) -> Any:
+    try:
+        _check_limits(text, origin)
+        return _yaml().load(text)
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        problem = " ".join(filter(None, (error.context, error.problem)))
+        advice = "Indent with spaces, not tabs." if "'\\t'" in problem else "Check its indentation and quotes."
+        if "duplicate key" in problem:
+            problem, advice = problem[problem.index("duplicate key") :].partition(" with")[0], "Keep one."
+        raise InputError(f"{origin}:{mark.line + 1 if mark else 1}: {problem}. {advice}") from None
+    except (YAMLError, ValueError, TypeError, KeyError, AssertionError) as error:
+        raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _yaml() -> YAML:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = PlainConstructor
+    return yaml
+
+
+def _decode(raw: bytes, path: Path) -> str:
+    encodings = ["utf-8-sig", "cp1252"]
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encodings = ["utf-32"]
+    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    elif b"\0" in raw[:2]:
+        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
+    for encoding in encodings:
+        try:
+            text = raw.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        # No-break spaces come with text that is pasted from a page, and YAML would take them as letters.
+        return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").rstrip("\x1a")
+    raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+
+
+def _check_limits(text: str, origin: str) -> None:
+    """Count values and depth as they will be once aliases are expanded, without expanding them."""
+    total = 0
+    anchors: dict[str, tuple[int, int]] = {}
+    # For each open collection: its anchor, the count at its start, and the deepest level under it.
+    open_collections: list[list[Any]] = []
+    for event in _yaml().parse(text):
+        depth = len(open_collections)
+        if isinstance(event, events.CollectionStartEvent):
+            anchors[event.anchor] = (MAX_VALUES + 1, 0)  # An alias inside its own anchor never ends.
+            open_collections.append([event.anchor, total, depth + 1])
+            total, depth = total + 1, depth + 1
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, first, deepest = open_collections.pop()
+            anchors[anchor] = (total - first, deepest - len(open_collections))
+            depth = deepest
+        elif isinstance(event, events.AliasEvent):
+            size, height = anchors.get(event.anchor, (1, 0))
+            total, depth = total + size, depth + height
+        elif isinstance(event, events.ScalarEvent):
+            size = 1 + len(event.value) // 100
+            total, anchors[event.anchor] = total + size, (size, 0)
+        if open_collections:
+            open_collections[-1][2] = max(open_collections[-1][2], depth)
+        place = f"{origin}:{event.start_mark.line + 1}"
+        if depth > MAX_DEPTH:
+            raise InputError(f"{place}: nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+        if total > MAX_VALUES:
+            raise InputError(f"{place}: over the limit of {MAX_VALUES:,} values, with aliases expanded. Split it.")
+
+
+def _note_lines(node: Any, path: KeyPath, origin: str, places: dict[KeyPath, str]) -> None:
+    places.setdefault(path, f"{origin}:{node.start_mark.line + 1}")
+    if isinstance(node, nodes.MappingNode):
+        for key, value in node.value:
+            inner = (*path, fold(str(key.value)))
+            places[inner] = f"{origin}:{key.start_mark.line + 1}"
+            _note_lines(value, inner, origin, places)
+    elif isinstance(node, nodes.SequenceNode):
+        for index, value in enumerate(node.value):
+            _note_lines(value, (*path, index), origin, places)

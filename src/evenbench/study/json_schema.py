@@ -1,0 +1,51 @@
+"""The JSON Schema of a study, for editors, made from the models that check it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from evenbench.catalog import definitions
+from evenbench.study.schema import Conditions, ContenderKeys, SiteKeys, StudyKeys
+from evenbench.workloads import workloads
+
+
+def study_schema() -> dict[str, Any]:
+    workload = {key: {"type": "string"} for key in ("name", "use")}
+    for installed in workloads().values():
+        workload |= _sweepable(installed.settings)
+    properties = _properties(StudyKeys) | _sweepable(Conditions)
+    sections = {
+        "workloads": (sorted(workloads()), workload),
+        "contenders": (sorted(definitions()), _sweepable(ContenderKeys)),
+        "sites": (["local"], _properties(SiteKeys)),
+    }
+    for section, (names, keys) in sections.items():
+        properties[section]["items"] = {"anyOf": [{"enum": names}, _closed(keys)]}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "evenbench study",
+        **_closed(properties),
+        "$defs": {"JsonValue": {}},
+    }
+
+
+def _properties(model: type[BaseModel]) -> dict[str, Any]:
+    properties = model.model_json_schema()["properties"]
+    return {key: {k: v for k, v in schema.items() if k != "title"} for key, schema in properties.items()}
+
+
+def _sweepable(model: type[BaseModel]) -> dict[str, Any]:
+    properties = {}
+    for key, schema in _properties(model).items():
+        notes = {name: schema.pop(name) for name in ("description", "default") if name in schema}
+        values = {"type": "array", "items": schema, "minItems": 1}
+        sweep = _closed({"sweep": values}) | {"required": ["sweep"]}
+        forms = [schema, sweep] if schema.get("type") == "array" else [schema, values, sweep]
+        properties[key] = notes | {"anyOf": forms}
+    return properties
+
+
+def _closed(properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "additionalProperties": False}

@@ -1,0 +1,170 @@
+"""Turns a document into a plan. Whatever can be known to be wrong is found here, before any install."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+from evenbench import machine
+from evenbench.catalog import definitions
+from evenbench.errors import SettingError
+from evenbench.files import slug
+from evenbench.records.plan import Comparison, Contender, Device, Plan
+from evenbench.study.contenders import Declared, declared_contenders, files_of
+from evenbench.study.document import Document, KeyPath
+from evenbench.study.entries import workload_of
+from evenbench.study.schema import Conditions, SiteKeys, StudyKeys, fold_keys, takes_list, validate
+from evenbench.study.sweeps import check_size, expand
+from evenbench.workloads import Workload, workloads
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One workload, or none, at one combination of the sweeps."""
+
+    name: str | None = None
+    workload: Workload | None = None
+    values: dict[str, Any] = field(default_factory=dict)
+    swept: list[str] = field(default_factory=list)
+    path: KeyPath = ()
+
+
+def make_plan(document: Document) -> Plan:
+    try:
+        return _plan(document)
+    except SettingError as error:
+        raise document.located(error) from None
+
+
+def _plan(document: Document) -> Plan:
+    conditions = {key: document.data[key] for key in Conditions.model_fields if key in document.data}
+    for values in expand(conditions, lambda _: False, ())[0]:
+        validate(Conditions, values, ())
+    study = validate(StudyKeys, {k: v for k, v in document.data.items() if k not in conditions}, ())
+    if not study.contenders:
+        example = "evenbench run mnist-mlp -c torch -c jax, or evenbench run --cmd A --cmd B"
+        raise SettingError((), f"nothing to compare. List `contenders` in a study, or try: {example}")
+    sites = [validate(SiteKeys, site, ("sites", index)) for index, site in enumerate(study.sites)]
+    if len(sites) > 1:
+        raise SettingError(("sites", 1), "every site is this machine. Keep one.")
+
+    def list_param(key: str) -> bool:
+        return any(takes_list(workload.settings, key) for workload in workloads().values())
+
+    declared = declared_contenders(study.contenders, conditions, document.folder, list_param)
+    script_params, script_swept = expand(study.params, lambda _: False, ("params",))
+    settings = _settings(study.workloads) or [Setting()]
+    check_size(len(settings) * len(script_params) * len(declared), ())
+    try:
+        json.dumps(study.params, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise SettingError(("params",), f"must hold only text, finite numbers and lists ({error}).") from None
+
+    devices = machine.devices()
+    comparisons: list[Comparison] = []
+    for setting in settings:
+        shared = _workload_params(setting, {}, setting.path, document.folder)
+        contenders = [_contender(one, declared, setting, shared, devices, document.folder) for one in declared]
+        for params in script_params:
+            comparisons.append(
+                Comparison(
+                    id=f"{len(comparisons) + 1}-{slug(setting.name or 'commands')}",
+                    workload=setting.name,
+                    use=setting.workload.name if setting.workload else None,
+                    family=setting.workload.family if setting.workload else None,
+                    site=sites[0].name if sites else "local",
+                    params=params | shared,
+                    swept=setting.swept + script_swept,
+                    contenders=[one.model_copy(update={"params": params | one.params}) for one in contenders],
+                    quality_metric=setting.workload.quality_metric if setting.workload else "accuracy",
+                    quality_target=shared.get("target"),
+                    **{key: shared[key] for key in ("quality_margin",) if key in shared},
+                )
+            )
+    files = {os.path.relpath(file, document.folder) for one in declared for file in files_of(one, document.folder)}
+    return Plan(
+        name=study.name or document.name,
+        folder=str(document.folder),
+        comparisons=comparisons,
+        files=sorted(files),
+        seed=study.seed,
+        budget_s=study.budget,
+        rounds=study.rounds,
+        full_rounds=study.full_rounds,
+        timeout_s=study.timeout,
+        turns=study.turns,
+        margin=study.margin,
+        memory_limit_bytes=study.memory_limit,
+    )
+
+
+def _settings(entries: list[dict[str, Any]]) -> list[Setting]:
+    settings = []
+    for index, entry in enumerate(entries):
+        path = ("workloads", index)
+        workload = workload_of(entry, path)
+        name = str(entry.get("name") or workload.name).strip()
+        name = workload.name if name.lower() == workload.name else name
+        given = {key: value for key, value in entry.items() if key not in ("name", "use")}
+        combinations, swept = expand(given, partial(takes_list, workload.settings), path)
+        # Two entries of one workload are told apart by what they set.
+        twins = [other for other in entries if other is not entry and other.get("name") == entry.get("name")]
+        fields = workload.settings.model_fields
+        swept += [k for k in fields if k not in swept and any(o.get(k) != entry.get(k) for o in twins)]
+        settings += [Setting(name, workload, values, swept, path) for values in combinations]
+        check_size(len(settings), path)
+    return settings
+
+
+def _workload_params(setting: Setting, own: dict[str, Any], path: KeyPath, folder: Path) -> dict[str, Any]:
+    if setting.workload is None:
+        return own
+    values = setting.workload.defaults | setting.values | own
+    checked = validate(setting.workload.settings, values, path)
+    try:
+        return setting.workload.resolve(checked, folder)
+    except SettingError as error:
+        raise SettingError((*path, *error.path), str(error)) from None
+
+
+def _contender(
+    declared: Declared,
+    everyone: list[Declared],
+    setting: Setting,
+    shared: dict[str, Any],
+    devices: list[str],
+    folder: Path,
+) -> Contender:
+    keys, path = declared.keys, (*declared.path, "params")
+    if setting.workload is None and not keys.command:
+        advice = f"Name one, as in: evenbench run {next(iter(workloads()))} -c {keys.use}"
+        raise SettingError(declared.path, f"{declared.name} needs a workload. {advice}")
+    params = shared
+    if keys.params:
+        known = setting.workload.settings.model_fields if setting.workload else {}
+        # A script may have settings that the workload has never heard of.
+        free = {key: value for key, value in keys.params.items() if keys.command and key not in known}
+        own = fold_keys({key: value for key, value in keys.params.items() if key not in free}, path)
+        params = _workload_params(setting, own, path, folder) | free
+
+    device = None if keys.device == "auto" else keys.device
+    if device is None and not keys.command:
+        # One device for all, so that a framework is never ranked against another's hardware by default.
+        automatic = [one.keys.use for one in everyone if one.keys.device == "auto" and one.keys.use]
+        supported = (kind for kind in devices if all(kind in definitions()[use].devices for use in automatic))
+        device = cast(Device, next(supported, "cpu"))
+    skip = None
+    if keys.use and not keys.command and setting.workload:
+        definition = definitions()[keys.use]
+        if setting.workload.family not in definition.families:
+            skip = f"{keys.use} has no runner for {setting.workload.family} workloads"
+        elif device not in definition.devices:
+            skip = f"{keys.use} does not run on {device}"
+        elif keys.precision == "tf32" and device != "cuda":
+            skip = f"tf32 exists only on cuda, and this would run on {device}"
+    values = keys.model_dump(exclude={"name", "files", "params", "device"})
+    return Contender(name=declared.name, device=device, params=params, skip=skip, **values)

@@ -1,0 +1,159 @@
+"""Joins what the user gave (a study, workloads, flags) into one document."""
+
+from __future__ import annotations
+
+import copy
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evenbench.errors import InputError, SettingError, suggest
+from evenbench.study.document import Document, KeyPath, fold, parse_yaml, read_document
+from evenbench.study.entries import name_of, normalise, workload_of
+from evenbench.study.schema import ContenderKeys, StudyKeys
+from evenbench.workloads import workloads
+
+DEFAULT_CONTENDERS = ("torch", "jax", "tensorflow")
+STUDY_SETTINGS = set(StudyKeys.model_fields) - {"name", "workloads", "contenders", "sites", "params"}
+TEXT_KEYS = ("name", "command", "python", "data")
+Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Request:
+    #: A study's path or its content, or the names of workloads.
+    study: Source = ()
+    contenders: Sequence[str] = ()
+    commands: Sequence[str] = ()
+    #: As `KEY=VALUE` or `CONTENDER.KEY=VALUE`.
+    settings: Sequence[str] = ()
+    sites: Sequence[str] = ()
+    #: Top-level keys, where None leaves the study's own.
+    flags: Mapping[str, Any] = field(default_factory=dict)
+
+
+def document_for(request: Request) -> Document:
+    document = _open(request.study)
+    try:
+        normalise(document)
+        _choose_contenders(document, request)
+        _choose_sites(document, request.sites)
+        for key, value in request.flags.items():
+            if value is not None:
+                _put(document, (key,), value, f"--{key}")
+        for setting in request.settings:
+            _apply_setting(document, setting)
+    except SettingError as error:
+        raise document.located(error) from None
+    return document
+
+
+def _open(study: Source) -> Document:
+    if isinstance(study, Mapping):
+        return Document(copy.deepcopy(dict(study)), "study", Path.cwd(), {(): "study"})
+    names = [os.fspath(study)] if isinstance(study, str | os.PathLike) else list(study)
+    files = [name for name in names if name.lower() not in workloads() and _is_like_a_file(name)]
+    if files and len(names) > 1:
+        raise InputError(f"give either one study file or names of workloads, not {' and '.join(names)}.")
+    if files:
+        return read_document(Path(files[0]).expanduser())
+    return Document({"workloads": names}, "+".join(names).lower() or "commands", Path.cwd())
+
+
+def _is_like_a_file(name: str) -> bool:
+    return "/" in name or name.lower().endswith((".yaml", ".yml", ".json")) or os.path.exists(name)
+
+
+def _choose_contenders(document: Document, request: Request) -> None:
+    """`-c` picks among the study's contenders, or names built-in ones. `--cmd` adds commands."""
+    declared, places = document.data["contenders"], dict(document.places)
+    if request.contenders:
+        indices = {name_of(entry).lower(): index for index, entry in enumerate(declared)}
+        document.mark(("contenders",), "-c")
+        chosen: list[dict[str, Any]] = []
+        document.data["contenders"] = chosen
+        for name in request.contenders:
+            index, path = indices.get(name.lower()), ("contenders", len(chosen))
+            chosen.append({"name": name} if index is None else copy.deepcopy(declared[index]))
+            old = ("contenders", index)
+            document.places |= {(*path, *key[2:]): line for key, line in places.items() if key[:2] == old}
+    for command in request.commands:
+        document.mark(("contenders", len(document.data["contenders"])), "--cmd")
+        document.data["contenders"].append({"command": command})
+    if not document.data["contenders"] and document.data["workloads"] and not places:
+        document.data["contenders"] = [{"name": name} for name in DEFAULT_CONTENDERS]
+
+
+def _choose_sites(document: Document, names: Sequence[str]) -> None:
+    sites = {"local": {"name": "local"}} | {str(site.get("name")): site for site in document.data["sites"]}
+    for name in names:
+        if name not in sites:
+            raise InputError(f"--site: unknown site {name!r}. {suggest(name, sites)}")
+    if names:
+        document.data["sites"] = [sites[name] for name in dict.fromkeys(names)]
+
+
+def _apply_setting(document: Document, setting: str) -> None:
+    place = f"--set {setting}"
+    # A contender that is named after its command may hold "=" and "." itself.
+    names = [name_of(entry) for entry in document.data["contenders"]]
+    owners = [name for name in names if setting.lower().startswith(f"{name.lower()}.")]
+    owner = max(owners, key=len, default=None)
+    key, equals, text = setting[len(owner) + 1 if owner else 0 :].partition("=")
+    key = key.strip()
+    if not equals or not key:
+        raise InputError(f"{place}: write KEY=VALUE, as in --set epochs=2.")
+    value = _parse_value(key, text.strip(), place)
+    paths: list[KeyPath]
+    if owner is not None:
+        section, dot, inner = key.partition(".")
+        known = fold(section) in ContenderKeys.model_fields
+        tail: KeyPath = ((fold(section), inner) if dot else (fold(key),)) if known else ("params", key)
+        paths = [("contenders", index, *tail) for index, name in enumerate(names) if name == owner]
+    elif "." in key:
+        name = key.partition(".")[0]
+        raise InputError(f"{place}: no contender is named {name!r}. {suggest(name, names)}")
+    else:
+        paths = _paths_of_setting(document, key, place)
+    if fold(key) == "data" and isinstance(value, str) and os.path.exists(value):
+        value = os.path.abspath(value)  # Typed in a shell, so it starts from here, not from the study.
+    for path in paths:
+        _put(document, path, value, place)
+
+
+def _paths_of_setting(document: Document, key: str, place: str) -> list[KeyPath]:
+    entries = enumerate(document.data["workloads"])
+    keys = {i: workload_of(entry, ("workloads", i)).settings.model_fields for i, entry in entries}
+    paths: list[KeyPath] = [("workloads", i, fold(key)) for i in keys if fold(key) in keys[i]]
+    if key in document.data["params"]:
+        paths.append(("params", key))
+    if not paths and fold(key) in STUDY_SETTINGS:
+        return [(fold(key),)]
+    if not paths and keys:
+        valid = STUDY_SETTINGS.union(document.data["params"], *keys.values())
+        raise InputError(f"{place}: unknown setting {key!r}. {suggest(key, valid)}")
+    return paths or [("params", key)]
+
+
+def _parse_value(key: str, text: str, place: str) -> Any:
+    if (fold(key) in TEXT_KEYS and not (key == "data" and text.startswith("["))) or key.startswith("env."):
+        return text
+    if re.fullmatch(r"[\w.+-]+(,[\w.+-]+)+", text):
+        raise InputError(f"{place}: the comma is ambiguous. For a sweep, write --set '{key}=[{text}]'.")
+    return parse_yaml(text, place)
+
+
+def _put(document: Document, path: KeyPath, value: Any, place: str) -> None:
+    level: Any = document.data
+    for part in path[:-1]:
+        if isinstance(level, dict):
+            # A copy, since an alias may share the mapping with another contender.
+            level[part] = copy.copy(level.get(part)) or {}
+        level = level[part]
+    if not isinstance(level, dict):
+        raise InputError(f"{place}: {path[-2]} has no keys of its own.")
+    level[path[-1]] = value
+    document.mark(path, place)

@@ -1,0 +1,141 @@
+"""The keys of a study, and their checking with messages for people."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
+
+from evenbench.errors import SettingError, suggest
+from evenbench.records.plan import Precision
+from evenbench.study.document import KeyPath, fold
+from evenbench.units import parse_duration, parse_size
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def _requirement(text: str) -> str:
+    try:
+        Requirement(text)
+    except InvalidRequirement:
+        raise ValueError(f"{text!r} is not a requirement, such as torch==2.9.1") from None
+    return text
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("it holds a NUL character")
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _fraction(value: Any) -> Any:
+    percent = re.fullmatch(r"\s*(\d+\.?\d*)\s*%\s*", str(value))
+    return float(percent[1]) / 100 if percent else value
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=str | float)]
+Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=str | int)]
+Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float | bool)]
+Name = Annotated[Text, Field(min_length=1, max_length=4000)]
+Fraction = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_fraction, json_schema_input_type=str | float)]
+Turns = Annotated[
+    Literal["auto", "off"],
+    BeforeValidator(lambda value: {"true": "auto", "on": "auto", "false": "off"}.get(_text(value), value)),
+]
+
+
+class Keys(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Conditions(Keys):
+    """Set for one contender, or for all at the top of a study."""
+
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    precision: Precision = "fp32"
+    threads: int | None = Field(None, ge=1, description="Cores to run on; by default all that are usable")
+
+
+class ContenderKeys(Conditions):
+    name: Name | None = None
+    use: Name | None = Field(None, description="The built-in contender whose runner or environment to use")
+    command: Name | None = Field(None, description="Runs through sh in the study's folder")
+    files: list[Name] = Field([], description="Copied into the run folder")
+    packages: list[Annotated[str, AfterValidator(_requirement)]] = Field([], description="Added or pinned")
+    python: Name | None = Field(None, description="An existing interpreter; nothing is installed")
+    check: Literal["auto", "quality", "none"] = Field("auto", description="For work that differs on purpose")
+    options: dict[str, JsonValue] = Field({}, description="Switches of a built-in runner")
+    env: dict[Name, Text] = Field({}, description="Environment variables")
+    params: dict[str, JsonValue] = Field({}, description="Settings for this contender alone")
+
+
+class SiteKeys(Keys):
+    name: Name = "local"
+    kind: Literal["local"] = "local"
+
+
+class StudyKeys(Conditions):
+    name: Name | None = None
+    workloads: list[Any] = Field([], description="May be left out when every contender is a command")
+    contenders: list[Any] = Field([], description="The first is the baseline")
+    sites: list[Any] = []
+    params: dict[str, Any] = Field({}, description="Settings for scripts, which read them as trial.params")
+    seed: int = Field(42, ge=0, lt=2**31 - 10_000)
+    budget: Duration | None = Field(None, description="For all trials; by default 30m per comparison")
+    rounds: int | None = Field(None, ge=1, le=10_000, description="A fixed number, for adaptive stopping")
+    full_rounds: int = Field(1, ge=1, le=1000, description="Repeats of the whole training")
+    timeout: Duration = Field(600, description="The longest wait for a trial to make progress")
+    turns: Turns = "auto"
+    margin: Fraction = Field(0.03, description="Speeds this close are a tie")
+    memory_limit: Size | None = Field(None, description="Per trial; by default nearly all that is free")
+
+
+def takes_list(model: type[BaseModel], key: str) -> bool:
+    return key in model.model_fields and get_origin(model.model_fields[key].annotation) is list
+
+
+def fold_keys(mapping: dict[Any, Any], path: KeyPath) -> dict[str, Any]:
+    folded: dict[str, Any] = {}
+    for key, value in mapping.items():
+        if fold(str(key)) in folded:
+            raise SettingError((*path, str(key)), f"{key!r} is given twice. Keep one.")
+        folded[fold(str(key))] = value
+    return folded
+
+
+def validate(model: type[Model], given: dict[str, Any], path: KeyPath) -> Model:
+    values = {}
+    for key, value in given.items():
+        if key not in model.model_fields:
+            raise SettingError((*path, key), f"unknown key {key!r}. {suggest(key, model.model_fields)}")
+        field = model.model_fields[key]
+        if value is None and type(None) not in get_args(field.annotation):
+            continue  # A key with nothing after it, as when its items are commented out.
+        if isinstance(value, bool) and {int, float} & {field.annotation, *get_args(field.annotation)}:
+            raise SettingError((*path, key), f"needs a number, not {_text(value)}.")
+        if isinstance(value, str) and get_origin(field.annotation) is Literal:
+            value = value.strip().lower()
+        values[key] = [value] if takes_list(model, key) and not isinstance(value, list) else value
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise _explain(error, model, path) from None
+    except TypeError:
+        raise SettingError(path, "a setting that takes one value was given several.") from None
+
+
+def _explain(failure: ValidationError, model: type[BaseModel], path: KeyPath) -> SettingError:
+    error = failure.errors()[0]
+    key, value = str(error["loc"][0]), error["input"]
+    where = (*path, key, *(part for part in error["loc"][1:2] if isinstance(part, int)))
+    if error["type"] == "missing":
+        return SettingError(path, f"{key!r} is missing. {model.model_fields[key].description or 'Add it'}.")
+    if error["type"] == "literal_error":
+        choices = get_args(model.model_fields[key].annotation)
+        return SettingError(where, f"unknown {key} {value!r}. {suggest(value, choices)}")
+    if error["type"] == "value_error":
+        return SettingError(where, f"{error['msg'].removeprefix('Value error, ')}.")
+    expected = error["msg"].partition(", unable")[0].replace("Input should", "should")
+    return SettingError(where, f"{expected}, but is {str(value)[:60]!r}.")
