@@ -23,6 +23,9 @@ class Ledger:
         trials = self._by_contender[contender.name]
         return [trial for trial in trials if trial.kind in kinds and not trial.failure]
 
+    def has(self, contender: Contender, kind: Kind, number: int) -> bool:
+        return any(trial.round == number for trial in self.of(contender, kind))
+
     def failure(self, contender: Contender) -> Trial | None:
         return next((trial for trial in self._by_contender[contender.name] if trial.failure), None)
 

@@ -36,7 +36,8 @@ def metrics_of(comparison: Comparison, timing: list[Trial], full: list[Trial]) -
 
     loops = [trial.loop for trial in timing or full if trial.loop and trial.loop.warm_up]
     add("step_s", map(steady_step_s, loops))
-    add("startup_s", (loop.startup_s for loop in loops))
+    startups = [loop.startup_s for loop in loops if loop.startup_s is not None]
+    add("startup_s", startups or (trial.loop.startup_s for trial in full if trial.loop))
     add("compile_s", map(_compile_s, loops), "derived")
     batch_size = next((trial.loop.batch_size for trial in full if trial.loop), None)
     if batch_size:
@@ -49,7 +50,7 @@ def metrics_of(comparison: Comparison, timing: list[Trial], full: list[Trial]) -
     if total and not finished:
         training = [_compile_s(loop) + total * steady_step_s(loop) for loop in loops]
         add("train_s", training, "projected")
-        add("wall_s", (loop.startup_s + time for loop, time in zip(loops, training, strict=True)), "projected")
+        add("wall_s", (metrics["startup_s"].value + seconds for seconds in training), "projected")
     for name in ("cpu_s", "energy_j"):
         add(name, (getattr(trial.usage, name) for trial in finished))
     for name in ("peak_memory_bytes", "peak_gpu_memory_bytes"):

@@ -26,7 +26,7 @@ MAX_WARM_UP_S = 30.0
 LEG_S = 1.0
 #: The part of the budget that full trials may take.
 FULL_SHARE = 0.6
-#: A trial is not cut short before it has trained this long, nor when less than this remains.
+#: A trial is not cut short before it has trained this long.
 GRACE_S = 2.0
 
 
@@ -133,8 +133,8 @@ def _is_too_long(contestant: Contestant, allowance_s: float) -> bool:
     if not loop.total_steps or loop.steps > loop.total_steps:
         return elapsed > allowance_s
     remaining = (loop.total_steps - loop.steps) * mean_step_s(loop.stretches)
-    # Once most of it is done, finishing is worth more than keeping to the allowance.
-    return remaining > max(GRACE_S, loop.train_s) and elapsed + remaining > allowance_s
+    # Once half of it is done, finishing is worth more than keeping to the allowance.
+    return remaining > elapsed and elapsed + remaining > allowance_s
 
 
 def _grade(arena: Arena, contestant: Contestant, job: Job) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evenbench import machine
 from evenbench.analysis.cautions import turn_bias
@@ -11,12 +11,12 @@ from evenbench.analysis.ledger import MIN_STEPS, Ledger
 from evenbench.analysis.metrics import steady_step_s
 from evenbench.nvml import visible_gpus
 from evenbench.records.plan import Plan
-from evenbench.records.trials import Trial
+from evenbench.records.trials import Loop, Trial
 
 #: A turn of the fastest contender, unless that makes the slowest one's longer than the next limit.
 TURN_S = 0.1
 LONGEST_TURN_S = 1.0
-FEWEST_TURNS, USUAL_TURNS, MOST_TURNS = 3, 10, 40
+FEWEST_TURNS, FEW_TURNS, USUAL_TURNS, MOST_TURNS = 3, 6, 10, 40
 #: The turns of one round, when steps are slow.
 LONGEST_ROUND_S = 60.0
 #: The uninterrupted stretch, in turns.
@@ -40,46 +40,70 @@ class Pace:
     steps: int = 0
     #: Why there are no turns.
     reason: str | None = None
+    #: To save a tight budget, all load their frameworks at once. Such a round gives no start-up time.
+    load_together: bool = False
+
+    @classmethod
+    def in_turns(cls, steps: int, turns: int) -> Pace:
+        skip = math.ceil(steps / 5)
+        return cls(skip, STRETCH_TURNS * steps, turns, skip, steps)
+
+    @property
+    def total_steps(self) -> int:
+        return SINGLE_STEPS + self.warm_up + self.stretch + self.turns * (self.skip + self.steps)
+
+    def expected_s(self, loops: list[Loop]) -> float:
+        startups = [loop.startup_s or 0.0 for loop in loops]
+        at_once = min(len(loops), len(machine.usable_cores())) if self.load_together else 1
+        first_steps = sum(leg.seconds for loop in loops for leg in loop.warm_up[:1])
+        steps_s = self.total_steps * sum(map(steady_step_s, loops))
+        return max(*startups, sum(startups) / at_once) + first_steps + steps_s
 
 
-def choose_pace(plan: Plan, ledger: Ledger) -> Pace:
-    full = [ledger.of(one, "full")[0] for one in ledger.live]
-    loops = [trial.loop for trial in full if trial.loop]
+def recent_loops(ledger: Ledger) -> list[Loop]:
+    """Return each contender's latest loop with a start-up time. The first may have met a cold file cache."""
+    loops = ([trial.loop for trial in ledger.of(one, "full", "timing") if trial.loop] for one in ledger.live)
+    return [[loop for loop in own if loop.startup_s is not None][-1] for own in loops]
+
+
+def choose_pace(plan: Plan, ledger: Ledger, allowance_s: float) -> Pace:
+    """Plan a round, within `allowance_s` if that can be done."""
+    full, loops = [ledger.of(one, "full")[0] for one in ledger.live], recent_loops(ledger)
     step_times = [steady_step_s(loop) for loop in loops]
     steps = max(1, min(math.ceil(TURN_S / min(step_times)), int(LONGEST_TURN_S / max(step_times))))
-    one_turn_each_s = (steps + _skip(steps)) * sum(step_times)
+    one_turn_each_s = 1.2 * steps * sum(step_times)
     # A dear start-up is worth spreading over more turns.
-    turns = min(max(USUAL_TURNS, int(sum(loop.startup_s for loop in loops) / 2 / one_turn_each_s)), MOST_TURNS)
-    turns = max(FEWEST_TURNS, min(turns, int(LONGEST_ROUND_S / one_turn_each_s)))
+    worthwhile = int(sum(loop.startup_s or 0 for loop in loops) / 2 / one_turn_each_s)
+    turns = max(FEWEST_TURNS, min(max(USUAL_TURNS, worthwhile), MOST_TURNS, int(LONGEST_ROUND_S / one_turn_each_s)))
 
     # A runner goes on for as long as it is timed, but a script ends.
     scripts = [trial for one, trial in zip(ledger.live, full, strict=True) if one.command]
-    available = min((_known_steps(trial) for trial in scripts), default=math.inf) - SINGLE_STEPS
-    if (reason := _reason_against_turns(plan, ledger, full)) is None:
-        while steps > 1 and _needed(steps, min(turns, USUAL_TURNS * 2 // 3)) > available:
-            steps = steps * 9 // 10
-        while turns > FEWEST_TURNS and _needed(steps, turns) > available:
-            turns -= 1
-        if _needed(steps, turns) <= available:
-            return Pace(_skip(steps), STRETCH_TURNS * steps, turns, _skip(steps), steps)
+    available = min(map(_known_steps, scripts), default=math.inf)
+    reason = _reason_against_turns(plan, ledger, full)
+    while not reason and steps > 1 and Pace.in_turns(steps, min(turns, FEW_TURNS)).total_steps > available:
+        steps = steps * 9 // 10
+    pace = Pace.in_turns(steps, turns)
+    while pace.turns > FEWEST_TURNS and pace.total_steps > available:
+        pace = replace(pace, turns=pace.turns - 1)
+    if not reason and pace.total_steps > available:
         reason = "a script has too few steps for turns"
-    whole = int(min(available, _needed(steps, turns)))
-    warm_up = min(STRETCH_TURNS * steps, whole // 5)
+
+    shortest = replace(pace, turns=min(pace.turns, FEW_TURNS))
+    if not (reason or scripts) and ledger.rounds() and shortest.expected_s(loops) > allowance_s:
+        pace = replace(pace, load_together=True)
+    while pace.turns > FEW_TURNS and pace.expected_s(loops) > allowance_s:
+        pace = replace(pace, turns=pace.turns - 1)
+    if not reason:
+        return pace
+    whole = int(min(available, pace.total_steps)) - SINGLE_STEPS
+    warm_up = min(pace.stretch, whole // 5)
     return Pace(warm_up, whole - warm_up, reason=reason)
-
-
-def _skip(steps: int) -> int:
-    return math.ceil(steps / 5)
-
-
-def _needed(steps: int, turns: int) -> int:
-    return _skip(steps) + STRETCH_TURNS * steps + turns * (_skip(steps) + steps)
 
 
 def _known_steps(trial: Trial) -> float:
     assert trial.loop is not None
     if trial.wall_s is not None:
-        return trial.loop.steps - bool(trial.loop.breaks)
+        return max(trial.loop.steps - bool(trial.loop.breaks), MIN_STEPS)
     return max(trial.loop.total_steps or math.inf, MIN_STEPS)
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import shutil
+from itertools import count
 from pathlib import Path
 
 from evenbench.analysis.cautions import turn_bias
@@ -13,16 +15,15 @@ from evenbench.catalog import runner_folders
 from evenbench.engine.alone import run_alone
 from evenbench.engine.arena import Arena
 from evenbench.engine.checking import check_can_ride, run_check
-from evenbench.engine.pacing import choose_pace
+from evenbench.engine.pacing import choose_pace, recent_loops
 from evenbench.engine.preparation import prepare_data, prepare_environment
 from evenbench.engine.timing import run_timing_round, shuffled
 from evenbench.envs.staging import stage
 from evenbench.errors import EvenbenchError, InputError
 from evenbench.progress import Progress
 from evenbench.records.plan import Comparison, Plan
-from evenbench.records.trials import Trial
 from evenbench.store.run_folder import RunFolder
-from evenbench.units import format_seconds
+from evenbench.units import count_of, format_seconds
 
 DEFAULT_BUDGET_PER_COMPARISON_S = 1800.0
 
@@ -78,16 +79,9 @@ def _compare(arena: Arena) -> None:
     for number in range(1 if arena.ledger.is_batch else arena.plan.full_rounds):
         _full_round(arena, number)
     while _wants_a_round(arena, ledger := arena.ledger):
-        done = ledger.rounds()
-        title = f"{arena.comparison.title}: round {len(done) + 1}"
-        if ledger.is_batch:
-            _full_round(arena, len(done))
-            ended = arena.ledger
-            if len(ended.rounds()) == len(done) and ended.live == ledger.live:
-                break  # A trial was cut short before another contender turned out to be a batch job.
-        else:
-            _timing_round(arena, ledger, title)
-        _tell_standing(arena, title)
+        if not (_batch_round if ledger.is_batch else _timing_round)(arena, ledger):
+            break
+        _tell_standing(arena)
     for folder in arena.scratch.glob("check-*"):
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -96,45 +90,61 @@ def _full_round(arena: Arena, number: int) -> None:
     live = arena.ledger.live
     # The baseline makes the weights of `trial.start`, so it goes first where scripts use them.
     for contender in live if arena.start_file(arena.plan.seed).exists() else shuffled(arena, live, number):
-        if not any(trial.round == number for trial in arena.ledger.of(contender, "full")):
+        if not arena.ledger.has(contender, "full", number):
             run_alone(arena, contender, "full", number, None)
 
 
-def _timing_round(arena: Arena, ledger: Ledger, title: str) -> None:
-    pace, last = choose_pace(arena.plan, ledger), ledger.last_timing
+def _batch_round(arena: Arena, ledger: Ledger) -> bool:
+    """Run a round of whole jobs, or return False if the budget has no room for it."""
+    done = ledger.rounds()
+    if done and sum(trial.spent_s for trial in done[-1].values()) > _budget_left_s(arena, ledger):
+        return False
+    # The first number that someone lacks, which finishes a round that an interruption left open.
+    _full_round(arena, next(n for n in count(len(done)) if not all(ledger.has(one, "full", n) for one in ledger.live)))
+    return True
+
+
+def _timing_round(arena: Arena, ledger: Ledger) -> bool:
+    """Run a timing round, or return False if the budget has no room for it."""
+    done, last, left_s = ledger.rounds(), ledger.last_timing, _budget_left_s(arena, ledger)
+    # Rounds are the evidence, so a tight budget shortens them before it cuts their number.
+    goal = arena.plan.rounds or next(look for look in (*LOOKS, len(done) + 1) if look > len(done))
+    pace = choose_pace(arena.plan, ledger, left_s / max(1, goal - len(done)))
     number = last.round + 1 if last else 0
     if last and ledger.mode == "turns" and not pace.turns:
         arena.progress.line(f"{arena.comparison.title}: starting again without turns: {pace.reason}")
-    elif last and not pace.turns and not any(last.round == _number(done) for done in ledger.rounds()):
-        number = last.round  # Finish the round that an interruption left open.
-    run_timing_round(arena, number, pace, title)
+        done = []
+    elif last and not pace.turns and not all(ledger.has(one, "timing", last.round) for one in ledger.live):
+        number = last.round  # Finish a round that an interruption left open.
+    elif done and pace.expected_s(recent_loops(ledger)) > left_s:
+        return False
+    run_timing_round(arena, number, pace, f"{arena.comparison.title}: round {len(done) + 1}")
+    return True
 
 
-def _number(round_: dict[str, Trial]) -> int:
-    return next(iter(round_.values())).round
+def _budget_left_s(arena: Arena, ledger: Ledger) -> float:
+    unbounded = arena.plan.rounds and arena.plan.budget_s is None
+    return math.inf if unbounded else arena.budget_s - ledger.spent_s
 
 
 def _wants_a_round(arena: Arena, ledger: Ledger) -> bool:
-    plan, done = arena.plan, ledger.rounds()
+    plan, done = arena.plan, len(ledger.rounds())
     if not ledger.live:
         return False
-    if not done or (ledger.mode == "turns" and turn_bias(ledger)):
+    if ledger.mode == "turns" and turn_bias(ledger):
         return True
-    if len(done) >= (plan.rounds or LOOKS[-1]):
-        return False
-    is_look = plan.rounds is None and len(done) in LOOKS
-    if is_look and is_settled(*judge(plan, ledger, arena.run.checks.get(arena.comparison.id))):
-        return False
-    if plan.rounds and plan.budget_s is None:
-        return True
-    return ledger.spent_s + sum(trial.spent_s for trial in done[-1].values()) <= arena.budget_s
+    if plan.rounds is None and done in LOOKS[:-1]:
+        return not is_settled(*judge(plan, ledger, arena.run.checks.get(arena.comparison.id)))
+    return done < (plan.rounds or LOOKS[-1])
 
 
-def _tell_standing(arena: Arena, title: str) -> None:
+def _tell_standing(arena: Arena) -> None:
     rows, _ = judge(arena.plan, arena.ledger, arena.run.checks.get(arena.comparison.id))
     figures = [
         f"{row.contender} {format_seconds(row.metrics[row.primary_metric].value)}"
         for row in rows
         if row.primary_metric and row.primary_metric in row.metrics
     ]
-    arena.progress.line(f"{title}: {', '.join(figures)}")
+    if figures:
+        after = count_of(max(row.rounds for row in rows), "round")
+        arena.progress.line(f"{arena.comparison.title}: after {after}: {', '.join(figures)}")

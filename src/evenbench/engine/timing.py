@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import random
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from evenbench.engine.arena import Arena, noting_failure
 from evenbench.engine.contestant import Contestant
 from evenbench.engine.failures import TrialError
 from evenbench.engine.pacing import SINGLE_STEPS, Pace
 from evenbench.records.plan import Contender
-from evenbench.records.trials import Trial
+
+ENDED_EARLY = "ended after far fewer steps than in its full trial. Does it resume from a checkpoint?"
 
 
 def shuffled(arena: Arena, contenders: list[Contender], number: int) -> list[Contender]:
@@ -25,57 +27,75 @@ def run_timing_round(arena: Arena, number: int, pace: Pace, title: str) -> None:
         _in_turns(arena, order, number, seed, pace, title)
         return
     for contender in order:
-        if not any(trial.round == number for trial in arena.ledger.of(contender, "timing")):
+        if not arena.ledger.has(contender, "timing", number):
             arena.progress.status(f"{title}, {contender.name}")
             trial = arena.new_trial(contender, "timing", number, seed)
             trial.mode_reason = pace.reason
             with arena.recording([trial]), noting_failure(trial), arena.launch(contender, trial) as contestant:
-                _start(contestant, contender, pace)
+                _await_loop(contestant, contender)
+                _warm_up_and_stretch(contestant, pace)
                 contestant.check_finite()
 
 
 def _in_turns(arena: Arena, order: list[Contender], number: int, seed: int, pace: Pace, title: str) -> None:
-    trials: list[Trial] = []
+    trials = [arena.new_trial(contender, "timing", number, seed) for contender in order]
+    entrants = list(zip(order, trials, strict=True))
     waiting: list[Contestant] = []
     with arena.recording(trials), ExitStack() as running:
-        for contender in order:
-            arena.progress.status(f"{title}, starting {contender.name}")
-            trials.append(trial := arena.new_trial(contender, "timing", number, seed))
-            trial.mode = "turns"
-            with noting_failure(trial), ExitStack() as starting:
-                contestant = starting.enter_context(arena.launch(contender, trial))
-                _start(contestant, contender, pace)
-                contestant.tree.stop()
-                running.enter_context(starting.pop_all())
+        for group in [entrants] if pace.load_together else [[entrant] for entrant in entrants]:
+            arena.progress.status(f"{title}, starting {', '.join(contender.name for contender, _ in group)}")
+            launched = []
+            for contender, trial in group:
+                trial.mode = "turns"
+                with noting_failure(trial):
+                    launched.append((contender, running.enter_context(arena.launch(contender, trial))))
+            for contender, contestant in launched:
+                with _stopped_after(contestant):
+                    _await_loop(contestant, contender)
+                    contestant.loop.startup_s = None if pace.load_together else contestant.loop.startup_s
+            for contestant in _alive(contestant for _, contestant in launched):
+                with _stopped_after(contestant):
+                    _warm_up_and_stretch(contestant, pace)
                 waiting.append(contestant)
 
         dice = random.Random(f"{seed}/{number}")
         for turn in range(pace.turns):
             arena.progress.status(f"{title}, turn {turn + 1} of {pace.turns}")
+            waiting = _alive(waiting)
             for contestant in dice.sample(waiting, len(waiting)):
-                _take_turn(contestant, pace, is_last=turn + 1 == pace.turns)
-            waiting = [contestant for contestant in waiting if not contestant.trial.failure]
+                with _stopped_after(contestant):
+                    if leg := contestant.run(pace.steps, skip=pace.skip):
+                        contestant.loop.turns.append(leg)
             if any(contestant.ended for contestant in waiting):
                 break
+        for contestant in _alive(waiting):
+            with _stopped_after(contestant):
+                contestant.check_finite()
 
 
-def _start(contestant: Contestant, contender: Contender, pace: Pace) -> None:
-    if contestant.await_loop(contender.device):
-        legs = (contestant.run(1) for _ in range(SINGLE_STEPS))
-        contestant.loop.warm_up = [leg for leg in legs if leg]
-        if stretch := contestant.run(pace.stretch, skip=pace.warm_up):
-            contestant.loop.stretches.append(stretch)
-            return
-    raise TrialError("ended after far fewer steps than in its full trial. Does it resume from a checkpoint?")
-
-
-def _take_turn(contestant: Contestant, pace: Pace, is_last: bool) -> None:
+@contextmanager
+def _stopped_after(contestant: Contestant) -> Iterator[None]:
+    """Let one contender run, and then stop it, or end it if it has failed."""
     with noting_failure(contestant.trial):
         contestant.tree.resume()
-        if leg := contestant.run(pace.steps, skip=pace.skip):
-            contestant.loop.turns.append(leg)
-        if is_last:
-            contestant.check_finite()
+        yield
         contestant.tree.stop()
     if contestant.trial.failure:
         contestant.tree.close()
+
+
+def _alive(contestants: Iterable[Contestant]) -> list[Contestant]:
+    return [contestant for contestant in contestants if not contestant.trial.failure]
+
+
+def _await_loop(contestant: Contestant, contender: Contender) -> None:
+    if not contestant.await_loop(contender.device):
+        raise TrialError(ENDED_EARLY)
+
+
+def _warm_up_and_stretch(contestant: Contestant, pace: Pace) -> None:
+    legs = (contestant.run(1) for _ in range(SINGLE_STEPS))
+    contestant.loop.warm_up = [leg for leg in legs if leg]
+    if not (stretch := contestant.run(pace.stretch, skip=pace.warm_up)):
+        raise TrialError(ENDED_EARLY)
+    contestant.loop.stretches.append(stretch)

@@ -109,6 +109,8 @@ class ProcessTree:
 
     def close(self) -> None:
         """Kill whatever still runs, and wait until it is gone."""
+        if self._news.closed:
+            return
         self._orders.close()
         # A process stuck in a driver can't be reaped. The keeper keeps trying without us.
         with suppress(subprocess.TimeoutExpired):

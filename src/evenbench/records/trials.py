@@ -58,7 +58,8 @@ class Loop(Record):
     #: Steps that a `break` cut short, by which the count may be too high.
     breaks: int = 0
     batch_size: int | None = None
-    startup_s: float
+    #: From the launch to the first step. None if rivals were loading meanwhile.
+    startup_s: float | None
     #: The first steps, one at a time, which hold the compilation.
     warm_up: list[Leg] = []
     #: Uninterrupted steps, with no rival taking turns.

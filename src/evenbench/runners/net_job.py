@@ -42,6 +42,11 @@ class NetJob:
         trial.describe(**{name: value})
         return value
 
+    @property
+    def xla_helps_tensorflow(self) -> bool:
+        """XLA fuses the optimiser's passes, but on a CPU its convolutions are slower than TensorFlow's own."""
+        return self.device == "cuda" or all(layer["kind"] != "conv" for layer in self.layers)
+
     def initial_weights(self) -> dict[str, Any]:
         return dict(trial.start({}))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -18,6 +18,16 @@ ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid}
 COMPUTE_TYPES = {"bf16": jnp.bfloat16, "fp16": jnp.float16}
 
 
+def max_pool(x: Any, size: int, stride: int) -> Any:
+    batch, height, width, channels = x.shape
+    if jax.default_backend() != "cpu" or size != stride or size > 3 or height % size or width % size:
+        return lax.reduce_window(x, -jnp.inf, lax.max, (1, size, size, 1), (1, stride, stride, 1), "VALID")
+    # The gradient of reduce_window is slow on a CPU. Unlike `max`, `where` gives a tie wholly to its first cell.
+    windows = x.reshape(batch, height // size, size, width // size, size, channels)
+    cells = (windows[:, :, row, :, column] for row in range(size) for column in range(size))
+    return reduce(lambda best, cell: jnp.where(best >= cell, best, cell), cells)
+
+
 def apply_layer(layer: dict[str, Any], weights: dict[str, Any], x: Any) -> Any:
     kernel, bias = (weights.get(f"{layer['name']}.{part}") for part in ("weight", "bias"))
     match layer["kind"]:
@@ -27,8 +37,7 @@ def apply_layer(layer: dict[str, Any], weights: dict[str, Any], x: Any) -> Any:
             strides, layout = (layer["stride"],) * 2, ("NHWC", "HWIO", "NHWC")
             return lax.conv_general_dilated(x, kernel, strides, "VALID", dimension_numbers=layout) + bias
         case "maxpool":
-            window, step = ((1, layer[key], layer[key], 1) for key in ("kernel", "stride"))
-            return lax.reduce_window(x, -jnp.inf, lax.max, window, step, "VALID")
+            return max_pool(x, layer["kernel"], layer["stride"])
         case "flatten":
             return x.reshape(len(x), -1)
     return ACTIVATIONS[layer["kind"]](x)

@@ -90,7 +90,7 @@ def main() -> None:
         loss_weights=None if job.loss_scale == 1 else job.loss_scale,
         auto_scale_loss=False,
         jit_compile=job.option_or(
-            "jit_compile", auto=backend == "jax" or (backend == "tensorflow" and job.device == "cuda")
+            "jit_compile", auto=backend == "jax" or (backend == "tensorflow" and job.xla_helps_tensorflow)
         ),
     )
 

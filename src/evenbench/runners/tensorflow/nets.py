@@ -30,9 +30,9 @@ def apply_layer(layer: dict[str, Any], weights: dict[str, Any], x: Any) -> Any:
 
 def main() -> None:
     job = NetJob()
-    device = set_conditions(job.precision, job.threads)
+    set_conditions(job.precision, job.threads)
     compute_type = COMPUTE_TYPES.get(job.precision, tf.float32)
-    jit_compile = job.option_or("jit_compile", auto=device == "cuda")
+    jit_compile = job.option_or("jit_compile", auto=job.xla_helps_tensorflow)
     weights = {name: tf.Variable(array) for name, array in job.initial_weights().items()}
     velocities = {name: tf.Variable(tf.zeros_like(weight)) for name, weight in weights.items()}
     inputs, labels = (tf.identity(trial.load(name, mmap=True)) for name in ("x_train", "y_train"))
