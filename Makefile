@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo lint test test-all locks
+.PHONY: setup demo lint test test-all schema locks
 
 setup: $(READY)
 
@@ -12,6 +12,7 @@ $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --require-hashes -r requirements-dev.txt
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	$(BIN)/python -m compileall -q src
 	@touch $@
 
 demo: $(READY)
@@ -28,6 +29,9 @@ test: $(READY)
 
 test-all: $(READY)
 	$(BIN)/pytest
+
+schema: $(READY)
+	$(BIN)/evenbench schema > docs/study.schema.json
 
 # Moves every lock to the newest versions. Run `make test-all` afterwards.
 locks: $(READY)

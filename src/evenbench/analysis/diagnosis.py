@@ -155,7 +155,9 @@ def _optimiser(tensors: list[Difference], wrong: list[Difference], context: Cont
 def _noise_or_gradient(wrong: list[Difference], context: Context) -> Cause:
     worst = max(wrong, key=lambda tensor: tensor.error)
     fact = f"step {worst.step}: {worst.pair.other} is {worst.error:.1%} off"
-    if worst.error < 0.2 and all(abs(tensor.scale - 1) < 0.4 * worst.error for tensor in wrong):
+    # In a tensor of a few values, noise has a direction by chance.
+    large = [tensor for tensor in wrong if tensor.size >= 64] or wrong
+    if worst.error < 0.2 and all(abs(tensor.scale - 1) < 0.4 * worst.error for tensor in large):
         return Cause(
             "precision",
             f"{fact}, by small noise with no direction. Does one side compute in lower precision (bf16, fp16, "

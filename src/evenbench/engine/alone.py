@@ -71,9 +71,7 @@ def _drive(
         _single_step(contestant)
     if not is_check:
         _train(arena, contestant, job if loop.has_predict else None, title)
-    contestant.check_finite()
-    if contestant.ended:
-        contestant.run_out()
+    contestant.conclude()
 
 
 def _single_step(contestant: Contestant) -> bool:

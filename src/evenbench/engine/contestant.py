@@ -97,8 +97,11 @@ class Contestant:
                 "Try a lower learning rate"
             )
 
-    def run_out(self) -> None:
-        """Let a script whose loop has ended do the rest, and exit."""
+    def conclude(self) -> None:
+        """Check the weights, and let a script whose loop has ended exit, since an exception ends a loop too."""
+        self.check_finite()
+        if not self.ended:
+            return
         self._release(steps=TO_THE_END)
         # A rank that had more steps than the others pauses once more.
         while self._await_answers(1, "after its last step"):

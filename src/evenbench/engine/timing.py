@@ -34,7 +34,7 @@ def run_timing_round(arena: Arena, number: int, pace: Pace, title: str) -> None:
             with arena.recording([trial]), noting_failure(trial), arena.launch(contender, trial) as contestant:
                 _await_loop(contestant, contender)
                 _warm_up_and_stretch(contestant, pace)
-                contestant.check_finite()
+                contestant.conclude()
 
 
 def _in_turns(arena: Arena, order: list[Contender], number: int, seed: int, pace: Pace, title: str) -> None:
@@ -70,7 +70,7 @@ def _in_turns(arena: Arena, order: list[Contender], number: int, seed: int, pace
                 break
         for contestant in _alive(waiting):
             with _stopped_after(contestant):
-                contestant.check_finite()
+                contestant.conclude()
 
 
 @contextmanager
@@ -97,5 +97,6 @@ def _warm_up_and_stretch(contestant: Contestant, pace: Pace) -> None:
     legs = (contestant.run(1) for _ in range(SINGLE_STEPS))
     contestant.loop.warm_up = [leg for leg in legs if leg]
     if not (stretch := contestant.run(pace.stretch, skip=pace.warm_up)):
+        contestant.conclude()
         raise TrialError(ENDED_EARLY)
     contestant.loop.stretches.append(stretch)

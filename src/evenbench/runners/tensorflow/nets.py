@@ -47,10 +47,8 @@ def main() -> None:
             x = apply_layer(layer, cast, x)
         return tf.cast(x, tf.float32)
 
-    def train_step() -> None:
-        batch = indices[steps_taken % len(indices)]
-        steps_taken.assign_add(1)
-        x, y = tf.gather(inputs, batch), tf.gather(labels, batch)
+    @tf.function(jit_compile=jit_compile, autograph=False)
+    def update(x: Any, y: Any) -> None:
         with tf.GradientTape() as tape:
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, forward(x))
             loss = tf.reduce_mean(losses) * job.loss_scale
@@ -64,7 +62,13 @@ def main() -> None:
                 use_nesterov=job.nesterov,
             )
 
-    step = tf.function(train_step, jit_compile=jit_compile, autograph=False)
+    # The batch is gathered outside XLA, which would copy the whole data set on every call.
+    @tf.function(autograph=False)
+    def step() -> None:
+        batch = indices[steps_taken % len(indices)]
+        steps_taken.assign_add(1)
+        update(tf.gather(inputs, batch), tf.gather(labels, batch))
+
     score = tf.function(forward, jit_compile=jit_compile, autograph=False)
     for _ in trial.steps(
         job.row_numbers(len(indices)),

@@ -1,0 +1,84 @@
+"""Each built-in runner against the best of several scripts written for one net in the same framework.
+
+A script's step is ten training steps, so that it may fuse them, which a runner can't. The first round picks the best
+script and is then dropped. The others time the runner and that script in turns.
+"""
+
+import random
+import statistics
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from common import command, options, ratio
+
+from evenbench.analysis.metrics import mean_step_s
+from evenbench.catalog import runner_folders
+from evenbench.engine.arena import Arena
+from evenbench.engine.preparation import prepare_data, prepare_environment
+from evenbench.envs.staging import stage
+from evenbench.progress import Progress
+from evenbench.records.plan import Manifest
+from evenbench.store.run_folder import RunFolder
+from evenbench.study.plan import make_plan
+from evenbench.study.request import Request, document_for
+
+FUSED = 10
+STEPS_PER_TURN = {"mnist-mlp": 50, "mnist-lenet": 10}
+SCRIPTS = {
+    "torch": ("in_torch.py", ["fused", "foreach", "fused+channels_last"]),
+    "torch-compile": ("in_torch.py", ["fused+channels_last+compile", "channels_last+compile_all"]),
+    "jax": ("in_jax.py", ["plain", "scan", "reshape_pool", "reshape_pool+scan"]),
+    "tensorflow": ("in_tensorflow.py", ["plain", "xla", "unrolled", "unrolled+xla"]),
+    "keras-jax": ("in_keras.py", ["plain", "fused"]),
+    "keras-torch": ("in_keras.py", ["plain"]),
+    "keras-tensorflow": ("in_keras.py", ["plain", "xla", "fused", "fused+xla"]),
+}
+
+
+def make_arena(workload, runner, folder):
+    script, variants = SCRIPTS[runner]
+    lines = {name: command(f"standalone/{script}", workload, name, python="python") for name in variants}
+    contenders = [runner, *({"name": name, "use": runner, "command": line} for name, line in lines.items())]
+    plan = make_plan(document_for(Request({"workloads": [workload], "contenders": contenders, "device": "cpu"})))
+    run = RunFolder.create(Manifest(evenbench="", created="", plan=plan, machine={}), folder)
+    arena = Arena(run, plan.comparisons[0], stage(runner_folders(), Progress()), Progress(), budget_s=0)
+    prepare_data(arena.comparison, run, Progress())
+    for one in arena.comparison.contenders:
+        arena.environments[one.name] = prepare_environment(one, "nets", Progress())
+    return arena
+
+
+def one_round(arena, contenders, number, turns):
+    """Return each contender's seconds per training step."""
+    steps, running, legs = STEPS_PER_TURN[arena.comparison.workload], {}, {one.name: [] for one in contenders}
+    per_step = {one.name: FUSED if one.command else 1 for one in contenders}
+    with ExitStack() as stack:
+        for one in contenders:
+            running[one.name] = stack.enter_context(arena.launch(one, arena.new_trial(one, "timing", number, number)))
+        for name, contestant in running.items():
+            contestant.await_loop("cpu")
+            contestant.run(2 * FUSED // per_step[name])
+            contestant.tree.stop()
+        for _ in range(turns):
+            for name in random.sample(list(running), len(running)):
+                running[name].tree.resume()
+                legs[name].append(running[name].run(steps // per_step[name], skip=FUSED // per_step[name]))
+                running[name].tree.stop()
+    return {name: mean_step_s(own) / per_step[name] for name, own in legs.items()}
+
+
+if __name__ == "__main__":
+    chosen = options(__doc__, rounds=5, turns=8, runners=list(SCRIPTS), workloads=list(STEPS_PER_TURN))
+    for workload in chosen.workloads:
+        for runner in chosen.runners:
+            with tempfile.TemporaryDirectory() as folder:
+                arena = make_arena(workload, runner, Path(folder))
+                built_in, *scripts = arena.comparison.contenders
+                first = one_round(arena, [built_in, *scripts], 0, chosen.turns)
+                print(f"  {workload}:", ", ".join(f"{name} {1000 * value:.2f} ms" for name, value in first.items()))
+                best = min(scripts, key=lambda one: first[one.name])
+                rounds = [one_round(arena, [built_in, best], n + 1, chosen.turns) for n in range(chosen.rounds)]
+            if rounds:
+                own, theirs = ([times[name] for times in rounds] for name in (runner, best.name))
+                print(f"{workload} {runner} ÷ {best.name}: {ratio(own, theirs)}, {1000 * statistics.fmean(own):.2f} ms")

@@ -1,0 +1,93 @@
+"""What the tests share: the command line as users call it, and small contenders."""
+
+import json
+import shlex
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from threading import Thread
+
+import numpy as np
+
+import evenbench
+
+ROOT = Path(__file__).parents[1]
+SCRIPTS = Path(__file__).with_name("scripts")
+PYTHON = shlex.quote(sys.executable)
+EVENBENCH = [sys.executable, "-m", "evenbench"]
+
+
+class Cli:
+    def __init__(self):
+        self.started = []
+
+    def __call__(self, *arguments, status=0, **options):
+        done = subprocess.run([*EVENBENCH, *map(str, arguments)], capture_output=True, text=True, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+    def start(self, *arguments):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        self.started.append(subprocess.Popen([*EVENBENCH, *map(str, arguments)], **pipes))
+        return self.started[-1]
+
+
+def script(name, file="numpy_net.py", **params):
+    """A contender that runs one of tests/scripts in the tests' own environment."""
+    return {"name": name, "command": f"{PYTHON} {shlex.quote(str(SCRIPTS / file))}", "params": params}
+
+
+def run_study(*contenders, out=None, **keys):
+    return evenbench.run({"rounds": 1, "contenders": list(contenders), **keys}, out=out)
+
+
+def write_study(*contenders, **keys):
+    Path("study.yaml").write_text(json.dumps({"contenders": list(contenders), **keys}))
+    return "study.yaml"
+
+
+def by_name(results):
+    return {row["contender"]: row for row in results}
+
+
+def trials_of(run):
+    return [json.loads(path.read_text()) for path in sorted(Path(run, "trials").glob("[!.]*.json"))]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return found
+
+
+def save_bars(path, size=12, **changes):
+    """Save noisy colour images whose class is the row of a bright bar."""
+    random, arrays = np.random.default_rng(0), {}
+    for part, count in (("train", 640), ("test", 130)):
+        labels = random.integers(3, size=count)
+        images = random.normal(size=(count, size, size, 3)).astype("float32")
+        images[np.arange(count), 3 * labels + 1] += 2
+        arrays |= {f"x_{part}": images, f"y_{part}": labels}
+    np.savez(path, **{name: array for name, array in (arrays | changes).items() if array is not None})
+    return str(path)
+
+
+@contextmanager
+def serving(folder):
+    """Serve a folder on loopback, and yield its address."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
