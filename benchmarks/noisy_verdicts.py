@@ -1,18 +1,13 @@
 """Real verdicts beside a noisy neighbour, for equal contenders and for a 10% slowdown. Needs hyperfine."""
 
 import json
-import os
 import subprocess
 import tempfile
 import time
 from collections import Counter
 
-from common import HERE, command, noisy_neighbour, options, run
+from common import command, noisy_neighbour, options, run
 from scipy.stats import ttest_ind
-
-from evenbench.engine.preparation import prepare_environment
-from evenbench.progress import Progress
-from evenbench.records.plan import Contender
 
 
 def hyperfine(commands):
@@ -20,7 +15,7 @@ def hyperfine(commands):
     with tempfile.NamedTemporaryFile() as export:
         started = time.monotonic()
         arguments = ["hyperfine", "--runs", "10", "--export-json", export.name, *commands]
-        subprocess.run(arguments, check=True, capture_output=True, env=os.environ | {"PYTHONPATH": HERE.parent / "src"})
+        subprocess.run(arguments, check=True, capture_output=True)
         seconds = time.monotonic() - started
         baseline, other = (result["times"] for result in json.load(export)["results"])
     test = ttest_ind(other, baseline, equal_var=False)
@@ -30,16 +25,14 @@ def hyperfine(commands):
 def study(commands, budget_s, seed):
     started = time.monotonic()
     row = run({"seed": seed}, commands=commands, budget=budget_s).results[1]
-    print(
-        f"  {row['verdict']} {row['speedup']} after {row['rounds']} rounds, {time.monotonic() - started:.0f} s of {budget_s:.0f}"
-    )
+    bounds = " ".join(f"{row['speedup'][key] or 0:.3f}" for key in ("low", "value", "high"))
+    print(f"  {row['verdict']} {bounds}, {row['rounds']} rounds, {time.monotonic() - started:.0f} of {budget_s:.0f} s")
     return row["verdict"]
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, equal=40, slowed=20, steps=400, budget=20.0)
-    python = prepare_environment(Contender(name="torch", use="torch", device="cpu"), None, Progress()).python
-    plain, slowed = (command("programs/matmul_loop.py", chosen.steps, count, python=python) for count in (10, 11))
+    chosen = options(__doc__, equal=40, slowed=20, steps=400, budget=15.0)
+    plain, slowed = (command("programs/matmul_loop.py", chosen.steps, count) for count in (10, 11))
     ours, theirs = Counter(), Counter()
     with noisy_neighbour():
         for number in range(chosen.slowed):

@@ -1,6 +1,6 @@
 """Each built-in runner against the best of several scripts written for one net in the same framework.
 
-A script's step is ten training steps, so that it may fuse them, which a runner can't. The first round picks the best
+A script's step is ten training steps, so that it may fuse them. The first round picks the best
 script and is then dropped. The others time the runner and that script in turns.
 """
 
@@ -26,13 +26,13 @@ from evenbench.study.request import Request, document_for
 FUSED = 10
 STEPS_PER_TURN = {"mnist-mlp": 50, "mnist-lenet": 10}
 SCRIPTS = {
-    "torch": ("in_torch.py", ["fused", "foreach", "fused+channels_last"]),
+    "torch": ("in_torch.py", ["fused", "foreach+channels_last", "fused+channels_last"]),
     "torch-compile": ("in_torch.py", ["fused+channels_last+compile", "channels_last+compile_all"]),
-    "jax": ("in_jax.py", ["plain", "scan", "reshape_pool", "reshape_pool+scan"]),
+    "jax": ("in_jax.py", ["plain", "scan", "reshape_pool"]),
     "tensorflow": ("in_tensorflow.py", ["plain", "xla", "unrolled", "unrolled+xla"]),
-    "keras-jax": ("in_keras.py", ["plain", "fused"]),
+    "keras-jax": ("in_keras.py", ["plain", "grouped"]),
     "keras-torch": ("in_keras.py", ["plain"]),
-    "keras-tensorflow": ("in_keras.py", ["plain", "xla", "fused", "fused+xla"]),
+    "keras-tensorflow": ("in_keras.py", ["plain", "xla", "grouped", "grouped+xla"]),
 }
 
 
@@ -68,6 +68,12 @@ def one_round(arena, contenders, number, turns):
     return {name: mean_step_s(own) / per_step[name] for name, own in legs.items()}
 
 
+def finalists(ranked):
+    """The best script and, if that sets Keras's steps_per_execution, also the best one that does not."""
+    single = next(one for one in ranked if "grouped" not in one.name)
+    return [single] if single is ranked[0] else [ranked[0], single]
+
+
 if __name__ == "__main__":
     chosen = options(__doc__, rounds=5, turns=8, runners=list(SCRIPTS), workloads=list(STEPS_PER_TURN))
     for workload in chosen.workloads:
@@ -77,8 +83,8 @@ if __name__ == "__main__":
                 built_in, *scripts = arena.comparison.contenders
                 first = one_round(arena, [built_in, *scripts], 0, chosen.turns)
                 print(f"  {workload}:", ", ".join(f"{name} {1000 * value:.2f} ms" for name, value in first.items()))
-                best = min(scripts, key=lambda one: first[one.name])
-                rounds = [one_round(arena, [built_in, best], n + 1, chosen.turns) for n in range(chosen.rounds)]
-            if rounds:
+                rivals = finalists(sorted(scripts, key=lambda one: first[one.name]))
+                rounds = [one_round(arena, [built_in, *rivals], n + 1, chosen.turns) for n in range(chosen.rounds)]
+            for best in rivals if rounds else ():
                 own, theirs = ([times[name] for times in rounds] for name in (runner, best.name))
                 print(f"{workload} {runner} ÷ {best.name}: {ratio(own, theirs)}, {1000 * statistics.fmean(own):.2f} ms")

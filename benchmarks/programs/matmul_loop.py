@@ -1,13 +1,16 @@
-"""A loop of matrix products on all cores. Arguments: steps, products per step"""
+"""A loop of matrix products on one thread, or as many as OPENBLAS_NUM_THREADS says. Arguments: steps, products per step"""
 
+import os
 import sys
 
-import torch
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import numpy as np
 
 from evenbench import trial
 
 steps, products = map(int, sys.argv[1:])
-left, right, result = torch.randn(3, 256, 256)
+left, right, result = np.random.default_rng(0).random((3, 256, 256), "float32")
 for _ in trial.steps(range(steps)):
     for _ in range(products):
-        torch.mm(left, right, out=result)
+        np.matmul(left, right, out=result)

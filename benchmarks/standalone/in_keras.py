@@ -31,7 +31,7 @@ model.compile(
     keras.optimizers.SGD(LR, MOMENTUM, nesterov=True),
     keras.losses.SparseCategoricalCrossentropy(from_logits=True),
     jit_compile=backend == "jax" or "xla" in VARIANT,
-    steps_per_execution=10 if "fused" in VARIANT else 1,
+    steps_per_execution=10 if "grouped" in VARIANT else 1,
 )
 order = GROUPS.reshape(-1, GROUPS.shape[-1])
 batches = ((INPUTS[rows], LABELS[rows]) for rows in itertools.cycle(order))

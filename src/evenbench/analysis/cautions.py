@@ -66,11 +66,17 @@ def about_contender(ledger: Ledger, contender: Contender) -> list[str]:
     return cautions
 
 
-def about_machine(ledger: Ledger) -> list[str]:
-    cautions = []
+def other_load(ledger: Ledger) -> float | None:
+    """Return the cores that other programs used during the trials, if that is enough to matter."""
     loads = [(trial.other_load, trial.spent_s) for trial in ledger.trials if trial.other_load is not None]
     seconds = sum(spent for _, spent in loads)
-    if seconds > 1 and (load := sum(load * spent for load, spent in loads) / seconds) > BUSY_CORES:
+    load = sum(load * spent for load, spent in loads) / seconds if seconds > 1 else 0.0
+    return load if load > BUSY_CORES else None
+
+
+def about_machine(ledger: Ledger) -> list[str]:
+    cautions = []
+    if load := other_load(ledger):
         cautions.append(f"The machine was busy: other programs used {load:.1f} cores. Close them for tighter figures.")
     throttled = sum(trial.throttled_s or 0 for trial in ledger.trials)
     if throttled > 0.02 * ledger.spent_s > 0:

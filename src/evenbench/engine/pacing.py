@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from evenbench import machine
-from evenbench.analysis.cautions import turn_bias
+from evenbench.analysis.cautions import other_load, turn_bias
 from evenbench.analysis.ledger import MIN_STEPS, Ledger
 from evenbench.analysis.metrics import steady_step_s
 from evenbench.nvml import visible_gpus
@@ -24,6 +24,8 @@ STRETCH_TURNS = 3
 #: The first steps, which are timed singly for the compilation in them.
 SINGLE_STEPS = 2
 MEMORY_SHARE = 0.8
+#: Beside busy neighbours a turn is cut into up to so many, of at least so many steps.
+MOST_PIECES, FEWEST_STEPS = 4, 6
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,15 @@ class Pace:
     def in_turns(cls, steps: int, turns: int) -> Pace:
         skip = math.ceil(steps / 5)
         return cls(skip, STRETCH_TURNS * steps, turns, skip, steps)
+
+    def in_pieces(self, available: float) -> Pace:
+        """Shorter turns share a neighbour's bursts out more evenly, though each pays for one more wait."""
+        pieces = max(1, min(MOST_PIECES, self.steps // FEWEST_STEPS))
+        steps = self.steps // pieces
+        pace = replace(self, turns=self.turns * pieces, skip=math.ceil(steps / 5), steps=steps)
+        while pace.total_steps > available:
+            pace = replace(pace, turns=pace.turns - 1)
+        return pace
 
     @property
     def total_steps(self) -> int:
@@ -94,7 +105,8 @@ def choose_pace(plan: Plan, ledger: Ledger, allowance_s: float) -> Pace:
     while pace.turns > FEW_TURNS and pace.expected_s(loops) > allowance_s:
         pace = replace(pace, turns=pace.turns - 1)
     if not reason:
-        return pace
+        on_cpu = all(trial.facts.get("device", "cpu") == "cpu" for trial in full)
+        return pace.in_pieces(available) if on_cpu and other_load(ledger) else pace
     whole = int(min(available, pace.total_steps)) - SINGLE_STEPS
     warm_up = min(pace.stretch, whole // 5)
     return Pace(warm_up, whole - warm_up, reason=reason)

@@ -15,6 +15,7 @@ import numpy as np
 from evenbench import trial
 
 FP16_LOSS_SCALE = 1024.0
+MOST_FUSED_STEPS = 50
 
 
 class NetJob:
@@ -45,7 +46,16 @@ class NetJob:
     @property
     def xla_helps_tensorflow(self) -> bool:
         """XLA fuses the optimiser's passes, but on a CPU its convolutions are slower than TensorFlow's own."""
-        return self.device == "cuda" or all(layer["kind"] != "conv" for layer in self.layers)
+        return self.device == "cuda" or not self.has_convolutions
+
+    @property
+    def fusing_helps(self) -> bool:
+        """On a CPU each call wakes threads, which small steps feel. But XLA convolves slowly inside a loop."""
+        return self.device == "cpu" and not self.has_convolutions
+
+    @property
+    def has_convolutions(self) -> bool:
+        return any(layer["kind"] == "conv" for layer in self.layers)
 
     def initial_weights(self) -> dict[str, Any]:
         return dict(trial.start({}))
@@ -59,6 +69,28 @@ class NetJob:
     def row_numbers(self, rows: int) -> Iterator[int]:
         """Yield, for each step, its row of `batch_indices`."""
         return (step % rows for step in itertools.islice(itertools.count(), self.steps))
+
+    def train_in_calls(
+        self, take_steps: Callable[[int, int], None], fuse: bool, wait: Callable[[], Any], **shown: Any
+    ) -> None:
+        """Train through `take_steps(first, count)`. Fused steps are owed until enough are, or the clock is read."""
+        taken = counted = 0
+
+        def catch_up() -> None:
+            nonlocal taken
+            if counted > taken:
+                take_steps(taken, counted - taken)
+                taken = counted
+
+        def sync() -> None:
+            catch_up()
+            wait()
+
+        for _ in trial.steps(itertools.islice(itertools.count(), self.steps), sync=sync, **shown):
+            counted += 1
+            if not fuse or counted - taken == MOST_FUSED_STEPS:
+                catch_up()
+        trial.finish()
 
     def test_scores(self, forward: Callable[[Any], Any]) -> Any:
         """Apply `forward`, from a NumPy batch to class scores, to the test set in batches of one shape."""

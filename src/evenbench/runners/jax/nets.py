@@ -63,27 +63,36 @@ def main() -> None:
         losses = optax.softmax_cross_entropy_with_integer_labels(forward(weights, x), y)
         return losses.mean() * job.loss_scale
 
-    @partial(jax.jit, donate_argnums=(0, 1))
-    def step(weights: Any, state: Any, inputs: Any, labels: Any, batch: Any) -> tuple[Any, Any]:
+    def step(data: Any, number: Any, trained: Any) -> tuple[Any, Any]:
+        (inputs, labels, indices), (weights, state) = data, trained
+        batch = indices[number % len(indices)]
         gradients = jax.grad(loss_of)(weights, inputs[batch], labels[batch])
         updates, state = optimizer.update(gradients, state, weights)
         return optax.apply_updates(weights, updates), state
 
-    weights = jax.tree.map(jnp.array, job.initial_weights())
-    state = optimizer.init(weights)
+    fuse = job.option_or("fuse_steps", auto=job.fusing_helps)
+
+    @partial(jax.jit, donate_argnums=0)
+    def steps(trained: Any, data: Any, first: Any, count: Any) -> Any:
+        return lax.fori_loop(first, first + count, partial(step, data), trained) if fuse else step(data, first, trained)
+
+    initial = jax.tree.map(jnp.array, job.initial_weights())
+    trained = initial, optimizer.init(initial)
     # A mapped file is aligned, so JAX on a CPU uses it in place and holds the data once, like the others.
     inputs, labels = (jax.device_put(trial.load(name, mmap=True)) for name in ("x_train", "y_train"))
-    indices = job.batch_indices()
+    indices = jax.device_put(job.batch_indices())
 
-    def current() -> Any:
-        return weights
+    def take_steps(first: int, count: int) -> None:
+        nonlocal trained
+        trained = steps(trained, (inputs, labels, indices), first % len(indices), count)
 
-    def predict() -> Any:
-        return job.test_scores(partial(forward, weights))
-
-    for row in trial.steps(job.row_numbers(len(indices)), weights=current, predict=predict):
-        weights, state = step(weights, state, inputs, labels, indices[row])
-    trial.finish()
+    job.train_in_calls(
+        take_steps,
+        fuse,
+        wait=lambda: jax.block_until_ready(trained),
+        weights=lambda: trained[0],
+        predict=lambda: job.test_scores(partial(forward, trained[0])),
+    )
 
 
 if __name__ == "__main__":

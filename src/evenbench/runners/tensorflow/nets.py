@@ -38,7 +38,7 @@ def main() -> None:
     inputs, labels = (tf.identity(trial.load(name, mmap=True)) for name in ("x_train", "y_train"))
     # int64, because TensorFlow keeps int32 tensors on the host.
     indices = tf.identity(job.batch_indices().astype("int64"))
-    steps_taken = tf.Variable(0, dtype=tf.int64)
+    fuse = job.option_or("fuse_steps", auto=job.fusing_helps)
 
     def forward(x: Any) -> Any:
         x = tf.cast(x, compute_type)
@@ -62,22 +62,22 @@ def main() -> None:
                 use_nesterov=job.nesterov,
             )
 
-    # The batch is gathered outside XLA, which would copy the whole data set on every call.
-    @tf.function(autograph=False)
-    def step() -> None:
-        batch = indices[steps_taken % len(indices)]
-        steps_taken.assign_add(1)
+    def step(number: Any) -> Any:
+        # Gathered outside XLA, which would copy the whole data set on every call.
+        batch = indices[number % len(indices)]
         update(tf.gather(inputs, batch), tf.gather(labels, batch))
+        return [number + 1]
+
+    @tf.function(autograph=False, input_signature=[tf.TensorSpec([], tf.int64)] * 2)
+    def steps(first: Any, count: Any) -> None:
+        if fuse:
+            tf.while_loop(lambda number: number < first + count, step, [first])
+        else:
+            step(first)
 
     score = tf.function(forward, jit_compile=jit_compile, autograph=False)
-    for _ in trial.steps(
-        job.row_numbers(len(indices)),
-        weights=lambda: weights,
-        sync=tf.test.experimental.sync_devices,
-        predict=lambda: job.test_scores(score),
-    ):
-        step()
-    trial.finish()
+    wait = tf.test.experimental.sync_devices
+    job.train_in_calls(steps, fuse, wait, weights=lambda: weights, predict=lambda: job.test_scores(score))
 
 
 if __name__ == "__main__":
