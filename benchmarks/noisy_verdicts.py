@@ -31,7 +31,7 @@ def study(commands, budget_s, seed):
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, equal=40, slowed=20, steps=400, budget=15.0)
+    chosen = options(__doc__, equal=40, slowed=20, steps=300, budget=15.0)
     plain, slowed = (command("programs/matmul_loop.py", chosen.steps, count) for count in (10, 11))
     ours, theirs = Counter(), Counter()
     with noisy_neighbour():

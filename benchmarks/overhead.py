@@ -30,6 +30,8 @@ class AloneAfterEachRound(Progress):
 
 def measure(loop, python, rounds):
     line = command("programs/self_timed.py", loop, python=python)
+    if loop == "numpy":
+        line = command("programs/matmul_loop.py", 300, 10)
     alone = AloneAfterEachRound(line)
     with tempfile.TemporaryDirectory() as folder:
         run = evenbench.run(commands=[line, line], out=folder, rounds=rounds, progress=alone)
@@ -41,7 +43,7 @@ def measure(loop, python, rounds):
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, rounds=24, loops=["compute", "loader"])
+    chosen = options(__doc__, rounds=16, loops=["numpy", "compute", "loader"])
     torch = prepare_environment(Contender(name="torch", use="torch", device="cpu"), None, Progress())
     for name in chosen.loops:
         measure(name, torch.python, chosen.rounds)

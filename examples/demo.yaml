@@ -2,4 +2,4 @@
 workloads:
   - {name: mnist-mlp, epochs: 1, target: 0.9, grade_every: 200}
 contenders: [torch, jax, tensorflow]
-budget: 115s
+budget: 110s

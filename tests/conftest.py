@@ -6,8 +6,9 @@ from support import Cli
 
 @pytest.fixture(autouse=True, scope="session")
 def no_outside_servers(tmp_path_factory):
-    """MNIST then comes from the package index, like the frameworks."""
-    os.environ["EVENBENCH_MNIST_URL"] = tmp_path_factory.mktemp("empty-mirror").as_uri()
+    """MNIST then comes from the package index, like the frameworks, and prices from the shipped table."""
+    empty = tmp_path_factory.mktemp("empty-mirror").as_uri()
+    os.environ.update(EVENBENCH_MNIST_URL=empty, EVENBENCH_CATALOG_URL=empty)
 
 
 @pytest.fixture(autouse=True)

@@ -76,3 +76,17 @@ def test_a_wheel_runs_the_same_job_from_another_folder(tmp_path):
     job = [installed, "run", "study.yaml", "-c", "jax", "--set", "steps=60", "--rounds", "1", "--json"]
     (row,) = json.loads(subprocess.run(job, check=True, capture_output=True).stdout)["results"]
     assert row["metrics"]["accuracy"]["value"] > 0.7
+
+
+def test_the_effort_of_setting_up_is_measured(home, monkeypatch):
+    monkeypatch.delenv("UV_CACHE_DIR", raising=False)
+    Path("job.py").write_text('"""Words."""\n\n# More words.\nimport helper\n')
+    Path("helper.py").write_text("import six\n\nprint(six)\n")
+    contenders = [PINNED | {"command": "python job.py"}, PINNED | {"name": "twice", "packages": ["six==1.16.0", "six"]}]
+    run = run_study(*contenders)
+    cold, cached = (row["setup"] for row in run.results)
+    assert (cold["downloads"], cold["reused"], cold["packages"], cold["code_lines"]) == ("cold", False, 1, 3)
+    assert cached["downloads"] == "cached"
+    assert 30_000 < cold["disk_bytes"] < 1_000_000
+    assert run.analysis.sites[0].launch_s > cold["install_s"] > 0
+    assert run_study(PINNED).results[0]["setup"]["reused"] is True

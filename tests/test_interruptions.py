@@ -55,7 +55,7 @@ def test_a_signal_during_turns_leaves_nothing_running_and_resume_completes(cli, 
     assert len(stored("run")) == 8
 
 
-@pytest.mark.parametrize("writes_that_fit", [3, 4, 6, 8, 10])
+@pytest.mark.parametrize("writes_that_fit", [3, 5, 7, 9, 11, 13])
 def test_a_full_disk_is_no_contenders_failure_and_resume_completes(monkeypatch, writes_that_fit):
     run_study({"command": "true"})  # Stages the runners, so that only the run's own writes count below.
     room = iter(range(writes_that_fit))
@@ -83,9 +83,9 @@ def test_an_existing_run_or_folder_is_never_overwritten(cli):
 
 
 def test_one_run_has_one_harness_and_resumes_only_with_its_own_scripts(cli):
-    Path("job.sh").write_text("test -e go || sleep 100\n")
+    Path("job.sh").write_text("touch started; test -e go || sleep 100\n")
     harness = cli.start("run", "--cmd", "sh job.sh", "--rounds", 2, "--out", "run")
-    wait_until(lambda: list(Path("run/logs").glob("*.log")))
+    wait_until(Path("started").exists)
     assert "another evenbench is running" in cli("resume", "run", status=2).stderr
     harness.terminate()
     harness.wait()

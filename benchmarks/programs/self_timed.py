@@ -16,7 +16,7 @@ batches = list(zip(torch.randn(20, BATCH, 784), torch.randint(10, (20, BATCH)), 
 
 class SlowDisk(torch.utils.data.Dataset):
     def __len__(self):
-        return STEPS // 4
+        return STEPS // 3
 
     def __getitem__(self, index):
         time.sleep(READ_S)

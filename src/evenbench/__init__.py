@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evenbench.api import Run, open_run, resume, run
+    from evenbench.reading import compare
+    from evenbench.reproduction import reproduce
 
 __version__ = "0.1.0"
-__all__ = ["Run", "open_run", "resume", "run"]
+__all__ = ["Run", "compare", "open_run", "reproduce", "resume", "run"]
+_MODULES = {"compare": "reading", "reproduce": "reproduction"}
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, since training scripts import this package for `trial` alone.
     if name in __all__:
-        return getattr(import_module("evenbench.api"), name)
+        return getattr(import_module(f"evenbench.{_MODULES.get(name, 'api')}"), name)
     raise AttributeError(f"module 'evenbench' has no attribute {name!r}")

@@ -7,30 +7,35 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from evenbench import __version__, machine
-from evenbench.analysis.results import analyse
+from evenbench.analysis.entries import MACHINE_IDENTITY
+from evenbench.analysis.findings import Findings, find
 from evenbench.engine.schedule import complete_run
 from evenbench.errors import EvenbenchError, InputError
-from evenbench.files import sha256_of
 from evenbench.progress import Progress
 from evenbench.records.plan import Manifest, Plan
 from evenbench.records.results import Results
+from evenbench.report.html import page
+from evenbench.secrecy import vault
+from evenbench.store import origin, user_files
 from evenbench.store.run_folder import RunFolder
 from evenbench.study.plan import make_plan
 from evenbench.study.request import Request, Source, document_for
-
-#: What must stay the same for old and new trials to be compared.
-MACHINE_IDENTITY = ("system", "architecture", "cpu", "cores", "gpus")
 
 
 @dataclass(frozen=True)
 class Run:
     path: Path
     manifest: Manifest
-    analysis: Results
+    findings: Findings
+
+    @cached_property
+    def analysis(self) -> Results:
+        return self.findings.results
 
     @property
     def results(self) -> list[dict[str, Any]]:
@@ -56,23 +61,28 @@ def run(
     budget: str | float | None = None,
     timeout: str | float | None = None,
     turns: str | None = None,
+    price: str | float | None = None,
     progress: Progress | None = None,
 ) -> Run:
     """Run a study, given as a file's path, a mapping, or the names of workloads."""
-    flags = {"rounds": rounds, "budget": budget, "timeout": timeout, "turns": turns}
+    flags = {"rounds": rounds, "budget": budget, "timeout": timeout, "turns": turns, "price": price}
     plan = make_plan(document_for(Request(study, contenders, commands, settings, flags=flags)))
     return run_plan(plan, None if out is None else Path(out), progress or Progress())
 
 
 def run_plan(plan: Plan, out: Path | None, progress: Progress) -> Run:
-    manifest = Manifest(
+    return complete(RunFolder.create(manifest_for(plan), out), progress)
+
+
+def manifest_for(plan: Plan) -> Manifest:
+    return Manifest(
         evenbench=__version__,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        created=datetime.now(UTC).isoformat(timespec="milliseconds"),
         plan=plan,
         machine=machine.describe(),
-        file_hashes={name: sha256_of(Path(plan.folder, name)) for name in plan.files},
+        file_hashes={name: user_files.hash_of(Path(plan.folder, name)) for name in plan.files},
+        git=user_files.git_state(Path(plan.folder)) if plan.has_commands else None,
     )
-    return _complete(RunFolder.create(manifest, out), progress)
 
 
 def resume(path: str | os.PathLike[str], progress: Progress | None = None) -> Run:
@@ -81,15 +91,15 @@ def resume(path: str | os.PathLike[str], progress: Progress | None = None) -> Ru
     if folder.complete:
         return _analysed(folder)
     _check_nothing_changed(folder)
-    return _complete(folder, progress or Progress())
+    return complete(folder, progress or Progress())
 
 
 def open_run(path: str | os.PathLike[str]) -> Run:
-    """Read a run, finished or not. Nothing in it is executed."""
+    """Read a run's folder or zip file, finished or not. Nothing in it is executed."""
     return _analysed(RunFolder(Path(path)))
 
 
-def _complete(folder: RunFolder, progress: Progress) -> Run:
+def complete(folder: RunFolder, progress: Progress) -> Run:
     go_on = f"The finished trials are kept. To go on: evenbench resume {folder.quoted_path}"
     try:
         with folder.writing():
@@ -97,6 +107,9 @@ def _complete(folder: RunFolder, progress: Progress) -> Run:
             if busy := machine.busy_now():
                 progress.warn(f"The machine is busy: other programs use {busy:.1f} cores. Figures will be noisier.")
             complete_run(folder, progress)
+            finished = _analysed(folder, is_complete=True)
+            folder.finish(finished.analysis, page(finished.findings))
+            origin.remember(folder.path)
     except KeyboardInterrupt:
         raise KeyboardInterrupt(go_on) from None
     except OSError as error:
@@ -107,15 +120,13 @@ def _complete(folder: RunFolder, progress: Progress) -> Run:
         raise
     except EvenbenchError as error:
         raise EvenbenchError(f"{error}\n{go_on}") from None
-    return _analysed(folder)
+    return finished
 
 
-def _analysed(folder: RunFolder) -> Run:
-    results = analyse(folder.manifest, folder.trials, folder.checks, folder.complete)
-    results.warnings += folder.damage
-    for row in results.results:
-        row.log = row.log and str(folder.path / row.log)
-    return Run(folder.path, folder.manifest, results)
+def _analysed(folder: RunFolder, is_complete: bool = False) -> Run:
+    stored = folder.stored()
+    stored.complete |= is_complete
+    return Run(stored.path, stored.manifest, find([stored]))
 
 
 def _check_nothing_changed(folder: RunFolder) -> None:
@@ -127,11 +138,11 @@ def _check_nothing_changed(folder: RunFolder) -> None:
             )
     for name, sha256 in manifest.file_hashes.items():
         path = Path(manifest.plan.folder, name)
-        if not path.is_file() or sha256_of(path) != sha256:
+        if not path.is_file() or user_files.hash_of(path) != sha256:
             raise InputError(
                 f"{path} has changed since the run began, so new trials would not match the old. "
                 f"Restore it from {folder.path / 'files'}, or start a new run."
             )
-    has_commands = any(one.command for comparison in manifest.plan.comparisons for one in comparison.contenders)
-    if has_commands and not os.path.isdir(manifest.plan.folder):
+    if manifest.plan.has_commands and not os.path.isdir(manifest.plan.folder):
         raise InputError(f"the study's commands run in {manifest.plan.folder}, which is gone. Restore it.")
+    vault.unsealed(manifest.plan)  # Says which secret is missing before anything runs.

@@ -31,6 +31,8 @@ class Definition(BaseModel):
     summary: str
     lock: str
     devices: list[str]
+    #: What the system must have besides Python.
+    prerequisites: list[str] = []
     families: dict[str, Family] = {}
     options: dict[str, Any] = {}
     env: dict[str, str] = {}

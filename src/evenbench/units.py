@@ -50,6 +50,12 @@ def format_bytes(size: float) -> str:
     return f"{size:.0f} B"
 
 
+def format_usd(dollars: float) -> str:
+    """With cents, or with three significant digits below a dollar."""
+    decimals = 2 if dollars >= 1 or dollars <= 0 else min(12, 2 - math.floor(math.log10(dollars)))
+    return f"${dollars:,.{decimals}f}"
+
+
 def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

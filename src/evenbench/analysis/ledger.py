@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from evenbench.records.plan import Comparison, Contender
 from evenbench.records.trials import Kind, Mode, Trial
@@ -12,6 +13,8 @@ MIN_STEPS = 4
 
 
 class Ledger:
+    """It does not see trials that are stored later."""
+
     def __init__(self, comparison: Comparison, trials: Iterable[Trial]) -> None:
         self.comparison = comparison
         self.trials = [trial for trial in trials if trial.comparison == comparison.id]
@@ -23,17 +26,20 @@ class Ledger:
         trials = self._by_contender[contender.name]
         return [trial for trial in trials if trial.kind in kinds and not trial.failure]
 
+    def all_of(self, contender: Contender) -> list[Trial]:
+        return self._by_contender[contender.name]
+
     def has(self, contender: Contender, kind: Kind, number: int) -> bool:
         return any(trial.round == number for trial in self.of(contender, kind))
 
     def failure(self, contender: Contender) -> Trial | None:
         return next((trial for trial in self._by_contender[contender.name] if trial.failure), None)
 
-    @property
+    @cached_property
     def live(self) -> list[Contender]:
         return [one for one in self.comparison.contenders if not one.skip and not self.failure(one)]
 
-    @property
+    @cached_property
     def is_batch(self) -> bool:
         """True when a contender has no steps to time, so that all are ranked by wall time."""
         return any(
@@ -43,7 +49,7 @@ class Ledger:
             for trial in self.of(one, "check", "full")
         )
 
-    @property
+    @cached_property
     def last_timing(self) -> Trial | None:
         return next((trial for trial in reversed(self.trials) if trial.kind == "timing"), None)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from evenbench.analysis.cost import OF_RATES, OF_SECONDS
 from evenbench.analysis.intervals import summarise
 from evenbench.records.plan import Comparison
 from evenbench.records.results import Metric, Source
@@ -11,6 +12,7 @@ from evenbench.records.trials import Leg, Loop, Trial
 
 HARNESS_METRICS = {"wall_s", "train_s", "startup_s", "compile_s", "step_s", "samples_per_s", "cpu_s", "energy_j"}
 HARNESS_METRICS |= {"peak_memory_bytes", "peak_gpu_memory_bytes", "gpu_utilization", "time_to_quality_s"}
+HARNESS_METRICS |= {"first_step_s", "billed_cost_usd", *OF_SECONDS, *OF_RATES}
 
 
 def mean_step_s(legs: Sequence[Leg]) -> float:
@@ -38,7 +40,9 @@ def metrics_of(comparison: Comparison, timing: list[Trial], full: list[Trial]) -
     add("step_s", map(steady_step_s, loops))
     startups = [loop.startup_s for loop in loops if loop.startup_s is not None]
     add("startup_s", startups or (trial.loop.startup_s for trial in full if trial.loop))
-    add("compile_s", map(_compile_s, loops), "derived")
+    alone = [trial.loop for trial in timing + full if trial.loop and trial.loop.warm_up]
+    add("first_step_s", (loop.startup_s and loop.startup_s + loop.warm_up[0].seconds for loop in alone), "derived")
+    add("compile_s", map(compile_s, loops), "derived")
     batch_size = next((trial.loop.batch_size for trial in full if trial.loop), None)
     if batch_size:
         add("samples_per_s", (batch_size / steady_step_s(loop) for loop in loops), "derived")
@@ -48,7 +52,7 @@ def metrics_of(comparison: Comparison, timing: list[Trial], full: list[Trial]) -
     add("train_s", (trial.loop.train_s for trial in finished if trial.loop))
     total = next((trial.loop.total_steps for trial in full if trial.loop), None)
     if total and not finished:
-        training = [_compile_s(loop) + total * steady_step_s(loop) for loop in loops]
+        training = [compile_s(loop) + total * steady_step_s(loop) for loop in loops]
         add("train_s", training, "projected")
         add("wall_s", (metrics["startup_s"].value + seconds for seconds in training), "projected")
     for name in ("cpu_s", "energy_j"):
@@ -72,7 +76,16 @@ def metrics_of(comparison: Comparison, timing: list[Trial], full: list[Trial]) -
     return metrics
 
 
-def _compile_s(loop: Loop) -> float:
+def reached_target(comparison: Comparison, full: list[Trial]) -> bool | None:
+    """Did every full trial reach it? None if that is not known."""
+    graded = [trial for trial in full if trial.grades]
+    missed = [trial for trial in graded if _time_to_quality(trial, comparison.quality_target) is None]
+    if not comparison.quality_target or not graded or (missed and all(trial.wall_s is None for trial in missed)):
+        return None
+    return not missed
+
+
+def compile_s(loop: Loop) -> float:
     """What the first steps took beyond as many steady ones."""
     first = loop.warm_up[:2]
     return max(0.0, sum(leg.seconds for leg in first) - steady_step_s(loop) * sum(leg.steps for leg in first))

@@ -1,24 +1,15 @@
-"""From a run's records to its rows and verdicts."""
+"""From one comparison's records to its rows and verdicts."""
 
 from __future__ import annotations
 
 from evenbench.analysis import cautions, intervals
 from evenbench.analysis.ledger import Ledger
-from evenbench.analysis.metrics import metrics_of, primary_value
+from evenbench.analysis.metrics import metrics_of, primary_value, reached_target
 from evenbench.analysis.same_work import final_check
 from evenbench.records.checks import Check, CheckRound
-from evenbench.records.plan import Contender, Manifest, Plan
-from evenbench.records.results import Baseline, Result, Results, Summary
+from evenbench.records.plan import Contender, Plan
+from evenbench.records.results import Baseline, Result, Summary
 from evenbench.records.trials import Trial
-
-
-def analyse(manifest: Manifest, trials: list[Trial], checks: dict[str, CheckRound], complete: bool) -> Results:
-    results = Results(method=intervals.METHOD, complete=complete, results=[], comparisons=[])
-    for comparison in manifest.plan.comparisons:
-        rows, summary = judge(manifest.plan, Ledger(comparison, trials), checks.get(comparison.id))
-        results.results += rows
-        results.comparisons.append(summary)
-    return results
 
 
 def judge(plan: Plan, ledger: Ledger, updates: CheckRound | None) -> tuple[list[Result], Summary]:
@@ -71,6 +62,7 @@ def _row(ledger: Ledger, contender: Contender, rounds: list[dict[str, Trial]]) -
         row.status, row.rounds, row.mode = "ok", len(rounds), ledger.mode
         row.primary_metric = "wall_s" if ledger.is_batch else "step_s"
         row.metrics = metrics_of(comparison, timing, full)
+        row.target, row.reached_target = comparison.quality_target, reached_target(comparison, full)
         row.facts = full[0].facts
         row.warnings = cautions.about_contender(ledger, contender)
     return row

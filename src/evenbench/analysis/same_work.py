@@ -6,9 +6,9 @@ from typing import Literal
 
 from evenbench.analysis.ledger import Ledger
 from evenbench.records.checks import Check, CheckRound
-from evenbench.records.plan import Contender
+from evenbench.records.plan import Comparison, Contender
 from evenbench.records.results import Metric
-from evenbench.records.trials import Loop
+from evenbench.records.trials import Loop, Trial
 
 #: A baseline must have closed this share of the gap from chance to perfect for equal quality to mean anything.
 MIN_PROGRESS = 0.2
@@ -34,7 +34,8 @@ def final_check(
     if by == "none":
         return Check(status="unchecked", cause="declared", hint="the study says `check: none`.")
     if by == "quality":
-        return _by_quality(ledger, baseline, contender, metrics)
+        full = ledger.of(baseline, "full")
+        return compare_quality(ledger.comparison, baseline.name, full, metrics[baseline.name], metrics[contender.name])
     check = _by_updates(baseline, contender, updates)
     ours, theirs = _finished_loop(ledger, baseline), _finished_loop(ledger, contender)
     if check.status == "different" or not ours or not theirs:
@@ -59,20 +60,24 @@ def _by_updates(baseline: Contender, contender: Contender, updates: CheckRound |
     return Check(status="unchecked", cause="not-compared", hint=f"it was not compared with {baseline.name}.")
 
 
-def _by_quality(
-    ledger: Ledger, baseline: Contender, contender: Contender, metrics: dict[str, dict[str, Metric]]
+def compare_quality(
+    comparison: Comparison,
+    baseline: str,
+    baseline_trials: list[Trial],
+    baseline_metrics: dict[str, Metric],
+    metrics: dict[str, Metric],
 ) -> Check:
-    name, margin = ledger.comparison.quality_metric, ledger.comparison.quality_margin
-    ours, theirs = metrics[baseline.name].get(name), metrics[contender.name].get(name)
+    name, margin = comparison.quality_metric, comparison.quality_margin
+    ours, theirs = baseline_metrics.get(name), metrics.get(name)
     if ours is None or theirs is None:
         hint = (
             f"a check by quality needs both to finish and give their {name}. Raise --budget, or in a script "
             f"call `trial.report({name}=…)`."
         )
         return Check(status="unchecked", cause="no-quality", hint=hint)
-    chance = max((grade.chance for trial in ledger.of(baseline, "full") for grade in trial.grades), default=0)
+    chance = max((grade.chance for trial in baseline_trials for grade in trial.grades), default=0)
     if ours.value < chance + MIN_PROGRESS * (1 - chance):
-        hint = f"{baseline.name}'s {name} of {ours.value:.3g} is near chance, so matching it proves nothing."
+        hint = f"{baseline}'s {name} of {ours.value:.3g} is near chance, so matching it proves nothing."
         return Check(status="unchecked", cause="near-chance", hint=f"{hint} Train for longer.")
     gap = abs(theirs.value - ours.value)
     origin = ", as the scripts report it" if "reported" in (ours.source, theirs.source) else ""

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from evenbench import __version__
-from evenbench.cli import data, doctor, env, init, listing, report, resume, run, schema
+from evenbench.cli import compare, data, doctor, env, init, listing, report, reproduce, resume, run, schema
 from evenbench.cli.output import guarded
 
 app = typer.Typer(
@@ -25,6 +25,8 @@ app = typer.Typer(
 app.command()(guarded(run.run))
 app.command()(guarded(resume.resume))
 app.command()(guarded(report.report))
+app.command()(guarded(compare.compare))
+app.command()(guarded(reproduce.reproduce))
 app.command("list")(guarded(listing.list_installed))
 app.command()(guarded(init.init))
 app.command()(guarded(doctor.doctor))

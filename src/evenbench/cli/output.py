@@ -13,6 +13,7 @@ import typer
 from evenbench.errors import EvenbenchError
 
 if TYPE_CHECKING:
+    from evenbench.analysis.findings import Findings
     from evenbench.api import Run
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and all else to stderr.")]
@@ -27,36 +28,44 @@ def guarded(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
         try:
             command(*args, **kwargs)
         except KeyboardInterrupt as interruption:
-            _complain(f"Interrupted. {interruption}", "yellow")
+            note(f"Interrupted. {interruption}", "yellow")
             raise typer.Exit(130) from None
         except EvenbenchError as error:
-            _complain(f"error: {error}", "red")
+            note(f"error: {error}", "red")
             raise typer.Exit(error.exit_status) from None
         except BrokenPipeError:
             raise
         except OSError as error:
-            _complain(f"error: {error}. Check the path, its permissions and the free space.", "red")
+            note(f"error: {error}. Check the path, its permissions and the free space.", "red")
             raise typer.Exit(1) from None
 
     return run_guarded
 
 
-def print_runs(runs: Sequence[Run], as_json: bool, file: IO[str] | None = None) -> None:
-    from evenbench.files import shell_path
-    from evenbench.report.terminal import print_results
-    from evenbench.report.text import make_console, say
+def print_run(run: Run, as_json: bool) -> None:
+    from evenbench.report.terminal import print_findings
+    from evenbench.report.text import make_console
 
     if as_json:
-        document = {**runs[0].analysis.model_dump(mode="json"), "runs": [str(run.path) for run in runs]}
-        document["complete"] = all(run.analysis.complete for run in runs)
-        for key in ("results", "comparisons", "warnings"):
-            document[key] = [item for run in runs for item in run.analysis.model_dump(mode="json")[key]]
-        print_json(document, file)
-        return
-    console = make_console(file=file)
-    for run in runs:
-        print_results(console, run.analysis, run.manifest.machine)
-        say(console, f"\nRun folder: {shell_path(run.path)}", "dim")
+        print_json(results_document(run.findings))
+    else:
+        print_findings(make_console(), run.findings)
+    print_paths(run, as_json)
+
+
+def print_paths(run: Run, to_stderr: bool) -> None:
+    from evenbench.files import shell_path
+    from evenbench.report.text import make_console, say
+    from evenbench.store.run_folder import REPORT
+
+    console = make_console(stderr=to_stderr)
+    say(console, f"\nRun folder: {shell_path(run.path)}", "dim")
+    if (run.path / REPORT).exists():
+        say(console, f"Report: {shell_path(run.path / REPORT)}")
+
+
+def results_document(findings: Findings) -> dict[str, object]:
+    return {**findings.results.model_dump(mode="json"), "runs": [str(run.path) for run in findings.runs]}
 
 
 def print_json(document: object, file: IO[str] | None = None) -> None:
@@ -76,7 +85,7 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     make_console().print(table)
 
 
-def _complain(text: str, style: str) -> None:
+def note(text: str, style: str = "dim") -> None:
     from evenbench.report.text import make_console, say
 
-    say(make_console(stderr=True), text.strip(), style)
+    say(make_console(stderr=True), text.rstrip(), style)

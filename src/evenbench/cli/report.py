@@ -1,38 +1,118 @@
 from __future__ import annotations
 
+import gc
 import io
+import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
+import typer
 from typer import Argument, Option
 
-from evenbench.cli.output import Json, print_runs
+from evenbench.cli.output import Json, note, print_json, results_document
 from evenbench.errors import InputError
+
+if TYPE_CHECKING:
+    from evenbench.analysis.findings import Findings
 
 
 class Format(StrEnum):
     terminal = "terminal"
+    html = "html"
+    md = "md"
+    csv = "csv"
     json = "json"
 
 
+class Ranking(StrEnum):
+    time = "time"
+    cost = "cost"
+
+
+SUFFIXES = {f".{form}": form for form in Format} | {".htm": Format.html, ".markdown": Format.md}
+
+
 def report(
-    runs: Annotated[list[Path], Argument(metavar="RUN...")],
-    form: Annotated[Format | None, Option("--format", case_sensitive=False, show_default=False)] = None,
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Folders or zip files. The first has the baseline.")],
+    form: Annotated[
+        Format | None, Option("--format", case_sensitive=False, help="By default, as the file's name says.")
+    ] = None,
     as_json: Json = False,
     output: Annotated[Path | None, Option("-o", "--output", metavar="FILE", help="Write to a file.")] = None,
+    prices: Annotated[
+        list[str] | None, Option("--price", metavar="[SITE=]PRICE", help="US dollars an hour, or CLOUD/INSTANCE.")
+    ] = None,
+    rank_by: Annotated[Ranking, Option(case_sensitive=False, help="What the verdicts are on.")] = Ranking.time,
+    samples: Annotated[bool, Option("--samples", help="The raw samples, as CSV or JSON.")] = False,
 ) -> None:
-    """Show the results of runs, finished or not."""
-    from evenbench.api import open_run
+    """Show the results of runs, side by side where they did the same work."""
+    gc.disable()  # It would walk a large run's records again and again, and free none.
+    from evenbench.reading import read_runs
 
-    opened = [open_run(path) for path in runs]
-    by_name = form is None and output is not None and output.suffix.lower() == ".json"
-    as_json = as_json or by_name or form is Format.json
+    if as_json and form not in (None, Format.json):
+        raise InputError(f"--json and --format {form} don't go together. Give one.")
+    form = Format.json if as_json else form or SUFFIXES.get(output.suffix.lower() if output else "")
+    form = form or (Format.csv if samples else Format.terminal)
+    if samples and form not in (Format.csv, Format.json):
+        raise InputError("--samples needs --format csv or json.")
+    if output is None and form is Format.html and sys.stdout.isatty():
+        raise InputError("say where the page goes, as in: -o report.html")
+    if output:
+        _check_output(output, runs)
+    findings, errors = read_runs(runs, prices or (), "cost" if rank_by is Ranking.cost else "time")
+    if output is None and form is Format.terminal:
+        from evenbench.report.terminal import print_findings
+        from evenbench.report.text import make_console
+
+        print_findings(make_console(), findings, with_ease=True)
+    else:
+        _write(_render(findings, form, samples, output), output)
+        for warning in findings.warnings:
+            note(f"warning: {warning}", "yellow")
+    raise typer.Exit(InputError.exit_status if errors else 0)
+
+
+def _check_output(output: Path, runs: list[Path]) -> None:
+    if output.is_dir():
+        raise InputError(f"{output} is a folder. Name a file, such as {output / 'report.html'}.")
+    inside = any(output.resolve().is_relative_to(run.resolve()) for run in runs)
+    if inside and output.exists() and output.stem != "report":
+        raise InputError(f"{output} is part of the run, whose files are never overwritten. Choose another.")
+
+
+def _render(findings: Findings, form: Format, samples: bool, output: Path | None) -> str:
+    from evenbench.files import write_atomically
+    from evenbench.report import html, markdown, terminal, text, tidy
+
+    if form is Format.html:
+        return html.page(findings)
+    if form is Format.csv:
+        return tidy.as_csv(list(tidy.samples(findings)) if samples else tidy.summaries(findings))
+    if form is Format.md:
+        folder = output and output.with_name(f"{output.stem}-charts")
+        write_up, charts = markdown.write_up(findings, folder.name if folder else None)
+        for name, chart in charts.items():
+            write_atomically(Path(folder or "", name), chart)
+        if not output:
+            note("With -o FILE.md, the write-up has charts.")
+        return write_up
+    buffer = io.StringIO()
+    if form is Format.terminal:
+        terminal.print_findings(text.make_console(file=buffer), findings, with_ease=True)
+    else:
+        print_json(results_document(findings) | ({"samples": list(tidy.samples(findings))} if samples else {}), buffer)
+    return buffer.getvalue()
+
+
+def _write(content: str, output: Path | None) -> None:
+    from evenbench.files import shell_path, write_atomically
+
+    encoded = content.encode(errors="replace")
     if output is None:
-        print_runs(opened, as_json)
-        return
-    if any(output.exists() and output.resolve().is_relative_to(run.path.resolve()) for run in opened):
-        raise InputError(f"{output} is in the run's folder, whose files are never overwritten. Choose another.")
-    print_runs(opened, as_json, text := io.StringIO())
-    output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_text(text.getvalue(), encoding="utf-8")
+        sys.stdout.buffer.write(encoded)
+    elif output.exists() and not output.is_file():  # Such as /dev/stdout.
+        output.write_bytes(encoded)
+    else:
+        write_atomically(output.resolve(), encoded)
+        note(f"Wrote {shell_path(output)}")

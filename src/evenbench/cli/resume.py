@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from evenbench.cli.output import Json, print_runs
+from evenbench.cli.output import Json, print_run
 
 
 def resume(run: Annotated[Path, typer.Argument(metavar="RUN")], as_json: Json = False) -> None:
@@ -15,5 +15,5 @@ def resume(run: Annotated[Path, typer.Argument(metavar="RUN")], as_json: Json = 
 
     with ConsoleProgress() as progress:
         finished = api.resume(run, progress)
-    print_runs([finished], as_json)
+    print_run(finished, as_json)
     raise typer.Exit(0 if finished.ok else 1)

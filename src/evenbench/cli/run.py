@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from evenbench.cli.output import Json, print_json, print_runs
+from evenbench.cli.output import Json, print_json, print_run
 
 Many = list[str] | None
 
@@ -26,6 +26,7 @@ def run(
     rounds: Annotated[int | None, Option(metavar="N", help="Run this many, and don't stop adaptively.")] = None,
     timeout: Annotated[str | None, Option(metavar="10m", help="The longest wait for progress.")] = None,
     turns: Annotated[str | None, Option(metavar="auto|off", help="Whether contenders take turns.")] = None,
+    price: Annotated[str | None, Option(metavar="PRICE", help="US dollars an hour, or CLOUD/INSTANCE.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and install and run nothing.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -33,7 +34,7 @@ def run(
     from evenbench.study.plan import make_plan
     from evenbench.study.request import Request, document_for
 
-    flags = {"budget": budget, "rounds": rounds, "timeout": timeout, "turns": turns}
+    flags = {"budget": budget, "rounds": rounds, "timeout": timeout, "turns": turns, "price": price}
     request = Request(study or (), contenders or (), commands or (), settings or (), sites or (), flags)
     plan = make_plan(document_for(request))
 
@@ -52,5 +53,5 @@ def run(
         return
     with ConsoleProgress() as progress:
         finished = run_plan(plan, out, progress)
-    print_runs([finished], as_json)
+    print_run(finished, as_json)
     raise typer.Exit(0 if finished.ok else 1)

@@ -19,8 +19,10 @@ from evenbench.analysis.ledger import Ledger
 from evenbench.engine.channel import Channel
 from evenbench.engine.conditions import conditions_for
 from evenbench.engine.contestant import Contestant
-from evenbench.engine.failures import TrialError, check_for_full_disk, shorten
+from evenbench.engine.failures import TrialError, check_for_full_disk
+from evenbench.engine.logs import kept_log
 from evenbench.engine.meter import Meter
+from evenbench.engine.probe import probe_s
 from evenbench.envs import Environment
 from evenbench.files import short_hash, slug
 from evenbench.nvml import visible_gpus
@@ -28,6 +30,7 @@ from evenbench.process.tree import LaunchError, ProcessTree
 from evenbench.progress import Progress
 from evenbench.records.plan import Comparison, Contender, Plan
 from evenbench.records.trials import Kind, Trial
+from evenbench.secrecy import vault
 from evenbench.store.run_folder import RunFolder
 from evenbench.trial import PROTOCOL
 from evenbench.workloads import GradingError, Job, workloads
@@ -99,6 +102,7 @@ class Arena:
         elapsed = time.monotonic() - started
         others = machine.busy_seconds(cores) - busy - (_own_cpu_s() - own)
         for trial in trials:
+            trial.probe_s = probe_s()
             trial.spent_s = elapsed / len(trials)
             trial.other_load = max(0.0, others / elapsed)
             trial.throttled_s = (machine.throttled_seconds() - throttled) / len(trials)
@@ -107,7 +111,7 @@ class Arena:
         for trial in trials:
             self.run.add_trial(trial)
             if trial.failure:
-                self.progress.warn(f"{trial.contender} {trial.failure}")
+                self.progress.warn(f"{trial.contender} {vault.seal(trial.failure)}")
 
     @contextmanager
     def launch(self, contender: Contender, trial: Trial, checking: bool = False) -> Iterator[Contestant]:
@@ -115,11 +119,12 @@ class Arena:
         job = self.job(contender, trial.seed)
         short = len(os.fsencode(tempfile.gettempdir())) <= MAX_TEMPORARY_PATH
         trial.log = f"logs/{trial.id}.log"
-        log = self.run.path / trial.log
         with ExitStack() as stack:
             folder = tempfile.TemporaryDirectory("", "evenbench-", None if short else "/tmp", True)
             scratch = Path(stack.enter_context(folder))
-            environment = self.environments[contender.name]
+            log = scratch / "log"
+            stack.enter_context(kept_log(log, self.run.path / trial.log))
+            environment, contender = self.environments[contender.name], vault.unsealed(contender)
             conditions = conditions_for(contender, self.comparison.family, environment, self.staged, scratch)
             trial.facts = conditions.facts() | {"precision": contender.precision}
             fields = self._job_fields(contender, trial, job)
@@ -127,7 +132,6 @@ class Arena:
             (scratch / "job.json").write_text(json.dumps(fields, default=str), encoding="utf-8")
             channel = Channel(scratch / "socket")
             stack.callback(channel.close)
-            stack.callback(shorten, log)
             meter = None if trial.kind == "timing" else self._meter(contender)
             # A runner starts in an empty folder, so that a user's `jax.py` can't shadow the framework.
             cwd = Path(self.plan.folder) if contender.command else scratch

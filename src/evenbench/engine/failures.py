@@ -9,9 +9,9 @@ import signal
 from pathlib import Path
 
 from evenbench.files import read_tail
+from evenbench.secrecy import vault
 
 MAX_LOG_BYTES = 32 * 2**20
-KEPT_LOG_BYTES = 2**19
 OUT_OF_MEMORY = re.compile(
     r"MemoryError|out of memory|RESOURCE_EXHAUSTED|ResourceExhausted|bad_alloc|n.?t allocate memory", re.I
 )
@@ -25,7 +25,8 @@ class TrialError(Exception):
 
 
 def explain_exit(status: int, log: Path) -> str:
-    lines = [CONTROL.sub("", line).strip() for line in read_tail(log).splitlines()] if log.exists() else []
+    tail = vault.seal(read_tail(log)) if log.exists() else ""
+    lines = [CONTROL.sub("", line).strip() for line in tail.splitlines()]
     lines = [line for line in lines if any(map(str.isalnum, line))][-30:]
     errors = [line for line in lines if ERROR_LINE.match(line.rpartition(".")[2]) or ERROR_LINE.match(line)]
     said = f": {(errors or lines)[-1][:300]}" if lines else ""
@@ -43,16 +44,6 @@ def explain_exit(status: int, log: Path) -> str:
 def check_for_flood(log: Path) -> None:
     if log.exists() and log.stat().st_size > MAX_LOG_BYTES:
         raise TrialError(f"flooded its output, past the limit of {MAX_LOG_BYTES >> 20} MiB. Make it print less")
-
-
-def shorten(log: Path) -> None:
-    """Keep a long log's start and end."""
-    if log.exists() and log.stat().st_size > 4 * KEPT_LOG_BYTES:
-        tail = read_tail(log, KEPT_LOG_BYTES)
-        with log.open("r+b") as file:
-            file.truncate(KEPT_LOG_BYTES)
-            file.seek(KEPT_LOG_BYTES)
-            file.write(f"\n[evenbench left out the middle of this log]\n{tail}".encode())
 
 
 def check_for_full_disk(failure: str, *folders: Path) -> None:

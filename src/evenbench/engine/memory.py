@@ -17,11 +17,13 @@ class TreeMemory:
     def __init__(self) -> None:
         self.peak = 0
         self.current = 0
+        self.most_processes = 1
         self._next_share_reading = 0.0
 
     def sample(self, processes: list[psutil.Process]) -> None:
         sizes = {process: size for process in processes if (size := _resident_and_peak(process))[0]}
         resident = [size[0] for size in sizes.values()]
+        self.most_processes = max(self.most_processes, sum(size > 0.2 * max(resident) for size in resident))
         # The kernel's mark catches a spike between two samples, and the tree held at least that much.
         self.peak = max([self.peak, *(size[1] for size in sizes.values())])
         if sum(resident) - max(resident, default=0) < 0.01 * sum(resident) or not resident:

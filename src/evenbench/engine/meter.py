@@ -61,6 +61,7 @@ class Meter:
             peak_gpu_memory_bytes=self._gpu.peak_bytes,
             gpu_utilization=self._gpu.utilization,
             energy_j=self._gpu.energy_j(time.monotonic() - tree.started),
+            processes=self._memory.most_processes,
             memory_timeline=self._timeline,
         )
 

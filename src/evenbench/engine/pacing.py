@@ -24,6 +24,8 @@ STRETCH_TURNS = 3
 #: The first steps, which are timed singly for the compilation in them.
 SINGLE_STEPS = 2
 MEMORY_SHARE = 0.8
+#: Enough to drain what a loader's workers had ready when they were stopped.
+QUEUE_STEPS = 8
 #: Beside busy neighbours a turn is cut into up to so many, of at least so many steps.
 MOST_PIECES, FEWEST_STEPS = 4, 6
 
@@ -46,8 +48,8 @@ class Pace:
     load_together: bool = False
 
     @classmethod
-    def in_turns(cls, steps: int, turns: int) -> Pace:
-        skip = math.ceil(steps / 5)
+    def in_turns(cls, steps: int, turns: int, has_workers: bool) -> Pace:
+        skip = max(math.ceil(steps / 5), min(steps, QUEUE_STEPS) * has_workers)
         return cls(skip, STRETCH_TURNS * steps, turns, skip, steps)
 
     def in_pieces(self, available: float) -> Pace:
@@ -91,9 +93,10 @@ def choose_pace(plan: Plan, ledger: Ledger, allowance_s: float) -> Pace:
     scripts = [trial for one, trial in zip(ledger.live, full, strict=True) if one.command]
     available = min(map(_known_steps, scripts), default=math.inf)
     reason = _reason_against_turns(plan, ledger, full)
-    while not reason and steps > 1 and Pace.in_turns(steps, min(turns, FEW_TURNS)).total_steps > available:
+    has_workers = any(trial.usage.processes > 1 for trial in scripts)
+    while not reason and steps > 1 and Pace.in_turns(steps, min(turns, FEW_TURNS), has_workers).total_steps > available:
         steps = steps * 9 // 10
-    pace = Pace.in_turns(steps, turns)
+    pace = Pace.in_turns(steps, turns, has_workers)
     while pace.turns > FEWEST_TURNS and pace.total_steps > available:
         pace = replace(pace, turns=pace.turns - 1)
     if not reason and pace.total_steps > available:
@@ -106,7 +109,7 @@ def choose_pace(plan: Plan, ledger: Ledger, allowance_s: float) -> Pace:
         pace = replace(pace, turns=pace.turns - 1)
     if not reason:
         on_cpu = all(trial.facts.get("device", "cpu") == "cpu" for trial in full)
-        return pace.in_pieces(available) if on_cpu and other_load(ledger) else pace
+        return pace.in_pieces(available) if on_cpu and not has_workers and other_load(ledger) else pace
     whole = int(min(available, pace.total_steps)) - SINGLE_STEPS
     warm_up = min(pace.stretch, whole // 5)
     return Pace(warm_up, whole - warm_up, reason=reason)

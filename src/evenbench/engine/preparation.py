@@ -14,6 +14,7 @@ from evenbench.errors import EvenbenchError
 from evenbench.files import write_atomically
 from evenbench.progress import Progress
 from evenbench.records.plan import Comparison, Contender
+from evenbench.secrecy import vault
 from evenbench.store.run_folder import RunFolder
 from evenbench.workloads import workloads
 
@@ -21,8 +22,8 @@ from evenbench.workloads import workloads
 def prepare_data(comparison: Comparison, run: RunFolder, progress: Progress) -> None:
     if comparison.use:
         workload = workloads()[comparison.use]
-        hashes = {one.name: workload.prepare(one.params, progress) for one in comparison.contenders}
-        run.pin("data", f"The data of {comparison.id}", None, {"sha256": hashes})
+        hashes = {one.name: workload.prepare(vault.unsealed(one).params, progress) for one in comparison.contenders}
+        run.pin("data", comparison.id, None, {"sha256": hashes})
 
 
 def prepare_environment(
@@ -39,7 +40,7 @@ def prepare_environment(
     else:
         return None
     if run:
-        run.pin("environments", contender.name, family, environment.model_dump(exclude={"python", "install_s"}))
+        run.pin("environments", contender.name, family, environment.model_dump(include={"python_version", "packages"}))
     return environment
 
 
@@ -48,10 +49,10 @@ def _locked(contender: Contender, family: str | None, progress: Progress, run: R
     base = definitions()[contender.use].lock_file(family, device) if contender.use else None
     kept = run and run.lock_file(contender.name, family)
     if kept and kept.exists():
-        lock = kept.read_text(encoding="utf-8")
+        lock = vault.unseal(kept.read_text(encoding="utf-8"))
     else:
-        lock = lock_for(base, contender.packages, progress)
+        lock = lock_for(base, vault.unsealed(contender).packages, progress)
         if kept:
-            write_atomically(kept, lock)
+            write_atomically(kept, vault.seal(lock))
     label = "+".join(([base.stem] if base else []) + contender.packages)
     return ensure_environment(label, lock, progress)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import shutil
+import time
 from itertools import count
 from pathlib import Path
 
 from evenbench.analysis.cautions import turn_bias
 from evenbench.analysis.intervals import LOOKS
 from evenbench.analysis.ledger import Ledger
-from evenbench.analysis.results import analyse, is_settled, judge
+from evenbench.analysis.results import is_settled, judge
 from evenbench.catalog import runner_folders
 from evenbench.engine.alone import run_alone
 from evenbench.engine.arena import Arena
 from evenbench.engine.checking import check_can_ride, run_check
+from evenbench.engine.effort import measure_setup
 from evenbench.engine.pacing import choose_pace, recent_loops
 from evenbench.engine.preparation import prepare_data, prepare_environment
 from evenbench.engine.timing import run_timing_round, shuffled
@@ -22,6 +24,7 @@ from evenbench.envs.staging import stage
 from evenbench.errors import EvenbenchError, InputError
 from evenbench.progress import Progress
 from evenbench.records.plan import Comparison, Plan
+from evenbench.secrecy import vault
 from evenbench.store.run_folder import RunFolder
 from evenbench.units import count_of, format_seconds
 
@@ -49,12 +52,13 @@ def complete_run(run: RunFolder, progress: Progress) -> None:
         _prepare(arena)
         _compare(arena)
         remaining_s = max(0.0, remaining_s - arena.ledger.spent_s)
-    run.finish(analyse(run.manifest, run.trials, run.checks, complete=True))
 
 
 def _prepare(arena: Arena) -> None:
     run, ledger = arena.run, arena.ledger
+    started = time.monotonic()
     prepare_data(arena.comparison, run, arena.progress)
+    data_s = time.monotonic() - started
     for contender in arena.comparison.contenders:
         if contender.skip or ledger.failure(contender):
             continue
@@ -68,9 +72,11 @@ def _prepare(arena: Arena) -> None:
             trial = arena.new_trial(contender, "setup", 0, arena.plan.seed)
             trial.failure, trial.log = str(error), f"logs/{trial.id}.log"
             with arena.recording([trial]):
-                Path(run.path, trial.log).write_text(f"{error}\n", encoding="utf-8")
+                Path(run.path, trial.log).write_text(vault.seal(f"{error}\n"), encoding="utf-8")
         else:
             arena.environments[contender.name] = environment
+            setup = measure_setup(arena.comparison, contender, environment, Path(arena.plan.folder))
+            run.add_setup(setup.model_copy(update={"data_s": data_s}))
 
 
 def _compare(arena: Arena) -> None:

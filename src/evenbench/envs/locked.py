@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import re
 import sys
 import time
 from pathlib import Path
@@ -13,9 +14,10 @@ from evenbench.envs import Environment
 from evenbench.envs.existing import describe_interpreter
 from evenbench.envs.uv import run_uv
 from evenbench.errors import EvenbenchError
-from evenbench.files import short_hash, slug
+from evenbench.files import short_hash, size_of, slug
 from evenbench.process.tool import ToolError
 from evenbench.progress import Progress
+from evenbench.records.setups import Downloads
 from evenbench.units import count_of, format_seconds
 
 SHELF = "envs"
@@ -36,7 +38,7 @@ def ensure_environment(label: str, lock: str, progress: Progress) -> Environment
         install = ["pip", "sync", "--python", str(python), "--require-hashes", "--compile-bytecode"]
         try:
             run_uv(create, f"Creating {label}", progress)
-            run_uv([*install, str(folder / "lock.txt")], f"Installing {label}", progress)
+            said = run_uv([*install, str(folder / "lock.txt")], f"Installing {label}", progress)
         except ToolError as error:
             raise EvenbenchError(
                 f"cannot build the {label} environment: {error} "
@@ -44,8 +46,17 @@ def ensure_environment(label: str, lock: str, progress: Progress) -> Environment
             ) from None
         environment = describe_interpreter(python)
         environment.install_s = time.monotonic() - started
+        environment.downloads, environment.disk_bytes = _downloads(said, len(environment.packages)), size_of(folder)
         packages, took = count_of(len(environment.packages), "package"), format_seconds(environment.install_s)
         progress.line(f"Built {label}: {packages} in {took}")
         return environment.model_dump(mode="json")
 
-    return Environment(**entry_for(label, lock).ensure(build, progress))
+    entry = entry_for(label, lock)
+    reused = entry.description() is not None
+    return Environment.model_validate(entry.ensure(build, progress) | {"reused": reused})
+
+
+def _downloads(uv_output: str, packages: int) -> Downloads:
+    """uv "prepares" only the packages that its cache lacks."""
+    prepared = re.search(r"Prepared (\d+) package", uv_output)
+    return "cached" if not prepared else "cold" if int(prepared[1]) >= packages else "partly cached"

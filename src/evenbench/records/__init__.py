@@ -7,4 +7,4 @@ FORMAT = 1
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="null")
+    model_config = ConfigDict(allow_inf_nan=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from evenbench.records import FORMAT, Record
+from evenbench.records.prices import Price
 
 Device = Literal["cpu", "cuda", "mps"]
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
@@ -15,6 +16,8 @@ class Contender(Record):
     #: The built-in contender whose runner or environment it uses.
     use: str | None = None
     command: str | None = None
+    #: Its share of the plan's files.
+    files: list[str] = []
     packages: list[str] = []
     python: str | None = None
     #: None for a command that chooses for itself.
@@ -50,7 +53,7 @@ class Comparison(Record):
 
     @property
     def title(self) -> str:
-        settings = ", ".join(f"{key}={self.params[key]}" for key in self.swept)
+        settings = ", ".join(f"{key}={self.params.get(key)}" for key in self.swept)
         return (self.workload or "commands") + (f" ({settings})" if settings else "")
 
 
@@ -71,6 +74,19 @@ class Plan(Record):
     turns: Literal["auto", "off"]
     margin: float
     memory_limit_bytes: int | None = None
+    #: By site, for those that have one.
+    prices: dict[str, Price] = {}
+
+    @property
+    def has_commands(self) -> bool:
+        return any(one.command for comparison in self.comparisons for one in comparison.contenders)
+
+
+class GitState(Record):
+    commit: str
+    branch: str
+    #: Tracked files that differed from the commit.
+    changed: list[str] = []
 
 
 class Manifest(Record):
@@ -81,5 +97,7 @@ class Manifest(Record):
     created: str
     plan: Plan
     machine: dict[str, Any]
-    #: The SHA-256 of each of the plan's files.
+    #: The SHA-256 of each of the plan's files, as the run keeps it.
     file_hashes: dict[str, str] = {}
+    #: Of the study's folder.
+    git: GitState | None = None

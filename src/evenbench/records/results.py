@@ -6,9 +6,12 @@ from typing import Any, Literal
 
 from evenbench.records import FORMAT, Record
 from evenbench.records.checks import Check
+from evenbench.records.prices import Price
+from evenbench.records.setups import Setup
 from evenbench.records.trials import Mode
 
 Source = Literal["measured", "reported", "derived", "projected"]
+RankBy = Literal["time", "cost"]
 Verdict = Literal["baseline", "faster", "slower", "tie", "unknown"]
 
 
@@ -54,6 +57,13 @@ class Result(Record):
     metrics: dict[str, Metric] = {}
     facts: dict[str, Any] = {}
     warnings: list[str] = []
+    #: The quality to which time and cost are measured.
+    target: float | None = None
+    #: None if there is no target, or the training was cut short before it.
+    reached_target: bool | None = None
+    setup: Setup | None = None
+    #: The run that it comes from.
+    run: str | None = None
 
 
 class Summary(Record):
@@ -70,6 +80,24 @@ class Summary(Record):
     margin: float
     mode_reason: str | None = None
     warnings: list[str] = []
+    #: Who is `fastest`, `cheapest`, `leanest`, `most accurate` and `easiest`, each only where the data shows it.
+    best: dict[str, str] = {}
+
+
+class Site(Record):
+    """One site of one run."""
+
+    name: str
+    run: str
+    created: str
+    machine: dict[str, Any]
+    price: Price | None = None
+    #: From the launch to the first trial.
+    launch_s: float | None = None
+    #: The launch and all trials.
+    elapsed_s: float = 0.0
+    #: For all that time, in the provider's rounding.
+    billed_usd: float | None = None
 
 
 class Results(Record):
@@ -80,4 +108,6 @@ class Results(Record):
     complete: bool
     results: list[Result]
     comparisons: list[Summary]
+    sites: list[Site] = []
+    rank_by: RankBy = "time"
     warnings: list[str] = []

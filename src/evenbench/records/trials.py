@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from evenbench.records import Record
 
 Kind = Literal["setup", "check", "timing", "full"]
@@ -13,8 +15,8 @@ Mode = Literal["turns", "sequential"]
 class Leg(Record):
     """Timed steps between two pauses."""
 
-    steps: int
-    seconds: float
+    steps: int = Field(gt=0)
+    seconds: float = Field(ge=0)
     #: The trial's step count at the leg's end.
     end_step: int
 
@@ -40,6 +42,8 @@ class Usage(Record):
     peak_gpu_memory_bytes: int | None = None
     gpu_utilization: float | None = None
     energy_j: float | None = None
+    #: The most processes of some size at once, as when a loader has workers.
+    processes: int = 1
     #: Seconds since the launch, and bytes.
     memory_timeline: list[tuple[float, int]] = []
 
@@ -104,3 +108,5 @@ class Trial(Record):
     #: Cores that other programs used meanwhile.
     other_load: float | None = None
     throttled_s: float | None = None
+    #: What a fixed piece of work took right afterwards.
+    probe_s: float | None = Field(default=None, gt=0)

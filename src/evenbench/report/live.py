@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from rich.live import Live
@@ -32,6 +34,13 @@ class ConsoleProgress(Progress):
 
     def __exit__(self, *_: object) -> None:
         self._live.stop()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Give the terminal back, to ask a question."""
+        self.__exit__()
+        yield
+        self.__enter__()
 
     def status(self, text: str) -> None:
         now = time.monotonic()

@@ -27,6 +27,8 @@ def print_plan(console: Console, plan: Plan, counts: TrialCounts, budget_s: floa
         say(console, f"  trials: {', '.join(kinds)}")
         if any(contender.command for contender in comparison.contenders):
             say(console, "  If a command never calls trial.steps, full trials replace the timing ones.", "dim")
+    for site, price in plan.prices.items():
+        say(console, f"Price of {site}: ${price.usd_per_hour:g} an hour ({price.source}; {price.date}).")
     say(console, f"Budget: {format_seconds(budget_s)}, set-up apart. Nothing was installed or run.")
 
 

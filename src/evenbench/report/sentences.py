@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
-from evenbench.records.results import Result, Speedup, Summary
-from evenbench.units import count_of
+from collections import Counter
+
+from evenbench.analysis.entries import Section
+from evenbench.analysis.findings import Findings
+from evenbench.records.results import RankBy, Site, Speedup
+from evenbench.units import count_of, format_bytes, format_seconds, format_usd
+
+INSTANCE_CAVEAT = "An interval holds for the instance measured, at that time. Another of the same type may differ."
 
 
 def format_speedup(ratio: Speedup) -> str:
@@ -11,58 +17,134 @@ def format_speedup(ratio: Speedup) -> str:
     return f"{_ratio(ratio.value)}×{interval}"
 
 
-def answer(summary: Summary, rows: list[Result]) -> str | None:
+def join(words: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
+def headline(section: Section, rank_by: RankBy) -> str:
+    """One sentence: who is the best at what."""
+    titles: dict[str, list[str]] = {}
+    for title, name in section.summary.best.items():
+        titles.setdefault(name, []).append(title)
+    clauses = [f"{name} is the {join(own)}" for name, own in titles.items()]
+    summary, ranked = section.summary, section.ranked
+    wanted = "cheapest" if rank_by == "cost" else "fastest"
+    if len(ranked) < 2:
+        return (
+            f"Only {ranked[0].label} can be ranked, so there is no winner."
+            if ranked
+            else "No contender ran to its end."
+        )
+    if summary.lead_verdict == "tie":
+        clauses.insert(0, f"{summary.leader} and {summary.runner_up} tie for the {wanted}")
+    elif wanted not in summary.best:
+        clauses.insert(0, f"The data can't tell which is the {wanted}")
+    unchecked = any(entry.row.check.status == "unchecked" for entry in ranked)
+    return "; ".join(clauses) + (", but not all were shown to do the same work." if unchecked else ".")
+
+
+def overall(findings: Findings) -> str:
+    """One sentence for several comparisons."""
+    title, total = "cheapest" if findings.rank_by == "cost" else "fastest", len(findings.sections)
+    wins = Counter(name for section in findings.sections if (name := section.summary.best.get(title)))
+    if not wins:
+        return f"The data shows no {title} contender in {count_of(total, 'comparison')}."
+    (name, count), *others = wins.most_common(3)
+    rest = "".join(f", {other} in {number}" for other, number in others)
+    checks = [entry.row.check.status for section in findings.sections for entry in section.ranked]
+    doubt = ", but not all were shown to do the same work" if "unchecked" in checks else ""
+    return f"{name} is the {title} in {count} of {total} comparisons{rest}{doubt}."
+
+
+def answer(section: Section, rank_by: RankBy) -> str | None:
+    """The leader against the runner-up."""
+    summary = section.summary
     if summary.lead is None:
         return None
     leader, runner_up, lead = summary.leader, summary.runner_up, format_speedup(summary.lead)
+    title, unit = ("cheapest", "work per dollar") if rank_by == "cost" else ("fastest", "speed")
     if summary.lead_verdict == "faster":
-        text = f"{leader} is the fastest: {lead} the speed of {runner_up}, the runner-up."
+        text = f"{leader} is the {title}: {lead} the {unit} of {runner_up}, the runner-up."
     elif summary.lead_verdict == "tie":
-        text = f"{leader} and {runner_up} tie for the fastest, within ±{100 * summary.margin:g}%."
+        text = f"{leader} and {runner_up} tie for the {title}, within ±{100 * summary.margin:g}%."
     else:
-        rounds = count_of(max(row.rounds for row in rows), "round")
-        text = f"{rounds} can't tell {leader} from {runner_up}: {lead}. More --budget or --rounds may."
-    if any(row.check.status == "unchecked" and row.verdict for row in rows):
+        rounds = count_of(max(row.rounds for row in section.rows), "round")
+        more = "More --budget or --rounds may." if summary.lead.paired else "Running both in one study may."
+        text = f"{rounds} can't tell {leader} from {runner_up}: {lead}. {more}"
+    if any(entry.row.check.status == "unchecked" for entry in section.ranked):
         text += " Not all were shown to do the same work."
     return text
 
 
-def method(summary: Summary, rows: list[Result]) -> str | None:
-    first = next((row for row in rows if row.status == "ok" and row.rounds), None)
-    if first is None:
+def recommendations(section: Section) -> list[str]:
+    """What to choose for each aim that has a clear winner."""
+    entries, advice = {entry.label: entry for entry in section.entries}, []
+    for title, name in section.summary.best.items():
+        value, setup = entries[name].value, entries[name].row.setup
+        if title == "fastest":
+            step = value("step_s") if "step" in str(entries[name].row.primary_metric) else None
+            fact = f"{format_seconds(step)} a step" if step else f"{format_seconds(value('wall_s') or 0)} a run"
+            advice.append(f"For speed, choose {name}: {fact}.")
+        elif title == "cheapest":
+            million = value("cost_per_million_samples_usd")
+            fact = (
+                f"{format_usd(million)} per million samples"
+                if million
+                else f"{format_usd(value('cost_usd') or 0)} a run"
+            )
+            advice.append(f"For cost, choose {name}: {fact}.")
+        elif title == "leanest":
+            advice.append(f"For memory, choose {name}: {format_bytes(value('peak_memory_bytes') or 0)} at its peak.")
+        elif title == "most accurate":
+            advice.append(f"For quality, choose {name}: {section.quality_metric} {value(section.quality_metric):.4g}.")
+        elif setup:
+            size = format_bytes(setup.disk_bytes or 0)
+            advice.append(f"For ease, choose {name}: {size} in {count_of(setup.packages or 0, 'package')}.")
+    return advice
+
+
+def method(section: Section, rank_by: RankBy) -> str | None:
+    summary = section.summary
+    timed = [row for row in section.rows if row.status == "ok" and row.rounds]
+    if not timed:
         return None
-    how = "in turns" if first.mode == "turns" else "one trial after another"
-    why = f" ({summary.mode_reason})" if first.mode != "turns" and summary.mode_reason else ""
-    text = f"{count_of(first.rounds, 'round')}, {how}{why}."
-    if summary.lead and summary.lead.confidence:
-        metric = "step time" if first.primary_metric == "step_s" else "wall time"
-        text += f" Speed-ups are on {metric}, with {100 * summary.lead.confidence:.4g}% intervals."
+    ways = {}
+    for row in timed:
+        how = "in turns" if row.mode == "turns" else "one trial after another"
+        why = f" ({summary.mode_reason})" if row.mode != "turns" and summary.mode_reason else ""
+        ways[row.site] = f"{count_of(row.rounds, 'round')}, {how}{why if row.site == timed[0].site else ''}."
+    text = " ".join(f"{site}: {way}" if len(ways) > 1 else way for site, way in ways.items())
+    levels = sorted({row.speedup.confidence for row in timed if row.speedup and row.speedup.confidence})
+    if levels and len(section.ranked) > 1:
+        metric = "step time" if "step" in str(timed[0].primary_metric) else "wall time"
+        basis = f"Ratios are of dollars, from {metric}" if rank_by == "cost" else f"Speed-ups are on {metric}"
+        text += f" {basis}, with {join([f'{100 * level:.4g}%' for level in levels])} intervals."
     return text
 
 
-def evidence(rows: list[Result]) -> list[str]:
+def evidence(section: Section) -> list[str]:
     """Say what each `same` covered, once for all the contenders that share it."""
-    groups: dict[tuple[str, str], list[Result]] = {}
-    for row in rows:
+    groups: dict[tuple[str, str], list[int]] = {}
+    for index, row in enumerate(section.rows):
         if row.check.status == "same" and row.check.covered and row.check.by:
-            groups.setdefault((row.check.by, row.check.covered), []).append(row)
+            groups.setdefault((row.check.by, row.check.covered), []).append(index)
     lines = []
-    for (by, covered), group in groups.items():
-        names = ", ".join(row.contender for row in group)
-        worst, limit = max(row.check.error or 0 for row in group), group[0].check.tolerance or 0
+    for (by, covered), indices in groups.items():
+        group = [section.entries[index] for index in indices]
+        worst, limit = max(entry.row.check.error or 0 for entry in group), group[0].row.check.tolerance or 0
         figures = f"worst error {worst:.1e}, limit {limit:.0e}" if by == "updates" else f"margin {limit:g}"
-        lines.append(f"Same work by {by} ({names}): {covered}; {figures}.")
+        lines.append(f"Same work by {by} ({', '.join(entry.label for entry in group)}): {covered}; {figures}.")
     return lines
 
 
-def problems(rows: list[Result]) -> list[tuple[str, str]]:
-    """Return a kind and a text for everything that a row needs said."""
+def problems(section: Section) -> list[tuple[str, str]]:
+    """Return a kind and a text for everything that needs saying."""
     notes = []
     unchecked: dict[str, list[str]] = {}
-    for row in rows:
-        name, check = row.contender, row.check
+    for entry in section.entries:
+        name, row, check = entry.label, entry.row, entry.row.check
         if row.status == "failed":
-            notes.append(("failed", f"{name} failed: it {row.reason}\n  log: {row.log}"))
+            notes.append(("failed", f"{name} failed: it {row.reason}"))
         elif row.status == "skipped":
             notes.append(("skipped", f"{name} was skipped: {row.reason}."))
         elif check.status == "different" and row.baseline:
@@ -71,7 +153,30 @@ def problems(rows: list[Result]) -> list[tuple[str, str]]:
         elif check.status == "unchecked" and check.hint and row.verdict != "baseline":
             unchecked.setdefault(check.hint, []).append(name)
         notes += [("warning", f"{name}: {warning}") for warning in row.warnings]
-    return notes + [("unchecked", f"Unchecked, {', '.join(names)}: {hint}") for hint, names in unchecked.items()]
+    notes += [("unchecked", f"Unchecked, {', '.join(names)}: {hint}") for hint, names in unchecked.items()]
+    return notes + [("warning", text) for text in section.summary.warnings]
+
+
+def overall_warnings(findings: Findings) -> list[str]:
+    unfinished = [run.path.name for run in findings.runs if not run.complete]
+    return [f"{name} is not finished. `evenbench resume` goes on with it." for name in unfinished] + findings.warnings
+
+
+def hardware(site: Site) -> str:
+    machine = site.machine
+    gpus = [str(gpu.get("name")) for gpu in machine.get("gpus") or []]
+    cards = [f"{gpus.count(name)} × {name}" for name in dict.fromkeys(gpus)]
+    return ", ".join([str(machine.get("cpu")), count_of(machine.get("cores") or 0, "core"), *cards])
+
+
+def price_line(site: Site) -> str | None:
+    if not (price := site.price):
+        return None
+    what = f"{site.name}{f' as {price.offer}' if price.offer else ''}"
+    text = f"{what}: ${price.usd_per_hour:g} an hour ({price.source}; {price.date}), billed {price.billing.rule}."
+    if site.billed_usd is not None:
+        text += f" All of this run, {format_seconds(site.elapsed_s)}, comes to {format_usd(site.billed_usd)}."
+    return f"{text} {price.warning or ''}".strip()
 
 
 def _ratio(value: float) -> str:

@@ -1,122 +1,113 @@
-"""A run's results as one table per comparison."""
+"""Results as one table per comparison."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import re
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
-from evenbench.records.results import Metric, Result, Results, Summary
-from evenbench.report import sentences
+from evenbench.analysis.entries import Section
+from evenbench.analysis.findings import Findings
+from evenbench.records.results import RankBy
+from evenbench.report import sentences, tables
 from evenbench.report.text import plain, say
-from evenbench.units import count_of, format_bytes, format_seconds
 
-STYLES = {"same": "green", "faster": "bold green", "tie": "cyan", "slower": "magenta", "baseline": "dim"}
-STYLES |= dict.fromkeys(("different", "failed"), "red") | dict.fromkeys(("unchecked", "unknown", "warning"), "yellow")
-MARKS = {"reported": "*", "projected": "†"}
-LEGEND = {"*": "* as the script reports it", "†": "† projected, not measured"}
+STYLES = dict.fromkeys(("same", "held", "improved"), "green") | {"faster": "bold green", "tie": "cyan"}
+STYLES |= dict.fromkeys(("baseline", "reference", "absent"), "dim") | {"slower": "magenta"}
+STYLES |= dict.fromkeys(("different", "failed", "regressed", "changed"), "red")
+STYLES |= dict.fromkeys(("unchecked", "unknown", "warning", "undecided", "not comparable"), "yellow")
 NAME_WIDTH = 32
 
 
-@dataclass(frozen=True)
-class Column:
-    metric: str
-    title: str
-    show: Callable[[float], str]
-    #: Left out when the terminal is too narrow, the last first.
-    optional: bool = False
-
-
-COLUMNS = (
-    Column("step_s", "step", format_seconds),
-    Column("startup_s", "start-up", format_seconds),
-    Column("compile_s", "compile", format_seconds, optional=True),
-    Column("wall_s", "wall", format_seconds, optional=True),
-    Column("cpu_s", "CPU", format_seconds, optional=True),
-    Column("peak_memory_bytes", "peak memory", format_bytes),
-    Column("peak_gpu_memory_bytes", "GPU memory", format_bytes),
-    Column("energy_j", "energy", lambda joules: f"{joules:,.0f} J", optional=True),
-    Column("accuracy", "accuracy", lambda share: f"{share:.2%}" if 0 <= share <= 1 else f"{share:.4g}"),
-    Column("time_to_quality_s", "to target", format_seconds, optional=True),
-)
-
-
-def print_results(console: Console, results: Results, machine: dict[str, Any]) -> None:
-    for summary in results.comparisons:
-        rows = [row for row in results.results if row.comparison == summary.id]
+def print_findings(console: Console, findings: Findings, with_ease: bool = False) -> None:
+    for section in findings.sections:
+        sites = {entry.site.name: entry.site for entry in section.entries if entry.site}
+        named = len(findings.sites) > 1
+        where = "; ".join((f"{name}: " if named else "") + sentences.hardware(site) for name, site in sites.items())
         console.print()
-        console.print(plain(summary.title, "bold") + plain(f"  on {_hardware(machine, rows)}", "not bold dim"))
-        _print_comparison(console, summary, rows)
-    if not results.complete:
-        say(console, "This run is not finished. `evenbench resume` goes on with it.", "yellow")
-    for warning in results.warnings:
+        console.print(plain(section.summary.title, "bold") + plain(where and f"  on {where}", "not bold dim"))
+        short = _short_names(section)
+        for name, alias in short.items():
+            say(console, f"{alias.partition(' ')[0]} {name}", "dim")
+        _print_results(console, section, findings.rank_by, short)
+        ease = tables.ease(section) if with_ease else None
+        for grid in filter(None, (tables.matrix(section), tables.costs(section), ease)):
+            console.print()
+            print_grid(console, grid.renamed(short))
+        _print_words(console, section, findings.rank_by, short)
+    if prices := list(filter(None, map(sentences.price_line, findings.sites))):
+        console.print(plain("\n".join([*prices, sentences.INSTANCE_CAVEAT]), "dim"))
+    for warning in sentences.overall_warnings(findings):
         say(console, warning, "yellow")
 
 
-def _print_comparison(console: Console, summary: Summary, rows: list[Result]) -> None:
-    columns = [column for column in COLUMNS if any(column.metric in row.metrics for row in rows)]
-    primary = {row.primary_metric for row in rows}
-    droppable = [column for column in columns if column.optional and column.metric not in primary]
+def print_grid(console: Console, grid: tables.Grid) -> None:
+    """Print it whole, or else in two halves, since a cut figure is worse than a second look."""
+    if _fits(console, grid) or len(grid.titles) <= 3:
+        console.print(_table(grid))
+        if grid.legend:
+            console.print(plain(grid.legend, "dim"))
+        return
+    middle = (len(grid.titles) + 1) // 2
+    for part in (slice(1, middle), slice(middle, None)):
+        print_grid(
+            console, tables.Grid(grid.titles[:1] + grid.titles[part], [row[:1] + row[part] for row in grid.rows])
+        )
+
+
+def _short_names(section: Section) -> dict[str, str]:
+    """A long command is printed once, and then goes by its number and its end."""
+    labels = enumerate((entry.label for entry in section.entries), 1)
+    return {label: f"[{number}] …{label[-20:]}" for number, label in labels if len(label) > NAME_WIDTH}
+
+
+def _print_results(console: Console, section: Section, rank_by: RankBy, short: dict[str, str]) -> None:
+    def grid(columns: list[tables.Column], verdicts: bool = True) -> tables.Grid:
+        return tables.results(section, rank_by, columns, verdicts).renamed(short)
+
+    columns = tables.filled(tables.COLUMNS, section)
+    is_stepped = any("step" in str(row.primary_metric) for row in section.rows)
+    droppable = [column for column in columns if column.optional and (is_stepped or column.metric != "wall_s")]
     droppable.sort(key=lambda column: column.metric == "cpu_s")
-    while droppable and not _fits(console, _table(rows, columns)):
+    while droppable and not _fits(console, grid(columns)):
         columns.remove(droppable.pop())
-    table = _table(rows, columns)
-    if _fits(console, table):
-        console.print(table)
-    else:  # Two tables, since a cut figure is worse than a second look.
-        console.print(_table(rows, []), _table(rows, columns, verdicts=False), sep="\n")
+    if _fits(console, whole := grid(columns)):
+        print_grid(console, whole)
+    else:
+        print_grid(console, grid([]))
+        console.print()
+        print_grid(console, grid(tables.filled(tables.COLUMNS, section), verdicts=False))
 
-    marks = {MARKS.get(row.metrics[c.metric].source) for row in rows for c in columns if c.metric in row.metrics}
-    if legend := "   ".join(text for mark, text in LEGEND.items() if mark in marks):
-        console.print(plain(legend, "dim"))
+
+def _print_words(console: Console, section: Section, rank_by: RankBy, short: dict[str, str]) -> None:
+    def shortened(text: str) -> str:
+        names = "|".join(map(re.escape, sorted(short, key=len, reverse=True)))
+        return re.sub(names, lambda match: short[match[0]], text) if short else text
+
     console.print()
-    if answer := sentences.answer(summary, rows):
-        console.print(plain(answer, "bold"))
-    for line in filter(None, (*sentences.evidence(rows), sentences.method(summary, rows))):
-        console.print(plain(line, "dim"))
-    for kind, text in sentences.problems(rows) + [("warning", text) for text in summary.warnings]:
-        console.print(plain(text, STYLES.get(kind, "")), soft_wrap=kind == "failed" or not console.is_terminal)
+    if answer := sentences.answer(section, rank_by):
+        console.print(plain(shortened(answer), "bold"))
+    for line in filter(None, (*sentences.evidence(section), sentences.method(section, rank_by))):
+        console.print(plain(shortened(line), "dim"))
+    logs = iter([row.log for row in section.rows if row.status == "failed"])
+    for kind, text in sentences.problems(section):
+        console.print(plain(shortened(text), STYLES.get(kind, "")), soft_wrap=not console.is_terminal)
+        if kind == "failed":
+            say(console, f"  log: {next(logs)}", STYLES[kind])
 
 
-def _table(rows: list[Result], columns: list[Column], verdicts: bool = True) -> Table:
+def _table(grid: tables.Grid) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="bold")
-    table.add_column("contender", max_width=NAME_WIDTH, overflow="fold")
-    for title in ("same work", "verdict", "speed-up") if verdicts else ():
-        table.add_column(title, no_wrap=True)
-    for column in columns:
-        table.add_column(column.title, justify="right", no_wrap=True)
-    for row in rows:
-        figures = (_figure(row.metrics.get(column.metric), column) for column in columns)
-        table.add_row(plain(row.contender), *(_verdict_cells(row) if verdicts else ()), *figures)
+    table.add_column(plain(grid.titles[0]), max_width=NAME_WIDTH, overflow="fold")
+    for index, title in list(enumerate(grid.titles))[1:]:
+        is_figure = index in grid.numeric and not any("×" in row[index].text for row in grid.rows)
+        table.add_column(plain(title), justify="right" if is_figure else "left", overflow="fold")
+    for row in grid.rows:
+        table.add_row(*(plain(cell.text, STYLES.get(cell.kind, "")) for cell in row))
     return table
 
 
-def _verdict_cells(row: Result) -> list[Text]:
-    if row.status != "ok":
-        return [plain("–", "dim"), plain(row.status, STYLES.get(row.status, "")), plain("")]
-    check = "reference" if row.check.cause == "reference" else row.check.status
-    by = " quality" if row.check.by == "quality" and check != "reference" else ""
-    ratio = sentences.format_speedup(row.speedup) if row.speedup and row.verdict != "baseline" else ""
-    verdict = row.verdict or "not ranked"
-    return [plain(check + by, STYLES.get(check, "dim")), plain(verdict, STYLES.get(verdict, "red")), plain(ratio)]
-
-
-def _figure(metric: Metric | None, column: Column) -> Text:
-    return plain("–", "dim") if metric is None else plain(column.show(metric.value) + MARKS.get(metric.source, ""))
-
-
-def _fits(console: Console, table: Table) -> bool:
-    return console.measure(table, options=console.options.update_width(10_000)).maximum <= console.width
-
-
-def _hardware(machine: dict[str, Any], rows: list[Result]) -> str:
-    parts = [f"{machine.get('cpu')}, {count_of(machine.get('cores', 0), 'core')}"]
-    devices = {str(row.facts.get("device")) for row in rows}
-    if "cuda" in devices:
-        parts += [str(gpu["name"]) for gpu in machine.get("gpus", [])[:1]]
-    return ", ".join(parts + (["Apple GPU"] if "mps" in devices else []))
+def _fits(console: Console, grid: tables.Grid) -> bool:
+    return console.measure(_table(grid), options=console.options.update_width(10_000)).maximum <= console.width

@@ -14,7 +14,11 @@ WIDTH_OFF_TERMINAL = 160
 
 def plain(text: object, style: str = "") -> Text:
     """No markup is read, and no escape sequence gets through."""
-    return Text(CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text)), style=style)
+    return Text(printable(str(text)), style=style)
+
+
+def printable(text: str) -> str:
+    return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def make_console(stderr: bool = False, file: IO[str] | None = None) -> Console:

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -16,34 +16,48 @@ import filelock
 from pydantic import BaseModel
 
 from evenbench.errors import InputError
-from evenbench.files import shell_path, short_hash, slug, write_atomically
+from evenbench.files import read_tail, shell_path, short_hash, slug, write_atomically
 from evenbench.records import FORMAT
 from evenbench.records.checks import CheckRound
 from evenbench.records.plan import Manifest
 from evenbench.records.results import Results
+from evenbench.records.setups import Setup
+from evenbench.records.stored import DataHashes, Installed, StoredRun
 from evenbench.records.trials import Trial
+from evenbench.secrecy import vault
+from evenbench.store.archive import unpacked
+from evenbench.store.user_files import keep_files
 
 MANIFEST = "run.json"
 RESULTS = "results.json"
+REPORT = "report.html"
+LOG_TAIL_BYTES = 3000
+MAX_RECORD_BYTES = 2**28
 Stored = TypeVar("Stored", bound=BaseModel)
+
+
+class UnreadableRunError(InputError):
+    def __init__(self, message: str, first_results: Results | None) -> None:
+        super().__init__(message)
+        #: What can still be shown of it.
+        self.first_results = first_results
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
-        self.manifest = _read_manifest(path)
+        #: As the user knows it, which for a zip file is not where it is read.
+        self.origin = path.absolute()
         #: Messages about files that can't be read. The rest is still used.
         self.damage: list[str] = []
+        self.path = unpacked(path, MANIFEST, self.damage) if path.is_file() else self.origin
+        self.manifest = self._read_manifest(path)
         self.reload()
 
     @classmethod
     def create(cls, manifest: Manifest, out: Path | None) -> RunFolder:
         path = _claim(out, manifest.plan.name)
         try:
-            for name in manifest.plan.files:
-                # One from outside the study's folder must not lead out of the run's.
-                parts = ["_" if part == ".." else part for part in Path(name).parts]
-                write_atomically(path.joinpath("files", *parts), Path(manifest.plan.folder, name).read_bytes())
+            keep_files(manifest, path)
             write_atomically(path / MANIFEST, manifest.model_dump_json(indent=1))
         except BaseException:
             for made in ("files", "logs"):
@@ -52,12 +66,35 @@ class RunFolder:
         return cls(path)
 
     def reload(self) -> None:
-        self.damage = []
         self.trials = sorted(self._read_all("trials", Trial), key=lambda trial: trial.started)
         self.checks = {check.comparison: check for check in self._read_all("checks", CheckRound)}
 
+    def stored(self) -> StoredRun:
+        logs = [trial.log for trial in self.trials if trial.failure and trial.log]
+        return StoredRun(
+            path=self.origin,
+            manifest=self.manifest,
+            complete=self.complete,
+            trials=self.trials,
+            checks=self.checks,
+            setups=self._read_all("setups", Setup),
+            environments={one.name: one for one in self._read_all("environments", Installed)},
+            data={one.name: one for one in self._read_all("data", DataHashes)},
+            log_tails={log: read_tail(self.path / log, LOG_TAIL_BYTES) for log in logs if self._holds(log)},
+            damage=list(dict.fromkeys(self.damage)),
+        )
+
+    def first_results(self) -> Results | None:
+        """The verdicts as they were first computed."""
+        try:
+            return Results.model_validate_json((self.path / RESULTS).read_bytes())
+        except (OSError, ValueError):
+            return None
+
     @contextmanager
     def writing(self) -> Iterator[None]:
+        if self.path != self.origin:
+            raise InputError(f"{self.origin} is a zip file. Unpack it to go on with the run.")
         lock = filelock.FileLock(self.path / ".lock")
         try:
             lock.acquire(blocking=False)
@@ -83,6 +120,7 @@ class RunFolder:
         return self.path / "scratch" / slug(comparison)
 
     def add_trial(self, trial: Trial) -> None:
+        trial = vault.sealed(trial)
         write_atomically(self.path / "trials" / f"{trial.id}.json", trial.model_dump_json())
         self.trials.append(trial)
 
@@ -90,12 +128,21 @@ class RunFolder:
         write_atomically(self.path / "checks" / f"{slug(check.comparison)}.json", check.model_dump_json(indent=1))
         self.checks[check.comparison] = check
 
-    def finish(self, results: Results) -> None:
+    def add_setup(self, setup: Setup) -> None:
+        path = self.path / "setups" / f"{_file_name(setup.contender, setup.comparison)}.json"
+        if not path.exists():
+            write_atomically(path, setup.model_dump_json(indent=1))
+
+    def finish(self, results: Results, page: str) -> None:
         shutil.rmtree(self.path / "scratch", ignore_errors=True)
+        write_atomically(self.path / REPORT, page)
         write_atomically(self.path / RESULTS, results.model_dump_json(indent=1))
 
     def lock_file(self, contender: str, family: str | None) -> Path:
         return self.path / "locks" / f"{_file_name(contender, family)}.txt"
+
+    def locks(self) -> list[Path]:
+        return [path for path in sorted(self.path.glob("locks/*.txt")) if self._holds(f"locks/{path.name}")]
 
     def pin(self, section: str, name: str, family: str | None, facts: dict[str, Any]) -> None:
         """Record an environment or a data set, or make sure that it is still as recorded."""
@@ -105,18 +152,38 @@ class RunFolder:
             write_atomically(path, text)
         elif path.read_text(encoding="utf-8") != text:
             raise InputError(
-                f"{name} is no longer as {path} records it, so new trials would not match the old. "
-                "Restore it, or start a new run."
+                f"the {section} of {name}: no longer as {path} records, so new trials would not match the old. "
+                "Restore what changed, or start a new run."
             )
 
     def _read_all(self, section: str, model: type[Stored]) -> list[Stored]:
         records = []
-        for path in sorted((self.path / section).glob("[!.]*.json")):
-            try:
-                records.append(model.model_validate_json(path.read_bytes()))
-            except (OSError, ValueError):
-                self.damage.append(f"{path} is damaged, and was left out.")
+        folder = os.path.join(self.path, section)
+        for entry in sorted(os.scandir(folder), key=lambda one: one.name) if os.path.isdir(folder) else ():
+            if entry.name.endswith(".json") and not entry.name.startswith("."):
+                try:
+                    if not entry.is_file() or entry.stat().st_size > MAX_RECORD_BYTES:
+                        raise ValueError
+                    with open(entry, "rb", buffering=0) as file:
+                        records.append(model.model_validate_json(file.read()))
+                except (OSError, ValueError):
+                    self.damage.append(f"{self.origin / section / entry.name} is damaged, and was left out.")
         return records
+
+    def _holds(self, name: str) -> bool:
+        """A run from elsewhere must not get another file of this machine into a report."""
+        return os.path.isfile(self.path / name) and (self.path / name).resolve().is_relative_to(self.path.resolve())
+
+    def _read_manifest(self, shown: Path) -> Manifest:
+        problem = f"{shown / MANIFEST} is damaged. Restore it from a copy, or start a new run."
+        if not os.path.isfile(self.path / MANIFEST):
+            problem = f"{shown} is not a run: it has no {MANIFEST}. Give the folder that `run` printed."
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError, RecursionError, IsADirectoryError):
+            fields = json.loads((self.path / MANIFEST).read_bytes())
+            if fields["format"] <= FORMAT:
+                return Manifest.model_validate(fields)
+            problem = f"{shown / MANIFEST} has format {fields['format']}, newer than {FORMAT}. Upgrade evenbench."
+        raise UnreadableRunError(problem, self.first_results())
 
 
 def check_is_free(out: Path) -> None:
@@ -147,16 +214,3 @@ def _claim(out: Path | None, name: str) -> Path:
 
 def _file_name(name: str, family: str | None) -> str:
     return f"{slug(name)}-{short_hash(name, family)[:6]}"
-
-
-def _read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
-    if not os.path.isfile(path):
-        raise InputError(f"{folder} is not a run: it has no {MANIFEST}. Give the folder that `run` printed.")
-    try:
-        fields = json.loads(path.read_bytes())
-        if fields["format"] > FORMAT:
-            raise InputError(f"{path} has format {fields['format']}, newer than {FORMAT}. Upgrade evenbench.")
-        return Manifest.model_validate(fields)
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise InputError(f"{path} is damaged. Restore it from a copy, or start a new run.") from None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,9 +16,6 @@ from evenbench.study.document import KeyPath
 from evenbench.study.entries import name_of
 from evenbench.study.schema import ContenderKeys, takes_list, validate
 from evenbench.study.sweeps import check_size, expand
-
-MAX_FILE_BYTES = 50_000_000
-MAX_FILES = 2000
 
 
 @dataclass(frozen=True)
@@ -47,31 +43,6 @@ def declared_contenders(
             found[name] = Declared(name, keys, path)
             check_size(len(found), ("contenders",))
     return list(found.values())
-
-
-def files_of(contender: Declared, folder: Path) -> list[Path]:
-    """Return its `files`, with folders and patterns expanded, and the scripts that its command names."""
-    files = []
-    for index, name in enumerate(contender.keys.files):
-        path = (*contender.path, "files", index)
-        target = folder / Path(name).expanduser()
-        matches = [target] if target.exists() else sorted(target.parent.glob(target.name))
-        if not matches:
-            nearby = [sibling.name for sibling in target.parent.glob("*")][:50]
-            raise SettingError(path, f"{target} does not exist. {suggest(target.name, nearby)}")
-        for match in matches:
-            for file in match.rglob("*") if match.is_dir() else [match]:
-                if file.is_file() and "__pycache__" not in file.parts:
-                    files.append(file)
-                if len(files) > MAX_FILES or (file.is_file() and file.stat().st_size > MAX_FILE_BYTES):
-                    limits = f"{MAX_FILES:,} files of {MAX_FILE_BYTES // 10**6} MB each"
-                    raise SettingError(path, f"over the limit of {limits}. List scripts, not data.")
-    try:
-        words = shlex.split(contender.keys.command or "")
-    except ValueError:
-        words = []  # The shell will say what is wrong with it.
-    scripts = [folder / word for word in words if word.endswith((".py", ".sh"))]
-    return files + [script for script in scripts if os.path.isfile(script)]
 
 
 def _variants(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,10 +13,13 @@ from evenbench.catalog import definitions
 from evenbench.errors import SettingError
 from evenbench.files import slug
 from evenbench.records.plan import Comparison, Contender, Device, Plan
-from evenbench.study.contenders import Declared, declared_contenders, files_of
+from evenbench.secrecy import vault
+from evenbench.study.contenders import Declared, declared_contenders
 from evenbench.study.document import Document, KeyPath
 from evenbench.study.entries import workload_of
 from evenbench.study.schema import Conditions, SiteKeys, StudyKeys, fold_keys, takes_list, validate
+from evenbench.study.scripts import files_of
+from evenbench.study.sites import prices_of
 from evenbench.study.sweeps import check_size, expand
 from evenbench.workloads import Workload, workloads
 
@@ -35,7 +37,7 @@ class Setting:
 
 def make_plan(document: Document) -> Plan:
     try:
-        return _plan(document)
+        return vault.sealed(_plan(document), typed=True)
     except SettingError as error:
         raise document.located(error) from None
 
@@ -48,7 +50,7 @@ def _plan(document: Document) -> Plan:
     if not study.contenders:
         example = "evenbench run mnist-mlp -c torch -c jax, or evenbench run --cmd A --cmd B"
         raise SettingError((), f"nothing to compare. List `contenders` in a study, or try: {example}")
-    sites = [validate(SiteKeys, site, ("sites", index)) for index, site in enumerate(study.sites)]
+    sites = [validate(SiteKeys, site, ("sites", index)) for index, site in enumerate(study.sites or [{}])]
     if len(sites) > 1:
         raise SettingError(("sites", 1), "every site is this machine. Keep one.")
 
@@ -65,10 +67,13 @@ def _plan(document: Document) -> Plan:
         raise SettingError(("params",), f"must hold only text, finite numbers and lists ({error}).") from None
 
     devices = machine.devices()
+    files = {one.name: files_of(one, document.folder) for one in declared}
     comparisons: list[Comparison] = []
     for setting in settings:
         shared = _workload_params(setting, {}, setting.path, document.folder)
         contenders = [_contender(one, declared, setting, shared, devices, document.folder) for one in declared]
+        for contender in contenders:
+            contender.files = files[contender.name]
         for params in script_params:
             comparisons.append(
                 Comparison(
@@ -76,7 +81,7 @@ def _plan(document: Document) -> Plan:
                     workload=setting.name,
                     use=setting.workload.name if setting.workload else None,
                     family=setting.workload.family if setting.workload else None,
-                    site=sites[0].name if sites else "local",
+                    site=sites[0].name,
                     params=params | shared,
                     swept=setting.swept + script_swept,
                     contenders=[one.model_copy(update={"params": params | one.params}) for one in contenders],
@@ -85,12 +90,11 @@ def _plan(document: Document) -> Plan:
                     **{key: shared[key] for key in ("quality_margin",) if key in shared},
                 )
             )
-    files = {os.path.relpath(file, document.folder) for one in declared for file in files_of(one, document.folder)}
     return Plan(
         name=study.name or document.name,
         folder=str(document.folder),
         comparisons=comparisons,
-        files=sorted(files),
+        files=sorted(set().union(*files.values())),
         seed=study.seed,
         budget_s=study.budget,
         rounds=study.rounds,
@@ -99,6 +103,7 @@ def _plan(document: Document) -> Plan:
         turns=study.turns,
         margin=study.margin,
         memory_limit_bytes=study.memory_limit,
+        prices=prices_of(sites, study.price, document),
     )
 
 

@@ -18,7 +18,7 @@ from evenbench.workloads import workloads
 
 DEFAULT_CONTENDERS = ("torch", "jax", "tensorflow")
 STUDY_SETTINGS = set(StudyKeys.model_fields) - {"name", "workloads", "contenders", "sites", "params"}
-TEXT_KEYS = ("name", "command", "python", "data")
+TEXT_KEYS = ("name", "command", "python", "data", "price")
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[str]
 
 
@@ -44,6 +44,9 @@ def document_for(request: Request) -> Document:
         for key, value in request.flags.items():
             if value is not None:
                 _put(document, (key,), value, f"--{key}")
+        if request.flags.get("price") is not None:
+            for index in range(len(document.data["sites"])):
+                _put(document, ("sites", index, "price"), request.flags["price"], "--price")
         for setting in request.settings:
             _apply_setting(document, setting)
     except SettingError as error:

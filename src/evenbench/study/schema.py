@@ -13,6 +13,7 @@ from evenbench.records.plan import Precision
 from evenbench.study.document import KeyPath, fold
 from evenbench.units import parse_duration, parse_size
 
+PRICE = "US dollars an hour, or CLOUD/INSTANCE[/REGION][/spot]"
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -74,6 +75,12 @@ class ContenderKeys(Conditions):
 class SiteKeys(Keys):
     name: Name = "local"
     kind: Literal["local"] = "local"
+    price: Text | None = Field(None, description=PRICE)
+    cloud: Name | None = Field(None, description="With `instance`, to look the price up")
+    instance: Name | None = None
+    region: Name | None = None
+    spot: bool = False
+    accelerator: Name | None = Field(None, description="GPUs attached to a GCP machine, such as T4:1")
 
 
 class StudyKeys(Conditions):
@@ -81,6 +88,7 @@ class StudyKeys(Conditions):
     workloads: list[Any] = Field([], description="May be left out when every contender is a command")
     contenders: list[Any] = Field([], description="The first is the baseline")
     sites: list[Any] = []
+    price: Text | None = Field(None, description=f"For a site with none of its own. {PRICE}")
     params: dict[str, Any] = Field({}, description="Settings for scripts, which read them as trial.params")
     seed: int = Field(42, ge=0, lt=2**31 - 10_000)
     budget: Duration | None = Field(None, description="For all trials; by default 30m per comparison")

@@ -20,6 +20,7 @@ contenders:
 
 # Rounds go on until every verdict is clear, or this time is spent.
 budget: 5m
+# price: 0.26        # US dollars an hour, or an instance such as aws/g5.xlarge
 # device: auto       # or cpu, cuda, mps
 # precision: fp32    # or tf32, bf16, fp16
 # full_rounds: 3     # repeats the whole training, for intervals on accuracy and memory

@@ -1,0 +1,133 @@
+"""What one run or several show: their rows, priced, and side by side where they did the same work."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from evenbench.analysis import intervals
+from evenbench.analysis.cost import add_costs
+from evenbench.analysis.entries import Entry, Section
+from evenbench.analysis.joining import joined, tell_apart, work_of
+from evenbench.analysis.ledger import Ledger
+from evenbench.analysis.metrics import primary_value
+from evenbench.analysis.results import judge
+from evenbench.errors import InputError
+from evenbench.records.plan import Comparison
+from evenbench.records.prices import Price
+from evenbench.records.results import Baseline, RankBy, Results, Site
+from evenbench.records.stored import StoredRun
+from evenbench.records.trials import Trial
+
+
+@dataclass
+class Findings:
+    runs: list[StoredRun]
+    sections: list[Section] = field(default_factory=list)
+    sites: list[Site] = field(default_factory=list)
+    rank_by: RankBy = "time"
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def results(self) -> Results:
+        return Results(
+            method=intervals.METHOD,
+            complete=all(run.complete for run in self.runs),
+            results=[row for section in self.sections for row in section.rows],
+            comparisons=[section.summary for section in self.sections],
+            sites=self.sites,
+            rank_by=self.rank_by,
+            warnings=self.warnings,
+        )
+
+    def add_stored_verdicts(self, results: Results) -> None:
+        """Show a run of which nothing else can be read."""
+        for summary in results.comparisons:
+            entries = [Entry(row, row.contender) for row in results.results if row.comparison == summary.id]
+            self.sections.append(Section(summary, entries))
+        self.sites += results.sites
+        _give_unique_ids(self.sections)
+
+
+def site_names(runs: Sequence[StoredRun]) -> dict[tuple[Path, str], str]:
+    """Name each run's sites apart: by the site, or else with the run's name, or else with its number."""
+    own = [(run.path, site) for run in runs for site in dict.fromkeys(c.site for c in run.manifest.plan.comparisons)]
+    sites, folders = Counter(site for _, site in own), Counter((path.name, site) for path, site in own)
+    names = {}
+    for number, (path, site) in enumerate(own, 1):
+        run = path.name.removesuffix(".zip") if folders[path.name, site] == 1 else f"run {number}"
+        names[path, site] = site if sites[site] == 1 else run if site == "local" else f"{site} ({run})"
+    return names
+
+
+def find(runs: Sequence[StoredRun], prices: Mapping[str, Price] | None = None, rank_by: RankBy = "time") -> Findings:
+    """`prices` replace the recorded ones, by the names of `site_names`."""
+    findings = Findings(list(runs), rank_by=rank_by, warnings=[text for run in runs for text in run.damage])
+    names = site_names(runs)
+    alike: dict[str, list[Section]] = defaultdict(list)
+    for run in runs:
+        trials: dict[str, list[Trial]] = defaultdict(list)
+        for trial in run.trials:
+            trials[trial.comparison].append(trial)
+        sites = {own: _site(run, own, name, prices or {}) for (path, own), name in names.items() if path == run.path}
+        findings.sites += sites.values()
+        seen: Counter[str] = Counter()
+        for comparison in run.manifest.plan.comparisons:
+            try:
+                section = _section(run, comparison, trials[comparison.id], sites[comparison.site])
+            except (ArithmeticError, LookupError, ValueError):
+                findings.warnings.append(f"{run.path / 'trials'}: those of {comparison.title} make no sense together.")
+                continue
+            seen[key := work_of(run, section)] += 1
+            alike[f"{key} {seen[key]}"].append(section)
+    if rank_by == "cost" and (unpriced := [site.name for site in findings.sites if not site.price]):
+        raise InputError(f"ranking by cost needs a price for {', '.join(unpriced)}. Give --price [SITE=]USD_PER_HOUR.")
+    findings.sections = [joined(sections, rank_by) for sections in alike.values()]
+    tell_apart(findings.sections)
+    _give_unique_ids(findings.sections)
+    return findings
+
+
+def _site(run: StoredRun, own: str, name: str, prices: Mapping[str, Price]) -> Site:
+    manifest, price = run.manifest, prices.get(name) or run.manifest.plan.prices.get(own)
+    site = Site(name=name, run=str(run.path), created=manifest.created, machine=manifest.machine, price=price)
+    if first := next((trial for trial in run.trials if trial.kind != "setup"), None):
+        try:
+            waited = datetime.fromisoformat(first.started) - datetime.fromisoformat(manifest.created)
+            site.launch_s = max(0.0, waited.total_seconds())
+        except (TypeError, ValueError):
+            site.launch_s = None
+        site.elapsed_s = (site.launch_s or 0) + sum(trial.spent_s for trial in run.trials)
+        site.billed_usd = price.billed_usd(site.elapsed_s) if price else None
+    return site
+
+
+def _section(run: StoredRun, comparison: Comparison, trials: list[Trial], site: Site) -> Section:
+    ledger, checks = Ledger(comparison, trials), run.checks.get(comparison.id)
+    rows, summary = judge(run.manifest.plan, ledger, checks)
+    setups = {setup.contender: setup for setup in run.setups if setup.comparison == comparison.id}
+    rounds, entries = ledger.rounds(), []
+    level = intervals.confidence(sum(row.verdict is not None for row in rows), run.manifest.plan.rounds is None)
+    for contender, row in zip(comparison.contenders, rows, strict=True):
+        name = contender.name
+        row.run, row.site, row.setup = str(run.path), site.name, setups.get(name)
+        row.log = row.log and str(run.path / row.log)
+        row.baseline = row.baseline and Baseline(contender=row.baseline.contender, site=site.name)
+        if site.price:
+            add_costs(row, site.price)
+        times = [primary_value(each[name]) for each in rounds if row.status == "ok"]
+        tensors = checks.checks[name].tensors if checks and name in checks.checks else []
+        entries.append(Entry(row, name, site, contender, run, ledger.all_of(contender), times, level, tensors))
+    return Section(summary, entries, comparison)
+
+
+def _give_unique_ids(sections: list[Section]) -> None:
+    seen: Counter[str] = Counter()
+    for section in sections:
+        seen[own := section.summary.id] += 1
+        section.summary.id = own if seen[own] == 1 else f"{own}~{seen[own]}"
+        for row in section.rows:
+            row.comparison = section.summary.id

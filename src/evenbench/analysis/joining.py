@@ -1,0 +1,112 @@
+"""Ranks the rows of several runs together, where they did the same work."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+
+from evenbench.analysis import intervals
+from evenbench.analysis.best import best_of, lead
+from evenbench.analysis.cost import cost_metric
+from evenbench.analysis.entries import Entry, Section
+from evenbench.analysis.same_work import compare_quality
+from evenbench.records.checks import Check
+from evenbench.records.results import RankBy
+from evenbench.records.stored import StoredRun
+
+#: They change what is reported of the work, not the work. The data counts by its hash, not its path.
+NOT_SETTINGS = ("data", "grade_every", "quality_margin")
+UNPAIRED = (
+    "Rows from different runs are unpaired: their intervals are Welch's, widened for drift between runs, and "
+    "their work is matched by settings, data hashes and final quality, not by updates."
+)
+
+
+def settings_of(entry: Entry) -> dict[str, object]:
+    """What the row computed: its settings, and its data by hash."""
+    settings: dict[str, object] = dict(entry.row.params)
+    if entry.run and entry.row.workload:
+        own = next((trial.comparison for trial in entry.trials), entry.row.comparison)
+        hashes = entry.run.data[own].sha256.get(entry.row.contender) if own in entry.run.data else None
+        settings = {key: value for key, value in settings.items() if key not in NOT_SETTINGS}
+        settings["data"] = hashes or f"unknown in {entry.run.path}"
+    return settings
+
+
+def work_of(run: StoredRun, section: Section) -> str:
+    """Equal only for comparisons whose rows may be ranked together."""
+    assert section.comparison
+    if not section.ranked:
+        return f"{run.path} {section.comparison.id}"
+    baseline = section.ranked[0]
+    work: list[object] = [section.comparison.use, settings_of(baseline), baseline.row.primary_metric]
+    if not section.comparison.use:
+        # Without a workload, only the commands and their files say what the work is.
+        contenders, hashes = section.comparison.contenders, run.manifest.file_hashes
+        work += sorted([one.command, [hashes.get(name) for name in one.files]] for one in contenders)
+    return json.dumps(work, sort_keys=True)
+
+
+def joined(sections: list[Section], rank_by: RankBy) -> Section:
+    section, *others = sections
+    summary = section.summary
+    if others:
+        baseline = section.ranked[0]
+        for part in sections:
+            site = part.entries[0].row.site
+            part.summary.warnings = [f"{site}: {warning}" for warning in part.summary.warnings]
+            for entry in part.entries:
+                entry.label = f"{entry.row.contender} on {site}"
+        for part in others:
+            summary.warnings += part.summary.warnings
+            for entry in part.ranked:
+                entry.row.baseline = baseline.row.baseline
+                entry.row.check = _check_across_runs(section, baseline, entry)
+            section.entries += part.entries
+        summary.warnings.append(UNPAIRED)
+    if section.ranked and (others or rank_by == "cost"):
+        _rank(section, rank_by)
+    summary.best = best_of(section)
+    summary.fastest = summary.best.get("fastest")
+    return section
+
+
+def _check_across_runs(section: Section, baseline: Entry, entry: Entry) -> Check:
+    assert section.comparison
+    name, own = section.quality_metric, entry.row.check
+    if own.cause == "declared" or (own.status == "unchecked" and name not in entry.row.metrics):
+        return own
+    return compare_quality(section.comparison, baseline.label, baseline.full, baseline.row.metrics, entry.row.metrics)
+
+
+def _rank(section: Section, rank_by: RankBy) -> None:
+    ranked, summary = section.ranked, section.summary
+    baseline = next((entry for entry in ranked if entry.row.verdict == "baseline"), ranked[0])
+    for entry in section.entries:
+        row = entry.row
+        row.verdict = row.speedup = None
+        if entry.is_ranked:
+            row.speedup = entry.speedup_over(baseline, rank_by, len(ranked)) if entry.times and baseline.times else None
+            row.verdict = intervals.verdict(row.speedup, summary.margin) if row.speedup else "unknown"
+        if rank_by == "cost" and row.primary_metric:
+            row.primary_metric = cost_metric(row)
+    baseline.row.verdict = "baseline"
+    summary.leader = summary.runner_up = summary.lead = summary.lead_verdict = None
+    if found := lead(ranked, rank_by):
+        summary.leader, summary.runner_up, summary.lead = found[0].label, found[1].label, found[2]
+        summary.lead_verdict = intervals.verdict(found[2], summary.margin)
+
+
+def tell_apart(sections: list[Section]) -> None:
+    """Say why comparisons of one title, from different runs, are not ranked together."""
+    by_title: dict[str, list[Section]] = defaultdict(list)
+    for section in sections:
+        by_title[section.summary.title].append(section)
+    for first, *others in by_title.values():
+        for section in others:
+            if section.entries[0].run is not first.entries[0].run and section.ranked and first.ranked:
+                ours, theirs = settings_of(first.ranked[0]), settings_of(section.ranked[0])
+                keys = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+                what = ", ".join(keys) or "commands or scripts"
+                site = first.entries[0].row.site
+                section.summary.warnings.append(f"Not ranked with {site}, from which it differs in: {what}.")

@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from evenbench.cli.output import Json, note, print_json, print_paths, results_document
+
+
+def reproduce(
+    run: Annotated[Path, Argument(metavar="RUN", help="A folder or a zip file.")],
+    yes: Annotated[bool, Option("--yes", "-y", help="Run the commands of a run from elsewhere unasked.")] = False,
+    out: Annotated[Path | None, Option(metavar="RUN", help="A new folder. By default, one under runs/.")] = None,
+    data: Annotated[Path | None, Option(metavar="PATH", help="Where the run's own data now lies.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a run again from its own locks and scripts, and say which verdicts held."""
+    from evenbench import reproduction
+    from evenbench.records import Record
+    from evenbench.report.changes import print_repeats
+    from evenbench.report.live import ConsoleProgress
+    from evenbench.report.terminal import print_findings
+    from evenbench.report.text import make_console
+
+    def consent(actions: list[str]) -> bool:
+        with progress.paused():
+            note("This run comes from elsewhere. Reproducing it runs the following, with your rights:", "bold")
+            for action in actions:
+                note(f"  {action}".replace("\n", "\n      "))
+            if not yes:
+                print(
+                    "Go on? [y/N] ", end="" if sys.stdin and sys.stdin.isatty() else "\n", file=sys.stderr, flush=True
+                )
+            return yes or bool(
+                sys.stdin and sys.stdin.isatty() and sys.stdin.readline().strip().lower() in ("y", "yes")
+            )
+
+    with ConsoleProgress() as progress:
+        found = reproduction.reproduce(run, out, yes=consent, data=data, progress=progress)
+    if as_json:
+        lists: dict[str, Sequence[Record]] = {"verdicts": found.verdicts, "changes": found.changes}
+        dumped = {key: [item.model_dump(mode="json") for item in items] for key, items in lists.items()}
+        print_json(results_document(found.run.findings) | {"held": found.held} | dumped)
+    else:
+        print_findings(console := make_console(), found.run.findings)
+        print_repeats(console, found.verdicts, found.changes)
+    print_paths(found.run, as_json)
+    raise typer.Exit(0 if found.held and found.run.ok else 1)

@@ -1,0 +1,50 @@
+"""Measures what a contender asks of its user before it can run."""
+
+from __future__ import annotations
+
+import ast
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from evenbench.catalog import RUNNERS, definitions
+from evenbench.envs import Environment
+from evenbench.records.plan import Comparison, Contender
+from evenbench.records.setups import Setup
+
+CODE_SUFFIXES = (".py", ".sh", ".c", ".cc", ".cpp", ".cu", ".java", ".jl", ".rs")
+
+
+def measure_setup(comparison: Comparison, contender: Contender, environment: Environment | None, folder: Path) -> Setup:
+    setup = Setup(comparison=comparison.id, contender=contender.name)
+    if environment:
+        facts = environment.model_dump(include={"install_s", "downloads", "disk_bytes", "reused"})
+        setup = setup.model_copy(update=facts | {"packages": len(environment.packages)})
+    if contender.command:
+        code = [folder / name for name in contender.files if name.endswith(CODE_SUFFIXES)]
+    else:
+        assert contender.use and comparison.family
+        definition = definitions()[contender.use]
+        code = _adapter_files(definition.folder, definition.families[comparison.family].adapter)
+        setup.prerequisites = definition.prerequisites + ["an NVIDIA driver"] * (contender.device == "cuda")
+    setup.code_lines = sum(map(code_lines, code)) or None
+    return setup
+
+
+def code_lines(path: Path) -> int:
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    docstrings: set[int] = set()
+    if path.suffix == ".py":
+        with suppress(SyntaxError, ValueError, RecursionError):
+            for node in ast.walk(ast.parse(text)):
+                if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                    docstrings.update(range(node.lineno, (node.end_lineno or node.lineno) + 1))
+    lines = (line.strip() for number, line in enumerate(text.splitlines(), 1) if number not in docstrings)
+    return sum(bool(line) and not line.startswith(("#", "//")) for line in lines)
+
+
+def _adapter_files(folder: Path, adapter: str) -> list[Path]:
+    """The adapter and what it imports from its own folder. Code that all runners share counts for none."""
+    main = folder / f"{adapter}.py"
+    own = re.findall(rf"evenbench\.{RUNNERS.name}\.{re.escape(folder.name)}\.(\w+)", main.read_text(encoding="utf-8"))
+    return [main, *(path for name in set(own) if (path := folder / f"{name}.py").exists())]

@@ -1,0 +1,32 @@
+"""A trial's output. It reaches the run folder only once its secrets are taken out."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from evenbench.secrecy import vault
+
+KEPT_BYTES = 2**19
+WORD = bytes(range(33, 127))
+
+
+@contextmanager
+def kept_log(raw: Path, kept: Path) -> Iterator[None]:
+    """Let a trial write to `raw`, and then keep that, or the start and the end of a long one."""
+    # Held open, since the trial's keeper removes the folder that it lies in.
+    with raw.open("w+b") as file:
+        try:
+            yield
+        finally:
+            size = os.fstat(file.fileno()).st_size
+            if size <= 4 * KEPT_BYTES:
+                content = file.read(size)
+            else:
+                # Cut between words, or half a secret would go unnoticed.
+                start = file.read(KEPT_BYTES).rstrip(WORD)
+                file.seek(size - KEPT_BYTES)
+                content = b"\n[evenbench left out the middle of this log]\n".join((start, file.read().lstrip(WORD)))
+            kept.write_text(vault.seal(content.decode(errors="replace")), encoding="utf-8")

@@ -1,0 +1,107 @@
+"""Price lists in the format of SkyPilot's public catalog: fetched and cached, or shipped."""
+
+from __future__ import annotations
+
+import csv
+import http.client
+import io
+import math
+import os
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from evenbench import cache
+from evenbench.files import short_hash, write_atomically
+
+ADDRESS = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master/catalogs"
+#: Newest first. Some clouds' files stayed behind in an older version of the catalog.
+VERSIONS = ("v8", "v7", "v6", "v5")
+FRESH_S = 24 * 3600
+MAX_BYTES = 64 * 2**20
+SHIPPED = Path(__file__).with_name("shipped.csv")
+
+
+@dataclass(frozen=True)
+class Offer:
+    #: Empty in a row of GCP's accelerators, which are priced apart.
+    instance: str
+    accelerator: str
+    accelerators: float | None
+    region: str
+    on_demand: float | None
+    spot: float | None
+    source: str
+    date: str
+
+
+def shipped(cloud: str) -> list[Offer]:
+    rows = csv.DictReader(io.StringIO(SHIPPED.read_text(encoding="utf-8")))
+    return [
+        _offer(row, f"evenbench's table, from {row['Source']}", row["Date"]) for row in rows if row["Cloud"] == cloud
+    ]
+
+
+def published(cloud: str) -> list[Offer]:
+    """Return the catalog's offers, however old the cached copy is if no new one can be had. Empty if none is."""
+    address = os.environ.get("EVENBENCH_CATALOG_URL", ADDRESS).rstrip("/")
+    folder = cache.home() / "prices" / short_hash(address)
+    copies = [path for version in VERSIONS if (path := folder / version / f"{cloud}.csv").exists()]
+    if not copies or time.time() - copies[0].stat().st_mtime > FRESH_S:
+        with suppress(OSError, ValueError, csv.Error, http.client.HTTPException):
+            copies = _refresh(address, cloud, folder) or copies
+    for copy in copies:
+        fetched = date.fromtimestamp(copy.stat().st_mtime).isoformat()
+        source = f"SkyPilot's catalog, {copy.parent.name}/{cloud}/vms.csv"
+        with suppress(ValueError, csv.Error):
+            return list(_read(copy.read_bytes(), source, fetched))
+    return []
+
+
+def _refresh(address: str, cloud: str, folder: Path) -> list[Path]:
+    for version in VERSIONS:
+        try:
+            with urllib.request.urlopen(f"{address}/{version}/{cloud}/vms.csv", timeout=10) as response:
+                content = response.read(MAX_BYTES)
+                whole = not response.read(1) and not getattr(response, "length", None)
+        except urllib.error.HTTPError as error:
+            if error.code == 404:
+                continue
+            raise
+        # A login page or half a download must not replace a good copy.
+        if whole and list(_read(content, "", "")):
+            write_atomically(copy := folder / version / f"{cloud}.csv", content)
+            return [copy]
+    return []
+
+
+def _read(content: bytes, source: str, fetched: str) -> Iterator[Offer]:
+    rows = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=""), restval="")
+    if not {"InstanceType", "Region", "Price"} <= set(rows.fieldnames or ()):
+        raise ValueError("it is no catalog")
+    return (_offer(row, source, fetched) for row in rows)
+
+
+def _offer(row: dict[str, str], source: str, dated: str) -> Offer:
+    return Offer(
+        instance=row["InstanceType"].strip().lower(),
+        accelerator=row.get("AcceleratorName", "").strip().lower(),
+        accelerators=_positive(row.get("AcceleratorCount", "")),
+        region=row["Region"].strip().lower(),
+        on_demand=_positive(row["Price"]),
+        spot=_positive(row.get("SpotPrice", "")),
+        source=source,
+        date=dated,
+    )
+
+
+def _positive(text: str) -> float | None:
+    """The catalog writes a price that it lacks as nothing, or as zero."""
+    with suppress(ValueError):
+        return value if 0 < (value := float(text)) < math.inf else None
+    return None

@@ -1,0 +1,44 @@
+"""All that a run folder holds, as read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evenbench.records import Record
+from evenbench.records.checks import CheckRound
+from evenbench.records.plan import Manifest
+from evenbench.records.setups import Setup
+from evenbench.records.trials import Trial
+
+
+class Installed(Record):
+    """A contender's environment."""
+
+    name: str
+    python_version: str
+    packages: dict[str, str]
+
+
+class DataHashes(Record):
+    name: str
+    #: By contender, then by file.
+    sha256: dict[str, dict[str, str]]
+
+
+@dataclass
+class StoredRun:
+    #: The folder, or the zip file.
+    path: Path
+    manifest: Manifest
+    complete: bool
+    trials: list[Trial]
+    checks: dict[str, CheckRound]
+    setups: list[Setup] = field(default_factory=list)
+    environments: dict[str, Installed] = field(default_factory=dict)
+    #: By comparison.
+    data: dict[str, DataHashes] = field(default_factory=dict)
+    #: The end of each failed trial's log, by the log's name.
+    log_tails: dict[str, str] = field(default_factory=dict)
+    #: Messages about files that can't be read.
+    damage: list[str] = field(default_factory=list)

@@ -1,0 +1,199 @@
+"""The charts of a report. Each is left out where the runs have nothing for it."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from evenbench.analysis.entries import Entry, Section
+from evenbench.analysis.metrics import compile_s
+from evenbench.records.results import RankBy
+from evenbench.report.svg import Axis, Plane, Point, Rows, Series, colour
+from evenbench.units import format_bytes, format_seconds, format_usd
+
+MOST_ROWS, MOST_SERIES, MOST_POINTS = 24, 10, 80
+PHASES = ("start-up", "compiling", "training", "the rest")
+
+
+@dataclass(frozen=True)
+class Chart:
+    #: For its file.
+    name: str
+    title: str
+    caption: str
+    svg: str
+
+
+def charts_of(section: Section, rank_by: RankBy) -> list[Chart]:
+    entries = [(style, entry) for style, entry in enumerate(section.entries) if entry.is_ranked][:MOST_ROWS]
+    charts = (
+        _speedups(section, entries, rank_by),
+        _distributions(entries),
+        _quality(section, entries, in_dollars=False),
+        _quality(section, entries, in_dollars=True),
+        _pareto(entries),
+        _wall_time(entries),
+        _memory(entries),
+    )
+    return [chart for chart in charts if chart]
+
+
+def sweeps(sections: Sequence[Section]) -> Iterator[Chart]:
+    """One curve per contender, over each numeric setting that was swept while the others stayed."""
+    groups: dict[tuple[str, str, str], dict[str, list[Point]]] = {}
+    timed = [(section.comparison, entry) for section in sections for entry in section.ranked if section.comparison]
+    has_rates = all(entry.value("samples_per_s") for _, entry in timed)
+    for comparison, entry in timed:
+        figure = entry.value("samples_per_s") if has_rates else entry.times and statistics.geometric_mean(entry.times)
+        for key in comparison.swept:
+            if figure and type(value := comparison.params.get(key)) in (int, float):
+                rest = ", ".join(f"{k}={json.dumps(comparison.params.get(k))}" for k in comparison.swept if k != key)
+                curves = groups.setdefault((comparison.workload or "commands", key, rest), {})
+                curves.setdefault(entry.label, []).append((float(value or 0), figure))
+    for (workload, key, rest), curves in groups.items():
+        series = [Series(label, style, sorted(points)) for style, (label, points) in enumerate(curves.items())]
+        if any(len(one.points) > 1 for one in series):
+            x = Axis(key, [x for one in series for x, _ in one.points], "{:,g}".format, log=True)
+            y = ("samples per second", "{:,.0f}".format) if has_rates else ("time", _seconds)
+            plane = Plane(x, Axis(y[0], [y for one in series for _, y in one.points], y[1]))
+            plane.draw(series[:MOST_SERIES])
+            title = f"{workload} by {key}" + (f" ({rest})" if rest else "")
+            yield Chart(f"sweep-{key}", title, "Each point is a comparison of its own, below.", plane.svg(title))
+
+
+def _speedups(section: Section, entries: list[tuple[int, Entry]], rank_by: RankBy) -> Chart | None:
+    ratios = [(style, entry, entry.row.speedup) for style, entry in entries if entry.row.speedup]
+    if len(ratios) < 2:
+        return None
+    margin, values = 1 + section.summary.margin, [ratio.value for _, _, ratio in ratios]
+    # A very wide interval runs off the edge, or it would squeeze all the others.
+    bounds = [min(max(b, min(values) / 3), 3 * max(values)) for *_, r in ratios for b in (r.low, r.high) if b]
+    title = "Work per dollar" if rank_by == "cost" else "Speed-up"
+    axis = Axis("against the baseline; right is better", [0.8, 1.25, *values, *bounds], "{:g}×".format, log=True)
+    rows = Rows(axis, [entry.label for _, entry, _ in ratios])
+    rows.box("band", rows.x(1 / margin), rows.x(margin), (rows.top + rows.bottom) / 2, rows.bottom - rows.top)
+    for index, (style, _, ratio) in enumerate(ratios):
+        if ratio.low and ratio.high:
+            ends = ((rows.x(bound), rows.y(index)) for bound in (ratio.low, ratio.high))
+            rows.line(f"line {colour(style)}{'' if ratio.paired else ' dashed'}", *ends)
+        rows.marker(style, rows.x(ratio.value), rows.y(index))
+    dashes = "" if all(ratio.paired for *_, ratio in ratios) else " Dashed ones are unpaired."
+    return Chart("speedups", title, f"Lines are intervals. One inside the band is a tie.{dashes}", rows.svg(title))
+
+
+def _distributions(entries: list[tuple[int, Entry]]) -> Chart | None:
+    samples = []
+    for style, entry in entries:
+        loops = [t.loop for t in entry.trials if t.kind == "timing" and t.loop and t.mode == entry.row.mode]
+        times = [leg.step_s for loop in loops for leg in loop.turns or loop.stretches] or entry.times
+        if len(times) > 1:
+            samples.append((style, entry, statistics.quantiles(times, n=20, method="inclusive")))
+    if not samples:
+        return None
+    title, unit = ("Step time", "turns") if "step" in str(samples[0][1].row.primary_metric) else ("Wall time", "rounds")
+    ends = [cut for *_, cuts in samples for cut in (cuts[0], cuts[-1])]
+    axis = Axis(title.lower(), ends, _seconds, log=max(ends) > 20 * min(ends))
+    rows = Rows(axis, [entry.label for _, entry, _ in samples])
+    for index, (style, _, cuts) in enumerate(samples):
+        y = rows.y(index)
+        rows.line(f"line thin {colour(style)}", (rows.x(cuts[0]), y), (rows.x(cuts[-1]), y))
+        rows.box(f"soft {colour(style)}", rows.x(cuts[4]), rows.x(cuts[14]), y, 14)
+        rows.marker(style, rows.x(cuts[9]), y)
+    unit = unit if samples[0][1].row.mode == "turns" else "rounds"
+    return Chart("times", title, f"Over all {unit}: the median, the middle half, and the middle 90%.", rows.svg(title))
+
+
+def _quality(section: Section, entries: list[tuple[int, Entry]], in_dollars: bool) -> Chart | None:
+    series = []
+    for style, entry in entries:
+        price = entry.site.price if entry.site else None
+        grades = entry.full[0].grades if entry.full and (price or not in_dollars) else []
+        points = [
+            (price.usd(grade.train_s) if in_dollars and price else grade.train_s, grade.quality) for grade in grades
+        ]
+        series += [Series(entry.label, style, _thinned(points))] if points else []
+    if not series:
+        return None
+    name, target = section.quality_metric, section.comparison and section.comparison.quality_target
+    spent, qualities = zip(*(point for one in series for point in one.points), strict=True)
+    x = Axis("cost of training", spent, _dollars) if in_dollars else Axis("training time", spent, _seconds)
+    plane = Plane(x, Axis(name, [*qualities, target or qualities[0]], lambda q: f"{100 * q:.4g}%", from_zero=False))
+    if target:
+        plane.line("guide dashed", (plane.left, plane.y(target)), (plane.right, plane.y(target)))
+        plane.text(plane.right, plane.y(target) - 5, "target", "tick end")
+    plane.draw(series[:MOST_SERIES])
+    title = f"{name.capitalize()} against {'dollars' if in_dollars else 'time'}"
+    caption = "One full trial each, graded by the harness. Compiling counts; start-up does not."
+    return Chart(f"quality-{'cost' if in_dollars else 'time'}", title, caption, plane.svg(title))
+
+
+def _pareto(entries: list[tuple[int, Entry]]) -> Chart | None:
+    priced = [(style, entry) for style, entry in entries if entry.value("cost_usd")]
+    to_target = all(entry.value("cost_to_quality_usd") for _, entry in priced)
+    metrics = ("time_to_quality_s", "cost_to_quality_usd") if to_target else ("wall_s", "cost_usd")
+    series = [Series(e.label, style, [(e.value(metrics[0]) or 0, e.value(metrics[1]) or 0)]) for style, e in priced]
+    if len(series) < 2:
+        return None
+    points, what = sorted(one.points[0] for one in series), "to the target" if to_target else "of one full trial"
+    front = [point for index, point in enumerate(points) if all(point[1] < other[1] for other in points[:index])]
+    times, costs = zip(*points, strict=True)
+    plane = Plane(Axis(f"time {what}", times, _seconds), Axis(f"cost {what}", costs, _dollars))
+    stairs = [(plane.x(front[0][0]), plane.top)]
+    for time, cost in front:
+        stairs += [(plane.x(time), stairs[-1][1]), (plane.x(time), plane.y(cost))]
+    plane.line("guide dashed", *stairs, (plane.right, stairs[-1][1]))
+    plane.draw(series)
+    caption = "The dashed line is the Pareto front: nothing measured both faster and cheaper than a point on it."
+    return Chart("pareto", "Cost against time", caption, plane.svg("Cost against time"))
+
+
+def _wall_time(entries: list[tuple[int, Entry]]) -> Chart | None:
+    bars = []
+    for _, entry in entries:
+        for trial in entry.full[:1]:
+            if (loop := trial.loop) and loop.warm_up and trial.wall_s:
+                parts = [loop.startup_s or 0, compile_s(loop), loop.train_s - compile_s(loop)]
+                bars.append((entry.label, [*parts, max(0, trial.wall_s - sum(parts))]))
+    if not bars:
+        return None
+    rows = Rows(Axis("wall time", [sum(parts) for _, parts in bars], _seconds), [label for label, _ in bars])
+    for index, (_, parts) in enumerate(bars):
+        for phase in range(len(PHASES)):
+            rows.box(f"phase p{phase}", rows.x(sum(parts[:phase])), rows.x(sum(parts[: phase + 1])), rows.y(index), 16)
+    rows.legend([(name, phase) for phase, name in enumerate(PHASES)], phases=True)
+    title = "Where the wall time went"
+    return Chart("wall-time", title, "One full trial each. Pauses for grading are left out.", rows.svg(title))
+
+
+def _memory(entries: list[tuple[int, Entry]]) -> Chart | None:
+    timelines = [(style, entry.label, entry.full[0].usage.memory_timeline) for style, entry in entries if entry.full]
+    series = [Series(label, style, _thinned(points)) for style, label, points in timelines if len(points) > 1]
+    if not series:
+        return None
+    times, sizes = zip(*(point for one in series for point in one.points), strict=True)
+    plane = Plane(Axis("time since launch", times, _seconds), Axis("memory", sizes, _bare(format_bytes)))
+    plane.draw(series[:MOST_SERIES])
+    caption = "The whole process tree, sampled, in one full trial. The table's peak also catches brief spikes."
+    return Chart("memory", "Memory over time", caption, plane.svg("Memory over time"))
+
+
+def _thinned(points: Sequence[Point]) -> list[Point]:
+    """Keep the highest of each stretch, and the last."""
+    size = -(-len(points) // MOST_POINTS)
+    kept = [max(points[first : first + size], key=lambda point: point[1]) for first in range(0, len(points), size)]
+    return kept if kept[-1] == points[-1] else [*kept, points[-1]]
+
+
+def _bare(show: Callable[[float], str]) -> Callable[[float], str]:
+    """Ticks are round, so their trailing zeros say nothing."""
+
+    def shorter(value: float) -> str:
+        number, space, unit = show(value).partition(" ")
+        return (number.rstrip("0").rstrip(".") if "." in number else number) + space + unit if value else "0"
+
+    return shorter
+
+
+_seconds, _dollars = _bare(format_seconds), _bare(format_usd)

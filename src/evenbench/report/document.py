@@ -1,0 +1,103 @@
+"""What the HTML page and the Markdown write-up both hold, handed to their templates."""
+
+from __future__ import annotations
+
+import itertools
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evenbench import __version__
+from evenbench.analysis.entries import Entry, Section
+from evenbench.analysis.findings import Findings
+from evenbench.report import charts, sentences, tables
+from evenbench.report.charts import Chart
+from evenbench.report.tables import Grid
+
+TEMPLATES = Path(__file__).with_name("templates")
+#: Past these, comparisons have tables only, which keeps a large report small.
+MOST_CHARTED, MOST_CHARTED_ROWS = 24, 200
+LOG_LINES = 25
+
+
+@dataclass(frozen=True)
+class Part:
+    """One comparison."""
+
+    title: str
+    settings: str
+    headline: str
+    answer: str | None
+    method: str | None
+    recommendations: list[str]
+    results: Grid
+    matrix: Grid | None
+    costs: Grid | None
+    ease: Grid | None
+    charts: list[Chart]
+    evidence: list[str]
+    #: A contender's name, how many figures it has, and the worst of them.
+    tensors: list[tuple[str, int, Grid]]
+    problems: list[tuple[str, str]]
+    log_tails: list[tuple[str, str]]
+
+
+def contents(findings: Findings) -> dict[str, Any]:
+    rows_so_far = itertools.accumulate(len(section.entries) for section in findings.sections)
+    detailed = [n == 0 or (n < MOST_CHARTED and rows <= MOST_CHARTED_ROWS) for n, rows in enumerate(rows_so_far)]
+    manifests = [run.manifest for run in findings.runs]
+    warnings = sentences.overall_warnings(findings)
+    if not all(detailed):
+        warnings.append(f"Only the first {sum(detailed)} comparisons have charts and figures per tensor.")
+    return {
+        "title": ", ".join(dict.fromkeys(manifest.plan.name for manifest in manifests)) or "evenbench",
+        "overall": sentences.overall(findings),
+        "version": __version__,
+        "dates": ", ".join(sorted({site.created[:10] for site in findings.sites})),
+        "hardware": "; ".join(dict.fromkeys(map(sentences.hardware, findings.sites))),
+        "parts": [_part(findings, *pair) for pair in zip(findings.sections, detailed, strict=True)],
+        "sweeps": list(itertools.islice(charts.sweeps(findings.sections), MOST_CHARTED)),
+        "warnings": warnings,
+        "prices": list(filter(None, map(sentences.price_line, findings.sites))),
+        "caveat": sentences.INSTANCE_CAVEAT,
+        "sites": tables.sites(findings),
+        "versions": tables.versions(findings),
+        "commits": [
+            f"{run.path.name}: scripts at commit {git.commit[:12]} of {git.branch}"
+            + (f", with changes to {', '.join(git.changed[:5])}" if git.changed else "")
+            for run in findings.runs
+            if (git := run.manifest.git)
+        ],
+        "commands": [f"evenbench reproduce {shlex.quote(run.path.name)}" for run in findings.runs],
+    }
+
+
+def _part(findings: Findings, section: Section, detailed: bool) -> Part:
+    rank_by, title = findings.rank_by, section.summary.title
+    if sum(other.summary.title == title for other in findings.sections) > 1 and section.entries:
+        title += f", on {sentences.join(list(dict.fromkeys(row.site for row in section.rows)))}"
+    checked = [entry for entry in section.entries if entry.tensors and detailed][: charts.MOST_ROWS]
+    return Part(
+        title=title,
+        settings=tables.settings(section),
+        headline=sentences.headline(section, rank_by),
+        answer=sentences.answer(section, rank_by),
+        method=sentences.method(section, rank_by),
+        recommendations=sentences.recommendations(section),
+        results=tables.results(section, rank_by, tables.filled(tables.COLUMNS, section)),
+        matrix=tables.matrix(section),
+        costs=tables.costs(section),
+        ease=tables.ease(section),
+        charts=charts.charts_of(section, rank_by) if detailed else [],
+        evidence=sentences.evidence(section),
+        tensors=[(entry.label, len(entry.tensors), tables.tensors(entry)) for entry in checked],
+        problems=sentences.problems(section),
+        log_tails=[(entry.label, tail) for entry in section.entries if (tail := _log_tail(entry))],
+    )
+
+
+def _log_tail(entry: Entry) -> str:
+    log = next((trial.log for trial in entry.trials if trial.failure), None)
+    tail = entry.run.log_tails.get(log, "") if entry.run and log else ""
+    return "\n".join(tail.expandtabs(4).strip().splitlines()[-LOG_LINES:])

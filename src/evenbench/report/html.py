@@ -1,0 +1,31 @@
+"""The report as one page that needs no other file and no network."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from evenbench.analysis.findings import Findings
+from evenbench.report.document import TEMPLATES, contents
+from evenbench.report.text import printable
+
+
+def page(findings: Findings) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    script, *styles = ((TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.js", "page.css", "charts.css"))
+    return environment.get_template("page.html").render(
+        contents(findings),
+        style=Markup("".join(styles)),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )

@@ -1,0 +1,212 @@
+"""The tables of a report, as cells that each format then draws in its own way."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from evenbench.analysis.entries import Entry, Section
+from evenbench.analysis.findings import Findings
+from evenbench.records.results import RankBy, Result
+from evenbench.report import sentences
+from evenbench.units import format_bytes, format_seconds, format_usd
+
+MARKS = {"reported": "*", "projected": "†"}
+LEGEND = {"*": "* as the script reports it", "†": "† projected, not measured"}
+COST_WORDS = {"faster": "cheaper", "slower": "dearer"}
+FRAMEWORKS = ("torch", "jax", "tensorflow", "keras", "flax", "optax", "numpy")
+MOST_TENSORS = 24
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    #: What a figure sorts by.
+    number: float | None = None
+    #: A word that chooses its colour.
+    kind: str = ""
+    #: A figure's interval.
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Grid:
+    titles: list[str]
+    rows: list[list[Cell]]
+
+    @property
+    def legend(self) -> str:
+        marks = {cell.text[-1:] for row in self.rows for cell in row if cell.number is not None}
+        return "   ".join(text for mark, text in LEGEND.items() if mark in marks)
+
+    def renamed(self, names: dict[str, str]) -> Grid:
+        return Grid(self.titles, [[Cell(names.get(row[0].text, row[0].text)), *row[1:]] for row in self.rows])
+
+    @cached_property
+    def numeric(self) -> set[int]:
+        """The columns that hold figures."""
+        return {index for row in self.rows for index, cell in enumerate(row) if cell.number is not None}
+
+
+@dataclass(frozen=True)
+class Column:
+    metric: str
+    title: str
+    show: Callable[[float], str]
+    #: Left out where there is too little room, the last first.
+    optional: bool = False
+
+    def cell(self, row: Result) -> Cell:
+        if (metric := row.metrics.get(self.metric)) is None:
+            never = "to_quality" in self.metric and row.reached_target is False
+            return Cell("never", kind="warning") if never else NOTHING
+        bounds = (
+            "" if metric.low is None or metric.high is None else f"{self.show(metric.low)}–{self.show(metric.high)}"
+        )
+        return Cell(self.show(metric.value) + MARKS.get(metric.source, ""), metric.value, detail=bounds)
+
+
+NOTHING = Cell("–", kind="absent")
+COLUMNS = (
+    Column("step_s", "step", format_seconds),
+    Column("startup_s", "start-up", format_seconds),
+    Column("compile_s", "compile", format_seconds, optional=True),
+    Column("wall_s", "wall", format_seconds, optional=True),
+    Column("cpu_s", "CPU", format_seconds, optional=True),
+    Column("peak_memory_bytes", "peak memory", format_bytes),
+    Column("peak_gpu_memory_bytes", "GPU memory", format_bytes),
+    Column("energy_j", "energy", lambda joules: f"{joules:,.0f} J", optional=True),
+    Column("accuracy", "accuracy", lambda share: f"{share:.2%}" if 0 <= share <= 1 else f"{share:.4g}"),
+    Column("time_to_quality_s", "to target", format_seconds, optional=True),
+)
+COST_COLUMNS = (
+    Column("cost_usd", "one full trial", format_usd),
+    Column("cost_per_million_samples_usd", "per M samples", format_usd),
+    Column("cost_per_million_tokens_usd", "per M tokens", format_usd),
+    Column("cost_to_quality_usd", "to target", format_usd),
+    Column("billed_cost_usd", "billed with set-up", format_usd),
+)
+
+
+def filled(columns: Sequence[Column], section: Section) -> list[Column]:
+    return [column for column in columns if any(column.cell(row) is not NOTHING for row in section.rows)]
+
+
+def results(section: Section, rank_by: RankBy, columns: Sequence[Column], verdicts: bool = True) -> Grid:
+    titles = ["same work", "verdict", "work per dollar" if rank_by == "cost" else "speed-up"] if verdicts else []
+    rows = [
+        [Cell(entry.label), *(_verdict(entry.row, rank_by) if verdicts else ()), *(c.cell(entry.row) for c in columns)]
+        for entry in section.entries
+    ]
+    return Grid(["contender", *titles, *(column.title for column in columns)], rows)
+
+
+def costs(section: Section) -> Grid | None:
+    entries = [entry for entry in section.entries if entry.row.status == "ok"]
+    if not any(entry.site and entry.site.price for entry in entries):
+        return None
+    columns, rows = filled(COST_COLUMNS, section), []
+    for entry in entries:
+        price = entry.site.price if entry.site else None
+        hourly = Cell(f"${price.usd_per_hour:g}", price.usd_per_hour) if price else Cell("no price", kind="warning")
+        rows.append([Cell(entry.label), hourly, *(column.cell(entry.row) if price else NOTHING for column in columns)])
+    return Grid(["cost", "an hour", *(column.title for column in columns)], rows)
+
+
+def ease(section: Section) -> Grid | None:
+    rows = []
+    for entry in section.entries:
+        if setup := entry.row.setup:
+            install = _figure(setup.install_s, format_seconds)
+            if setup.downloads:
+                install = Cell(
+                    f"{install.text}, {setup.downloads}", install.number, detail="built earlier" * setup.reused
+                )
+            needs = NOTHING if setup.prerequisites is None else Cell(", ".join(setup.prerequisites) or "nothing")
+            sizes = _figure(setup.disk_bytes, format_bytes), _figure(setup.packages, "{:,}".format)
+            first = Column("first_step_s", "", format_seconds).cell(entry.row)
+            rows.append([Cell(entry.label), install, *sizes, needs, first, _figure(setup.code_lines, "{:,}".format)])
+    titles = ["ease of use", "install", "disk", "packages", "needs", "to first step", "lines of code"]
+    return Grid(titles, rows) if any(cell is not NOTHING for row in rows for cell in row[1:]) else None
+
+
+def matrix(section: Section) -> Grid | None:
+    """Contender × site, on the primary metric."""
+    sites = list(dict.fromkeys(row.site for row in section.rows))
+    metric = next((entry.row.primary_metric for entry in section.ranked), None)
+    if len(sites) < 2 or not metric:
+        return None
+    column = Column(metric, "", format_usd if metric.endswith("usd") else format_seconds)
+    cells = {
+        (entry.row.contender, entry.row.site): column.cell(entry.row)
+        if entry.is_ranked
+        else _verdict(entry.row, "time")[1]
+        for entry in section.entries
+    }
+    names = dict.fromkeys(row.contender for row in section.rows)
+    corner = ("cost" if metric.endswith("usd") else "time") + (" of a step" if "step" in metric else " of a run")
+    return Grid(
+        [corner, *sites], [[Cell(name), *(cells.get((name, site), NOTHING) for site in sites)] for name in names]
+    )
+
+
+def tensors(entry: Entry) -> Grid:
+    """Its tensors' updates against the baseline's, the worst first."""
+    limit, rows = entry.row.check.tolerance if entry.row.check.by == "updates" else None, []
+    for one in sorted(entry.tensors, key=lambda one: (one.role != "trained", -one.error))[:MOST_TENSORS]:
+        kind = "" if one.role != "trained" or not limit else "different" if one.error > limit else "same"
+        name = one.name if one.name == one.paired_with else f"{one.name} = {one.paired_with}"
+        error, scale = Cell(f"{one.error:.1e}", one.error, kind), Cell(f"{one.scale:.4g}×", one.scale)
+        rows.append(
+            [Cell(name), Cell(one.role), _figure(one.size, "{:,}".format), _figure(one.step, str), error, scale]
+        )
+    return Grid(["tensor", "role", "values", "step", "error", "length"], rows)
+
+
+def sites(findings: Findings) -> Grid:
+    rows = []
+    for site in findings.sites:
+        system = f"{site.machine.get('system')} {site.machine.get('release')}, {site.machine.get('architecture')}"
+        memory, launch = _figure(site.machine.get("memory_bytes"), format_bytes), _figure(site.launch_s, format_seconds)
+        rows.append(
+            [Cell(site.name), Cell(sentences.hardware(site)), memory, Cell(system), Cell(site.created[:10]), launch]
+        )
+    return Grid(["site", "hardware", "memory", "system", "date", "launch to first trial"], rows)
+
+
+def versions(findings: Findings) -> Grid:
+    rows = {}
+    for entry in (entry for section in findings.sections for entry in section.entries):
+        if entry.run and (one := entry.contender):
+            installed = entry.run.environments.get(one.name)
+            found = {"Python": installed.python_version} if installed else {}
+            found |= {name: installed.packages[name] for name in FRAMEWORKS if installed and name in installed.packages}
+            how = one.command or f"built-in {one.use}, {one.precision} on {one.device}"
+            cells = one.name, entry.row.site, how, ", ".join(map(" ".join, found.items())) or "the caller's environment"
+            rows[cells] = list(map(Cell, cells))
+    return Grid(["contender", "site", "runs", "versions"], list(rows.values()))
+
+
+def settings(section: Section) -> str:
+    params = section.comparison.params if section.comparison else {}
+    shown = {key: value for key, value in params.items() if value is not None}
+    return ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in shown.items())
+
+
+def _verdict(row: Result, rank_by: RankBy) -> list[Cell]:
+    if row.status != "ok":
+        return [NOTHING, Cell(row.status, kind=row.status), Cell("")]
+    check = "reference" if row.check.cause == "reference" else row.check.status
+    by = " quality" if row.check.by == "quality" and check != "reference" else ""
+    word = COST_WORDS.get(row.verdict or "", row.verdict) if rank_by == "cost" else row.verdict
+    ratio = Cell("")
+    if row.speedup:
+        text = "" if row.verdict == "baseline" else sentences.format_speedup(row.speedup)
+        ratio = Cell(text, row.speedup.value, detail="" if row.speedup.paired else "unpaired")
+    return [Cell(check + by, kind=check), Cell(word or "not ranked", kind=row.verdict or "different"), ratio]
+
+
+def _figure(value: float | None, show: Callable[[float], str]) -> Cell:
+    return NOTHING if value is None else Cell(show(value), value)

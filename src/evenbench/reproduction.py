@@ -1,0 +1,150 @@
+"""Runs a stored run again, from its own copies, locks and seeds."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from evenbench import api
+from evenbench.analysis.changes import repeats, what_changed
+from evenbench.analysis.findings import find
+from evenbench.catalog import definitions
+from evenbench.errors import InputError
+from evenbench.files import write_atomically
+from evenbench.progress import Progress
+from evenbench.records.changes import Change, Repeat
+from evenbench.records.plan import Contender, Plan
+from evenbench.records.stored import StoredRun
+from evenbench.secrecy import vault
+from evenbench.store import origin, user_files
+from evenbench.store.run_folder import RunFolder, check_is_free
+from evenbench.workloads import workloads
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    run: api.Run
+    verdicts: list[Repeat]
+    changes: list[Change]
+
+    @property
+    def held(self) -> bool:
+        """True if no verdict changed. One that either run left `unknown` is undecided, not changed."""
+        return all(verdict.outcome != "changed" for verdict in self.verdicts)
+
+
+def reproduce(
+    path: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    yes: bool | Callable[[list[str]], bool] = False,
+    data: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> Reproduction:
+    """A run from elsewhere needs `yes`: true, or a function that is shown what would be executed, and decides."""
+    progress, target = progress or Progress(), None if out is None else Path(out)
+    old = RunFolder(Path(path))
+    stored = old.stored()
+    _check_installed(stored.manifest.plan)
+    if target:
+        check_is_free(target)
+    if not origin.is_own(old.path) and not (yes(what_would_run(old)) if callable(yes) else yes):
+        raise InputError("nothing was run. This run comes from elsewhere: if you trust it, give --yes.")
+    vault.unsealed(stored.manifest.plan)  # Says which secret is missing before anything runs.
+
+    # Outside the new run's folder, since the restored scripts have their secrets back.
+    work = Path(tempfile.mkdtemp(prefix="evenbench-reproduce-"))
+    new = None
+    try:
+        plan = _moved(stored.manifest.plan, user_files.restore_files(stored.manifest, old.path, work), data)
+        _check_data(plan, stored, progress)
+        manifest = api.manifest_for(plan).model_copy(update={"git": stored.manifest.git})
+        new = RunFolder.create(manifest, target)
+        for lock in old.locks():
+            write_atomically(new.path / "locks" / lock.name, lock.read_bytes())
+        run = api.complete(new, progress)
+    finally:
+        if new is None or new.complete:  # Otherwise `resume` needs them.
+            shutil.rmtree(work, ignore_errors=True)
+
+    before = find([stored])
+    earlier = {(entry.row.comparison, entry.label): entry for section in before.sections for entry in section.entries}
+    entries = [entry for section in run.findings.sections for entry in section.entries]
+    pairs = [(earlier[key], entry) for entry in entries if (key := (entry.row.comparison, entry.label)) in earlier]
+    changes = what_changed(stored, run.findings.runs[0], pairs)
+    return Reproduction(run, repeats(old.first_results() or before.results, run.analysis), changes)
+
+
+def what_would_run(run: RunFolder) -> list[str]:
+    lines = []
+    for comparison in run.manifest.plan.comparisons:
+        for one in comparison.contenders:
+            variables = "".join(f"{name}={shlex.quote(value)} " for name, value in one.env.items())
+            action = one.command or f"the built-in {one.use} runner"
+            lines.append(f"{one.name}: {variables}{action}" + (f", with {one.python}" if one.python else ""))
+            if (lock := run.lock_file(one.name, comparison.family)) in run.locks():
+                if unshipped := _unshipped(lock.read_text(errors="replace"), one, comparison.family):
+                    lines.append(f"{one.name}: installs what evenbench's own locks lack: {', '.join(unshipped)}")
+            elif one.packages:
+                lines.append(f"{one.name}: installs {', '.join(one.packages)}")
+    lines += [f"script: {user_files.copy_of(name, run.origin)}" for name in run.manifest.plan.files]
+    if secrets := sorted(
+        vault.marks_in(run.manifest.plan.model_dump_json()) | user_files.marks(run.manifest, run.path)
+    ):
+        lines.append(f"is given these secrets from your environment: {', '.join(secrets)}")
+    return list(dict.fromkeys(lines))
+
+
+def _unshipped(lock: str, contender: Contender, family: str | None) -> list[str]:
+    def requirements(text: str) -> list[str]:
+        return [" ".join(line.split()) for line in text.replace("\\\n", " ").splitlines() if line.strip()]
+
+    shipped = contender.use and definitions()[contender.use].lock_file(family, contender.device or "cpu")
+    known = set(requirements(shipped.read_text(encoding="utf-8"))) if shipped else set()
+    return [line.partition(" --hash")[0] for line in requirements(lock) if line not in known]
+
+
+def _check_installed(plan: Plan) -> None:
+    needed = {comparison.use for comparison in plan.comparisons} - set(workloads())
+    needed |= {one.use for comparison in plan.comparisons for one in comparison.contenders} - set(definitions())
+    if missing := sorted(filter(None, needed)):
+        raise InputError(
+            f"the run uses {', '.join(missing)}, unknown here. Install the evenbench or plug-in that made it."
+        )
+
+
+def _moved(old: Plan, folder: Path, data: str | os.PathLike[str] | None) -> Plan:
+    """Point the plan at the restored files, and at the user's data where it now lies."""
+    plan = old.model_copy(deep=True, update={"folder": str(folder)})
+    for comparison in plan.comparisons:
+        for one in comparison.contenders:
+            for name in one.files if one.command else ():
+                absolute = os.path.normpath(os.path.join(old.folder, name))
+                one.command = (one.command or "").replace(absolute, os.path.join(".", name))
+        for params in (comparison.params, *(one.params for one in comparison.contenders)) if comparison.use else ():
+            if os.path.isabs(then := str(params.get("data"))):
+                places = (data,) if data else (then, Path(then).name)
+                if (found := next(filter(os.path.exists, places), None)) is None:
+                    raise InputError(f"the run's data, {data or then}, is not here. Say where it is with --data PATH.")
+                params["data"] = os.path.abspath(found)
+    return plan
+
+
+def _check_data(plan: Plan, stored: StoredRun, progress: Progress) -> None:
+    for comparison in plan.comparisons:
+        for one in comparison.contenders if comparison.use else ():
+            recorded = stored.data[comparison.id].sha256.get(one.name) if comparison.id in stored.data else None
+            hashes = workloads()[comparison.use or ""].prepare(one.params, progress)
+            if recorded is None:
+                progress.warn(f"The run has no hashes of {comparison.title}'s data, so it can't be checked.")
+                break
+            if wrong := [name for name in recorded if hashes.get(name) != recorded[name]]:
+                raise InputError(
+                    f"{one.params.get('data')} is not the run's data: {', '.join(wrong)} has another hash. "
+                    "Give the original with --data PATH."
+                )

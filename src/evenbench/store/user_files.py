@@ -1,0 +1,76 @@
+"""Copies of the user's scripts in a run, and the state of their repository."""
+
+from __future__ import annotations
+
+import hashlib
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from evenbench.errors import InputError
+from evenbench.files import write_atomically
+from evenbench.records.plan import GitState, Manifest
+from evenbench.secrecy import vault
+
+MAX_CHANGED = 100
+
+
+def hash_of(file: Path) -> str:
+    """Of the file as a run keeps it, since a hash of a short secret could be reversed."""
+    return _digest(_as_text(file.read_bytes(), vault.seal))
+
+
+def keep_files(manifest: Manifest, run: Path) -> None:
+    for name in manifest.plan.files:
+        write_atomically(copy_of(name, run), _as_text(Path(manifest.plan.folder, name).read_bytes(), vault.seal))
+
+
+def restore_files(manifest: Manifest, run: Path, target: Path) -> Path:
+    """Lay the copies out under `target` as they lay, and return the folder in which commands run."""
+    names = manifest.plan.files
+    folder = target.joinpath("study", *["_"] * max((Path(name).parts.count("..") for name in names), default=0))
+    folder.mkdir(parents=True)
+    for name in names:
+        copy, restored = copy_of(name, run), (folder / name).resolve()
+        if not (restored.is_relative_to(target.resolve()) and copy.resolve().is_relative_to(run.resolve())):
+            raise InputError(f"the run's file {name} leads out of the run. Get a sound copy of the run.")
+        content = copy.read_bytes() if copy.is_file() else b""
+        if _digest(content) != manifest.file_hashes.get(name):
+            raise InputError(f"files/{name} is missing or has changed since the run. Get a sound copy of the run.")
+        write_atomically(restored, _as_text(content, vault.unseal))
+        restored.chmod(0o755)  # A zip file forgets which were programs.
+    return folder
+
+
+def marks(manifest: Manifest, run: Path) -> set[str]:
+    """Name the secrets that the copies would be given back."""
+    copies = filter(Path.is_file, (copy_of(name, run) for name in manifest.plan.files))
+    return {name for copy in copies for name in vault.marks_in(copy.read_text(errors="replace"))}
+
+
+def copy_of(name: str, run: Path) -> Path:
+    # One from outside the study's folder must not lead out of the run's.
+    return run.joinpath("files", *("_" if part in ("..", "/") else part for part in Path(name).parts))
+
+
+def git_state(folder: Path) -> GitState | None:
+    """Remotes and diffs are left out, since both can hold tokens."""
+    command = ["git", "-c", "core.fsmonitor=false", "--no-optional-locks", "status", "--porcelain=v2", "--branch"]
+    try:
+        status = subprocess.run([*command, "-uno"], cwd=folder, capture_output=True, check=True, timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    lines = status.stdout.decode(errors="replace").splitlines()
+    head = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
+    changed = [line.split(" ", 8 if line[0] == "1" else 9)[-1].partition("\t")[0] for line in lines if line[0] != "#"]
+    return GitState(commit=head["branch.oid"], branch=head["branch.head"], changed=changed[:MAX_CHANGED])
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _as_text(content: bytes, change: Callable[[str], str]) -> bytes:
+    if b"\0" in content[:1024]:
+        return content
+    return change(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
