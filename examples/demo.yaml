@@ -1,5 +1,5 @@
 # What `make demo` runs: one epoch of the MLP in three frameworks.
 workloads:
-  - {name: mnist-mlp, epochs: 1, target: 0.9, grade_every: 200}
+  - {name: mnist-mlp, epochs: 1, target: 0.9, grade_every: 100}
 contenders: [torch, jax, tensorflow]
 budget: 110s

@@ -145,7 +145,7 @@ def _pareto(entries: list[tuple[int, Entry]]) -> Chart | None:
         stairs += [(plane.x(time), stairs[-1][1]), (plane.x(time), plane.y(cost))]
     plane.line("guide dashed", *stairs, (plane.right, stairs[-1][1]))
     plane.draw(series)
-    caption = "The dashed line is the Pareto front: nothing measured both faster and cheaper than a point on it."
+    caption = "From the full trials. Nothing measured both faster and cheaper than a point on the dashed Pareto front."
     return Chart("pareto", "Cost against time", caption, plane.svg("Cost against time"))
 
 

@@ -39,6 +39,8 @@ def headline(section: Section, rank_by: RankBy) -> str:
         clauses.insert(0, f"{summary.leader} and {summary.runner_up} tie for the {wanted}")
     elif wanted not in summary.best:
         clauses.insert(0, f"The data can't tell which is the {wanted}")
+    if missed := [entry.label for entry in ranked if entry.label in titles and entry.row.reached_target is False]:
+        clauses.append(f"{join(missed)} never reached the target")
     unchecked = any(entry.row.check.status == "unchecked" for entry in ranked)
     return "; ".join(clauses) + (", but not all were shown to do the same work." if unchecked else ".")
 
@@ -71,6 +73,7 @@ def answer(section: Section, rank_by: RankBy) -> str | None:
         rounds = count_of(max(row.rounds for row in section.rows), "round")
         more = "More --budget or --rounds may." if summary.lead.paired else "Running both in one study may."
         text = f"{rounds} can't tell {leader} from {runner_up}: {lead}. {more}"
+    text += _sooner_to_target(section, rank_by)
     if any(entry.row.check.status == "unchecked" for entry in section.ranked):
         text += " Not all were shown to do the same work."
     return text
@@ -177,6 +180,17 @@ def price_line(site: Site) -> str | None:
     if site.billed_usd is not None:
         text += f" All of this run, {format_seconds(site.elapsed_s)}, comes to {format_usd(site.billed_usd)}."
     return f"{text} {price.warning or ''}".strip()
+
+
+def _sooner_to_target(section: Section, rank_by: RankBy) -> str:
+    """Verdicts are on steady steps, and a short job may rank otherwise."""
+    metric, show = ("cost_to_quality_usd", format_usd) if rank_by == "cost" else ("time_to_quality_s", format_seconds)
+    spent = {entry.label: value for entry in section.ranked if (value := entry.value(metric))}
+    first, leaders = min(spent, key=spent.__getitem__, default=""), spent.get(section.summary.leader or "")
+    if not leaders or section.summary.lead_verdict != "faster" or leaders < 1.1 * spent[first]:
+        return ""
+    figures = f"{show(spent[first])} against {show(leaders)}"
+    return f" That is per step: {first} took less to reach the target ({figures}), which full_rounds can confirm."
 
 
 def _ratio(value: float) -> str:

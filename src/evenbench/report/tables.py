@@ -62,9 +62,10 @@ class Column:
         if (metric := row.metrics.get(self.metric)) is None:
             never = "to_quality" in self.metric and row.reached_target is False
             return Cell("never", kind="warning") if never else NOTHING
-        bounds = (
-            "" if metric.low is None or metric.high is None else f"{self.show(metric.low)}–{self.show(metric.high)}"
-        )
+        bounds = ""
+        if metric.low is not None and metric.high is not None:
+            low, high = self.show(metric.low), self.show(metric.high)
+            bounds = f"{low.removesuffix(' ' + high.partition(' ')[2])}–{high}"
         return Cell(self.show(metric.value) + MARKS.get(metric.source, ""), metric.value, detail=bounds)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from rich import box
 from rich.console import Console
@@ -19,6 +20,7 @@ STYLES |= dict.fromkeys(("baseline", "reference", "absent"), "dim") | {"slower":
 STYLES |= dict.fromkeys(("different", "failed", "regressed", "changed"), "red")
 STYLES |= dict.fromkeys(("unchecked", "unknown", "warning", "undecided", "not comparable"), "yellow")
 NAME_WIDTH = 32
+NARROW_TITLES = {"same work": "check", "peak memory": "memory"}
 
 
 def print_findings(console: Console, findings: Findings, with_ease: bool = False) -> None:
@@ -45,13 +47,15 @@ def print_findings(console: Console, findings: Findings, with_ease: bool = False
 
 def print_grid(console: Console, grid: tables.Grid) -> None:
     """Print it whole, or else in two halves, since a cut figure is worse than a second look."""
-    if _fits(console, grid) or len(grid.titles) <= 3:
-        console.print(_table(grid))
+    if _fits(console, grid, tight=True) or len(grid.titles) <= 3:
+        console.print(_table(grid, tight=not _fits(console, grid)))
         if grid.legend:
             console.print(plain(grid.legend, "dim"))
         return
     middle = (len(grid.titles) + 1) // 2
     for part in (slice(1, middle), slice(middle, None)):
+        if part.start > 1:
+            console.print()
         print_grid(
             console, tables.Grid(grid.titles[:1] + grid.titles[part], [row[:1] + row[part] for row in grid.rows])
         )
@@ -73,12 +77,18 @@ def _print_results(console: Console, section: Section, rank_by: RankBy, short: d
     droppable.sort(key=lambda column: column.metric == "cpu_s")
     while droppable and not _fits(console, grid(columns)):
         columns.remove(droppable.pop())
-    if _fits(console, whole := grid(columns)):
+    whole = grid(columns)
+    if not _fits(console, whole):
+        rows = [
+            [replace(cell, text="ref.") if cell.kind == "reference" else cell for cell in row] for row in whole.rows
+        ]
+        whole = tables.Grid([NARROW_TITLES.get(title, title) for title in whole.titles], rows)
+    if _fits(console, whole, tight=True):
         print_grid(console, whole)
     else:
         print_grid(console, grid([]))
         console.print()
-        print_grid(console, grid(tables.filled(tables.COLUMNS, section), verdicts=False))
+        print_grid(console, grid(columns, verdicts=False))
 
 
 def _print_words(console: Console, section: Section, rank_by: RankBy, short: dict[str, str]) -> None:
@@ -98,8 +108,9 @@ def _print_words(console: Console, section: Section, rank_by: RankBy, short: dic
             say(console, f"  log: {next(logs)}", STYLES[kind])
 
 
-def _table(grid: tables.Grid) -> Table:
+def _table(grid: tables.Grid, tight: bool) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="bold")
+    table.padding = (0, 0 if tight else 1)
     table.add_column(plain(grid.titles[0]), max_width=NAME_WIDTH, overflow="fold")
     for index, title in list(enumerate(grid.titles))[1:]:
         is_figure = index in grid.numeric and not any("×" in row[index].text for row in grid.rows)
@@ -109,5 +120,5 @@ def _table(grid: tables.Grid) -> Table:
     return table
 
 
-def _fits(console: Console, grid: tables.Grid) -> bool:
-    return console.measure(_table(grid), options=console.options.update_width(10_000)).maximum <= console.width
+def _fits(console: Console, grid: tables.Grid, tight: bool = False) -> bool:
+    return console.measure(_table(grid, tight), options=console.options.update_width(10_000)).maximum <= console.width

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +13,8 @@ from evenbench.runners.tensorflow.conditions import set_conditions
 
 ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.nn.tanh, "sigmoid": tf.nn.sigmoid}
 COMPUTE_TYPES = {"bf16": tf.bfloat16, "fp16": tf.float16}
+#: Steps per pass of the fused loop, since a pass costs a tenth of a small step.
+UNROLL = 10
 
 
 def apply_layer(layer: dict[str, Any], weights: dict[str, Any], x: Any) -> Any:
@@ -62,18 +65,19 @@ def main() -> None:
                 use_nesterov=job.nesterov,
             )
 
-    def step(number: Any) -> Any:
+    def unrolled(count: int, first: Any) -> Any:
         # Gathered outside XLA, which would copy the whole data set on every call.
-        batch = indices[number % len(indices)]
-        update(tf.gather(inputs, batch), tf.gather(labels, batch))
-        return [number + 1]
+        for batch in tf.unstack(tf.gather(indices, (first + tf.range(count, dtype=tf.int64)) % len(indices)), count):
+            update(tf.gather(inputs, batch), tf.gather(labels, batch))
+        return [first + count]
 
     @tf.function(autograph=False, input_signature=[tf.TensorSpec([], tf.int64)] * 2)
     def steps(first: Any, count: Any) -> None:
         if fuse:
-            tf.while_loop(lambda number: number < first + count, step, [first])
+            rest = tf.while_loop(lambda number: number + UNROLL <= first + count, partial(unrolled, UNROLL), [first])
+            tf.while_loop(lambda number: number < first + count, partial(unrolled, 1), rest)
         else:
-            step(first)
+            unrolled(1, first)
 
     score = tf.function(forward, jit_compile=jit_compile, autograph=False)
     wait = tf.test.experimental.sync_devices
