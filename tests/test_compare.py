@@ -65,3 +65,7 @@ def test_a_contender_that_now_fails_is_a_regression():
         run_study({"command": command}, out=name)
     (gate,) = evenbench.compare("old", "new").gates
     assert (gate.metric, gate.outcome) == ("status", "regressed")
+
+
+def test_a_scripts_own_setting_is_part_of_the_code_under_test():
+    assert outcomes(step_s=0.02, params={"workers": 0}) == {"step_s": "regressed"}

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 from scipy import stats
-from support import by_name, run_study
+from support import by_name, run_study, script
 from synthetic import write_run
 
 from evenbench.analysis import unpaired
@@ -187,3 +187,26 @@ def test_a_zipped_run_reads_like_its_folder(cli):
     assert [row["metrics"] for row in zipped] == [row["metrics"] for row in folder]
     Path("sent.zip").write_bytes(Path("sent.zip").read_bytes()[:500])
     assert "sent.zip is neither" in cli("report", "sent.zip", status=2).stderr
+
+
+def test_a_winner_that_misses_the_target_is_not_recommended_without_saying_so():
+    section = read(write_run("run", PAIR, accuracy={"slow": 0.95, "quick": 0.85}, price=1)).sections[0]
+    said = [
+        sentences.headline(section, "time"),
+        sentences.answer(section, "time"),
+        *sentences.recommendations(section)[:2],
+    ]
+    assert all("quick never reached the target" in text for text in said)
+
+
+def test_steps_of_different_batch_sizes_name_no_winner():
+    big = script("big", batch=512, sleep=0.002, steps=20) | {"check": "none"}
+    summary = run_study(script("small", steps=20), big, rounds=3, turns="off").analysis.comparisons[0]
+    assert (summary.fastest, summary.lead) == (None, None)
+    assert "Batch sizes differ" in summary.warnings[-1]
+
+
+def test_one_name_that_means_two_things_is_pointed_out():
+    results = read(write_run("a", {"net": 0.02}), write_run("b", {"net": 0.01}, precision="bf16")).results
+    assert [row.check.status for row in results.results] == ["same", "same"]
+    assert "in more than its site: precision" in results.comparisons[0].warnings[0]

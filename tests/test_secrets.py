@@ -49,9 +49,13 @@ def test_secrets_reach_the_contender_and_no_file(cli):
         ("Authorization: Bearer ", "abc.def-123456789", ""),
         ('{"wandb_api_key": "', "0123456789abcdef", '"}'),
         ("export AWS_SECRET_ACCESS_KEY=", "abc/def+123ghi", "\n"),
+        ('API_KEY: str  = "', "a1b2c3d4e5f6", '"'),
+        ('setdefault("WANDB_API_KEY", "', "a1b2c3d4e5f6", '")'),
+        ('PASSWORD = "', "correcthorse", '"'),
+        ("client(", "sk-" + "aB3xY" * 6, ")"),
         ("", "-----BEGIN " + "RSA PRIVATE KEY-----\nabc\n-----END RSA PRIVATE KEY-----", ""),
     ],
-    ids=["hub", "aws", "url", "bearer", "json", "shell", "pem"],
+    ids=["hub", "aws", "url", "bearer", "json", "shell", "typed", "default", "words", "prefix", "pem"],
 )
 def test_a_secret_is_known_by_its_form_or_name_and_can_be_put_back(before, secret, after):
     vault = Vault()
@@ -65,6 +69,8 @@ def test_a_secret_is_known_by_its_form_or_name_and_can_be_put_back(before, secre
     [
         "python train.py --max-tokens 12345678 --tokenizer gpt2-medium --pad-token endoftext1",
         "key = jax.random.key(0); token = tokenizer2(text); dropout_key = subkey12",
+        "args.hf_tokenizer_name_or_path hf_trainer_baseline_fp32_on_two_devices.py sk-learn-random-forest-cv",
+        'Bearer authentication; METRIC_KEY = "val_top1"; token = "something"; ("password", "username")',
         "TOKENIZERS_PARALLELISM=false HF_TOKEN=$HF_TOKEN python x.py",
         "https://example.org:8080/a@b tokens_per_s=123456789 sk-learn",
         'login(token=os.environ["HF_TOKEN"], password=args.password1)',
@@ -72,3 +78,10 @@ def test_a_secret_is_known_by_its_form_or_name_and_can_be_put_back(before, secre
 )
 def test_ordinary_text_is_left_alone(text):
     assert Vault().seal(text) == text
+
+
+def test_a_script_whose_password_is_a_common_word_is_still_reproduced(cli):
+    Path("job.sh").write_text("echo postgresql://postgres:postgres@localhost/db > seen\n")
+    cli("run", "--cmd", "sh job.sh", "--rounds", 1, "--out", "run")
+    assert ":postgres@" not in Path("run/files/job.sh").read_text()
+    cli("reproduce", "run", env=os.environ | {"SECRET": "postgres"})

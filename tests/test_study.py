@@ -175,3 +175,13 @@ def test_the_schema_takes_every_shipped_study_and_refuses_a_typo():
 
 def test_the_published_schema_is_current():
     assert json.loads((ROOT / "docs/study.schema.json").read_text()) == study_schema(), "run: make schema"
+
+
+@pytest.mark.parametrize("command", ["python sub/train.py", "cd sub && python train.py", "cd sub; python -m train"])
+def test_a_scripts_own_modules_are_kept_with_it(command):
+    Path("sub/nets").mkdir(parents=True)
+    Path("sub/train.py").write_text("import os, a as x\nfrom b import *\nfrom nets import (\n    c,\n)\n")
+    for name in ("a", "b", "nets/c", "unused"):
+        Path(f"sub/{name}.py").touch()
+    files = plan_of(json.dumps({"contenders": [{"command": command}]})).files
+    assert files == ["sub/a.py", "sub/b.py", "sub/nets/c.py", "sub/train.py"]

@@ -80,8 +80,8 @@ def manifest_for(plan: Plan) -> Manifest:
         created=datetime.now(UTC).isoformat(timespec="milliseconds"),
         plan=plan,
         machine=machine.describe(),
-        file_hashes={name: user_files.hash_of(Path(plan.folder, name)) for name in plan.files},
-        git=user_files.git_state(Path(plan.folder)) if plan.has_commands else None,
+        file_hashes=user_files.hashes_of(plan),
+        git=user_files.git_state(plan) if plan.has_commands else None,
     )
 
 
@@ -136,13 +136,14 @@ def _check_nothing_changed(folder: RunFolder) -> None:
             raise InputError(
                 f"this run began with {key} {then}, but here it is {here[key]}. Resume it there, or start a new one."
             )
+    vault.unsealed(manifest.plan)  # Says which secret is missing before anything runs.
+    hashes = user_files.hashes_of(manifest.plan)
     for name, sha256 in manifest.file_hashes.items():
         path = Path(manifest.plan.folder, name)
-        if not path.is_file() or user_files.hash_of(path) != sha256:
+        if hashes.get(name) != sha256:
             raise InputError(
                 f"{path} has changed since the run began, so new trials would not match the old. "
                 f"Restore it from {folder.path / 'files'}, or start a new run."
             )
     if manifest.plan.has_commands and not os.path.isdir(manifest.plan.folder):
         raise InputError(f"the study's commands run in {manifest.plan.folder}, which is gone. Restore it.")
-    vault.unsealed(manifest.plan)  # Says which secret is missing before anything runs.

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from evenbench import api
 from evenbench.analysis.changes import repeats, what_changed
+from evenbench.analysis.entries import MACHINE_IDENTITY
 from evenbench.analysis.findings import find
 from evenbench.catalog import definitions
 from evenbench.errors import InputError
@@ -64,6 +65,9 @@ def reproduce(
         plan = _moved(stored.manifest.plan, user_files.restore_files(stored.manifest, old.path, work), data)
         _check_data(plan, stored, progress)
         manifest = api.manifest_for(plan).model_copy(update={"git": stored.manifest.git})
+        if plan.prices and any(manifest.machine[key] != stored.manifest.machine.get(key) for key in MACHINE_IDENTITY):
+            manifest.plan.prices = {}
+            progress.warn("This is another kind of machine, so the run's price is dropped. `report --price` gives one.")
         new = RunFolder.create(manifest, target)
         for lock in old.locks():
             write_atomically(new.path / "locks" / lock.name, lock.read_bytes())

@@ -24,22 +24,26 @@ HARMLESS_TOKEN = re.compile(r"(^|_)(pad|eos|bos|unk|sep|cls|mask|stop|start|end|
 SHAPES = [
     re.compile(pattern)
     for pattern in (
-        r"\b((?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abps]-|pypi-|nvapi-|AIza|ya29\.)[\w-]{20,500})",
+        r"\b((?:hf_|gh[pousr]_)[A-Za-z0-9]{30,500})\b",
+        r"\b((?:github_pat_|glpat-|sk-|xox[abps]-|pypi-|nvapi-|AIza|ya29\.)"
+        r"(?=[\w-]{0,200}?[A-Z\d][a-z]+[A-Z\d])[\w-]{20,500})",
         r"\b((?:AKIA|ASIA)[A-Z0-9]{16})\b",
         r"\b(eyJ[\w-]{8,2000}\.eyJ[\w-]{8,8000}\.[\w-]{8,2000})",
         r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]{0,8000}(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?)",
         r"://[^/\s:@]{0,200}:([^/\s@$<{]{1,500})@",
-        r"\bBearer ([\w.~+/=-]{12,4000})",
+        r"\bBearer (?=[\w.~+/=-]{0,200}?\d)([\w.~+/=-]{12,4000})",
     )
 ]
 #: `NAME=value`, `"name": "value"` or `--name value`.
 ASSIGNMENT = re.compile(
     r"(?<![\w-])([\w-]{0,60}(?:token|secret|passw|passphrase|credential|key)[\w-]{0,30})"
-    r"""(["']?\]? ?[=:] ?| )(["']?)([\w.~+/=!#%^*@-]{4,4000})(?![\w(\[])""",
+    r"""((?:: ?str|["']\]?)?[ \t]{0,40}[=:][ \t]{0,40}|["'], ?(?=["'])| )"""
+    r"""(["']?)([\w.~+/=!#%^*@-]{4,4000})(?![\w(\[])""",
     re.I,
 )
 #: Fields that must go on naming a file or a record, even where a weak password happens to be part of the name.
 POINTERS = {"folder", "files", "python", "id", "comparison", "contender", "log"}
+POINTERS |= {"use", "workload", "family", "site", "quality_metric", "mode", "swept", "workload_keys"}
 #: Shorter values would also be found inside innocent text.
 SHORTEST_SOUGHT = 8
 
@@ -55,7 +59,9 @@ class Vault:
 
         def assigned(match: re.Match[str]) -> str:
             name, joint, quote, value = match.groups()
-            random_looking = len(value) >= SHORTEST_SOUGHT and re.search(r"\d", value) and (quote or "." not in value)
+            # Unquoted, it may be code. Under the name "token", it may be a word.
+            is_word = not re.search(r"\d", value) and (not quote or "token" in name.lower() or "," in joint)
+            random_looking = len(value) >= SHORTEST_SOUGHT and not is_word and (quote or "." not in value)
             is_assigned = (joint != " " or name.startswith("--")) and not value.startswith("-")
             if is_assigned and (typed or random_looking) and _is_secret(name, value):
                 return f"{name}{joint}{quote}{self._mark(name, value)}"
@@ -81,6 +87,7 @@ class Vault:
                 raise InputError(
                     f"the run needs a secret that was never stored. Export it as {mark[1]}, and try again."
                 )
+            self._values.setdefault(mark[1], found)
             return found
 
         return MARK.sub(value, text)
@@ -118,7 +125,9 @@ def is_secret_file(name: str) -> bool:
 
 def _is_secret(name: str, value: str) -> bool:
     name = name.replace("-", "_")
-    named = (SECRET_NAME.search(name) or re.fullmatch(r"[A-Z0-9_]+_KEY", name)) and not HARMLESS_TOKEN.search(name)
+    is_key = re.fullmatch(r"[A-Z0-9_]+_KEY", name) and len(value) >= 16 and re.search(r"\d", value)
+    is_vocabulary = HARMLESS_TOKEN.search(name) or re.fullmatch(r"<.*>|\[.*\]", value)
+    named = (SECRET_NAME.search(name) or is_key) and not is_vocabulary
     is_path = value.startswith(("/", "./", "~")) and os.path.exists(os.path.expanduser(value))
     return bool(named and value and not is_path and not MARK.search(value) and value.lower() not in ("true", "false"))
 

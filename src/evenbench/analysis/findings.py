@@ -101,6 +101,9 @@ def _site(run: StoredRun, own: str, name: str, prices: Mapping[str, Price]) -> S
         except (TypeError, ValueError):
             site.launch_s = None
         site.elapsed_s = (site.launch_s or 0) + sum(trial.spent_s for trial in run.trials)
+        later = [setup for setup in run.setups if setup.comparison != first.comparison]
+        site.elapsed_s += sum({setup.comparison: setup.data_s for setup in later}.values())
+        site.elapsed_s += sum(setup.install_s or 0 for setup in later if not setup.reused)
         site.billed_usd = price.billed_usd(site.elapsed_s) if price else None
     return site
 

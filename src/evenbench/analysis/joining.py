@@ -16,6 +16,7 @@ from evenbench.records.stored import StoredRun
 
 #: They change what is reported of the work, not the work. The data counts by its hash, not its path.
 NOT_SETTINGS = ("data", "grade_every", "quality_margin")
+CONTENDER_KEYS = {"use", "command", "packages", "precision", "threads", "options", "env"}
 UNPAIRED = (
     "Rows from different runs are unpaired: their intervals are Welch's, widened for drift between runs, and "
     "their work is matched by settings, data hashes and final quality, not by updates."
@@ -43,7 +44,9 @@ def work_of(run: StoredRun, section: Section) -> str:
     if not section.comparison.use:
         # Without a workload, only the commands and their files say what the work is.
         contenders, hashes = section.comparison.contenders, run.manifest.file_hashes
-        work += sorted([one.command, [hashes.get(name) for name in one.files]] for one in contenders)
+        work += sorted(
+            [one.command, sorted(one.env.items()), [hashes.get(name) for name in one.files]] for one in contenders
+        )
     return json.dumps(work, sort_keys=True)
 
 
@@ -63,12 +66,43 @@ def joined(sections: list[Section], rank_by: RankBy) -> Section:
                 entry.row.baseline = baseline.row.baseline
                 entry.row.check = _check_across_runs(section, baseline, entry)
             section.entries += part.entries
-        summary.warnings.append(UNPAIRED)
+        if baseline.row.check.cause == "not-compared" and any(row.check.by for row in section.rows):
+            baseline.row.check = Check(status="same", by="quality", error=0.0, cause="reference")
+        summary.warnings += [*_unlike_namesakes(section), UNPAIRED]
     if section.ranked and (others or rank_by == "cost"):
         _rank(section, rank_by)
     summary.best = best_of(section)
+    _mind_batch_sizes(section)
     summary.fastest = summary.best.get("fastest")
     return section
+
+
+def _unlike_namesakes(section: Section) -> list[str]:
+    """One name on two sites reads as one contender on other hardware, so say where it is not."""
+    first: dict[str, Entry] = {}
+    warnings = []
+    for entry in section.ranked:
+        other = first.setdefault(entry.row.contender, entry)
+        ours, theirs = (
+            one.contender.model_dump(include=CONTENDER_KEYS) if one.contender else {} for one in (entry, other)
+        )
+        ours, theirs = ours | settings_of(entry), theirs | settings_of(other)
+        if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+            warnings.append(f"{entry.label} differs from {other.label} in more than its site: {', '.join(keys)}.")
+    return warnings
+
+
+def _mind_batch_sizes(section: Section) -> None:
+    """The quickest step wins nothing if it holds fewer samples."""
+    summary, rates = section.summary, {entry.label: entry.value("samples_per_s") or 0 for entry in section.ranked}
+    sizes = {loop.batch_size for entry in section.ranked for trial in entry.full[:1] if (loop := trial.loop)} - {None}
+    if len(sizes) > 1:
+        summary.best = {title: name for title, name in summary.best.items() if title not in ("fastest", "cheapest")}
+        summary.leader = summary.runner_up = summary.lead = summary.lead_verdict = None
+        figures = ", ".join(f"{name} {rate:,.0f}" for name, rate in rates.items() if rate)
+        summary.warnings.append(
+            f"Batch sizes differ, so verdicts on a step name no winner. Samples a second: {figures}."
+        )
 
 
 def _check_across_runs(section: Section, baseline: Entry, entry: Entry) -> Check:

@@ -93,7 +93,7 @@ def _gates(section: Section, old: Entry, new: Entry, level: float, limits: Thres
         names = {"comparison": section.summary.title, "contender": new.label, "metric": metric, "outcome": outcome}
         return Gate.model_validate(names | fields)
 
-    if obstacle := _obstacle(old, new):
+    if obstacle := _obstacle(section, old, new):
         yield gate("status", "not comparable", note=obstacle)
         return
     if new.row.status == "failed":
@@ -140,12 +140,13 @@ def _gates(section: Section, old: Entry, new: Entry, level: float, limits: Thres
         )
 
 
-def _obstacle(old: Entry, new: Entry) -> str | None:
+def _obstacle(section: Section, old: Entry, new: Entry) -> str | None:
     if old.row.status != "ok":
         return f"it {'failed' if old.row.status == 'failed' else 'did not run'} in the old run"
     if new.row.status == "skipped":
         return f"it did not run in the new run ({new.row.reason})"
     before, after = settings_of(old), settings_of(new)
     # A script's settings are part of the code under test. A workload's define the work.
-    keys = [key for key in before | after if before.get(key) != after.get(key) and key != "target"]
-    return f"the work differs in {', '.join(keys)}" if keys and new.row.workload else None
+    defining = section.comparison.workload_keys if section.comparison else []
+    keys = [key for key in defining if before.get(key) != after.get(key) and key != "target"]
+    return f"the work differs in {', '.join(keys)}" if keys else None

@@ -77,7 +77,7 @@ def _check_output(output: Path, runs: list[Path]) -> None:
     if output.is_dir():
         raise InputError(f"{output} is a folder. Name a file, such as {output / 'report.html'}.")
     inside = any(output.resolve().is_relative_to(run.resolve()) for run in runs)
-    if inside and output.exists() and output.stem != "report":
+    if inside and (output.exists() or output.name == "results.json") and output.stem != "report":
         raise InputError(f"{output} is part of the run, whose files are never overwritten. Choose another.")
 
 

@@ -46,6 +46,8 @@ class Comparison(Record):
     params: dict[str, Any]
     #: The settings that tell it from the study's other comparisons.
     swept: list[str] = []
+    #: The settings that are the workload's, and not a script's.
+    workload_keys: list[str] = []
     contenders: list[Contender]
     quality_metric: str = "accuracy"
     quality_target: float | None = None
@@ -85,7 +87,7 @@ class Plan(Record):
 class GitState(Record):
     commit: str
     branch: str
-    #: Tracked files that differed from the commit.
+    #: Files that differed from the commit, or that it lacks.
     changed: list[str] = []
 
 

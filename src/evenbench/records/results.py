@@ -94,7 +94,7 @@ class Site(Record):
     price: Price | None = None
     #: From the launch to the first trial.
     launch_s: float | None = None
-    #: The launch and all trials.
+    #: All set-up and all trials.
     elapsed_s: float = 0.0
     #: For all that time, in the provider's rounding.
     billed_usd: float | None = None

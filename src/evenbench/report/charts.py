@@ -44,6 +44,7 @@ def sweeps(sections: Sequence[Section]) -> Iterator[Chart]:
     """One curve per contender, over each numeric setting that was swept while the others stayed."""
     groups: dict[tuple[str, str, str], dict[str, list[Point]]] = {}
     timed = [(section.comparison, entry) for section in sections for entry in section.ranked if section.comparison]
+    has_sites = len({entry.row.site for _, entry in timed}) > 1
     has_rates = all(entry.value("samples_per_s") for _, entry in timed)
     for comparison, entry in timed:
         figure = entry.value("samples_per_s") if has_rates else entry.times and statistics.geometric_mean(entry.times)
@@ -51,7 +52,9 @@ def sweeps(sections: Sequence[Section]) -> Iterator[Chart]:
             if figure and type(value := comparison.params.get(key)) in (int, float):
                 rest = ", ".join(f"{k}={json.dumps(comparison.params.get(k))}" for k in comparison.swept if k != key)
                 curves = groups.setdefault((comparison.workload or "commands", key, rest), {})
-                curves.setdefault(entry.label, []).append((float(value or 0), figure))
+                curves.setdefault(
+                    f"{entry.row.contender} on {entry.row.site}" if has_sites else entry.label, []
+                ).append((float(value or 0), figure))
     for (workload, key, rest), curves in groups.items():
         series = [Series(label, style, sorted(points)) for style, (label, points) in enumerate(curves.items())]
         if any(len(one.points) > 1 for one in series):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from evenbench.analysis.entries import Section
+from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.findings import Findings
 from evenbench.records.results import RankBy, Site, Speedup
 from evenbench.units import count_of, format_bytes, format_seconds, format_usd
@@ -53,9 +53,11 @@ def overall(findings: Findings) -> str:
         return f"The data shows no {title} contender in {count_of(total, 'comparison')}."
     (name, count), *others = wins.most_common(3)
     rest = "".join(f", {other} in {number}" for other, number in others)
+    winners = [e for s in findings.sections for e in s.ranked if e.label == s.summary.best.get(title)]
+    missed = next(filter(None, map(_missed, winners)), "").replace("target.", "target in some.")
     checks = [entry.row.check.status for section in findings.sections for entry in section.ranked]
     doubt = ", but not all were shown to do the same work" if "unchecked" in checks else ""
-    return f"{name} is the {title} in {count} of {total} comparisons{rest}{doubt}."
+    return f"{name} is the {title} in {count} of {total} comparisons{rest}{doubt}.{missed}"
 
 
 def answer(section: Section, rank_by: RankBy) -> str | None:
@@ -74,6 +76,7 @@ def answer(section: Section, rank_by: RankBy) -> str | None:
         more = "More --budget or --rounds may." if summary.lead.paired else "Running both in one study may."
         text = f"{rounds} can't tell {leader} from {runner_up}: {lead}. {more}"
     text += _sooner_to_target(section, rank_by)
+    text += "".join(_missed(entry) for entry in section.ranked if entry.label == leader)
     if any(entry.row.check.status == "unchecked" for entry in section.ranked):
         text += " Not all were shown to do the same work."
     return text
@@ -87,7 +90,7 @@ def recommendations(section: Section) -> list[str]:
         if title == "fastest":
             step = value("step_s") if "step" in str(entries[name].row.primary_metric) else None
             fact = f"{format_seconds(step)} a step" if step else f"{format_seconds(value('wall_s') or 0)} a run"
-            advice.append(f"For speed, choose {name}: {fact}.")
+            advice.append(f"For speed, choose {name}: {fact}.{_missed(entries[name])}")
         elif title == "cheapest":
             million = value("cost_per_million_samples_usd")
             fact = (
@@ -95,7 +98,7 @@ def recommendations(section: Section) -> list[str]:
                 if million
                 else f"{format_usd(value('cost_usd') or 0)} a run"
             )
-            advice.append(f"For cost, choose {name}: {fact}.")
+            advice.append(f"For cost, choose {name}: {fact}.{_missed(entries[name])}")
         elif title == "leanest":
             advice.append(f"For memory, choose {name}: {format_bytes(value('peak_memory_bytes') or 0)} at its peak.")
         elif title == "most accurate":
@@ -180,6 +183,10 @@ def price_line(site: Site) -> str | None:
     if site.billed_usd is not None:
         text += f" All of this run, {format_seconds(site.elapsed_s)}, comes to {format_usd(site.billed_usd)}."
     return f"{text} {price.warning or ''}".strip()
+
+
+def _missed(entry: Entry) -> str:
+    return f" But {entry.label} never reached the target." if entry.row.reached_target is False else ""
 
 
 def _sooner_to_target(section: Section, rank_by: RankBy) -> str:

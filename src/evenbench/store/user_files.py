@@ -9,15 +9,18 @@ from pathlib import Path
 
 from evenbench.errors import InputError
 from evenbench.files import write_atomically
-from evenbench.records.plan import GitState, Manifest
+from evenbench.records.plan import GitState, Manifest, Plan
 from evenbench.secrecy import vault
 
 MAX_CHANGED = 100
 
 
-def hash_of(file: Path) -> str:
-    """Of the file as a run keeps it, since a hash of a short secret could be reversed."""
-    return _digest(_as_text(file.read_bytes(), vault.seal))
+def hashes_of(plan: Plan) -> dict[str, str]:
+    """Of the files as a run keeps them, since a hash of a short secret could be reversed."""
+    files = {name: path for name in plan.files if (path := Path(plan.folder, name)).is_file()}
+    for file in files.values():  # A secret that one file names must be known in all of them.
+        _as_text(file.read_bytes(), vault.seal)
+    return {name: _digest(_as_text(file.read_bytes(), vault.seal)) for name, file in files.items()}
 
 
 def keep_files(manifest: Manifest, run: Path) -> None:
@@ -53,16 +56,19 @@ def copy_of(name: str, run: Path) -> Path:
     return run.joinpath("files", *("_" if part in ("..", "/") else part for part in Path(name).parts))
 
 
-def git_state(folder: Path) -> GitState | None:
+def git_state(plan: Plan) -> GitState | None:
     """Remotes and diffs are left out, since both can hold tokens."""
     command = ["git", "-c", "core.fsmonitor=false", "--no-optional-locks", "status", "--porcelain=v2", "--branch"]
     try:
-        status = subprocess.run([*command, "-uno"], cwd=folder, capture_output=True, check=True, timeout=10)
+        status = subprocess.run([*command, "-uno"], cwd=plan.folder, capture_output=True, check=True, timeout=10)
+        listed = subprocess.run([*command[:3], "ls-files", "-z"], cwd=plan.folder, capture_output=True, timeout=10)
     except (OSError, subprocess.SubprocessError):
         return None
     lines = status.stdout.decode(errors="replace").splitlines()
     head = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
     changed = [line.split(" ", 8 if line[0] == "1" else 9)[-1].partition("\t")[0] for line in lines if line[0] != "#"]
+    tracked = set(listed.stdout.decode(errors="replace").split("\0"))
+    changed += [name for name in plan.files if name not in tracked and not name.startswith("..")]
     return GitState(commit=head["branch.oid"], branch=head["branch.head"], changed=changed[:MAX_CHANGED])
 
 

@@ -83,6 +83,7 @@ def _plan(document: Document) -> Plan:
                     family=setting.workload.family if setting.workload else None,
                     site=sites[0].name,
                     params=params | shared,
+                    workload_keys=list(shared),
                     swept=setting.swept + script_swept,
                     contenders=[one.model_copy(update={"params": params | one.params}) for one in contenders],
                     quality_metric=setting.workload.quality_metric if setting.workload else "accuracy",

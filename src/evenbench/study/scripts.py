@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shlex
@@ -13,7 +14,7 @@ from evenbench.study.contenders import Declared
 
 MAX_FILE_BYTES = 50_000_000
 MAX_FILES = 2000
-IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import[ \t(]+([\w, ]*)|import[ \t]+([\w., ]+))", re.M)
+IMPORT = re.compile(rb"^[ \t]*(?:from +([\w.]+) +import *(\([^)]*|.*)|import +([\w., ]+))", re.M)
 
 
 def files_of(contender: Declared, folder: Path) -> list[str]:
@@ -22,10 +23,12 @@ def files_of(contender: Declared, folder: Path) -> list[str]:
         words = shlex.split(contender.keys.command or "")
     except ValueError:
         words = []  # The shell will say what is wrong with it.
-    named = [folder / word.rstrip(";") for word in words if word.rstrip(";").endswith((".py", ".sh"))]
-    files = _listed(contender, folder)
-    for script in filter(os.path.isfile, named):
-        files += _with_imports(script)
+    files, here = _listed(contender, folder), folder
+    for before, word in itertools.pairwise(["", *(word.rstrip(";") for word in words)]):
+        here = here / word if before == "cd" else here
+        script = here / (f"{word.replace('.', '/')}.py" if before == "-m" else word)
+        if script.suffix in (".py", ".sh") and os.path.isfile(script):
+            files += _with_imports(script, here if before == "-m" else script.parent)
     return sorted({os.path.relpath(file, folder) for file in files})
 
 
@@ -50,12 +53,12 @@ def _listed(contender: Declared, folder: Path) -> list[Path]:
     return files
 
 
-def _with_imports(script: Path) -> list[Path]:
+def _with_imports(script: Path, root: Path) -> list[Path]:
     found = [script]
     for file in found:
         for package, names, modules in IMPORT.findall(file.read_bytes()) if file.suffix == ".py" else ():
-            base = file.parent if package.startswith(b".") else script.parent
-            for name in re.findall(r"(?:^|,) *([\w.]+)", (names or modules).decode()):
+            base = file.parent if package.startswith(b".") else root
+            for name in re.findall(r"(?:^|[,(])\s*([\w.]+)", (names or modules).decode(errors="replace")) or [""]:
                 parts = [part for part in f"{package.decode()}.{name}".split(".") if part]
                 stems = (base.joinpath(*parts[:end]) for end in range(1, len(parts) + 1))
                 options = (path for stem in stems for path in (stem.with_suffix(".py"), stem / "__init__.py"))
