@@ -8,7 +8,7 @@ from support import Cli
 def no_outside_servers(tmp_path_factory):
     """MNIST then comes from the package index, like the frameworks, and prices from the shipped table."""
     empty = tmp_path_factory.mktemp("empty-mirror").as_uri()
-    os.environ.update(EVENBENCH_MNIST_URL=empty, EVENBENCH_CATALOG_URL=empty)
+    os.environ.update(EVENBENCH_MNIST_URL=empty, EVENBENCH_TEXT8_URL=empty, EVENBENCH_CATALOG_URL=empty)
 
 
 @pytest.fixture(autouse=True)

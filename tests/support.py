@@ -1,5 +1,6 @@
 """What the tests share: the command line as users call it, and small contenders."""
 
+import itertools
 import json
 import shlex
 import subprocess
@@ -80,6 +81,26 @@ def save_bars(path, size=12, **changes):
         arrays |= {f"x_{part}": images, f"y_{part}": labels}
     np.savez(path, **{name: array for name, array in (arrays | changes).items() if array is not None})
     return str(path)
+
+
+def save_kinship(tokens=150_000):
+    """Save a language whose words are a stem with a role, each seen beside signs of both, and analogies in it."""
+    random, letters = np.random.default_rng(0), "abcdefghijklmnop"
+    with open("kin.txt", "w") as file:
+        for _ in range(tokens // 6):
+            stem, role = random.choice(list(letters)), random.choice(list(letters[:6]))
+            signs = [
+                f"{kind}{name}{one}"
+                for kind, name in (("s", stem), ("r", role))
+                for one in random.choice(list("xyz"), 2)
+            ]
+            file.write(" ".join(random.permutation([*signs, f"w{stem}{role}", "the"])) + "\n")
+    stems, roles = itertools.permutations(letters[:8], 2), list(itertools.permutations(letters[:4], 2))
+    questions = "".join(f"w{a}{x} w{a}{y} w{b}{x} w{b}{y}\n" for a, b in stems for x, y in roles)
+    Path("kin-questions.txt").write_text(f": roles\n{questions}")
+    Path("kin-pairs.csv").write_text("waa,wab,9\nwba,wbb,8\nwaa,wbb,1\nwca,wdb,2\n")
+    files = {"corpus": "kin.txt", "analogies": "kin-questions.txt", "similarity": ["kin-pairs.csv"]}
+    return {"name": "word2vec", **files, "dimensions": 32, "epochs": 4, "sample": 0, "target": None}
 
 
 @contextmanager

@@ -49,7 +49,8 @@ def test_an_existing_interpreter_installs_nothing_and_is_recorded(home):
     assert not (home / "envs").exists()
 
 
-def test_a_contender_sees_trial_and_nothing_else_of_the_harness(home):
+def test_a_contender_sees_trial_and_nothing_else_of_the_harness(home, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
     commands = [f"python -c 'from evenbench import {module}'" for module in ("trial", "engine")]
     rows = run_study(*({"python": "bare", "command": command} for command in commands)).results
@@ -62,7 +63,7 @@ def test_every_lock_pins_by_hash_and_names_no_address(name, device):
     lock = definitions()[name].lock_file("nets", device).read_text()
     packages = lock.replace("\\\n", "").splitlines()
     assert packages
-    assert all("==" in line and "--hash=sha256:" in line for line in packages)
+    assert all(("==" in line or line.startswith("maven:")) and "--hash=sha256:" in line for line in packages)
     assert "://" not in lock
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -17,10 +17,12 @@ RUNNERS = Path(__file__).with_name("runners")
 class Family(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    #: A module in the runner's folder.
+    #: A module in the runner's folder, or a `.java` file there.
     adapter: str
     #: In place of the contender's own lock.
     lock: str | None = None
+    #: The only values that it can run, for those settings, options and conditions where it is limited.
+    only: dict[str, list[Any]] = {}
 
 
 class Definition(BaseModel):
@@ -32,7 +34,9 @@ class Definition(BaseModel):
     lock: str
     devices: list[str]
     #: What the system must have besides Python.
-    prerequisites: list[str] = []
+    compiler: Literal["C", "C++"] | None = None
+    #: True if it needs a JDK, which is provided where the machine has none.
+    java: bool = False
     families: dict[str, Family] = {}
     options: dict[str, Any] = {}
     env: dict[str, str] = {}
@@ -42,6 +46,14 @@ class Definition(BaseModel):
         name = (self.families[family].lock if family in self.families else None) or self.lock
         special = self.folder / "locks" / f"{name}-{device}.txt"
         return special if special.exists() else self.folder / "locks" / f"{name}.txt"
+
+    @property
+    def prerequisites(self) -> list[str]:
+        return [f"a {self.compiler} compiler"] * bool(self.compiler) + ["a JDK (provided)"] * self.java
+
+    def adapter_file(self, family: str) -> Path:
+        adapter = self.families[family].adapter
+        return self.folder / (adapter if adapter.endswith(".java") else f"{adapter}.py")
 
     def adapter_module(self, family: str) -> str:
         return f"evenbench.runners.{self.folder.name}.{self.families[family].adapter}"

@@ -12,6 +12,10 @@ class EvenbenchError(Exception):
     exit_status = 1
 
 
+class UnavailableError(EvenbenchError):
+    """This machine lacks a tool or can't reach a registry, which is no fault of the contender that needs it."""
+
+
 class InputError(EvenbenchError):
     """A flag, a study or a file is wrong."""
 

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from evenbench import api
 from evenbench.analysis.changes import repeats, what_changed
@@ -131,12 +132,20 @@ def _moved(old: Plan, folder: Path, data: str | os.PathLike[str] | None) -> Plan
                 absolute = os.path.normpath(os.path.join(old.folder, name))
                 one.command = (one.command or "").replace(absolute, os.path.join(".", name))
         for params in (comparison.params, *(one.params for one in comparison.contenders)) if comparison.use else ():
-            if os.path.isabs(then := str(params.get("data"))):
-                places = (data,) if data else (then, Path(then).name)
-                if (found := next(filter(os.path.exists, places), None)) is None:
-                    raise InputError(f"the run's data, {data or then}, is not here. Say where it is with --data PATH.")
-                params["data"] = os.path.abspath(found)
+            for key in comparison.path_keys:
+                params[key] = _found(params.get(key), data if key == comparison.path_keys[0] else None)
     return plan
+
+
+def _found(then: Any, given: str | os.PathLike[str] | None) -> Any:
+    if isinstance(then, list):
+        return [_found(one, None) for one in then]
+    if not os.path.isabs(str(then)):
+        return then
+    if found := next(filter(os.path.exists, (given,) if given else (then, Path(then).name)), None):
+        return os.path.abspath(found)
+    advice = "Put it in this folder or, for the training data, say where it is with --data PATH."
+    raise InputError(f"the run's data, {given or then}, is not here. {advice}")
 
 
 def _check_data(plan: Plan, stored: StoredRun, progress: Progress) -> None:
@@ -149,6 +158,6 @@ def _check_data(plan: Plan, stored: StoredRun, progress: Progress) -> None:
                 break
             if wrong := [name for name in recorded if hashes.get(name) != recorded[name]]:
                 raise InputError(
-                    f"{one.params.get('data')} is not the run's data: {', '.join(wrong)} has another hash. "
-                    "Give the original with --data PATH."
+                    f"{one.params.get(comparison.path_keys[0])} is not the run's data: "
+                    f"{', '.join(wrong)} has another hash. Give the original with --data PATH."
                 )

@@ -78,4 +78,5 @@ def _efforts(entry: Entry) -> list[float | None]:
     if setup is None:
         return [None] * 5
     needs = None if setup.prerequisites is None else len(setup.prerequisites)
-    return [entry.value("first_step_s"), setup.disk_bytes, setup.packages, setup.code_lines, needs]
+    first_step_s = entry.value("first_step_s") if entry.value("step_s") else 0.0
+    return [first_step_s, setup.disk_bytes, setup.packages, setup.code_lines, needs]

@@ -53,6 +53,7 @@ def about_contender(ledger: Ledger, contender: Contender) -> list[str]:
         cautions.append("it ran much faster in turns than alone. Run three rounds or more, or --turns off.")
 
     target = ledger.comparison.quality_target
+    missed = [trial for trial in full if target and trial.grades and max(g.quality for g in trial.grades) < target]
     for trial in full[:1]:
         if trial.loop and trial.wall_s is None:
             done = count_of(trial.loop.steps, "step")
@@ -61,8 +62,9 @@ def about_contender(ledger: Ledger, contender: Contender) -> list[str]:
                 f"its whole training does not fit the budget, so memory is that of its first {done}. "
                 f"{unknown}, and it has no final quality. Raise --budget for them."
             )
-        elif target and trial.grades and max(grade.quality for grade in trial.grades) < target:
-            cautions.append(f"it never reached the target {ledger.comparison.quality_metric} of {target:g}.")
+        elif missed:
+            when = "" if len(missed) == len(full) else f" in {len(missed)} of {len(full)} full trials"
+            cautions.append(f"it never reached the target {ledger.comparison.quality_metric} of {target:g}{when}.")
     return cautions
 
 

@@ -26,7 +26,7 @@ def add_costs(row: Result, price: Price) -> None:
 
 def cost_metric(row: Result) -> str:
     """The cost of what the row's rounds timed."""
-    return "cost_usd" if row.primary_metric == "wall_s" else "cost_per_step_usd"
+    return next(name for name, origin in OF_SECONDS.items() if origin == row.primary_metric)
 
 
 def _scaled(metric: Metric, factor: float) -> Metric:

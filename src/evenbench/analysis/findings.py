@@ -13,7 +13,7 @@ from evenbench.analysis.cost import add_costs
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.joining import joined, tell_apart, work_of
 from evenbench.analysis.ledger import Ledger
-from evenbench.analysis.metrics import primary_value
+from evenbench.analysis.metrics import round_values
 from evenbench.analysis.results import judge
 from evenbench.errors import InputError
 from evenbench.records.plan import Comparison
@@ -111,6 +111,7 @@ def _site(run: StoredRun, own: str, name: str, prices: Mapping[str, Price]) -> S
 def _section(run: StoredRun, comparison: Comparison, trials: list[Trial], site: Site) -> Section:
     ledger, checks = Ledger(comparison, trials), run.checks.get(comparison.id)
     rows, summary = judge(run.manifest.plan, ledger, checks)
+    summary.warnings += run.data[comparison.id].warnings if comparison.id in run.data else []
     setups = {setup.contender: setup for setup in run.setups if setup.comparison == comparison.id}
     rounds, entries = ledger.rounds(), []
     level = intervals.confidence(sum(row.verdict is not None for row in rows), run.manifest.plan.rounds is None)
@@ -121,7 +122,8 @@ def _section(run: StoredRun, comparison: Comparison, trials: list[Trial], site: 
         row.baseline = row.baseline and Baseline(contender=row.baseline.contender, site=site.name)
         if site.price:
             add_costs(row, site.price)
-        times = [primary_value(each[name]) for each in rounds if row.status == "ok"]
+        own = [each[name] for each in rounds if row.primary_metric in row.metrics]
+        times = round_values(ledger, contender, own, row.primary_metric)
         tensors = checks.checks[name].tensors if checks and name in checks.checks else []
         entries.append(Entry(row, name, site, contender, run, ledger.all_of(contender), times, level, tensors))
     return Section(summary, entries, comparison)

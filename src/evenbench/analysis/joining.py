@@ -15,7 +15,7 @@ from evenbench.records.results import RankBy
 from evenbench.records.stored import StoredRun
 
 #: They change what is reported of the work, not the work. The data counts by its hash, not its path.
-NOT_SETTINGS = ("data", "grade_every", "quality_margin")
+NOT_SETTINGS = ("grade_every", "quality_margin")
 CONTENDER_KEYS = {"use", "command", "packages", "precision", "threads", "options", "env"}
 UNPAIRED = (
     "Rows from different runs are unpaired: their intervals are Welch's, widened for drift between runs, and "
@@ -29,8 +29,9 @@ def settings_of(entry: Entry) -> dict[str, object]:
     if entry.run and entry.row.workload:
         own = next((trial.comparison for trial in entry.trials), entry.row.comparison)
         hashes = entry.run.data[own].sha256.get(entry.row.contender) if own in entry.run.data else None
-        settings = {key: value for key, value in settings.items() if key not in NOT_SETTINGS}
-        settings["data"] = hashes or f"unknown in {entry.run.path}"
+        paths = next((one.path_keys for one in entry.run.manifest.plan.comparisons if one.id == own), ["data"])
+        settings = {key: value for key, value in settings.items() if key not in (*NOT_SETTINGS, *paths)}
+        settings[paths[0]] = hashes or f"unknown in {entry.run.path}"
     return settings
 
 
@@ -141,6 +142,6 @@ def tell_apart(sections: list[Section]) -> None:
             if section.entries[0].run is not first.entries[0].run and section.ranked and first.ranked:
                 ours, theirs = settings_of(first.ranked[0]), settings_of(section.ranked[0])
                 keys = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
-                what = ", ".join(keys) or "commands or scripts"
+                what = ", ".join(keys) or ("what was timed" if section.rows[0].workload else "commands or scripts")
                 site = first.entries[0].row.site
                 section.summary.warnings.append(f"Not ranked with {site}, from which it differs in: {what}.")

@@ -32,6 +32,21 @@ class Ledger:
     def has(self, contender: Contender, kind: Kind, number: int) -> bool:
         return any(trial.round == number for trial in self.of(contender, kind))
 
+    def ladder(self, contender: Contender, number: int) -> list[Trial]:
+        """Return a round's full job, and the shorter ones that followed it."""
+        return self._ladders.get((contender.name, number), [])
+
+    def has_finished(self, contender: Contender, number: int) -> bool:
+        return any(not trial.has_shorter for trial in self.ladder(contender, number))
+
+    @cached_property
+    def _ladders(self) -> dict[tuple[str, int], list[Trial]]:
+        ladders: dict[tuple[str, int], list[Trial]] = {}
+        for trial in self.trials:
+            if trial.kind in ("full", "short") and not trial.failure:
+                ladders.setdefault((trial.contender, trial.round), []).append(trial)
+        return ladders
+
     def failure(self, contender: Contender) -> Trial | None:
         return next((trial for trial in self._by_contender[contender.name] if trial.failure), None)
 
@@ -41,8 +56,8 @@ class Ledger:
 
     @cached_property
     def is_batch(self) -> bool:
-        """True when a contender has no steps to time, so that all are ranked by wall time."""
-        return any(
+        """True when a contender has no steps to time, so that all are ranked as whole jobs."""
+        return self.comparison.shape == "batch" or any(
             trial.loop is None or (trial.wall_s is not None and trial.loop.steps < MIN_STEPS)
             for one in self.live
             if one.command
@@ -64,7 +79,8 @@ class Ledger:
         by_round: dict[int, dict[str, Trial]] = {}
         for one in live:
             for trial in self.of(one, kind):
-                if trial.wall_s is not None if kind == "full" else trial.mode == mode:
+                is_whole = trial.wall_s is not None and self.has_finished(one, trial.round)
+                if is_whole if kind == "full" else trial.mode == mode:
                     by_round.setdefault(trial.round, {})[one.name] = trial
         return [trials for _, trials in sorted(by_round.items()) if len(trials) == len(live)]
 

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from evenbench.analysis.cost import OF_RATES, OF_SECONDS
 from evenbench.analysis.intervals import summarise
-from evenbench.records.plan import Comparison
+from evenbench.analysis.ladders import time_to_target
+from evenbench.analysis.ledger import Ledger
+from evenbench.records.plan import Comparison, Contender
 from evenbench.records.results import Metric, Source
 from evenbench.records.trials import Leg, Loop, Trial
 
@@ -29,7 +31,15 @@ def primary_value(trial: Trial) -> float:
     return steady_step_s(trial.loop) if trial.kind == "timing" and trial.loop else trial.wall_s or 1e-9
 
 
-def metrics_of(comparison: Comparison, timing: list[Trial], full: list[Trial]) -> dict[str, Metric]:
+def round_values(ledger: Ledger, contender: Contender, trials: list[Trial], metric: str | None) -> list[float]:
+    """The primary metric of a contender's trials, one from each round."""
+    if metric == "time_to_quality_s":
+        return [_time_to_quality(ledger, contender, trial) or 1e-9 for trial in trials]
+    return list(map(primary_value, trials))
+
+
+def metrics_of(ledger: Ledger, contender: Contender, timing: list[Trial], full: list[Trial]) -> dict[str, Metric]:
+    comparison = ledger.comparison
     metrics: dict[str, Metric] = {}
 
     def add(name: str, values: Iterable[float | None], source: Source = "measured", size: bool = True) -> None:
@@ -63,23 +73,28 @@ def metrics_of(comparison: Comparison, timing: list[Trial], full: list[Trial]) -
 
     graded = [trial for trial in finished if trial.grades]
     add(comparison.quality_metric, (trial.grades[-1].quality for trial in graded), size=False)
-    times = [_time_to_quality(trial, comparison.quality_target) for trial in full if trial.grades]
+    for name in dict.fromkeys(name for trial in graded for name in trial.grades[-1].figures):
+        add(name, (trial.grades[-1].figures.get(name) for trial in graded), size=False)
+    counted = [(trial.work["tokens"], trial.wall_s) for trial in finished if type(trial.work.get("tokens")) is int]
+    add("tokens_per_s", (wall_s and tokens / wall_s for tokens, wall_s in counted), "derived")
+    times = [_time_to_quality(ledger, contender, trial) for trial in full if trial.grades]
     if None not in times:  # A mean over only the lucky rounds would flatter.
-        add("time_to_quality_s", times)
+        add("time_to_quality_s", times, "derived" if comparison.shape == "batch" else "measured")
 
     taken = HARNESS_METRICS | set(metrics)
     for name in dict.fromkeys(name for trial in finished for name in trial.reported):
         values = (trial.reported.get(name) for trial in finished)
         add(f"reported_{name}" if name in taken else name, values, "reported", size=False)
-    for name in ("accuracy", "gpu_utilization"):
-        _clip_to_fraction(metrics.get(name))
+    for name, metric in metrics.items():
+        if name.endswith(("accuracy", "gpu_utilization")):
+            _clip_to_fraction(metric)
     return metrics
 
 
 def reached_target(comparison: Comparison, full: list[Trial]) -> bool | None:
     """Did every full trial reach it? None if that is not known."""
     graded = [trial for trial in full if trial.grades]
-    missed = [trial for trial in graded if _time_to_quality(trial, comparison.quality_target) is None]
+    missed = [trial for trial in graded if _first_reached_s(trial, comparison.quality_target) is None]
     if not comparison.quality_target or not graded or (missed and all(trial.wall_s is None for trial in missed)):
         return None
     return not missed
@@ -91,10 +106,17 @@ def compile_s(loop: Loop) -> float:
     return max(0.0, sum(leg.seconds for leg in first) - steady_step_s(loop) * sum(leg.steps for leg in first))
 
 
-def _time_to_quality(trial: Trial, target: float | None) -> float | None:
+def _time_to_quality(ledger: Ledger, contender: Contender, trial: Trial) -> float | None:
+    target = ledger.comparison.quality_target
+    if ledger.comparison.shape == "batch":
+        return time_to_target(ledger.ladder(contender, trial.round), target)
+    return _first_reached_s(trial, target)
+
+
+def _first_reached_s(trial: Trial, target: float | None) -> float | None:
     return next((grade.train_s for grade in trial.grades if target and grade.quality >= target), None)
 
 
-def _clip_to_fraction(metric: Metric | None) -> None:
-    if metric and metric.low is not None and metric.high is not None and 0 <= metric.value <= 1:
+def _clip_to_fraction(metric: Metric) -> None:
+    if metric.low is not None and metric.high is not None and 0 <= metric.value <= 1:
         metric.low, metric.high = max(metric.low, 0.0), min(metric.high, 1.0)

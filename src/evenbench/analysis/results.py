@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from evenbench.analysis import cautions, intervals
 from evenbench.analysis.ledger import Ledger
-from evenbench.analysis.metrics import metrics_of, primary_value, reached_target
+from evenbench.analysis.metrics import metrics_of, reached_target, round_values
 from evenbench.analysis.same_work import final_check
 from evenbench.records.checks import Check, CheckRound
 from evenbench.records.plan import Contender, Plan
@@ -30,8 +30,12 @@ def judge(plan: Plan, ledger: Ledger, updates: CheckRound | None) -> tuple[list[
         _check(ledger, baseline, working, updates, rows)
         for row in rows.values():
             row.baseline = Baseline(contender=baseline.name, site=comparison.site)
-        ranked = [one.name for one in working if rows[one.name].check.status != "different"]
-        times = {name: [primary_value(trials[name]) for trials in rounds] for name in ranked}
+        ranked = [one for one in working if rows[one.name].check.status != "different"]
+        if comparison.shape == "batch" and all("time_to_quality_s" in rows[one.name].metrics for one in ranked):
+            for one in working:
+                rows[one.name].primary_metric = "time_to_quality_s"
+        metric = rows[baseline.name].primary_metric
+        times = {one.name: round_values(ledger, one, [each[one.name] for each in rounds], metric) for one in ranked}
         _rank(plan, baseline.name, times, rows, summary)
     return list(rows.values()), summary
 
@@ -51,7 +55,9 @@ def _row(ledger: Ledger, contender: Contender, rounds: list[dict[str, Trial]]) -
         status="skipped",
         reason=contender.skip,
     )
-    if failed := ledger.failure(contender):
+    if (failed := ledger.failure(contender)) and failed.unavailable:
+        row.reason = failed.failure
+    elif failed:
         row.status, row.reason, row.log = "failed", failed.failure, failed.log
     elif not (full := ledger.of(contender, "full")):
         row.reason = contender.skip or "not run yet; `evenbench resume` goes on with it"
@@ -61,9 +67,9 @@ def _row(ledger: Ledger, contender: Contender, rounds: list[dict[str, Trial]]) -
             full = [trials[contender.name] for trials in rounds]
         row.status, row.rounds, row.mode = "ok", len(rounds), ledger.mode
         row.primary_metric = "wall_s" if ledger.is_batch else "step_s"
-        row.metrics = metrics_of(comparison, timing, full)
+        row.metrics = metrics_of(ledger, contender, timing, full)
         row.target, row.reached_target = comparison.quality_target, reached_target(comparison, full)
-        row.facts = full[0].facts
+        row.facts, row.work, row.notes = full[0].facts, full[0].work, full[0].notes
         row.warnings = cautions.about_contender(ledger, contender)
     return row
 

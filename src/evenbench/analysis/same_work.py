@@ -12,6 +12,8 @@ from evenbench.records.trials import Loop, Trial
 
 #: A baseline must have closed this share of the gap from chance to perfect for equal quality to mean anything.
 MIN_PROGRESS = 0.2
+#: Counts of a whole job's work, and how far apart they may lie.
+COUNTS, COUNT_TOLERANCE = ("vocabulary", "tokens"), 0.001
 
 
 def method(baseline: Contender, contender: Contender) -> Literal["updates", "quality", "none"]:
@@ -33,21 +35,35 @@ def final_check(
     by = method(baseline, contender)
     if by == "none":
         return Check(status="unchecked", cause="declared", hint="the study says `check: none`.")
-    if by == "quality":
+    if by == "quality" or ledger.comparison.shape == "batch":
         full = ledger.of(baseline, "full")
-        return compare_quality(ledger.comparison, baseline.name, full, metrics[baseline.name], metrics[contender.name])
+        check = compare_quality(ledger.comparison, baseline.name, full, metrics[baseline.name], metrics[contender.name])
+        counts = by != "quality" and _unequal_counts(baseline.name, full[0], ledger.of(contender, "full")[0])
+        return counts or check
     check = _by_updates(baseline, contender, updates)
     ours, theirs = _finished_loop(ledger, baseline), _finished_loop(ledger, contender)
     if check.status == "different" or not ours or not theirs:
         return check
-    counts = _whole_steps(ours), _whole_steps(theirs)
-    if counts[0] and counts[1] and abs(counts[0] - counts[1]) > max(ours.breaks, theirs.breaks):
+    steps = _whole_steps(ours), _whole_steps(theirs)
+    if steps[0] and steps[1] and abs(steps[0] - steps[1]) > max(ours.breaks, theirs.breaks):
         hint = (
-            f"it takes {counts[1]:,} steps, and {baseline.name} {counts[0]:,}. Compare the epochs, the batch "
+            f"it takes {steps[1]:,} steps, and {baseline.name} {steps[0]:,}. Compare the epochs, the batch "
             "size, and whether a short last batch is dropped."
         )
         return check.model_copy(update={"status": "different", "cause": "steps", "hint": hint})
     return check
+
+
+def _unequal_counts(baseline: str, ours: Trial, theirs: Trial) -> Check | None:
+    for name in COUNTS:
+        standard, own = ours.work.get(name), theirs.work.get(name)
+        if isinstance(standard, int) and isinstance(own, int) and abs(own - standard) > COUNT_TOLERANCE * standard:
+            hint = (
+                f"it has {name}={own:,}, and {baseline} {standard:,}. Compare the epochs, the minimum count and the "
+                "tokenising. If it differs on purpose, say `check: quality`."
+            )
+            return Check(status="different", by="quality", cause=name, hint=hint)
+    return None
 
 
 def _by_updates(baseline: Contender, contender: Contender, updates: CheckRound | None) -> Check:
@@ -76,9 +92,10 @@ def compare_quality(
         )
         return Check(status="unchecked", cause="no-quality", hint=hint)
     chance = max((grade.chance for trial in baseline_trials for grade in trial.grades), default=0)
-    if ours.value < chance + MIN_PROGRESS * (1 - chance):
+    floor = max(comparison.quality_floor, 2 * margin) if comparison.quality_floor else MIN_PROGRESS * (1 - chance)
+    if ours.value < chance + floor:
         hint = f"{baseline}'s {name} of {ours.value:.3g} is near chance, so matching it proves nothing."
-        return Check(status="unchecked", cause="near-chance", hint=f"{hint} Train for longer.")
+        return Check(status="unchecked", cause="near-chance", hint=f"{hint} Train for longer, or on more data.")
     gap = abs(theirs.value - ours.value)
     origin = ", as the scripts report it" if "reported" in (ours.source, theirs.source) else ""
     covered = f"final {name}{origin}: {theirs.value:.4g} against {ours.value:.4g}"

@@ -36,7 +36,7 @@ def build(names: Annotated[list[str], Argument(metavar="CONTENDER... | STUDY.yam
                 wanted[definition.name, family] = Contender(name=definition.name, use=definition.name)
     with ConsoleProgress() as progress:
         built = [(name, prepare_environment(one, family, progress)) for (name, family), one in wanted.items()]
-    print_table(("contender", "python"), ((name, found.python) for name, found in built if found))
+    print_table(("contender", "python"), dict.fromkeys((name, found.python) for name, found in built if found))
 
 
 @app.command("list")
@@ -44,7 +44,7 @@ def build(names: Annotated[list[str], Argument(metavar="CONTENDER... | STUDY.yam
 def list_built(as_json: Json = False) -> None:
     """List the environments in the cache."""
     from evenbench import cache
-    from evenbench.envs.locked import SHELF
+    from evenbench.envs import SHELF
     from evenbench.files import size_of
     from evenbench.units import format_bytes
 
@@ -66,10 +66,15 @@ def lock(
     update: Annotated[bool, Option("--update", help="Rewrite the runner's locks at the newest versions.")] = False,
 ) -> None:
     """Print a contender's lock: every package by version and hash."""
+    from evenbench.envs import java
     from evenbench.envs.locks import lock_for, update_locks
     from evenbench.report.live import ConsoleProgress
     from evenbench.study.schema import ContenderKeys, validate
 
+    if update and contender == "java":
+        with ConsoleProgress() as progress:
+            update_locks(java.LOCK.parent, progress)
+        return
     definition = _definition(contender)
     keys = validate(ContenderKeys, {"packages": packages or [], "device": device}, ())
     with ConsoleProgress() as progress:
@@ -87,12 +92,16 @@ def remove(
     everything: Annotated[bool, Option("--all", help="Also empty the cache of downloaded packages.")] = False,
 ) -> None:
     """Remove environments. A run that needs one builds it again."""
-    from evenbench.envs.locked import SHELF
+    import shutil
+
+    from evenbench.envs import SHELF, conda, maven
     from evenbench.envs.uv import clear_downloads
 
     remove_entries(SHELF, names or [], everything)
     if everything:
         clear_downloads()
+        for folder in (conda.downloads(), maven.downloads()):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _definition(name: str) -> Definition:

@@ -39,6 +39,8 @@ def unpack_wheel(requirement: str, sha256: str, target: Path, progress: Progress
     listing = target / "requirement.txt"
     listing.write_text(f"{requirement} --hash=sha256:{sha256}\n", encoding="utf-8")
     arguments = ["pip", "install", "--python", sys.executable, "--target", str(target), "-r", str(listing)]
+    # The hash is of one wheel, whatever this machine is.
+    arguments += ["--python-version", "3.11", "--python-platform", "x86_64-manylinux_2_28"]
     try:
         run_uv([*arguments, "--no-deps", "--require-hashes", "--only-binary", ":all:"], requirement, progress)
     except ToolError as error:

@@ -17,7 +17,7 @@ from evenbench.engine.failures import TrialError
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Grade, Kind, Trial
 from evenbench.units import format_bytes, format_seconds
-from evenbench.workloads import Job
+from evenbench.workloads import SteppedJob
 
 #: How long the check waits for two steps that move the weights, as under accumulation or warm-up.
 MAX_CHECK_STEPS = 128
@@ -60,6 +60,7 @@ def _drive(
     arena: Arena, contender: Contender, contestant: Contestant, snapshots: Snapshotting | None, title: str
 ) -> None:
     loop, job = contestant.loop, arena.job(contender, contestant.trial.seed)
+    assert job is None or isinstance(job, SteppedJob)
     is_check = contestant.trial.kind == "check"
     if job and not contender.command:
         loop.total_steps, loop.batch_size = job.steps, job.batch_size
@@ -101,7 +102,7 @@ def _take_snapshots(contestant: Contestant, wanted: Snapshotting) -> None:
             snapshot_file(folder, loop.steps).unlink()
 
 
-def _train(arena: Arena, contestant: Contestant, graded: Job | None, title: str) -> None:
+def _train(arena: Arena, contestant: Contestant, graded: SteppedJob | None, title: str) -> None:
     """Train to the end in legs, between which the harness grades, shows progress and minds the budget."""
     loop, ledger = contestant.loop, arena.ledger
     allowance = FULL_SHARE * arena.budget_s / (len(ledger.live) * arena.plan.full_rounds)
@@ -135,7 +136,7 @@ def _is_too_long(contestant: Contestant, allowance_s: float) -> bool:
     return remaining > elapsed and elapsed + remaining > allowance_s
 
 
-def _grade(arena: Arena, contestant: Contestant, job: Job) -> None:
+def _grade(arena: Arena, contestant: Contestant, job: SteppedJob) -> None:
     loop, grades = contestant.loop, contestant.trial.grades
     if grades and grades[-1].step == loop.steps:
         return

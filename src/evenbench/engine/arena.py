@@ -33,7 +33,7 @@ from evenbench.records.trials import Kind, Trial
 from evenbench.secrecy import vault
 from evenbench.store.run_folder import RunFolder
 from evenbench.trial import PROTOCOL
-from evenbench.workloads import GradingError, Job, workloads
+from evenbench.workloads import GradingError, Job, SteppedJob, workloads
 
 #: A socket's path may have about 100 bytes.
 MAX_TEMPORARY_PATH = 60
@@ -63,6 +63,11 @@ class Arena:
         path = self.run.scratch(self.comparison.id)
         path.mkdir(parents=True, exist_ok=True)
         return path
+
+    @property
+    def output(self) -> Path:
+        """Where a batch workload's job writes its result."""
+        return self.scratch / "output"
 
     def start_file(self, seed: int) -> Path:
         """Where the first script to call `trial.start` leaves its weights."""
@@ -101,6 +106,7 @@ class Arena:
         yield
         elapsed = time.monotonic() - started
         others = machine.busy_seconds(cores) - busy - (_own_cpu_s() - own)
+        others -= sum(trial.usage.helpers_cpu_s or 0 for trial in trials)
         for trial in trials:
             trial.probe_s = probe_s()
             trial.spent_s = elapsed / len(trials)
@@ -111,7 +117,7 @@ class Arena:
         for trial in trials:
             self.run.add_trial(trial)
             if trial.failure:
-                self.progress.warn(f"{trial.contender} {vault.seal(trial.failure)}")
+                self.progress.warn(f"{trial.contender}{' is skipped:' * trial.unavailable} {vault.seal(trial.failure)}")
 
     @contextmanager
     def launch(self, contender: Contender, trial: Trial, checking: bool = False) -> Iterator[Contestant]:
@@ -135,8 +141,11 @@ class Arena:
             meter = None if trial.kind == "timing" else self._meter(contender)
             # A runner starts in an empty folder, so that a user's `jax.py` can't shadow the framework.
             cwd = Path(self.plan.folder) if contender.command else scratch
+            # For commands that read no job file.
+            paths = {"output": self.output, **job.inputs} if job and self.comparison.shape == "batch" else {}
+            env = conditions.env | {f"EVENBENCH_{name.upper()}": str(path) for name, path in paths.items()}
             try:
-                tree = ProcessTree(conditions.argv, conditions.env, cwd, log, conditions.cores, scratch)
+                tree = ProcessTree(conditions.argv, env, cwd, log, conditions.cores, scratch)
             except LaunchError as error:
                 raise TrialError(f"could not be started: {error}") from None
             with tree:
@@ -151,7 +160,7 @@ class Arena:
         return Meter(visible_gpus() if contender.device in (None, "cuda") else [], limit)
 
     def _job_fields(self, contender: Contender, trial: Trial, job: Job | None) -> dict[str, Any]:
-        start = job.initial_weights if job else self.start_file(trial.seed)
+        start = job.initial_weights if isinstance(job, SteppedJob) else self.start_file(trial.seed)
         return {
             "v": PROTOCOL,
             "kind": trial.kind,
@@ -162,6 +171,7 @@ class Arena:
             "options": contender.options,
             "spec": job.spec if job else {},
             "inputs": job.inputs if job else {},
+            "output": self.output,
             "start": start,
             "record_start": not start.exists(),
         }

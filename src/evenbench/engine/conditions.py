@@ -37,6 +37,7 @@ RECORDED = (
     "XLA_PYTHON_CLIENT_PREALLOCATE",
     "TF_FORCE_GPU_ALLOW_GROWTH",
     "TF_ENABLE_ONEDNN_OPTS",
+    "JAVA_TOOL_OPTIONS",
 )
 
 
@@ -72,6 +73,9 @@ def conditions_for(
     env |= contender.env
     env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(staged), env.get("PYTHONPATH"))))
 
+    if environment:
+        env |= _other_kinds(environment, env.get("PATH", os.defpath))
+
     if contender.command:
         if environment:
             folders = (_python_shims(environment.python, scratch), environment.python.parent)
@@ -79,8 +83,22 @@ def conditions_for(
         return Conditions(["/bin/sh", "-c", contender.command], env, cores)
     assert contender.use and family and environment
     env["KERAS_HOME"] = str(scratch / "keras")
-    module = definitions()[contender.use].adapter_module(family)
-    return Conditions([str(environment.python), "-m", module], env, cores)
+    definition = definitions()[contender.use]
+    if environment.classes:
+        # Libraries unpack their native code under the home folder. This keeps it in the cache.
+        java = [f"{environment.java_home}/bin/java", "-Dfile.encoding=UTF-8", f"-Duser.home={environment.classes}"]
+        classes = os.pathsep.join((str(environment.classes), env["CLASSPATH"]))
+        return Conditions([*java, "-cp", classes, definition.adapter_file(family).stem], env, cores)
+    return Conditions([str(environment.python), "-m", definition.adapter_module(family)], env, cores)
+
+
+def _other_kinds(environment: Environment, path: str) -> dict[str, str]:
+    """The variables that lead to its conda-forge programs, its JDK and its jars."""
+    folders = [f"{prefix}/bin" for prefix in (environment.conda, environment.java_home) if prefix]
+    variables = {"JAVA_HOME": environment.java_home, "CLASSPATH": environment.jars and environment.jars / "*"}
+    return {name: str(value) for name, value in variables.items() if value} | {
+        "PATH": os.pathsep.join([*folders, path])
+    }
 
 
 def _python_shims(python: Path, scratch: Path) -> Path:

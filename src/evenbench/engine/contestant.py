@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import selectors
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -18,16 +19,23 @@ from evenbench.units import format_seconds
 TICK_S = 0.1
 TO_THE_END = 2**62
 MAX_FIGURES = 200
+DEFAULT_TIMEOUT_S = 600.0
+#: The share of a core above which a job counts as busy.
+BUSY = 0.01
+STATUS_S = 1.0
 
 
 class Contestant:
     """Fills in `trial` as it goes. Every method raises TrialError when the contender fails."""
 
     def __init__(
-        self, trial: Trial, tree: ProcessTree, channel: Channel, log: Path, meter: Meter | None, timeout_s: float
+        self, trial: Trial, tree: ProcessTree, channel: Channel, log: Path, meter: Meter | None, timeout_s: float | None
     ) -> None:
         self.trial, self.tree = trial, tree
         self._channel, self._log, self._meter, self._timeout_s = channel, log, meter, timeout_s
+        #: Set while a whole job runs, and called every second.
+        self._on_wait: Callable[[], None] | None = None
+        self._cpu_s = 0.0
         self._answers: dict[int, Message] = {}
         #: True once the script has no more steps.
         self.ended = False
@@ -56,9 +64,13 @@ class Contestant:
             in_tree=all(answer.pid is None or answer.pid in pids for answer in self._answers.values()),
             startup_s=self._paused_at - self.tree.started,
         )
-        if device and (used := self.trial.facts.get("device", device)) != device:
-            raise TrialError(f"fell back to {used}, though {device} was asked for. Check its driver and build")
+        self._check_device(device)
         return True
+
+    def run_to_end(self, device: str | None, on_wait: Callable[[], None]) -> None:
+        self._on_wait = on_wait
+        self._await_exit("before its end")
+        self._check_device(device)
 
     def run(self, steps: int, skip: int = 0, describe: bool = False) -> Leg | None:
         """Run `skip` untimed steps and time the next ones. Return None if the script ends before any."""
@@ -103,12 +115,24 @@ class Contestant:
         if not self.ended:
             return
         self._release(steps=TO_THE_END)
-        # A rank that had more steps than the others pauses once more.
-        while self._await_answers(1, "after its last step"):
+        self._await_exit("after its last step")
+
+    def _await_exit(self, when: str) -> None:
+        # A loop may still pause: that of a rank with more steps than the others, or one inside a whole job.
+        while self._await_answers(1, when):
             for rank in self._answers:
                 self._channel.send(rank, do="run", steps=TO_THE_END)
             self._answers = {}
         self._note_exit()
+
+    def _check_device(self, device: str | None) -> None:
+        if device and (used := self.trial.facts.get("device", device)) != device:
+            raise TrialError(f"fell back to {used}, though {device} was asked for. Check its driver and build")
+
+    def _may_go_on(self) -> bool:
+        """A whole job shows no steps. Unless the user set a limit, using the processor counts as progress."""
+        before, self._cpu_s = self._cpu_s, self.tree.cpu_seconds()
+        return bool(self._on_wait) and not self._timeout_s and abs(self._cpu_s - before) > BUSY * DEFAULT_TIMEOUT_S
 
     def _release(self, **leg: Any) -> float:
         now = time.monotonic()
@@ -127,7 +151,8 @@ class Contestant:
 
     def _await_answers(self, count: int | None, when: str) -> bool:
         """Wait for so many ranks, or as many as the first says there are. False means a clean exit instead."""
-        deadline = time.monotonic() + self._timeout_s
+        timeout_s = self._timeout_s or DEFAULT_TIMEOUT_S
+        deadline, next_status = time.monotonic() + timeout_s, 0.0
         while True:
             ending = self.tree.poll()
             # Read after the poll, so that whatever it sent before it exited is in.
@@ -141,9 +166,14 @@ class Contestant:
                 return True
             if ending:
                 return False
-            if now > deadline:
+            if self._on_wait and now > next_status:
+                self._on_wait()
+                next_status = now + STATUS_S
+            if now > deadline and self._may_go_on():
+                deadline = now + timeout_s
+            elif now > deadline:
                 where = f" {when}" if self._channel.ranks else ""
-                limit = format_seconds(self._timeout_s)
+                limit = format_seconds(timeout_s)
                 raise TrialError(f"timed out: it hung{where} for {limit}. If it only needs longer, raise --timeout")
             if self._meter and now >= self._meter.next_sample:
                 self._meter.sample(self.tree)
@@ -167,6 +197,8 @@ class Contestant:
                 if message.rank == 0 or name not in self.trial.reported:
                     self.trial.reported[name] = value
             self.trial.facts |= message.facts
+            if self._meter and isinstance(argument := message.facts.get("helpers"), str):
+                self._meter.helpers.argument = argument
             if len(self.trial.reported) + len(self.trial.facts) > MAX_FIGURES:
                 raise TrialError(f"reported over the limit of {MAX_FIGURES} different figures")
 

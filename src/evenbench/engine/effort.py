@@ -25,7 +25,7 @@ def measure_setup(comparison: Comparison, contender: Contender, environment: Env
     else:
         assert contender.use and comparison.family
         definition = definitions()[contender.use]
-        code = _adapter_files(definition.folder, definition.families[comparison.family].adapter)
+        code = _adapter_files(definition.adapter_file(comparison.family))
         setup.prerequisites = definition.prerequisites + ["an NVIDIA driver"] * (contender.device == "cuda")
     setup.code_lines = sum(map(code_lines, code)) or None
     return setup
@@ -40,11 +40,11 @@ def code_lines(path: Path) -> int:
                 if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
                     docstrings.update(range(node.lineno, (node.end_lineno or node.lineno) + 1))
     lines = (line.strip() for number, line in enumerate(text.splitlines(), 1) if number not in docstrings)
-    return sum(bool(line) and not line.startswith(("#", "//")) for line in lines)
+    return sum(bool(line) and not line.startswith(("#", "//", "/*")) for line in lines)
 
 
-def _adapter_files(folder: Path, adapter: str) -> list[Path]:
-    """The adapter and what it imports from its own folder. Code that all runners share counts for none."""
-    main = folder / f"{adapter}.py"
-    own = re.findall(rf"evenbench\.{RUNNERS.name}\.{re.escape(folder.name)}\.(\w+)", main.read_text(encoding="utf-8"))
-    return [main, *(path for name in set(own) if (path := folder / f"{name}.py").exists())]
+def _adapter_files(main: Path) -> list[Path]:
+    """The adapter and the runners' modules that it imports, but for the reading of the job, which all share."""
+    imported = re.findall(r"from evenbench\.runners\.([\w.]+) import", main.read_text(encoding="utf-8"))
+    files = (f"{name.replace('.', '/')}.py" for name in set(imported) if not name.endswith("_job"))
+    return [main, *(path for name in files for root in {RUNNERS, main.parents[1]} if (path := root / name).exists())]

@@ -7,8 +7,8 @@ import shutil
 from dataclasses import dataclass
 from typing import Literal
 
-from evenbench import __version__, cache, datasets, machine
-from evenbench.envs import locked
+from evenbench import __version__, cache, datasets, envs, machine
+from evenbench.envs.compilers import ADVICE, find_compiler
 from evenbench.envs.uv import run_uv
 from evenbench.errors import EvenbenchError
 from evenbench.progress import Progress
@@ -30,7 +30,7 @@ def examine() -> list[Finding]:
     here = machine.describe()
     gpus = [f"{gpu['name']} (driver {gpu['driver']})" for gpu in here["gpus"]]
     busy, governor = machine.busy_now(), here["governor"]
-    compiler = shutil.which(os.environ.get("CXX", "g++")) or shutil.which("clang++")
+    compiler = find_compiler("C++")
     return [
         Finding("evenbench", f"{__version__}, Python {here['python']}, {here['system']} {here['architecture']}"),
         _warn_if(
@@ -49,10 +49,10 @@ def examine() -> list[Finding]:
             Finding("devices", ", ".join([*machine.devices(), *gpus])),
             "nvidia-smi is installed, but NVML shows no GPU. Check the driver and CUDA_VISIBLE_DEVICES.",
         ),
-        _warn_if(compiler is None, Finding("compiler", compiler or "none"), "torch-compile needs g++ or clang++."),
+        _warn_if(compiler is None, Finding("compiler", compiler or "none"), f"Some contenders need one. {ADVICE}."),
         _uv(),
         _cache(),
-        Finding("environments", _ready(locked.SHELF)),
+        Finding("environments", _ready(envs.SHELF)),
         Finding("data", _ready(datasets.SHELF)),
     ]
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
-import psutil
+from contextlib import contextmanager
 
 from evenbench.engine.failures import LESS_MEMORY, TrialError
 from evenbench.engine.gpu import GpuMeter
+from evenbench.engine.helpers import Helpers
 from evenbench.engine.memory import TreeMemory
 from evenbench.nvml import Gpu
 from evenbench.process.tree import ProcessTree
@@ -26,6 +25,7 @@ class Meter:
     def __init__(self, gpus: list[Gpu], memory_limit: int) -> None:
         self._memory, self._gpu = TreeMemory(), GpuMeter(gpus)
         self._memory_limit = memory_limit
+        self.helpers = Helpers()
         self._timeline: list[tuple[float, int]] = []
         self._left_out_cpu_s = 0.0
         self.next_sample = time.monotonic() + SHORTEST_INTERVAL_S
@@ -33,7 +33,7 @@ class Meter:
     def sample(self, tree: ProcessTree) -> None:
         # CPU time, since being descheduled on a busy machine is no reason to look less often.
         started = time.thread_time()
-        processes = tree.processes()
+        processes = list(dict.fromkeys(tree.processes() + self.helpers.processes()))
         self._gpu.sample({process.pid for process in processes})
         interval = min(max(SHORTEST_INTERVAL_S, (time.thread_time() - started) / DUTY), LONGEST_INTERVAL_S)
         self._memory.sample(processes)
@@ -48,15 +48,16 @@ class Meter:
     @contextmanager
     def leaving_out(self, tree: ProcessTree) -> Iterator[None]:
         """Leave out the CPU time and energy of work done for the harness, such as grading."""
-        cpu_s, energies = _cpu_seconds(tree), self._gpu.energies()
+        cpu_s, energies = tree.cpu_seconds(), self._gpu.energies()
         yield
-        self._left_out_cpu_s += max(0.0, _cpu_seconds(tree) - cpu_s)
+        self._left_out_cpu_s += max(0.0, tree.cpu_seconds() - cpu_s)
         self._gpu.leave_out_since(energies)
 
     def usage(self, tree: ProcessTree) -> Usage:
         ending = tree.exit
         return Usage(
-            cpu_s=max(0.0, ending.cpu_s - self._left_out_cpu_s) if ending else None,
+            cpu_s=max(0.0, ending.cpu_s - self._left_out_cpu_s) + self.helpers.cpu_s if ending else None,
+            helpers_cpu_s=self.helpers.cpu_s or None,
             peak_memory_bytes=max(self._memory.peak, ending.largest if ending else 0) or None,
             peak_gpu_memory_bytes=self._gpu.peak_bytes,
             gpu_utilization=self._gpu.utilization,
@@ -72,11 +73,3 @@ class Meter:
         if len(timeline) >= TIMELINE_POINTS:
             pairs = zip(timeline[::2], timeline[1::2], strict=True)
             self._timeline = [max(pair, key=lambda point: point[1]) for pair in pairs]
-
-
-def _cpu_seconds(tree: ProcessTree) -> float:
-    total = 0.0
-    for process in tree.processes():
-        with suppress(psutil.Error):
-            total += sum(process.cpu_times()[:2])
-    return total

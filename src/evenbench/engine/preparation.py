@@ -7,7 +7,9 @@ from pathlib import Path
 from evenbench import machine
 from evenbench.catalog import definitions
 from evenbench.envs import Environment
+from evenbench.envs.compilers import require_compiler
 from evenbench.envs.existing import describe_interpreter
+from evenbench.envs.java import compiled, find_jdk
 from evenbench.envs.locked import ensure_environment
 from evenbench.envs.locks import lock_for
 from evenbench.errors import EvenbenchError
@@ -22,23 +24,35 @@ from evenbench.workloads import workloads
 def prepare_data(comparison: Comparison, run: RunFolder, progress: Progress) -> None:
     if comparison.use:
         workload = workloads()[comparison.use]
+        workload.prepare(comparison.params, progress)
         hashes = {one.name: workload.prepare(vault.unsealed(one).params, progress) for one in comparison.contenders}
-        run.pin("data", comparison.id, None, {"sha256": hashes})
+        run.pin("data", comparison.id, None, {"sha256": hashes, "warnings": workload.warnings(comparison.params)})
 
 
 def prepare_environment(
     contender: Contender, family: str | None, progress: Progress, run: RunFolder | None = None
 ) -> Environment | None:
     """Return None for a command that runs in the caller's environment."""
+    definition = definitions()[contender.use] if contender.use else None
     if contender.python:
         environment = describe_interpreter(Path(contender.python))
     elif contender.use or contender.packages:
         # Known without installing gigabytes. Another interpreter may know better, so it gets its try.
         if contender.device and contender.device not in machine.devices():
             raise EvenbenchError(f"asks for {contender.device}, and this machine has none. See `evenbench doctor`")
+        if definition and definition.compiler:
+            require_compiler(definition.compiler)
         environment = _locked(contender, family, progress, run)
     else:
         return None
+    if environment.jars or (definition and definition.java):
+        jdk = find_jdk(progress)
+        environment.java_home, environment.packages["java"] = jdk.home, jdk.version
+        adapter = definition.adapter_file(family) if definition and family and not contender.command else None
+        if adapter and adapter.suffix == ".java":
+            if not environment.jars:
+                raise EvenbenchError("runs in Java, from its own jars. Leave out `python`")
+            environment.classes = compiled(adapter, jdk.home, environment.jars, progress)
     if run:
         run.pin("environments", contender.name, family, environment.model_dump(include={"python_version", "packages"}))
     return environment

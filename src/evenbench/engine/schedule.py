@@ -20,8 +20,9 @@ from evenbench.engine.effort import measure_setup
 from evenbench.engine.pacing import choose_pace, recent_loops
 from evenbench.engine.preparation import prepare_data, prepare_environment
 from evenbench.engine.timing import run_timing_round, shuffled
+from evenbench.engine.whole_jobs import run_ladder
 from evenbench.envs.staging import stage
-from evenbench.errors import EvenbenchError, InputError
+from evenbench.errors import EvenbenchError, InputError, UnavailableError
 from evenbench.progress import Progress
 from evenbench.records.plan import Comparison, Plan
 from evenbench.secrecy import vault
@@ -36,10 +37,12 @@ def budget_of(plan: Plan) -> float:
 
 
 def expected_trials(plan: Plan, comparison: Comparison) -> dict[str, tuple[int, int]]:
-    """Return the fewest and the most trials of each kind, for contenders that train in steps."""
+    """Return the fewest and the most trials of each kind. Commands are taken to train in steps."""
     runners = [one for one in comparison.contenders if not one.skip]
     checks, rounds = int(not check_can_ride(runners)), (plan.rounds or LOOKS[0], plan.rounds or LOOKS[-1])
     counts = {"check": (checks, checks), "full": (plan.full_rounds, plan.full_rounds), "timing": rounds}
+    if comparison.shape == "batch":
+        counts = {"full": rounds}
     return {kind: (least * len(runners), most * len(runners)) for kind, (least, most) in counts.items()}
 
 
@@ -71,6 +74,7 @@ def _prepare(arena: Arena) -> None:
                 raise  # It has run before, so its trials are worth waiting for the network or the disk.
             trial = arena.new_trial(contender, "setup", 0, arena.plan.seed)
             trial.failure, trial.log = str(error), f"logs/{trial.id}.log"
+            trial.unavailable = isinstance(error, UnavailableError)
             with arena.recording([trial]):
                 Path(run.path, trial.log).write_text(vault.seal(f"{error}\n"), encoding="utf-8")
         else:
@@ -80,7 +84,7 @@ def _prepare(arena: Arena) -> None:
 
 
 def _compare(arena: Arena) -> None:
-    if arena.comparison.id not in arena.run.checks:
+    if arena.comparison.shape == "stepped" and arena.comparison.id not in arena.run.checks:
         run_check(arena)
     for number in range(1 if arena.ledger.is_batch else arena.plan.full_rounds):
         _full_round(arena, number)
@@ -96,17 +100,23 @@ def _full_round(arena: Arena, number: int) -> None:
     live = arena.ledger.live
     # The baseline makes the weights of `trial.start`, so it goes first where scripts use them.
     for contender in live if arena.start_file(arena.plan.seed).exists() else shuffled(arena, live, number):
-        if not arena.ledger.has(contender, "full", number):
+        if arena.comparison.shape == "batch":
+            run_ladder(arena, contender, number)
+        elif not arena.ledger.has(contender, "full", number):
             run_alone(arena, contender, "full", number, None)
 
 
 def _batch_round(arena: Arena, ledger: Ledger) -> bool:
     """Run a round of whole jobs, or return False if the budget has no room for it."""
     done = ledger.rounds()
-    if done and sum(trial.spent_s for trial in done[-1].values()) > _budget_left_s(arena, ledger):
-        return False
     # The first number that someone lacks, which finishes a round that an interruption left open.
-    _full_round(arena, next(n for n in count(len(done)) if not all(ledger.has(one, "full", n) for one in ledger.live)))
+    number = next(n for n in count(len(done)) if not all(ledger.has_finished(one, n) for one in ledger.live))
+    last_s, begun_s = (
+        sum(t.spent_s for one in ledger.live for t in ledger.ladder(one, n)) for n in (number - 1, number)
+    )
+    if done and last_s - begun_s > _budget_left_s(arena, ledger):
+        return False
+    _full_round(arena, number)
     return True
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from evenbench.records import Record
 from evenbench.records.setups import Downloads
 
+SHELF = "envs"
+
 
 class Environment(Record):
     #: The interpreter, not resolved through links, since a virtual environment's is one.
@@ -19,3 +21,10 @@ class Environment(Record):
     disk_bytes: int | None = None
     #: True if it was in the cache before it was asked for.
     reused: bool = False
+    #: The folder of its conda-forge packages.
+    conda: Path | None = None
+    #: The folder of its jars.
+    jars: Path | None = None
+    java_home: Path | None = None
+    #: The folder of its Java adapter, compiled.
+    classes: Path | None = None

@@ -10,17 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from evenbench import cache
-from evenbench.envs import Environment
+from evenbench.envs import SHELF, Environment, conda, lines
 from evenbench.envs.existing import describe_interpreter
-from evenbench.envs.uv import run_uv
-from evenbench.errors import EvenbenchError
+from evenbench.envs.java import find_maven
+from evenbench.envs.uv import explained, run_uv
 from evenbench.files import short_hash, size_of, slug
 from evenbench.process.tool import ToolError
 from evenbench.progress import Progress
-from evenbench.records.setups import Downloads
 from evenbench.units import count_of, format_seconds
-
-SHELF = "envs"
 
 
 def entry_for(label: str, lock: str) -> cache.Entry:
@@ -31,22 +28,21 @@ def entry_for(label: str, lock: str) -> cache.Entry:
 def ensure_environment(label: str, lock: str, progress: Progress) -> Environment:
     def build(folder: Path) -> dict[str, Any]:
         progress.line(f"Building the {label} environment (once; a framework can take minutes)")
-        started, python = time.monotonic(), folder / "bin" / "python"
-        (folder / "lock.txt").write_text(lock, encoding="utf-8")
-        create = ["venv", "--no-project", "--allow-existing", "--python", sys.executable, str(folder)]
-        # Compiled now, or the first trial's start-up would pay for it.
-        install = ["pip", "sync", "--python", str(python), "--require-hashes", "--compile-bytecode"]
-        try:
-            run_uv(create, f"Creating {label}", progress)
-            said = run_uv([*install, str(folder / "lock.txt")], f"Installing {label}", progress)
-        except ToolError as error:
-            raise EvenbenchError(
-                f"cannot build the {label} environment: {error} "
-                "Check the network and the disk, or name an interpreter that has the packages with `python:`."
-            ) from None
-        environment = describe_interpreter(python)
-        environment.install_s = time.monotonic() - started
-        environment.downloads, environment.disk_bytes = _downloads(said, len(environment.packages)), size_of(folder)
+        started, locked = time.monotonic(), lock.splitlines()
+        environment, fetched = _install_python(label, lines.for_uv(locked), folder, progress)
+        added = []
+        if wanted := lines.of_kind("conda", locked):
+            environment.conda = folder / "conda"
+            added.append(conda.install(wanted, environment.conda))
+        if wanted := lines.of_kind("maven", locked):
+            environment.jars = folder / "jars"
+            added.append(find_maven(progress).install(wanted, environment.jars))
+        for versions, downloaded in added:
+            environment.packages |= versions
+            fetched += downloaded
+        environment.install_s, environment.disk_bytes = time.monotonic() - started, size_of(folder)
+        is_cold = fetched >= len(environment.packages)
+        environment.downloads = "cached" if not fetched else "cold" if is_cold else "partly cached"
         packages, took = count_of(len(environment.packages), "package"), format_seconds(environment.install_s)
         progress.line(f"Built {label}: {packages} in {took}")
         return environment.model_dump(mode="json")
@@ -56,7 +52,17 @@ def ensure_environment(label: str, lock: str, progress: Progress) -> Environment
     return Environment.model_validate(entry.ensure(build, progress) | {"reused": reused})
 
 
-def _downloads(uv_output: str, packages: int) -> Downloads:
-    """uv "prepares" only the packages that its cache lacks."""
-    prepared = re.search(r"Prepared (\d+) package", uv_output)
-    return "cached" if not prepared else "cold" if int(prepared[1]) >= packages else "partly cached"
+def _install_python(label: str, locked: list[str], folder: Path, progress: Progress) -> tuple[Environment, int]:
+    """Also return how many packages had to be downloaded."""
+    python, lock = folder / "bin" / "python", folder / "lock.txt"
+    lock.write_text("\n".join(locked), encoding="utf-8")
+    create = ["venv", "--no-project", "--allow-existing", "--python", sys.executable, str(folder)]
+    # Compiled now, or the first trial's start-up would pay for it.
+    install = ["pip", "sync", "--python", str(python), "--require-hashes", "--compile-bytecode", str(lock)]
+    try:
+        run_uv(create, f"Creating {label}", progress)
+        said = run_uv(install, f"Installing {label}", progress) if locked else ""
+    except ToolError as error:
+        raise explained(error, f"build the {label} environment") from None
+    prepared = re.search(r"Prepared (\d+) package", said)  # Only those that uv's cache lacks.
+    return describe_interpreter(python), int(prepared[1]) if prepared else 0

@@ -7,12 +7,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 from evenbench import cache
-from evenbench.envs.uv import run_uv
-from evenbench.errors import EvenbenchError
+from evenbench.envs import conda, lines
+from evenbench.envs.java import find_maven
+from evenbench.envs.uv import explained, run_uv
 from evenbench.files import short_hash, write_atomically
 from evenbench.process.tool import ToolError
 from evenbench.progress import Progress
@@ -21,7 +19,19 @@ OLDEST_PYTHON = "3.11"
 
 
 def compile_lock(requirements: list[str], preferred: str, progress: Progress, universal: bool) -> str:
-    """Resolve requirements, keeping the versions of the `preferred` lock wherever they still fit."""
+    """Resolve requirements, keeping the Python versions of the `preferred` lock wherever they still fit."""
+    lock = []
+    if python := lines.for_uv(requirements):
+        kept = "\n".join(lines.for_uv(preferred.splitlines()))
+        lock += _compile_python(python, kept, progress, universal).splitlines()
+    if wanted := lines.of_kind("conda", requirements):
+        lock += conda.resolve(wanted, universal, progress)
+    if wanted := lines.of_kind("maven", requirements):
+        lock += find_maven(progress).resolve(wanted)
+    return "".join(f"{line}\n" for line in lock)
+
+
+def _compile_python(requirements: list[str], preferred: str, progress: Progress, universal: bool) -> str:
     with tempfile.TemporaryDirectory(prefix="evenbench-") as folder:
         source, lock = Path(folder, "requirements.in"), Path(folder, "lock.txt")
         source.write_text("\n".join(requirements), encoding="utf-8")
@@ -32,7 +42,7 @@ def compile_lock(requirements: list[str], preferred: str, progress: Progress, un
         try:
             run_uv(arguments, "Locking", progress)
         except ToolError as error:
-            raise EvenbenchError(f"cannot lock {', '.join(requirements)}: {error}") from None
+            raise explained(error, f"lock {', '.join(requirements)}") from None
         return lock.read_text(encoding="utf-8")
 
 
@@ -45,9 +55,9 @@ def lock_for(base: Path | None, packages: list[str], progress: Progress) -> str:
     committed = base.read_text(encoding="utf-8") if base else ""
     if not packages:
         return committed
-    names = {canonicalize_name(Requirement(package).name) for package in packages}
-    # A plain name gives way. One with extras or markers stays, so that `jax==X` keeps `jax[cuda12]`.
-    requirements = [line for line in (requirements_of(base) if base else []) if line not in names] + packages
+    names, own = set(map(lines.package_name, packages)), requirements_of(base) if base else []
+    # A line with extras or markers stays, so that `jax==X` keeps `jax[cuda12]`. Any other gives way.
+    requirements = [line for line in own if set(line) & set("[;") or lines.package_name(line) not in names] + packages
     entry = cache.Entry("locks", short_hash(committed, requirements, sys.version_info[:2], sys.platform))
 
     def resolve(folder: Path) -> dict[str, Any]:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 
 from uv import find_uv_bin
 
 from evenbench import cache
-from evenbench.process.tool import run_tool
+from evenbench.errors import EvenbenchError, UnavailableError
+from evenbench.process.tool import ToolError, run_tool
 from evenbench.progress import Progress
+
+UNREACHABLE = re.compile("error sending request|Request failed after|(?i:network (connectivity is|was) disabled)")
 
 
 def run_uv(arguments: list[str], doing: str, progress: Progress) -> str:
@@ -16,6 +20,15 @@ def run_uv(arguments: list[str], doing: str, progress: Progress) -> str:
     env = {"UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR", str(cache.home() / "uv"))}
     env |= {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
     return run_tool([find_uv_bin(), *arguments], env, lambda line: progress.status(f"{doing}: {line}"))
+
+
+def explained(error: ToolError, doing: str) -> EvenbenchError:
+    advice = "or name an interpreter that has the packages with `python:`"
+    if UNREACHABLE.search(str(error)):
+        return UnavailableError(
+            f"the package index can't be reached ({str(error)[-300:]}). Check the network, {advice}"
+        )
+    return EvenbenchError(f"cannot {doing}: {error} Check the packages and the disk, {advice}.")
 
 
 def clear_downloads() -> None:

@@ -93,6 +93,14 @@ class ProcessTree:
         except psutil.Error:
             return []
 
+    def cpu_seconds(self) -> float:
+        """Of the processes that are running now."""
+        total = 0.0
+        for process in self.processes():
+            with suppress(psutil.Error):
+                total += sum(process.cpu_times()[:2])
+        return total
+
     def stop(self) -> None:
         self._signal_group(signal.SIGSTOP)  # At once, since listing the rest takes a while.
         self._stopped = self.processes()

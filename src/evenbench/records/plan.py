@@ -52,6 +52,12 @@ class Comparison(Record):
     quality_metric: str = "accuracy"
     quality_target: float | None = None
     quality_margin: float = 0.01
+    #: How far above chance a baseline must be for a match with it to mean anything. None for a fifth of the way up.
+    quality_floor: float | None = None
+    #: A `batch` workload's jobs run to their end, and what they write is graded.
+    shape: Literal["stepped", "batch"] = "stepped"
+    #: The settings that may name the user's files, the data first.
+    path_keys: list[str] = ["data"]
 
     @property
     def title(self) -> str:
@@ -72,7 +78,8 @@ class Plan(Record):
     #: None for adaptive stopping.
     rounds: int | None
     full_rounds: int
-    timeout_s: float
+    #: None for the default, past which a batch workload's job may go on while it is busy.
+    timeout_s: float | None
     turns: Literal["auto", "off"]
     margin: float
     memory_limit_bytes: int | None = None

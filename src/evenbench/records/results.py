@@ -56,6 +56,9 @@ class Result(Record):
     speedup: Speedup | None = None
     metrics: dict[str, Metric] = {}
     facts: dict[str, Any] = {}
+    #: What a batch workload's job really did, and where that departs from what was asked.
+    work: dict[str, Any] = {}
+    notes: list[str] = []
     warnings: list[str] = []
     #: The quality to which time and cost are measured.
     target: float | None = None

@@ -24,6 +24,8 @@ class DataHashes(Record):
     name: str
     #: By contender, then by file.
     sha256: dict[str, dict[str, str]]
+    #: What was amiss in the files.
+    warnings: list[str] = []
 
 
 @dataclass

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from evenbench.records import Record
 
-Kind = Literal["setup", "check", "timing", "full"]
+Kind = Literal["setup", "check", "timing", "full", "short"]
 Mode = Literal["turns", "sequential"]
 
 
@@ -32,12 +32,16 @@ class Grade(Record):
     quality: float
     #: What guessing would score.
     chance: float = 0.0
+    #: Further scores, by the names of their metrics.
+    figures: dict[str, float] = {}
 
 
 class Usage(Record):
     """What a process tree took of the machine while it ran alone."""
 
     cpu_s: float | None = None
+    #: The part of it that helpers outside the tree took.
+    helpers_cpu_s: float | None = None
     peak_memory_bytes: int | None = None
     peak_gpu_memory_bytes: int | None = None
     gpu_utilization: float | None = None
@@ -94,6 +98,8 @@ class Trial(Record):
     spent_s: float = 0.0
     #: Why it failed.
     failure: str | None = None
+    #: True if the cause is what this machine lacks, so that the contender counts as skipped.
+    unavailable: bool = False
     #: Relative to the run folder.
     log: str | None = None
     #: None unless the job ran to its end. Pauses for the harness are left out.
@@ -103,6 +109,12 @@ class Trial(Record):
     usage: Usage = Usage()
     grades: list[Grade] = []
     reported: dict[str, float] = {}
+    #: What a batch workload's job really did, such as its vocabulary's size and its objective.
+    work: dict[str, Any] = {}
+    #: Where that departs from what was asked.
+    notes: list[str] = []
+    #: True if it reached the target, so that a shorter job follows it.
+    has_shorter: bool = False
     #: The conditions that the harness set, and what the contender said of itself.
     facts: dict[str, Any] = {}
     #: Cores that other programs used meanwhile.

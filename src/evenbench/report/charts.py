@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,10 +11,13 @@ from dataclasses import dataclass
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.metrics import compile_s
 from evenbench.records.results import RankBy
+from evenbench.records.trials import Grade
+from evenbench.report.sentences import name_of_time
 from evenbench.report.svg import Axis, Plane, Point, Rows, Series, colour
 from evenbench.units import format_bytes, format_seconds, format_usd
 
 MOST_ROWS, MOST_SERIES, MOST_POINTS = 24, 10, 80
+RATES = {"tokens_per_s": "tokens per second", "samples_per_s": "samples per second"}
 PHASES = ("start-up", "compiling", "training", "the rest")
 
 
@@ -36,6 +40,7 @@ def charts_of(section: Section, rank_by: RankBy) -> list[Chart]:
         _pareto(entries),
         _wall_time(entries),
         _memory(entries),
+        _scaling(entries),
     )
     return [chart for chart in charts if chart]
 
@@ -95,7 +100,7 @@ def _distributions(entries: list[tuple[int, Entry]]) -> Chart | None:
             samples.append((style, entry, statistics.quantiles(times, n=20, method="inclusive")))
     if not samples:
         return None
-    title, unit = ("Step time", "turns") if "step" in str(samples[0][1].row.primary_metric) else ("Wall time", "rounds")
+    title = name_of_time(samples[0][1].row.primary_metric).capitalize()
     ends = [cut for *_, cuts in samples for cut in (cuts[0], cuts[-1])]
     axis = Axis(title.lower(), ends, _seconds, log=max(ends) > 20 * min(ends))
     rows = Rows(axis, [entry.label for _, entry, _ in samples])
@@ -104,7 +109,7 @@ def _distributions(entries: list[tuple[int, Entry]]) -> Chart | None:
         rows.line(f"line thin {colour(style)}", (rows.x(cuts[0]), y), (rows.x(cuts[-1]), y))
         rows.box(f"soft {colour(style)}", rows.x(cuts[4]), rows.x(cuts[14]), y, 14)
         rows.marker(style, rows.x(cuts[9]), y)
-    unit = unit if samples[0][1].row.mode == "turns" else "rounds"
+    unit = "turns" if samples[0][1].row.mode == "turns" else "rounds"
     return Chart("times", title, f"Over all {unit}: the median, the middle half, and the middle 90%.", rows.svg(title))
 
 
@@ -112,16 +117,17 @@ def _quality(section: Section, entries: list[tuple[int, Entry]], in_dollars: boo
     series = []
     for style, entry in entries:
         price = entry.site.price if entry.site else None
-        grades = entry.full[0].grades if entry.full and (price or not in_dollars) else []
+        grades = _curve(entry) if entry.full and (price or not in_dollars) else []
         points = [
             (price.usd(grade.train_s) if in_dollars and price else grade.train_s, grade.quality) for grade in grades
         ]
         series += [Series(entry.label, style, _thinned(points))] if points else []
     if not series:
         return None
+    is_whole = bool(section.comparison and section.comparison.shape == "batch")
     name, target = section.quality_metric, section.comparison and section.comparison.quality_target
     spent, qualities = zip(*(point for one in series for point in one.points), strict=True)
-    x = Axis("cost of training", spent, _dollars) if in_dollars else Axis("training time", spent, _seconds)
+    x = Axis("cost of training", spent, _dollars) if in_dollars else Axis("time", spent, _seconds)
     plane = Plane(x, Axis(name, [*qualities, target or qualities[0]], lambda q: f"{100 * q:.4g}%", from_zero=False))
     if target:
         plane.line("guide dashed", (plane.left, plane.y(target)), (plane.right, plane.y(target)))
@@ -129,7 +135,34 @@ def _quality(section: Section, entries: list[tuple[int, Entry]], in_dollars: boo
     plane.draw(series[:MOST_SERIES])
     title = f"{name.capitalize()} against {'dollars' if in_dollars else 'time'}"
     caption = "One full trial each, graded by the harness. Compiling counts; start-up does not."
+    if is_whole:
+        caption = "Each point is a whole job of the first round, from its launch to its saved result."
     return Chart(f"quality-{'cost' if in_dollars else 'time'}", title, caption, plane.svg(title))
+
+
+def _curve(entry: Entry) -> list[Grade]:
+    first = entry.full[0]
+    shorter = [trial for trial in entry.trials if trial.kind == "short" and trial.round == first.round]
+    return [grade for trial in (*reversed(shorter), first) for grade in trial.grades]
+
+
+def _scaling(entries: list[tuple[int, Entry]]) -> Chart | None:
+    """One curve for each contender that a sweep of `threads` has made several of."""
+    rates = (name for name in RATES if all(entry.value(name) for _, entry in entries))
+    rate, curves = next(rates, None), dict[str, list[Point]]()
+    for _, entry in entries:
+        name = re.sub(r"\[threads=\d+\]|, threads=\d+|threads=\d+, ", "", entry.label)
+        speed = entry.value(rate) or (entry.times and 1 / statistics.geometric_mean(entry.times))
+        if name != entry.label and speed and isinstance(cores := entry.row.facts.get("cores"), list):
+            curves.setdefault(name, []).append((len(cores), speed))
+    series = [Series(label, style, sorted(points)) for style, (label, points) in enumerate(curves.items())]
+    if not any(len({x for x, _ in one.points}) > 1 for one in series):
+        return None
+    threads, speeds = zip(*(point for one in series for point in one.points), strict=True)
+    x = Axis("threads, each with a core", threads, lambda count: f"{count:g}" if count % 1 == 0 else "", log=True)
+    plane = Plane(x, Axis(RATES.get(rate or "", "per second"), speeds, "{:,.10g}".format))
+    plane.draw(series[:MOST_SERIES])
+    return Chart("scaling", "Scaling with threads", "The mean over all rounds.", plane.svg("Scaling with threads"))
 
 
 def _pareto(entries: list[tuple[int, Entry]]) -> Chart | None:

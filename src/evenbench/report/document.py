@@ -33,6 +33,8 @@ class Part:
     recommendations: list[str]
     results: Grid
     matrix: Grid | None
+    scores: Grid | None
+    work: Grid | None
     costs: Grid | None
     ease: Grid | None
     charts: list[Chart]
@@ -87,6 +89,8 @@ def _part(findings: Findings, section: Section, detailed: bool) -> Part:
         recommendations=sentences.recommendations(section),
         results=tables.results(section, rank_by, tables.filled(tables.COLUMNS, section)),
         matrix=tables.matrix(section),
+        scores=tables.scores(section),
+        work=tables.work(section),
         costs=tables.costs(section),
         ease=tables.ease(section),
         charts=charts.charts_of(section, rank_by) if detailed else [],

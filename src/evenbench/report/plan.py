@@ -25,7 +25,10 @@ def print_plan(console: Console, plan: Plan, counts: TrialCounts, budget_s: floa
             console.print(plain(f"  {contender.name}", "cyan") + plain(f": {_how(contender)}", "default"))
         kinds = (f"{_span(*span)} {kind}" for kind, span in counts[comparison.id].items())
         say(console, f"  trials: {', '.join(kinds)}")
-        if any(contender.command for contender in comparison.contenders):
+        if comparison.shape == "batch":
+            if comparison.quality_target:
+                say(console, "  Shorter trials follow each one that reaches the target, adding up to as long.", "dim")
+        elif any(contender.command for contender in comparison.contenders):
             say(console, "  If a command never calls trial.steps, full trials replace the timing ones.", "dim")
     for site, price in plan.prices.items():
         say(console, f"Price of {site}: ${price.usd_per_hour:g} an hour ({price.source}; {price.date}).")

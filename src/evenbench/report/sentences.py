@@ -21,6 +21,15 @@ def join(words: list[str]) -> str:
     return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
+def span_of(metric: str | None) -> str:
+    """What a primary metric is the time or the cost of."""
+    return "of a step" if "step" in str(metric) else "to the target" if "quality" in str(metric) else "of a run"
+
+
+def name_of_time(metric: str | None) -> str:
+    return {"of a step": "step time", "to the target": "time to the target", "of a run": "wall time"}[span_of(metric)]
+
+
 def headline(section: Section, rank_by: RankBy) -> str:
     """One sentence: who is the best at what."""
     titles: dict[str, list[str]] = {}
@@ -87,7 +96,13 @@ def recommendations(section: Section) -> list[str]:
     entries, advice = {entry.label: entry for entry in section.entries}, []
     for title, name in section.summary.best.items():
         value, setup = entries[name].value, entries[name].row.setup
-        if title == "fastest":
+        if title in ("fastest", "cheapest") and span_of(entries[name].row.primary_metric) == "to the target":
+            seconds, dollars = value("time_to_quality_s") or 0, value("cost_to_quality_usd") or 0
+            aim, spent = ("speed", format_seconds(seconds)) if title == "fastest" else ("cost", format_usd(dollars))
+            advice.append(
+                f"For {aim}, choose {name}: {spent} to an {section.quality_metric} of {entries[name].row.target:g}."
+            )
+        elif title == "fastest":
             step = value("step_s") if "step" in str(entries[name].row.primary_metric) else None
             fact = f"{format_seconds(step)} a step" if step else f"{format_seconds(value('wall_s') or 0)} a run"
             advice.append(f"For speed, choose {name}: {fact}.{_missed(entries[name])}")
@@ -122,9 +137,11 @@ def method(section: Section, rank_by: RankBy) -> str | None:
     text = " ".join(f"{site}: {way}" if len(ways) > 1 else way for site, way in ways.items())
     levels = sorted({row.speedup.confidence for row in timed if row.speedup and row.speedup.confidence})
     if levels and len(section.ranked) > 1:
-        metric = "step time" if "step" in str(timed[0].primary_metric) else "wall time"
+        metric = name_of_time(timed[0].primary_metric)
         basis = f"Ratios are of dollars, from {metric}" if rank_by == "cost" else f"Speed-ups are on {metric}"
         text += f" {basis}, with {join([f'{100 * level:.4g}%' for level in levels])} intervals."
+    if any(trial.kind == "short" for entry in section.entries for trial in entry.trials):
+        text += f" Time to the target of {timed[0].target:g} is interpolated between whole jobs, each half the last."
     return text
 
 

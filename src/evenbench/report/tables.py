@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from evenbench.analysis.entries import Entry, Section
@@ -16,8 +16,10 @@ from evenbench.units import format_bytes, format_seconds, format_usd
 MARKS = {"reported": "*", "projected": "†"}
 LEGEND = {"*": "* as the script reports it", "†": "† projected, not measured"}
 COST_WORDS = {"faster": "cheaper", "slower": "dearer"}
-FRAMEWORKS = ("torch", "jax", "tensorflow", "keras", "flax", "optax", "numpy")
+FRAMEWORKS = ("torch", "jax", "tensorflow", "keras", "flax", "optax", "numpy", "java")
 MOST_TENSORS = 24
+WORK = ("vocabulary", "tokens", "architecture", "objective", "sample")
+SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,15 @@ class Cell:
 class Grid:
     titles: list[str]
     rows: list[list[Cell]]
+    footnotes: list[str] = field(default_factory=list)
 
     @property
-    def legend(self) -> str:
+    def legend(self) -> list[str]:
         marks = {cell.text[-1:] for row in self.rows for cell in row if cell.number is not None}
-        return "   ".join(text for mark, text in LEGEND.items() if mark in marks)
+        return [text for mark, text in LEGEND.items() if mark in marks] + self.footnotes
 
     def renamed(self, names: dict[str, str]) -> Grid:
-        return Grid(self.titles, [[Cell(names.get(row[0].text, row[0].text)), *row[1:]] for row in self.rows])
+        return replace(self, rows=[[Cell(names.get(row[0].text, row[0].text)), *row[1:]] for row in self.rows])
 
     @cached_property
     def numeric(self) -> set[int]:
@@ -69,6 +72,10 @@ class Column:
         return Cell(self.show(metric.value) + MARKS.get(metric.source, ""), metric.value, detail=bounds)
 
 
+def _percent(share: float) -> str:
+    return f"{share:.2%}" if 0 <= share <= 1 else f"{share:.4g}"
+
+
 NOTHING = Cell("–", kind="absent")
 COLUMNS = (
     Column("step_s", "step", format_seconds),
@@ -79,7 +86,7 @@ COLUMNS = (
     Column("peak_memory_bytes", "peak memory", format_bytes),
     Column("peak_gpu_memory_bytes", "GPU memory", format_bytes),
     Column("energy_j", "energy", lambda joules: f"{joules:,.0f} J", optional=True),
-    Column("accuracy", "accuracy", lambda share: f"{share:.2%}" if 0 <= share <= 1 else f"{share:.4g}"),
+    Column("accuracy", "accuracy", _percent),
     Column("time_to_quality_s", "to target", format_seconds, optional=True),
 )
 COST_COLUMNS = (
@@ -101,7 +108,46 @@ def results(section: Section, rank_by: RankBy, columns: Sequence[Column], verdic
         [Cell(entry.label), *(_verdict(entry.row, rank_by) if verdicts else ()), *(c.cell(entry.row) for c in columns)]
         for entry in section.entries
     ]
-    return Grid(["contender", *titles, *(column.title for column in columns)], rows)
+    footnotes: dict[str, list[str]] = {}
+    for entry, cells in zip(section.entries, rows, strict=True):
+        if verdicts and (note := "; ".join(entry.row.notes)):
+            footnotes.setdefault(note, []).append(entry.label)
+            cells[1] = replace(cells[1], text=f"{cells[1].text} {_raised(list(footnotes).index(note) + 1)}")
+    notes = [f"{_raised(n)} {', '.join(names)} {note}." for n, (note, names) in enumerate(footnotes.items(), 1)]
+    return Grid(["contender", *titles, *(column.title for column in columns)], rows, notes)
+
+
+def scores(section: Section) -> Grid | None:
+    """The grader's further scores."""
+    graded = [entry for entry in section.entries if entry.row.status == "ok"]
+    names = list(dict.fromkeys(name for e in graded for t in e.full[:1] for g in t.grades[-1:] for name in g.figures))
+    if not names:
+        return None
+    columns, coverages = [], []
+    for name in [section.quality_metric, *names]:
+        subject, _, kind = name.rpartition("_")
+        if kind == "coverage":
+            shares = sorted({f"{value:.1%}" for entry in graded if (value := entry.value(name)) is not None})
+            coverages.append(f"{subject} {' or '.join(shares)}")
+        elif kind == "spearman":
+            columns.append(Column(name, f"{subject} ρ", "{:.3f}".format))
+        else:
+            columns.append(Column(name, subject or kind, _percent))
+    rows = [[Cell(entry.label), *(column.cell(entry.row) for column in columns)] for entry in graded]
+    footnotes = [f"Coverage of the questions: {', '.join(coverages)}."] if coverages else []
+    return Grid(["quality", *(column.title for column in columns)], rows, footnotes)
+
+
+def work(section: Section) -> Grid | None:
+    """What each whole job really did."""
+    entries = [entry for entry in section.entries if entry.row.work]
+    keys = [key for key in WORK if any(key in entry.row.work for entry in entries)]
+
+    def cell(value: object) -> Cell:
+        return Cell(f"{value:,}", value) if isinstance(value, int | float) else Cell(str(value)) if value else NOTHING
+
+    rows = [[Cell(entry.label), *(cell(entry.row.work.get(key)) for key in keys)] for entry in entries]
+    return Grid(["work done", *keys], rows) if keys else None
 
 
 def costs(section: Section) -> Grid | None:
@@ -130,7 +176,10 @@ def ease(section: Section) -> Grid | None:
             first = Column("first_step_s", "", format_seconds).cell(entry.row)
             rows.append([Cell(entry.label), install, *sizes, needs, first, _figure(setup.code_lines, "{:,}".format)])
     titles = ["ease of use", "install", "disk", "packages", "needs", "to first step", "lines of code"]
-    return Grid(titles, rows) if any(cell is not NOTHING for row in rows for cell in row[1:]) else None
+    kept = [index for index in range(len(titles)) if any(row[index] is not NOTHING for row in rows)]
+    return (
+        Grid([titles[index] for index in kept], [[row[index] for index in kept] for row in rows]) if kept[1:] else None
+    )
 
 
 def matrix(section: Section) -> Grid | None:
@@ -147,7 +196,7 @@ def matrix(section: Section) -> Grid | None:
         for entry in section.entries
     }
     names = dict.fromkeys(row.contender for row in section.rows)
-    corner = ("cost" if metric.endswith("usd") else "time") + (" of a step" if "step" in metric else " of a run")
+    corner = ("cost" if metric.endswith("usd") else "time") + f" {sentences.span_of(metric)}"
     return Grid(
         [corner, *sites], [[Cell(name), *(cells.get((name, site), NOTHING) for site in sites)] for name in names]
     )
@@ -184,6 +233,8 @@ def versions(findings: Findings) -> Grid:
             installed = entry.run.environments.get(one.name)
             found = {"Python": installed.python_version} if installed else {}
             found |= {name: installed.packages[name] for name in FRAMEWORKS if installed and name in installed.packages}
+            said = entry.row.facts.get("frameworks")
+            found |= {name: str(version) for name, version in said.items() if version} if isinstance(said, dict) else {}
             how = one.command or f"built-in {one.use}, {one.precision} on {one.device}"
             cells = one.name, entry.row.site, how, ", ".join(map(" ".join, found.items())) or "the caller's environment"
             rows[cells] = list(map(Cell, cells))
@@ -207,6 +258,10 @@ def _verdict(row: Result, rank_by: RankBy) -> list[Cell]:
         text = "" if row.verdict == "baseline" else sentences.format_speedup(row.speedup)
         ratio = Cell(text, row.speedup.value, detail="" if row.speedup.paired else "unpaired")
     return [Cell(check + by, kind=check), Cell(word or "not ranked", kind=row.verdict or "different"), ratio]
+
+
+def _raised(number: int) -> str:
+    return str(number).translate(SUPERSCRIPTS)
 
 
 def _figure(value: float | None, show: Callable[[float], str]) -> Cell:

@@ -9,6 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from evenbench.analysis.cost import OF_SECONDS
 from evenbench.analysis.entries import Section
 from evenbench.analysis.findings import Findings
 from evenbench.records.results import RankBy
@@ -35,7 +36,9 @@ def print_findings(console: Console, findings: Findings, with_ease: bool = False
             say(console, f"{alias.partition(' ')[0]} {name}", "dim")
         _print_results(console, section, findings.rank_by, short)
         ease = tables.ease(section) if with_ease else None
-        for grid in filter(None, (tables.matrix(section), tables.costs(section), ease)):
+        for grid in filter(
+            None, (tables.matrix(section), tables.scores(section), tables.work(section), tables.costs(section), ease)
+        ):
             console.print()
             print_grid(console, grid.renamed(short))
         _print_words(console, section, findings.rank_by, short)
@@ -49,16 +52,15 @@ def print_grid(console: Console, grid: tables.Grid) -> None:
     """Print it whole, or else in two halves, since a cut figure is worse than a second look."""
     if _fits(console, grid, tight=True) or len(grid.titles) <= 3:
         console.print(_table(grid, tight=not _fits(console, grid)))
-        if grid.legend:
-            console.print(plain(grid.legend, "dim"))
+        for line in grid.legend:
+            console.print(plain(line, "dim"))
         return
     middle = (len(grid.titles) + 1) // 2
     for part in (slice(1, middle), slice(middle, None)):
         if part.start > 1:
             console.print()
-        print_grid(
-            console, tables.Grid(grid.titles[:1] + grid.titles[part], [row[:1] + row[part] for row in grid.rows])
-        )
+        rows, footnotes = [row[:1] + row[part] for row in grid.rows], grid.footnotes if part.start > 1 else []
+        print_grid(console, tables.Grid(grid.titles[:1] + grid.titles[part], rows, footnotes))
 
 
 def _short_names(section: Section) -> dict[str, str]:
@@ -72,17 +74,22 @@ def _print_results(console: Console, section: Section, rank_by: RankBy, short: d
         return tables.results(section, rank_by, columns, verdicts).renamed(short)
 
     columns = tables.filled(tables.COLUMNS, section)
-    is_stepped = any("step" in str(row.primary_metric) for row in section.rows)
-    droppable = [column for column in columns if column.optional and (is_stepped or column.metric != "wall_s")]
+    ranked_on = {OF_SECONDS.get(metric, metric) for row in section.rows if (metric := row.primary_metric)}
+    needed = set() if "step_s" in ranked_on else {"wall_s", *ranked_on}
+    droppable = [column for column in columns if column.optional and column.metric not in needed]
     droppable.sort(key=lambda column: column.metric == "cpu_s")
     while droppable and not _fits(console, grid(columns)):
         columns.remove(droppable.pop())
     whole = grid(columns)
     if not _fits(console, whole):
         rows = [
-            [replace(cell, text="ref.") if cell.kind == "reference" else cell for cell in row] for row in whole.rows
+            [
+                replace(cell, text=cell.text.replace("reference", "ref.")) if cell.kind == "reference" else cell
+                for cell in row
+            ]
+            for row in whole.rows
         ]
-        whole = tables.Grid([NARROW_TITLES.get(title, title) for title in whole.titles], rows)
+        whole = tables.Grid([NARROW_TITLES.get(title, title) for title in whole.titles], rows, whole.footnotes)
     if _fits(console, whole, tight=True):
         print_grid(console, whole)
     else:

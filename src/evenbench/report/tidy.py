@@ -29,7 +29,7 @@ def summaries(findings: Findings) -> list[Flat]:
         record |= _prefixed("speedup", row.speedup.model_dump() if row.speedup else {})
         record |= {"target": row.target, "reached_target": row.reached_target}
         record |= _prefixed("price", price.model_dump(include={"usd_per_hour", "source", "date"}) if price else {})
-        record |= _prefixed("param", row.params)
+        record |= _prefixed("param", row.params) | _prefixed("work", row.work) | {"notes": "; ".join(row.notes) or None}
         for name, metric in row.metrics.items():
             record = record | _prefixed(name, metric.model_dump(exclude={"sd"})) | record
         records.append(record | _prefixed("setup", row.setup.model_dump(exclude=set(record)) if row.setup else {}))
@@ -70,6 +70,7 @@ def _measurements(trial: Trial) -> Iterator[Flat]:
             yield {"metric": "step_s", "part": part, "step": leg.end_step, "steps": leg.steps, "value": leg.step_s}
     for grade in trial.grades:
         yield {"metric": "quality", "step": grade.step, "at_s": grade.train_s, "value": grade.quality}
+        yield from ({"metric": name, "at_s": grade.train_s, "value": value} for name, value in grade.figures.items())
     yield from ({"metric": "memory_bytes", "at_s": at_s, "value": size} for at_s, size in trial.usage.memory_timeline)
 
 

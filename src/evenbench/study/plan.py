@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from evenbench import machine
-from evenbench.catalog import definitions
+from evenbench.catalog import Family, definitions
 from evenbench.errors import SettingError
 from evenbench.files import slug
 from evenbench.records.plan import Comparison, Contender, Device, Plan
@@ -22,6 +22,8 @@ from evenbench.study.scripts import files_of
 from evenbench.study.sites import prices_of
 from evenbench.study.sweeps import check_size, expand
 from evenbench.workloads import Workload, workloads
+
+WORKLOAD_TRAITS = ("quality_metric", "quality_floor", "shape", "path_keys")
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,8 @@ def _plan(document: Document) -> Plan:
                     workload_keys=list(shared),
                     swept=setting.swept + script_swept,
                     contenders=[one.model_copy(update={"params": params | one.params}) for one in contenders],
-                    quality_metric=setting.workload.quality_metric if setting.workload else "accuracy",
                     quality_target=shared.get("target"),
+                    **{key: getattr(setting.workload, key) for key in WORKLOAD_TRAITS if setting.workload},
                     **{key: shared[key] for key in ("quality_margin",) if key in shared},
                 )
             )
@@ -170,7 +172,16 @@ def _contender(
             skip = f"{keys.use} has no runner for {setting.workload.family} workloads"
         elif device not in definition.devices:
             skip = f"{keys.use} does not run on {device}"
+        elif limit := _unsupported(
+            definition.families[setting.workload.family], params | keys.model_dump() | keys.options
+        ):
+            skip = f"{keys.use} runs {setting.workload.family} only with {limit}"
         elif keys.precision == "tf32" and device != "cuda":
             skip = f"tf32 exists only on cuda, and this would run on {device}"
     values = keys.model_dump(exclude={"name", "files", "params", "device"})
     return Contender(name=declared.name, device=device, params=params, skip=skip, **values)
+
+
+def _unsupported(family: Family, asked: dict[str, Any]) -> str | None:
+    missed = (key for key, values in family.only.items() if key in asked and asked[key] not in values)
+    return next((f"{key}={' or '.join(map(json.dumps, family.only[key]))}" for key in missed), None)

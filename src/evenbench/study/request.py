@@ -16,9 +16,8 @@ from evenbench.study.entries import name_of, normalise, workload_of
 from evenbench.study.schema import ContenderKeys, StudyKeys
 from evenbench.workloads import workloads
 
-DEFAULT_CONTENDERS = ("torch", "jax", "tensorflow")
 STUDY_SETTINGS = set(StudyKeys.model_fields) - {"name", "workloads", "contenders", "sites", "params"}
-TEXT_KEYS = ("name", "command", "python", "data", "price")
+TEXT_KEYS = ("name", "command", "python", "price")
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[str]
 
 
@@ -87,7 +86,9 @@ def _choose_contenders(document: Document, request: Request) -> None:
         document.mark(("contenders", len(document.data["contenders"])), "--cmd")
         document.data["contenders"].append({"command": command})
     if not document.data["contenders"] and document.data["workloads"] and not places:
-        document.data["contenders"] = [{"name": name} for name in DEFAULT_CONTENDERS]
+        named = [workload_of(entry, ("workloads", index)) for index, entry in enumerate(document.data["workloads"])]
+        usual = dict.fromkeys(name for workload in named for name in workload.contenders)
+        document.data["contenders"] = [{"name": name} for name in usual]
 
 
 def _choose_sites(document: Document, names: Sequence[str]) -> None:
@@ -121,10 +122,19 @@ def _apply_setting(document: Document, setting: str) -> None:
         raise InputError(f"{place}: no contender is named {name!r}. {suggest(name, names)}")
     else:
         paths = _paths_of_setting(document, key, place)
-    if fold(key) == "data" and isinstance(value, str) and os.path.exists(value):
-        value = os.path.abspath(value)  # Typed in a shell, so it starts from here, not from the study.
+    if _names_files(key):
+        value = list(map(_from_here, value)) if isinstance(value, list) else _from_here(value)
     for path in paths:
         _put(document, path, value, place)
+
+
+def _names_files(key: str) -> bool:
+    return any(fold(key) in workload.path_keys for workload in workloads().values())
+
+
+def _from_here(value: Any) -> Any:
+    """A path that is typed in a shell starts from here, not from the study."""
+    return os.path.abspath(value) if isinstance(value, str) and os.path.exists(value) else value
 
 
 def _paths_of_setting(document: Document, key: str, place: str) -> list[KeyPath]:
@@ -142,7 +152,7 @@ def _paths_of_setting(document: Document, key: str, place: str) -> list[KeyPath]
 
 
 def _parse_value(key: str, text: str, place: str) -> Any:
-    if (fold(key) in TEXT_KEYS and not (key == "data" and text.startswith("["))) or key.startswith("env."):
+    if fold(key) in TEXT_KEYS or (_names_files(key) and not text.startswith("[")) or key.startswith("env."):
         return text
     if re.fullmatch(r"[\w.+-]+(,[\w.+-]+)+", text):
         raise InputError(f"{place}: the comma is ambiguous. For a sweep, write --set '{key}=[{text}]'.")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
 
+from evenbench.envs.lines import package_name
 from evenbench.errors import SettingError, suggest
 from evenbench.records.plan import Precision
 from evenbench.study.document import KeyPath, fold
@@ -18,10 +18,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def _requirement(text: str) -> str:
-    try:
-        Requirement(text)
-    except InvalidRequirement:
-        raise ValueError(f"{text!r} is not a requirement, such as torch==2.9.1") from None
+    package_name(text)
     return text
 
 
@@ -94,7 +91,7 @@ class StudyKeys(Conditions):
     budget: Duration | None = Field(None, description="For all trials; by default 30m per comparison")
     rounds: int | None = Field(None, ge=1, le=10_000, description="A fixed number, for adaptive stopping")
     full_rounds: int = Field(1, ge=1, le=1000, description="Repeats of the whole training")
-    timeout: Duration = Field(600, description="The longest wait for a trial to make progress")
+    timeout: Duration | None = Field(None, description="The longest wait for a trial's progress; by default 10m")
     turns: Turns = "auto"
     margin: Fraction = Field(0.03, description="Speeds this close are a tie")
     memory_limit: Size | None = Field(None, description="Per trial; by default nearly all that is free")

@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import iter_modules
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -36,8 +36,12 @@ class Job:
 
     #: For the adapters, as JSON.
     spec: dict[str, Any]
-    #: Files of the `.npy` format, by name.
+    #: Files, by name. Arrays are `.npy`.
     inputs: dict[str, Path]
+
+
+@dataclass(frozen=True)
+class SteppedJob(Job):
     initial_weights: Path
     steps: int
     batch_size: int
@@ -47,13 +51,32 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Grading:
+    quality: float
+    #: What guessing would score.
+    chance: float
+    #: Further scores, by the names of their metrics.
+    figures: dict[str, float] = field(default_factory=dict)
+    #: What the output shows of the work, under the keys of the job's spec.
+    work: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Workload(ABC):
+    shape: ClassVar[Literal["stepped", "batch"]] = "stepped"
+    #: How far above chance a baseline must be for a match with it to mean anything. None for a fifth of the way up.
+    quality_floor: ClassVar[float | None] = None
+
     name: str
     summary: str
     family: str
     settings: type[Settings]
     defaults: dict[str, Any] = field(default_factory=dict)
     quality_metric: str = "accuracy"
+    #: Who runs when nobody is named.
+    contenders: tuple[str, ...] = ("torch", "jax", "tensorflow")
+    #: The settings that may name the user's files, the data first.
+    path_keys: tuple[str, ...] = ("data",)
 
     @abstractmethod
     def resolve(self, settings: Any, folder: Path) -> dict[str, Any]:
@@ -66,6 +89,24 @@ class Workload(ABC):
     @abstractmethod
     def job(self, params: dict[str, Any], seed: int, folder: Path) -> Job:
         """Write a round's inputs into a folder."""
+
+    def warnings(self, params: dict[str, Any]) -> list[str]:
+        """Say what was amiss in the prepared data."""
+        return []
+
+
+class BatchWorkload(Workload):
+    """Its jobs run to their end and write one file."""
+
+    shape = "batch"
+
+    @abstractmethod
+    def grade(self, output: Path, params: dict[str, Any], standard: dict[str, Any]) -> Grading:
+        """`params` are this job's, and `standard` the comparison's, which set the questions. Raises GradingError."""
+
+    @abstractmethod
+    def shorter(self, params: dict[str, Any]) -> list[dict[str, Any]]:
+        """Return the settings of ever shorter jobs, each about half the last."""
 
 
 @cache

@@ -98,7 +98,8 @@ def main() -> None:
         return job.test_scores(current.predict_on_batch)
 
     counter = StepCounter(model, named_weights, predict)
-    model.fit(batches(backend, job), shuffle=False, verbose=0, callbacks=counter)
+    # Told the length, JAX does not start a step past the last, which would drop the state that grading synced.
+    model.fit(batches(backend, job), steps_per_epoch=job.steps, shuffle=False, verbose=0, callbacks=counter)
     trial.finish()
 
 

@@ -23,6 +23,7 @@ class StepCounter(keras.callbacks.CallbackList):
         self.last_logs: Any = None
 
     def on_train_begin(self, logs: Any = None) -> None:
+        super().on_train_begin(logs)
         # Reading `self.model` makes the JAX backend copy its running state back into the model.
         trial.begin(
             weights=lambda: self.weights_of(self.model), sync=self.wait, predict=lambda: self.predict_with(self.model)
@@ -34,6 +35,7 @@ class StepCounter(keras.callbacks.CallbackList):
 
     def on_train_end(self, logs: Any = None) -> None:
         trial.end()
+        super().on_train_end(logs)
 
     def wait(self) -> None:
         backend = keras.backend.backend()

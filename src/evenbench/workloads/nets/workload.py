@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save
 
 from evenbench.errors import InputError, SettingError
 from evenbench.progress import Progress
-from evenbench.workloads import GradingError, Job, Workload
+from evenbench.workloads import GradingError, SteppedJob, Workload
 from evenbench.workloads.nets import data
 from evenbench.workloads.nets.layers import build_layers, initial_weights
 from evenbench.workloads.nets.settings import NetSettings
@@ -38,7 +38,7 @@ class NetWorkload(Workload):
     def prepare(self, params: dict[str, Any], progress: Progress) -> dict[str, str]:
         return data.prepared(params["data"], params["channels"], progress)[1]
 
-    def job(self, params: dict[str, Any], seed: int, folder: Path) -> Job:
+    def job(self, params: dict[str, Any], seed: int, folder: Path) -> SteppedJob:
         outline = data.outline(params["data"], params["channels"])
         files = data.prepared(params["data"], params["channels"], Progress())[0]
         layers = build_layers(params["layers"], outline.input_shape, outline.classes)
@@ -56,7 +56,7 @@ class NetWorkload(Workload):
         spec |= {"steps": steps, "input_shape": outline.input_shape, "layers": list(map(asdict, layers))}
         # The test labels are the answer key, and stay with the harness.
         inputs = {name: path for name, path in files.items() if name != "y_test"}
-        return Job(
+        return SteppedJob(
             spec=spec,
             inputs=inputs | {"order": folder / "order.npy"},
             initial_weights=weights,

@@ -1,0 +1,1 @@
+"""Reads word vectors and scores them."""

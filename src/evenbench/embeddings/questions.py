@@ -1,0 +1,87 @@
+"""Reads analogy questions, and word pairs with people's scores. Words come back in upper case."""
+
+from __future__ import annotations
+
+import csv
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evenbench import packed
+from evenbench.errors import InputError
+from evenbench.units import count_of
+
+MAX_CHARACTERS = 2**25
+WORD = re.compile(r"[^ \t\n]+")
+
+
+@dataclass
+class Analogies:
+    #: Each question is a, b, c and the answer to "a is to b as c is to what?".
+    sections: dict[str, list[list[str]]]
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Pairs:
+    pairs: list[tuple[str, str, float]]
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_analogies(path: Path) -> Analogies:
+    sections: dict[str, list[list[str]]] = {}
+    section, bad = "questions", []
+    for number, line in _lines(path):
+        if line.startswith(":"):
+            section = line.lstrip(": ").strip()
+        elif len(words := WORD.findall(line.upper())) == 4:
+            sections.setdefault(section, []).append(words)
+        else:
+            bad.append(number)
+    return Analogies(sections, _left_out(path, bad, bool(sections), "four words"))
+
+
+def read_pairs(path: Path) -> Pairs:
+    lines = _lines(path)
+    # The separator that makes sense of the most lines. The others may stand inside words and numbers.
+    separator = max("\t,; ", key=lambda one: sum(_pair(line, one, 0) is not None for _, line in lines[:100]))
+    index_columns = int(bool(lines) and lines[0][1].startswith((",", "\t", ";")))  # As pandas writes them.
+    parsed = [
+        (number, _pair(line, lines[0][1][0] if index_columns else separator, index_columns)) for number, line in lines
+    ]
+    pairs = [pair for _, pair in parsed if pair]
+    bad = [number for number, pair in parsed[bool(pairs) :] if not pair]  # The first may be a header.
+    return Pairs(pairs, _left_out(path, bad, bool(pairs), "two words and a score"))
+
+
+def _pair(line: str, separator: str, first: int) -> tuple[str, str, float] | None:
+    fields = WORD.findall(line) if separator == " " else line.split(separator)
+    if separator in ",;" and '"' in line:
+        with suppress(csv.Error):
+            fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    fields = [text.strip(" \t") for text in fields[first:]]
+    for text in fields[2:4]:  # SimLex-999 has a part of speech before the score.
+        with suppress(ValueError):
+            score = float(text.replace(",", "."))
+            return (fields[0].upper(), fields[1].upper(), score) if math.isfinite(score) else None
+    return None
+
+
+def _lines(path: Path) -> list[tuple[int, str]]:
+    text = ""
+    for name, stream in packed.members(path):
+        with packed.reading(name):
+            reader = packed.as_text(stream)
+            text += reader.read(MAX_CHARACTERS + 1) + "\n"
+            reader.detach()
+        if len(text) > MAX_CHARACTERS:
+            raise InputError(f"{path} is over the limit of 32 MiB. Is it the right file?")
+    return [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip() and line[0] != "#"]
+
+
+def _left_out(path: Path, bad: list[int], has_any: bool, form: str) -> list[str]:
+    if not has_any:
+        raise InputError(f"{path}, line {min(bad, default=1)}: expected {form}, and no line has that. Check the file.")
+    return [f"{path}: left out {count_of(len(bad), 'line')} without {form}, first line {bad[0]:,}."] if bad else []

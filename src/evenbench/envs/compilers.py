@@ -1,0 +1,22 @@
+"""The compilers that some contenders need from the system."""
+
+from __future__ import annotations
+
+import os
+import shutil
+
+from evenbench.errors import UnavailableError
+
+#: For each language: the variable that names its compiler, and the usual names.
+COMPILERS = {"C": ("CC", ("gcc",)), "C++": ("CXX", ("g++", "clang++"))}
+ADVICE = "Install one: `apt install build-essential`, or on macOS `xcode-select --install`"
+
+
+def find_compiler(language: str) -> str | None:
+    variable, usual = COMPILERS[language]
+    return next(filter(None, map(shutil.which, os.environ.get(variable, "").split()[:1] or usual)), None)
+
+
+def require_compiler(language: str) -> None:
+    if not find_compiler(language):
+        raise UnavailableError(f"it needs a {language} compiler, and this machine has none. {ADVICE}")

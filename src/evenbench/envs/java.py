@@ -1,0 +1,84 @@
+"""A JDK and Maven: the machine's own where they fit, or else conda-forge's."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evenbench import cache
+from evenbench.envs import SHELF, conda, lines
+from evenbench.envs.maven import Maven
+from evenbench.errors import EvenbenchError
+from evenbench.files import short_hash
+from evenbench.process.tool import ToolError, run_tool
+from evenbench.progress import Progress
+
+LOCK = Path(__file__).with_name("toolchains") / "java.txt"
+#: Those that Spark 4 supports.
+VERSIONS = (17, 21)
+
+
+@dataclass(frozen=True)
+class Jdk:
+    home: Path
+    version: str
+
+
+def find_jdk(progress: Progress) -> Jdk:
+    compiler = shutil.which("javac")
+    homes = (os.environ.get("JAVA_HOME"), compiler and Path(compiler).resolve().parents[1])
+    for home in filter(None, homes):
+        if (jdk := _jdk_at(Path(home))) and int(jdk.version.partition(".")[0]) in VERSIONS:
+            return jdk
+    if jdk := _jdk_at(_provided(progress) / "lib" / "jvm"):
+        return jdk
+    raise EvenbenchError("the provided JDK is damaged. Run `evenbench env remove java`.")
+
+
+def find_maven(progress: Progress) -> Maven:
+    program = shutil.which("mvn") or _provided(progress) / "bin" / "mvn"
+    return Maven(Path(program), find_jdk(progress).home, progress)
+
+
+def compiled(source: Path, java_home: Path, jars: Path, progress: Progress) -> Path:
+    """Return the folder of an adapter's classes, compiled beforehand so that no trial pays for it."""
+
+    def build(folder: Path) -> dict[str, Any]:
+        try:
+            run_tool([f"{java_home}/bin/javac", "-proc:none", "-cp", f"{jars}/*", "-d", str(folder), str(source)])
+        except ToolError as error:
+            raise EvenbenchError(f"cannot compile {source.name} against these jars: {error}") from None
+        return {}
+
+    entry = cache.Entry("staged", short_hash(source.read_text(encoding="utf-8"), str(java_home), str(jars)))
+    entry.ensure(build, progress)
+    return entry.path
+
+
+def _jdk_at(home: Path) -> Jdk | None:
+    with suppress(OSError):
+        version = re.search(r'JAVA_VERSION="(\d+(\.\d+)*)', (home / "release").read_text(errors="replace"))
+        if version and (home / "bin" / "javac").exists():
+            return Jdk(home, version[1])
+    return None
+
+
+def _provided(progress: Progress) -> Path:
+    lock = LOCK.read_text(encoding="utf-8")
+
+    def build(folder: Path) -> dict[str, Any]:
+        progress.line("Installing a JDK and Maven from conda-forge (once), as this machine lacks one of them")
+        locked = lines.of_kind("conda", lock.splitlines())
+        if not conda.for_here(locked):
+            wanted = lines.of_kind("conda", LOCK.with_suffix(".in").read_text(encoding="utf-8").splitlines())
+            locked = lines.of_kind("conda", conda.resolve(wanted, False, progress))
+        return {"packages": conda.install(locked, folder)[0]}
+
+    entry = cache.Entry(SHELF, f"java-{short_hash(lock, lines.this_platform(), str(cache.home()))}")
+    entry.ensure(build, progress)
+    return entry.path

@@ -1,0 +1,67 @@
+"""The lines of a requirements list or a lock. Those that start with `conda:` or `maven:` are not for uv."""
+
+from __future__ import annotations
+
+import platform
+import re
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+#: By conda's names, each with the classifier of its native jars.
+PLATFORMS = {
+    "linux-64": "linux-x86_64",
+    "linux-aarch64": "linux-arm64",
+    "osx-64": "macosx-x86_64",
+    "osx-arm64": "macosx-arm64",
+}
+PART = r"\w[\w.+-]*"
+FORMS = {
+    "conda": (rf"({PART})[\w.*,<>=!|+ -]*", "conda:openjdk=17"),
+    "maven": (rf"({PART}:{PART})(:{PART}){{1,2}}( --exclude={PART}:{PART})*", "maven:GROUP:ARTIFACT:VERSION"),
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    target: str
+    options: list[tuple[str, str]]
+
+    def all(self, option: str) -> list[str]:
+        return [value for name, value in self.options if name == option]
+
+    @property
+    def sha256(self) -> str:
+        return "".join(self.all("hash")).removeprefix("sha256:")
+
+
+def this_platform() -> str:
+    is_arm = platform.machine().lower() in ("arm64", "aarch64")
+    if sys.platform == "darwin":
+        return "osx-arm64" if is_arm else "osx-64"
+    return "linux-aarch64" if is_arm else "linux-64"
+
+
+def for_uv(lines: Iterable[str]) -> list[str]:
+    return [line for line in lines if line.strip() and line.partition(":")[0] not in FORMS]
+
+
+def of_kind(kind: str, lines: Iterable[str]) -> list[Line]:
+    found = (line.removeprefix(f"{kind}:").strip().split(" --") for line in lines if line.startswith(f"{kind}:"))
+    return [Line(target, [option.partition("=")[::2] for option in options]) for target, *options in found]
+
+
+def package_name(requirement: str) -> str:
+    """Raises ValueError, with an example of the right form."""
+    kind, _, rest = requirement.partition(":")
+    if kind in FORMS:
+        if match := re.fullmatch(FORMS[kind][0], rest.strip()):
+            return f"{kind}:{match[1]}"
+        raise ValueError(f"{requirement!r} is not a requirement, such as {FORMS[kind][1]}")
+    try:
+        return canonicalize_name(Requirement(requirement).name)
+    except InvalidRequirement:
+        raise ValueError(f"{requirement!r} is not a requirement, such as torch==2.9.1") from None

@@ -1,0 +1,80 @@
+"""Opens files as people have them: packed or not, in UTF-8 or UTF-16. Their names are never consulted."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from evenbench.errors import InputError
+
+BUFFER_BYTES = 1 << 20
+MAX_NESTING = 2
+UNPACKERS: dict[tuple[bytes, ...], Callable[[Any], Any]] = {
+    (b"\x1f\x8b",): gzip.open,
+    tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.open,
+    (b"\xfd7zXZ\0",): lzma.open,
+}
+UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+def members(path: Path) -> Iterator[tuple[str, io.BufferedReader]]:
+    """Yield the name and content of a file, or of each file in a folder or a zip file. Read them in `reading`."""
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    for file in files:
+        if file == path or _is_visible(file.relative_to(path)):
+            with reading(str(file)), file.open("rb") as stream:
+                yield from _unpacked(str(file), stream, 0)
+
+
+@contextmanager
+def reading(name: str, place: Callable[[], str] = str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+        raise InputError(f"cannot read {name}: {error.strerror}. Check the path.") from None
+    except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise InputError(f"{name}{place()}: it is cut short or damaged ({error}). Get it again.") from None
+
+
+def as_text(stream: io.BufferedReader) -> io.TextIOWrapper:
+    """Any line end reads as a newline, and bytes that are not text as U+FFFD."""
+    return io.TextIOWrapper(stream, "utf-16" if stream.peek().startswith(UTF16) else "utf-8-sig", "replace")
+
+
+def _unpacked(name: str, raw: Any, depth: int) -> Iterator[tuple[str, io.BufferedReader]]:
+    stream = io.BufferedReader(raw, BUFFER_BYTES)
+    head = stream.peek()
+    unpack = next((one for magic, one in UNPACKERS.items() if head.startswith(magic)), None)
+    is_zip = head.startswith(b"PK\x03\x04")
+    if (unpack or is_zip) and depth == MAX_NESTING:
+        raise InputError(f"{name} is packed more than {MAX_NESTING} times over. Unpack it first.")
+    if unpack:
+        yield from _unpacked(name, unpack(stream), depth + 1)
+    elif is_zip:
+        with zipfile.ZipFile(stream) as archive:
+            for member in sorted(archive.infolist(), key=lambda one: one.filename):
+                if not member.is_dir() and _is_visible(Path(member.filename)):
+                    try:
+                        content = archive.open(member)
+                    except RuntimeError as error:  # Encrypted, or packed in a rare way.
+                        raise InputError(f"{name} can't be unpacked ({error}). Unpack it first.") from None
+                    yield from _unpacked(f"{name}/{member.filename}", content, depth + 1)
+    elif head[257:262] == b"ustar" and b"\0" in head[:100]:
+        raise InputError(f"{name} is a tar archive. Unpack it first.")
+    else:
+        yield name, stream
+
+
+def _is_visible(relative: Path) -> bool:
+    return not any(part.startswith(".") or part == "__MACOSX" for part in relative.parts)

@@ -1,0 +1,85 @@
+"""What word2vec and doc2vec share: the corpus, the job and its shorter versions."""
+
+from __future__ import annotations
+
+from abc import ABC
+from pathlib import Path
+from typing import Any
+
+from evenbench.embeddings.vectors import Vectors, read_vectors
+from evenbench.errors import InputError, SettingError, suggest
+from evenbench.progress import Progress
+from evenbench.workloads import BatchWorkload, GradingError, Job
+from evenbench.workloads.words.corpus import PUBLIC, Corpus, prepared, require_words
+from evenbench.workloads.words.settings import TextSettings
+
+#: The settings that an implementation is told, and held to.
+TRAINING = (
+    *("architecture", "objective", "dimensions", "window", "negative", "noise_exponent", "sample", "min_count"),
+    *("epochs", "lr", "min_lr"),
+)
+MOST_SHORTER_JOBS = 10
+FEWEST_TOKENS = 100_000
+
+
+class TextWorkload(BatchWorkload, ABC):
+    quality_floor = 0.07
+
+    def resolve(self, settings: TextSettings, folder: Path) -> dict[str, Any]:
+        params = settings.model_dump()
+        params["corpus"] = located(settings.corpus, PUBLIC, "corpus", folder)
+        if settings.min_lr is None:
+            params["min_lr"] = float(f"{settings.lr / 10_000:.6g}")
+        if params["min_lr"] > settings.lr:
+            raise SettingError(("min_lr",), f"is above lr, {settings.lr:g}, from which the rate falls. Lower it.")
+        if params["corpus"] == "sotu" and "target" not in settings.model_fields_set:
+            params["target"] = None
+        return params
+
+    def prepare(self, params: dict[str, Any], progress: Progress) -> dict[str, str]:
+        corpus = corpus_of(params, progress)
+        require_words(corpus, params["corpus"], params["min_count"])
+        return {"corpus": corpus.sha256}
+
+    def warnings(self, params: dict[str, Any]) -> list[str]:
+        return [f"{Path(params['corpus']).name} {text}" for text in corpus_of(params).warnings]
+
+    def job(self, params: dict[str, Any], seed: int, folder: Path) -> Job:
+        corpus = corpus_of(params)
+        counts = corpus.vocabulary(params["min_count"])
+        spec = {key: params[key] for key in TRAINING}
+        if params["objective"] == "hierarchical":
+            spec |= {"negative": 0, "noise_exponent": None}
+        spec |= {"lines": corpus.lines, "vocabulary": len(counts), "tokens": params["epochs"] * sum(counts.values())}
+        return Job(spec, {"corpus": corpus.text})
+
+    def shorter(self, params: dict[str, Any]) -> list[dict[str, Any]]:
+        """Halve the epochs, and then the tokens."""
+        epochs, tokens, jobs = params["epochs"], corpus_of(params).tokens, []
+        while epochs > 1:
+            epochs //= 2
+            jobs.append(params | {"epochs": epochs})
+        while (tokens := tokens // 2) >= FEWEST_TOKENS:
+            jobs.append(params | {"epochs": 1, "tokens": tokens})
+        return jobs[:MOST_SHORTER_JOBS]
+
+
+def corpus_of(params: dict[str, Any], progress: Progress | None = None) -> Corpus:
+    return prepared(params["corpus"], params["tokenizer"], params["tokens"], progress or Progress())
+
+
+def located(name: str, built_in: list[str], key: str, folder: Path) -> str:
+    if name.lower() in built_in:
+        return name.lower()
+    if not (path := folder / Path(name).expanduser()).exists():
+        raise SettingError((key,), f"{path} does not exist. Give a path, or a built-in one. {suggest(name, built_in)}")
+    return str(path.resolve())
+
+
+def written_vectors(output: Path) -> Vectors:
+    if not output.is_file():
+        raise GradingError("it wrote no vectors. Write them to the path in $EVENBENCH_OUTPUT")
+    try:
+        return read_vectors(output)
+    except InputError as error:
+        raise GradingError(str(error).replace(str(output), "its output").removesuffix(".")) from None

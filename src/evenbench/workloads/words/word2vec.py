@@ -1,0 +1,68 @@
+"""Grades word vectors. Every contender and every shorter job gets the same questions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from evenbench.datasets.wordeval import ANALOGIES, SIMILARITY
+from evenbench.embeddings.scoring import Exam, locate, score_analogies, score_pairs
+from evenbench.errors import InputError, SettingError
+from evenbench.files import sha256_of
+from evenbench.progress import Progress
+from evenbench.workloads import Grading
+from evenbench.workloads.words.corpus import RESERVED
+from evenbench.workloads.words.text_workload import TextWorkload, corpus_of, located, written_vectors
+
+
+class Word2vec(TextWorkload):
+    def resolve(self, settings: Any, folder: Path) -> dict[str, Any]:
+        analogies = located(settings.analogies, list(ANALOGIES), "analogies", folder)
+        similarity = [located(name, list(SIMILARITY), "similarity", folder) for name in settings.similarity]
+        own = [name for name in similarity if name not in SIMILARITY]
+        for key, files in {
+            "analogies": (None if analogies in ANALOGIES else analogies, []),
+            "similarity": (None, own),
+        }.items():
+            try:
+                Exam.read(*files, Progress())
+            except InputError as error:
+                raise SettingError((key,), str(error)) from None
+        return super().resolve(settings, folder) | {"analogies": analogies, "similarity": similarity}
+
+    def prepare(self, params: dict[str, Any], progress: Progress) -> dict[str, str]:
+        hashes = super().prepare(params, progress)
+        files = [locate(params["analogies"], ANALOGIES, progress)]
+        files += [locate(name, SIMILARITY, progress) for name in params["similarity"]]
+        return hashes | {file.name: sha256_of(file) for file in files}
+
+    def warnings(self, params: dict[str, Any]) -> list[str]:
+        return super().warnings(params) + Exam.read(params["analogies"], params["similarity"], Progress()).warnings
+
+    def grade(self, output: Path, params: dict[str, Any], standard: dict[str, Any]) -> Grading:
+        written = written_vectors(output)
+        rows = {word: row for row, word in enumerate(written.words) if word != RESERVED}
+        # In the harness's order, since the limit follows it and some implementations write their words unsorted.
+        vocabulary = list(islice(corpus_of(standard).vocabulary(standard["min_count"]), standard["restrict"]))
+        words = [word for word in vocabulary if word in rows]
+        vectors = replace(written, words=words, units=written.units[[rows[word] for word in words]])
+
+        exam = Exam.read(standard["analogies"], standard["similarity"], Progress())
+        assert exam.analogies
+        scores = score_analogies(vectors, exam.analogies, {word.upper() for word in vocabulary})
+        figures = {
+            "semantic_accuracy": scores.semantic.accuracy,
+            "syntactic_accuracy": scores.syntactic.accuracy,
+            "analogy_coverage": scores.coverage,
+        }
+        for name, pairs in exam.similarity.items():
+            similarity = score_pairs(vectors, pairs)
+            figures |= {f"{name}_spearman": similarity.spearman, f"{name}_coverage": similarity.coverage}
+        return Grading(
+            quality=scores.accuracy or 0.0,
+            chance=1 / max(1, len(vocabulary) - 3),
+            figures={name: value for name, value in figures.items() if value is not None},
+            work={"vocabulary": len(rows), "dimensions": written.units.shape[1]},
+        )
