@@ -74,7 +74,7 @@ def differences(
 ) -> list[list[Difference]]:
     """Return one list per step."""
     by_step = [[_difference(baseline, contender, pair, step) for pair in pairs] for step in steps]
-    noisy = _noise_only(by_step[0])
+    noisy = _noise_only(by_step[0], by_step[-1])
     for tensors in by_step:
         moving = [tensor for tensor in tensors if tensor.role == "trained" and tensor.u]
         typical = math.sqrt(sum(t.u**2 for t in moving) / max(1, sum(t.size for t in moving)))
@@ -90,22 +90,26 @@ def is_sign_like(steps: list[tuple[float, float]]) -> bool:
     return 2 * sum(median > 0.9 * largest for median, largest in moving) > len(moving)
 
 
-def _noise_only(first_step: list[Difference]) -> set[Pair]:
+def _noise_only(first_step: list[Difference], last_step: list[Difference]) -> set[Pair]:
     """Find biases whose true gradient is zero, as before batch norm, where Adam blows rounding up to a step.
 
-    Their gradients are as small as Adam's epsilon, so on both sides they fall short of the full step.
+    Their gradients are as small as Adam's epsilon, so on both sides they fall short of the full step. Two sides
+    that compute the first gradient alike have the same noise in it, and part only later.
     """
     trained = [tensor for tensor in first_step if tensor.role == "trained"]
     if not is_sign_like([tensor.u_steps for tensor in trained]):
         return set()
     full_step = max(tensor.u_steps[1] for tensor in trained)
+    parted = {
+        late.pair for early, late in zip(first_step, last_step, strict=True) if early.error <= TOLERANCE < late.error
+    }
     return {
         tensor.pair
         for tensor in trained
         if tensor.is_vector
         and tensor.u > 0
         and tensor.v > 0
-        and abs(tensor.cosine) < 0.9
+        and (abs(tensor.cosine) < 0.9 or (tensor.pair in parted and tensor.u_steps[0] < 0.5 * full_step))
         and max(tensor.u_steps[0], tensor.v_steps[0]) < 0.99 * full_step
     }
 

@@ -32,11 +32,20 @@ public class Embeddings {
     static final String LABEL = "LINE";
 
     public static void main(String[] arguments) throws IOException {
+        // When one of its threads dies, the others wait for it forever.
+        Thread.setDefaultUncaughtExceptionHandler((thread, error) -> {
+            error.printStackTrace();
+            Runtime.getRuntime().halt(1);
+        });
         JsonNode job = JSON.readTree(new File(System.getenv("EVENBENCH_JOB")));
         boolean ofDocuments = job.at("/spec/architecture").asText().matches("dbow|dm");
         Word2Vec model = configured(job, ofDocuments);
-        model.fit();
+        model.buildVocab();
         List<VocabWord> all = List.copyOf(model.vocab().vocabWords());
+        if (needsEmptyPaths(job)) {
+            all.forEach(word -> word.setCodeLength((short) 0));
+        }
+        model.fit();
         save(model, all.stream().filter(word -> word.isLabel() == ofDocuments).toList(), job.get("output").asText());
         tell(job, model, all.stream().filter(word -> !word.isLabel()).toList());
         // Its worker threads would keep the process alive.
@@ -63,17 +72,23 @@ public class Embeddings {
                 .tokenizerFactory(new DefaultTokenizerFactory())
                 .layerSize(spec.get("dimensions").asInt())
                 .windowSize(spec.get("window").asInt())
-                .useHierarchicSoftmax(spec.get("negative").asInt() == 0)
+                .useHierarchicSoftmax(spec.get("negative").asInt() == 0 || needsEmptyPaths(job))
                 .negativeSample(spec.get("negative").asInt())
                 .sampling(spec.get("sample").asDouble())
                 .minWordFrequency(spec.get("min_count").asInt())
                 .epochs(spec.get("epochs").asInt())
                 .iterations(1)
+                .resetModel(false)
                 .learningRate(spec.get("lr").asDouble())
                 .minLearningRate(spec.get("min_lr").asDouble())
                 .seed(job.get("seed").asLong())
                 .workers(job.get("threads").asInt())
                 .build();
+    }
+
+    // Its native CBOW refuses a batch unless hierarchical softmax is on. With empty paths that trains nothing.
+    static boolean needsEmptyPaths(JsonNode job) {
+        return job.at("/spec/architecture").asText().matches("cbow|dm") && job.at("/spec/negative").asInt() > 0;
     }
 
     static void save(Word2Vec model, List<VocabWord> words, String path) throws IOException {
@@ -99,13 +114,15 @@ public class Embeddings {
         var used = model.getConfiguration();
         Map<String, Object> work = new HashMap<>();
         work.put("architecture", job.at("/spec/architecture"));
-        work.put("objective", used.isUseHierarchicSoftmax() ? "hierarchical" : "negative");
+        boolean hasPaths = used.isUseHierarchicSoftmax() && words.get(0).getCodeLength() > 0;
+        work.put("objective", hasPaths ? "hierarchical" : "negative");
         work.put("negative", (int) used.getNegative());
         work.put("noise_exponent", 0.75);
         work.put("sample", used.getSampling());
         work.put("vocabulary", words.size());
         work.put("tokens", used.getEpochs() * words.stream().mapToLong(word -> (long) word.getElementFrequency()).sum());
-        var facts = Map.of("work", work, "batch_size", used.getBatchSize(), "frameworks", Map.of("dl4j", version()));
+        var versions = Map.of("dl4j", version());
+        var facts = Map.of("work", work, "batch_size", used.getBatchSize(), "frameworks", versions);
         try (var socket = SocketChannel.open(UnixDomainSocketAddress.of(job.get("socket").asText()))) {
             String line = JSON.writeValueAsString(Map.of("v", 1, "event", "describe", "facts", facts)) + "\n";
             Channels.newOutputStream(socket).write(line.getBytes(StandardCharsets.UTF_8));
