@@ -57,6 +57,5 @@ if __name__ == "__main__":
                 )
             (own_s, own), (their_s, their) = zip(*ours, strict=True), zip(*theirs, strict=True)
             counts = own[0]["analogies"]["correct"], their[0]["counts"]["Total accuracy"][0]
-            print(
-                f"{suffix}: {np.mean(own_s):.2f} s against {np.mean(their_s):.1f} s: {ratio(their_s, own_s)} times as fast; right: {counts}"
-            )
+            times = f"{np.mean(own_s):.2f} s against {np.mean(their_s):.1f} s"
+            print(f"{suffix}: {times}: {ratio(their_s, own_s)} times as fast; right answers: {counts}")

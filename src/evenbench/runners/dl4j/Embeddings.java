@@ -71,7 +71,8 @@ public class Embeddings {
         return builder.iterate(new BasicLineIterator(job.at("/inputs/corpus").asText()))
                 .tokenizerFactory(new DefaultTokenizerFactory())
                 .layerSize(spec.get("dimensions").asInt())
-                .windowSize(spec.get("window").asInt())
+                // It shrinks a window by a signed remainder, so that n gives widths from 1 to 2n - 1.
+                .windowSize((spec.get("window").asInt() + 1) / 2)
                 .useHierarchicSoftmax(spec.get("negative").asInt() == 0 || needsEmptyPaths(job))
                 .negativeSample(spec.get("negative").asInt())
                 .sampling(spec.get("sample").asDouble())
@@ -117,12 +118,15 @@ public class Embeddings {
         boolean hasPaths = used.isUseHierarchicSoftmax() && words.get(0).getCodeLength() > 0;
         work.put("objective", hasPaths ? "hierarchical" : "negative");
         work.put("negative", (int) used.getNegative());
+        work.put("window", 2 * used.getWindow() - 1);
         work.put("noise_exponent", 0.75);
         work.put("sample", used.getSampling());
         work.put("vocabulary", words.size());
         work.put("tokens", used.getEpochs() * words.stream().mapToLong(word -> (long) word.getElementFrequency()).sum());
+        boolean sharesNoise = job.at("/spec/architecture").asText().equals("dbow") && used.getNegative() > 0;
+        var notes = sharesNoise ? List.of("draws one set of noise words for a whole document") : List.of();
         var versions = Map.of("dl4j", version());
-        var facts = Map.of("work", work, "batch_size", used.getBatchSize(), "frameworks", versions);
+        var facts = Map.of("work", work, "notes", notes, "batch_size", used.getBatchSize(), "frameworks", versions);
         try (var socket = SocketChannel.open(UnixDomainSocketAddress.of(job.get("socket").asText()))) {
             String line = JSON.writeValueAsString(Map.of("v", 1, "event", "describe", "facts", facts)) + "\n";
             Channels.newOutputStream(socket).write(line.getBytes(StandardCharsets.UTF_8));
