@@ -52,7 +52,8 @@ FORMS = {
     "bz2": bz2.compress(TEXT.encode()),
     "zip": zipped({"b.txt": TEXT.partition("\n")[2], "a.txt": TEXT.partition("\n")[0], "__MACOSX/._a.txt": "\0"}),
     "extract": f'<doc id="1" url="x" title="Title">\n{TEXT}</doc>\n',
-    "JSON extract": json.dumps({"id": "1", "title": "Title", "text": TEXT}) + "\n",
+    "extract with tags in its lines": f'<doc id="1">{TEXT.strip()}</doc>',
+    "JSON extract": json.dumps({"title": "Title", "text": TEXT}) + "\n",
     "dump": bz2.compress(DUMP.encode()),
 }
 

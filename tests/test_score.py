@@ -44,7 +44,7 @@ FORMS = {
     "GloVe with a BOM and CR": "\ufeff" + text(header=False).replace("\n", "\r"),
     "UTF-16": text().encode("utf-16"),
     "tabs": text().replace(" ", "\t"),
-    "blank lines, and no last newline": text().replace("\n", "\n\n").rstrip("\n"),
+    "blank lines": text().replace("\n", "\n\n"),
     "binary": binary(),
     "binary without newlines": binary(end=b""),
     "gzipped binary": gzip.compress(binary()),
@@ -65,11 +65,16 @@ def test_words_may_hold_real_spaces(header):
     assert read_vectors(saved(text(words, header=header))).words == words
 
 
+def test_what_may_be_damage_is_read_with_a_warning():
+    assert "no newline" in read_vectors(saved(text()[:-3])).warnings[0]
+    assert "extra numbers" in read_vectors(saved(text().replace("the", "the 1"))).warnings[0]
+
+
 @pytest.mark.parametrize("write", [lambda *given: text(*given).encode(), binary], ids=["text", "binary"])
 def test_duplicates_zeros_and_damaged_words_are_counted_and_the_limit_follows_the_file(write):
     values = np.array([[1, 0], [0, 1], [0, 0], [-1, 0], [0, -1]], "<f4")
     read = read_vectors(saved(write(["a", "a", "zero", "cutX", "late"], values).replace(b"X", b"\xc3")), limit=3)
-    assert (read.words, read.total, read.units.tolist()) == (["a", "zero", "cut\ufffd"], 4, [[1, 0], [0, 0], [-1, 0]])
+    assert (read.words, read.total, read.units.tolist()) == (["a", "zero", r"cut\xc3"], 4, [[1, 0], [0, 0], [-1, 0]])
     assert len(read.warnings) == 3
 
 
@@ -84,6 +89,7 @@ def test_duplicates_zeros_and_damaged_words_are_counted_and_the_limit_follows_th
         (text().replace(str(VALUES[4, 1]), "nan"), "line 6: the vector of 'the' holds NaN"),
         (binary(values=np.where(VALUES[4, 1] == VALUES, np.inf, VALUES)), "vector 5: the vector of 'the' holds NaN"),
         (text().replace("7 5", "7 4", 1), "line 1: it says 4 dimensions"),
+        (binary(["a", "new york", *WORDS[2:]]), "vector 3: no word stands here"),
         ("", "vocabulary is empty"),
         ("0 100\n", "vocabulary is empty"),
         ("Dear reader,\nthis is a letter.\n", "line 1: no vectors"),
@@ -105,6 +111,7 @@ def test_a_bad_file_is_refused_with_the_place(content, message):
         '\ufeffWord 1,Word 2,Human (mean)\ntiger, cat, 7.5\n"new\u00a0york",city,3\n',
         "a;b;score\ntiger;cat;7,5\nnew\u00a0york;city;3\n".encode("utf-16"),
         "word1\tword2\tPOS\tSimLex999\tconc\ntiger\tcat\tN\t7.5\t1\nnew\u00a0york\tcity\tN\t3\t2\n",
+        '"","a","b","score"\n"1","tiger","cat",7.5\n"2","new\u00a0york","city",3\n',
         ",word1,word2,similarity\n0,tiger,cat,7.5\n1,new\u00a0york,city,3\n",
     ],
 )

@@ -125,14 +125,14 @@ def spark_master(tmp_path):
 @pytest.mark.slow
 def test_spark_trains_here_and_on_a_cluster_whose_local_executors_count_in_its_memory(spark_master):
     options = {"master": spark_master, "conf": {"spark.executor.memory": "512m"}}
-    workload = save_kinship() | {"sample": 0.1}
+    workload = save_kinship() | {"sample": 1e-5}
     run = run_study("spark", {"name": "cluster", "use": "spark", "options": options}, workloads=[workload])
     assert_all_learn_from_the_same_tokens(run, 600_000)
     here, cluster = run.results
     assert (
         here["notes"]
         == cluster["notes"]
-        == ["ran with objective=hierarchical (asked: negative), sample=0 (asked: 0.1)"]
+        == ["ran with objective=hierarchical (asked: negative), sample=0 (asked: 1e-05)"]
     )
     assert "objective=hierarchical" in (run.path / "report.html").read_text()
     assert (cluster["facts"]["executors"], cluster["facts"]["partitions"]) == (2, 2)

@@ -28,11 +28,15 @@ UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 def members(path: Path) -> Iterator[tuple[str, io.BufferedReader]]:
     """Yield the name and content of a file, or of each file in a folder or a zip file. Read them in `reading`."""
-    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
-    for file in files:
-        if file == path or _is_visible(file.relative_to(path)):
-            with reading(str(file)), file.open("rb") as stream:
-                yield from _unpacked(str(file), stream, 0)
+    for file in files_in(path):
+        with reading(str(file)), file.open("rb") as stream:
+            yield from _unpacked(str(file), stream, 0)
+
+
+def files_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in path.rglob("*") if _is_visible(file.relative_to(path)) and file.is_file())
 
 
 @contextmanager
@@ -47,9 +51,9 @@ def reading(name: str, place: Callable[[], str] = str) -> Iterator[None]:
         raise InputError(f"{name}{place()}: it is cut short or damaged ({error}). Get it again.") from None
 
 
-def as_text(stream: io.BufferedReader) -> io.TextIOWrapper:
-    """Any line end reads as a newline, and bytes that are not text as U+FFFD."""
-    return io.TextIOWrapper(stream, "utf-16" if stream.peek().startswith(UTF16) else "utf-8-sig", "replace")
+def as_text(stream: io.BufferedReader, errors: str = "replace") -> io.TextIOWrapper:
+    """Any line end reads as a newline, and by default bytes that are not text as U+FFFD."""
+    return io.TextIOWrapper(stream, "utf-16" if stream.peek().startswith(UTF16) else "utf-8-sig", errors)
 
 
 def _unpacked(name: str, raw: Any, depth: int) -> Iterator[tuple[str, io.BufferedReader]]:

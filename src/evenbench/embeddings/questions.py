@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import math
 import re
+import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,8 @@ from evenbench.errors import InputError
 from evenbench.units import count_of
 
 MAX_CHARACTERS = 2**25
+#: Of the words and the score: plain; after row numbers; with a part of speech between, as in SimLex-999.
+COLUMNS = ((0, 1, 2), (1, 2, 3), (0, 1, 3))
 WORD = re.compile(r"[^ \t\n]+")
 
 
@@ -45,27 +48,24 @@ def read_analogies(path: Path) -> Analogies:
 
 def read_pairs(path: Path) -> Pairs:
     lines = _lines(path)
-    # The separator that makes sense of the most lines. The others may stand inside words and numbers.
-    separator = max("\t,; ", key=lambda one: sum(_pair(line, one, 0) is not None for _, line in lines[:100]))
-    index_columns = int(bool(lines) and lines[0][1].startswith((",", "\t", ";")))  # As pandas writes them.
-    parsed = [
-        (number, _pair(line, lines[0][1][0] if index_columns else separator, index_columns)) for number, line in lines
-    ]
+    # The layout that makes sense of the most lines, since the other separators may stand inside words and numbers.
+    layouts = [(separator, columns) for columns in COLUMNS for separator in "\t,; "]
+    layout = max(layouts, key=lambda one: sum(_pair(line, *one) is not None for _, line in lines[:100]))
+    parsed = [(number, _pair(line, *layout)) for number, line in lines]
     pairs = [pair for _, pair in parsed if pair]
     bad = [number for number, pair in parsed[bool(pairs) :] if not pair]  # The first may be a header.
     return Pairs(pairs, _left_out(path, bad, bool(pairs), "two words and a score"))
 
 
-def _pair(line: str, separator: str, first: int) -> tuple[str, str, float] | None:
+def _pair(line: str, separator: str, columns: tuple[int, int, int]) -> tuple[str, str, float] | None:
     fields = WORD.findall(line) if separator == " " else line.split(separator)
-    if separator in ",;" and '"' in line:
-        with suppress(csv.Error):
+    with suppress(ValueError, IndexError, csv.Error):
+        if '"' in line:
             fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    fields = [text.strip(" \t") for text in fields[first:]]
-    for text in fields[2:4]:  # SimLex-999 has a part of speech before the score.
-        with suppress(ValueError):
-            score = float(text.replace(",", "."))
-            return (fields[0].upper(), fields[1].upper(), score) if math.isfinite(score) else None
+        first, second, text = (fields[column].strip(" \t") for column in columns)
+        score = float(unicodedata.normalize("NFKC", text).replace(",", "."))
+        if first and second and math.isfinite(score) and (columns[0] == 0 or fields[0].strip().isdigit()):
+            return first.upper(), second.upper(), score
     return None
 
 
@@ -78,7 +78,9 @@ def _lines(path: Path) -> list[tuple[int, str]]:
             reader.detach()
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"{path} is over the limit of 32 MiB. Is it the right file?")
-    return [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip() and line[0] != "#"]
+    return [
+        (number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip() and line.lstrip()[0] != "#"
+    ]
 
 
 def _left_out(path: Path, bad: list[int], has_any: bool, form: str) -> list[str]:

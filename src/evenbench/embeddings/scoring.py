@@ -45,13 +45,14 @@ class Exam:
 def score(
     vectors: PathLike,
     analogies: PathLike | None = None,
-    similarity: Sequence[PathLike] = (),
+    similarity: PathLike | Sequence[PathLike] = (),
     restrict: int = DEFAULT_RESTRICT,
     progress: Progress | None = None,
 ) -> Scores:
     """With no questions named, it asks Google's analogies, WordSim-353 and SimLex-999."""
     if restrict < 1:
         raise InputError(f"--restrict is {restrict}. Give the number of words to search, such as {DEFAULT_RESTRICT}.")
+    similarity = [similarity] if isinstance(similarity, str | os.PathLike) else similarity
     if not analogies and not similarity:
         analogies, similarity = next(iter(ANALOGIES)), list(SIMILARITY)
     progress = progress or Progress()

@@ -22,10 +22,14 @@ from evenbench.units import count_of
 
 MAX_DIMENSIONS = 100_000
 MAX_LINE = 4 * 2**20
+#: A word with more is two lines run together.
+MOST_SPACES = 10
 BATCH_VALUES = 2**18
 BATCH_CHARACTERS = 2**21
 HEADER = re.compile(rb"(?:\xef\xbb\xbf)?(\d{1,12})[ \t]+(\d{1,12})[ \t\r]*\n")
 NOT_TEXT = re.compile("[\0-\x08\x0e-\x1f\ufffd]")
+#: Bytes that are not UTF-8 are kept as escapes, so that two damaged words stay two.
+DAMAGED = re.compile(r"\\x[89a-f][0-9a-f]")
 FORMATS = "Give word2vec's text or binary format, GloVe's, or a fastText .vec"
 Matrix = NDArray[np.float32]
 Batch = tuple[list[str], Matrix]
@@ -68,7 +72,8 @@ class _Reader:
         self.name, self.stream = name, stream
         self.format = "text"
         self.promised: int | None = None
-        self.count = 0
+        self.count = self.overlong = 0
+        self.ends_in_a_number = False
 
     def collect(self, limit: int | None) -> Vectors:
         seen: dict[str, None] = {}
@@ -89,8 +94,10 @@ class _Reader:
         units = np.concatenate(blocks)
         counts = {
             "repeats a word, whose first vector is kept": self.count - len(seen),
-            "has a word that is not valid UTF-8": sum("\ufffd" in word for word in seen),
+            "has a word that is not valid UTF-8": sum(bool(DAMAGED.search(word)) for word in seen if "\\" in word),
             "is zero, and is never the nearest": int((~units.any(axis=1)).sum()),
+            "has extra numbers, taken as part of its word": self.overlong,
+            "ends the file with no newline, and may be cut short": int(self.ends_in_a_number),
             "is past the number in the header, and counts all the same": self.count - (self.promised or self.count),
         }
         notes = [f"{count:,} of {count_of(self.count, 'vector')}: {what}." for what, count in counts.items() if count]
@@ -112,7 +119,12 @@ class _Reader:
             data, start, words, rows = data + chunk, 0, [], []
             while 0 <= (space := data.find(b" ", start)) < len(data) - 4 * size:
                 # Some writers put a newline after each vector, and some don't.
-                words.append(data[start:space].lstrip(b"\n").decode(errors="replace"))
+                words.append(data[start:space].lstrip(b"\n").decode(errors="backslashreplace"))
+                if "\n" in words[-1] or "\0" in words[-1]:
+                    raise InputError(
+                        f"{self.name}, vector {self.count + len(words):,}: no word stands here. The header's "
+                        "dimensions are wrong, or a word holds a space, which only the text format allows."
+                    )
                 start = space + 1 + 4 * size
                 rows.append(data[space + 1 : start])
             data = data[start:]
@@ -147,10 +159,12 @@ class _Reader:
             yield self._parsed(batch, size)
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        self._open_text = text = packed.as_text(self.stream)  # Kept, as dropping it would close the stream.
+        # Kept, as dropping it would close the stream.
+        self._open_text = text = packed.as_text(self.stream, "backslashreplace")
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE), ""), 1):
             if len(line) == MAX_LINE:
                 raise InputError(f"{self.name}, line {number:,}: it is over the limit of 4 MiB. {FORMATS}.")
+            self.ends_in_a_number = line[-1] not in " \n"
             # Only ASCII's spaces separate: a word may hold any other.
             if line := line.replace("\t", " ").rstrip(" \n"):
                 yield number, line
@@ -170,7 +184,8 @@ class _Reader:
         """Take the vector from the line's end, since a word may hold spaces."""
         word, *fields = re.sub(" +", " ", line).rsplit(" ", size)
         with suppress(ValueError), np.errstate(over="ignore"):
-            if len(fields) == size:
+            if len(fields) == size and word.count(" ") <= MOST_SPACES:
+                self.overlong += _trailing_numbers(word) > 0
                 return word, np.array(fields, np.float32)
         raise InputError(
             f"{self.name}, line {number:,}: expected a word and {size} numbers, but it ends in "

@@ -12,7 +12,7 @@ from evenbench.units import format_bytes, format_seconds
 from evenbench.workloads import BatchWorkload, workloads
 
 #: Learning rates that end this close count as the same.
-NEGLIGIBLE = 1e-5
+NEGLIGIBLE = {"min_lr": 1e-5}
 
 
 def run_ladder(arena: Arena, contender: Contender, number: int) -> None:
@@ -27,7 +27,9 @@ def run_ladder(arena: Arena, contender: Contender, number: int) -> None:
     while not arena.ledger.failure(contender) and not arena.ledger.has_finished(contender, number):
         rung = len(arena.ledger.ladder(contender, number))
         trial = arena.new_trial(contender, "short" if rung else "full", number, arena.plan.seed + number)
-        changes = [f"{key}={value:,}" for key, value in rungs[rung].items() if value != contender.params[key]]
+        changes = [
+            f"{key}={n:,}" for key, n in rungs[rung].items() if isinstance(n, int) and n != contender.params[key]
+        ]
         title = f"{arena.comparison.title}: round {number + 1}, {' '.join([contender.name, *changes])}"
         with arena.recording([trial]), noting_failure(trial):
             _run(arena, workload, contender.model_copy(update={"params": rungs[rung]}), trial, title)
@@ -59,9 +61,10 @@ def _run(arena: Arena, workload: BatchWorkload, contender: Contender, trial: Tri
 
 
 def _departures(asked: dict[str, Any], done: dict[str, Any]) -> list[str]:
-    def differ(one: Any, other: Any) -> bool:
+    def differs(key: str) -> bool:
+        one, other = asked[key], done[key]
         are_numbers = isinstance(one, int | float) and isinstance(other, int | float)
-        return not math.isclose(one, other, abs_tol=NEGLIGIBLE) if are_numbers else bool(one != other)
+        return not math.isclose(one, other, abs_tol=NEGLIGIBLE.get(key, 0)) if are_numbers else bool(one != other)
 
-    keys = [key for key in asked if None not in (asked[key], done.get(key)) and differ(asked[key], done[key])]
+    keys = [key for key in asked if None not in (asked[key], done.get(key)) and differs(key)]
     return [f"{key}={done[key]} (asked: {asked[key]})" for key in keys]

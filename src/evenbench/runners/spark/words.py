@@ -27,6 +27,7 @@ appender.counts.type = File
 appender.counts.name = counts
 appender.counts.fileName = counts.log
 logger.words = info, counts
+logger.words.additivity = false
 logger.words.name = org.apache.spark.mllib.feature.Word2Vec
 """
 SLICE_BYTES = 2**23

@@ -24,9 +24,8 @@ def step(vectors: Any, outputs: Any, inputs: Any, weights: Any, targets: Any, si
 
 
 def add_rows(table: Any, indices: Any, rows: Any) -> None:
-    """As `index_add_` does, which is slower on a CPU."""
-    rows = rows.view(-1, table.shape[1])
-    table.scatter_add_(0, indices.long().view(-1, 1).expand_as(rows), rows)
+    # On a CPU, `index_add_` takes a far slower path for 32-bit indices.
+    table.index_add_(0, indices.long().flatten(), rows.view(-1, table.shape[1]))
 
 
 @torch.inference_mode()

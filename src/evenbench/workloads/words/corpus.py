@@ -13,7 +13,7 @@ from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Any
 
-from evenbench import cache
+from evenbench import cache, packed
 from evenbench.datasets import SHELF, corpora, datasets
 from evenbench.errors import InputError
 from evenbench.files import sha256_of, short_hash, slug
@@ -47,8 +47,7 @@ class Corpus:
 
 
 def prepared(source: str, tokenizer: str, limit: int | None, progress: Progress) -> Corpus:
-    files = [] if source in PUBLIC else sorted(Path(source).rglob("*")) or [Path(source)]
-    stats = {str(file): file.stat() for file in files if file.is_file()}
+    stats = {} if source in PUBLIC else {str(file): file.stat() for file in packed.files_in(Path(source))}
     stamps = {name: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()}
     name = slug(Path(source).name.partition(".")[0])
     entry = cache.Entry(SHELF, f"{name}-{short_hash(source, stamps, tokenizer, limit)}")

@@ -14,7 +14,8 @@ from evenbench.errors import InputError
 
 PIECE = 2**18
 MAX_RECORD = 2**26
-EXTRACTOR_TAG = re.compile(r"<doc[ >].*|</doc>\s*", re.S)
+EXTRACTOR_TAG = re.compile(r'<doc(?: +\w+="[^"]*")* *>|^<doc id=.*>$|</doc>')
+JSON_LINES = re.compile(rb'(\xef\xbb\xbf)?\{ *(?=")[^\n]*?"text" *:')
 #: Footnotes and tables are no prose, and neither are links to files, categories and other languages.
 NOT_PROSE = re.compile(r"<ref[^>]*/>|<ref[^>]*>[^<]*</ref>|^\{\|(?:(?!^\{\|).)*?^\|\}", re.S | re.M)
 
@@ -30,14 +31,13 @@ def pieces(path: Path) -> Iterator[str]:
                 yield from _articles(name, stream)
             else:
                 text = packed.as_text(stream)
-                yield from _records(name, text) if re.match(rb'(\xef\xbb\xbf)?\{"(id|text)":', head) else _plain(text)
+                yield from _records(name, text) if JSON_LINES.match(head) else _plain(text)
         yield "\n"
 
 
 def _plain(text: io.TextIOWrapper) -> Iterator[str]:
     while piece := text.readline(PIECE):
-        if not EXTRACTOR_TAG.fullmatch(piece):
-            yield piece
+        yield EXTRACTOR_TAG.sub(" ", piece) if "doc" in piece else piece
 
 
 def _records(name: str, text: io.TextIOWrapper) -> Iterator[str]:

@@ -20,6 +20,8 @@ TRAINING = (
 )
 MOST_SHORTER_JOBS = 10
 FEWEST_TOKENS = 100_000
+#: As each was when its hash was taken, whatever happens to the user's file during a run.
+_in_use: dict[tuple[str, str, int | None], Corpus] = {}
 
 
 class TextWorkload(BatchWorkload, ABC):
@@ -37,6 +39,7 @@ class TextWorkload(BatchWorkload, ABC):
         return params
 
     def prepare(self, params: dict[str, Any], progress: Progress) -> dict[str, str]:
+        _in_use.pop(_key(params), None)
         corpus = corpus_of(params, progress)
         require_words(corpus, params["corpus"], params["min_count"])
         return {"corpus": corpus.sha256}
@@ -60,12 +63,20 @@ class TextWorkload(BatchWorkload, ABC):
             epochs //= 2
             jobs.append(params | {"epochs": epochs})
         while (tokens := tokens // 2) >= FEWEST_TOKENS:
-            jobs.append(params | {"epochs": 1, "tokens": tokens})
+            # The start of the prepared text, which is quicker to read than its source.
+            start = {"corpus": str(corpus_of(params).text), "tokenizer": "spaces", "tokens": tokens}
+            jobs.append(params | start | {"epochs": 1})
         return jobs[:MOST_SHORTER_JOBS]
 
 
 def corpus_of(params: dict[str, Any], progress: Progress | None = None) -> Corpus:
-    return prepared(params["corpus"], params["tokenizer"], params["tokens"], progress or Progress())
+    if _key(params) not in _in_use:
+        _in_use[_key(params)] = prepared(*_key(params), progress or Progress())
+    return _in_use[_key(params)]
+
+
+def _key(params: dict[str, Any]) -> tuple[str, str, int | None]:
+    return params["corpus"], params["tokenizer"], params["tokens"]
 
 
 def located(name: str, built_in: list[str], key: str, folder: Path) -> str:
