@@ -31,6 +31,6 @@ def measure(comparisons, rounds, repeats):
 
 if __name__ == "__main__":
     chosen = options(__doc__, repeats=3)
-    for count, per_contender in ((1, 2000), (100, 20)):
+    for count, per_contender in ((2, 1000), (100, 20)):
         small, large = (measure(count, factor * per_contender - 1, chosen.repeats) for factor in (1, 10))
         print(f"ten times the trials: {large / small:.1f} times the time")

@@ -1,6 +1,6 @@
 """`evenbench score` against gensim's load and `evaluate_word_analogies`, whole processes, side by side.
 
-The vectors are made up so that about 60% of the questions come out right, as with good real ones. That matters: a right
+The vectors are made up so that 84% of the questions come out right, more than with real ones. That matters: a right
 answer takes the search through the whole vocabulary, and a wrong one leaves it early.
 """
 
