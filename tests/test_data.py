@@ -53,14 +53,17 @@ def test_a_wrong_checksum_and_no_index_leave_nothing_and_say_what_to_do(idx_fold
 
 
 def test_a_users_folder_is_fetched_listed_and_removed(idx_folder, home, cli):
+    def cached_bytes():
+        return next(one["bytes"] for one in cli.json("data", "list")["data"] if one["name"] == "mnist")
+
     unpacked = Path("MNIST/raw")
     unpacked.mkdir(parents=True)
     for file in idx_folder.iterdir():
         (unpacked / file.stem.replace("-idx", ".idx")).write_bytes(gzip.decompress(file.read_bytes()))
     cli("data", "fetch", "MNIST", "--from", "MNIST")
-    assert cli.json("data", "list")["data"][0]["bytes"] > 70_000 * 784
+    assert cached_bytes() > 70_000 * 784
     cli("data", "remove", "mnist")
-    assert cli.json("data", "list")["data"][0]["bytes"] is None
+    assert cached_bytes() is None
 
     labels = unpacked / "t10k-labels.idx1-ubyte"
     labels.write_bytes(labels.read_bytes()[:-1] + b"\0")

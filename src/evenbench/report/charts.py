@@ -32,11 +32,14 @@ class Chart:
 
 def charts_of(section: Section, rank_by: RankBy) -> list[Chart]:
     entries = [(style, entry) for style, entry in enumerate(section.entries) if entry.is_ranked][:MOST_ROWS]
+    # Quality against time is a fair picture even of whole jobs whose work differs.
+    is_whole = section.comparison and section.comparison.shape == "batch"
+    graded = [pair for pair in enumerate(section.entries) if pair[1].row.status == "ok"] if is_whole else entries
     charts = (
         _speedups(section, entries, rank_by),
         _distributions(entries),
-        _quality(section, entries, in_dollars=False),
-        _quality(section, entries, in_dollars=True),
+        _quality(section, graded, in_dollars=False),
+        _quality(section, graded, in_dollars=True),
         _pareto(entries),
         _wall_time(entries),
         _memory(entries),
@@ -121,7 +124,8 @@ def _quality(section: Section, entries: list[tuple[int, Entry]], in_dollars: boo
         points = [
             (price.usd(grade.train_s) if in_dollars and price else grade.train_s, grade.quality) for grade in grades
         ]
-        series += [Series(entry.label, style, _thinned(points))] if points else []
+        label = entry.label if entry.is_ranked else f"{entry.label} (not ranked)"
+        series += [Series(label, style, _thinned(points))] if points else []
     if not series:
         return None
     is_whole = bool(section.comparison and section.comparison.shape == "batch")
