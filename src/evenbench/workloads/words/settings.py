@@ -53,5 +53,7 @@ class Word2vecSettings(TextSettings):
 
 
 class Doc2vecSettings(TextSettings):
+    # A document's vector is trained only while that document is read, so it needs more passes than a word's.
+    epochs: int = Field(20, ge=1, le=10_000)
     architecture: Literal["dbow", "dm"] = "dbow"
     document_tokens: int = Field(100, ge=2, le=1000, description="The length of each half of a passage")
