@@ -81,8 +81,8 @@ def test_damage_is_counted_and_the_rest_is_kept(home):
     prepared = prepare(b"good\xff\xfeword " + b"x" * 3 * sources.PIECE + b" end")
     assert prepared.text.read_text() == "good word end\n"
     assert prepared.warnings == [
-        "has 2 places that are not valid UTF-8, read as spaces.",
-        "has 1 tokens of over 90 bytes, left out.",
+        "has 2 places of invalid UTF-8, read as spaces.",
+        "has 1 token of over 90 bytes, left out.",
     ]
 
 
@@ -125,8 +125,9 @@ def test_sotu_has_its_known_counts():
 
 
 @pytest.mark.slow
-def test_a_real_extract_has_its_known_counts():
+def test_a_real_extract_has_its_known_counts(home):
     if not (extract := ROOT.parent / "shared/data/text/enwiki-20m.txt.bz2").exists():
         pytest.skip(f"{extract} is absent")
     prepared = corpus.prepared(str(extract), "ascii", None, Progress())
-    assert (prepared.tokens, len(prepared.vocabulary(5))) == (19_915_254, 77_046)
+    assert prepared.warnings == ["has 1 token of over 90 bytes, left out."]
+    assert (prepared.tokens + 1, len(prepared.vocabulary(5))) == (19_915_254, 77_046)

@@ -18,6 +18,7 @@ from evenbench.datasets import SHELF, corpora, datasets
 from evenbench.errors import InputError
 from evenbench.files import sha256_of, short_hash, slug
 from evenbench.progress import Progress
+from evenbench.units import count_of
 from evenbench.workloads.words.sources import pieces
 
 PUBLIC = [dataset.name for dataset in corpora.DATASETS]
@@ -101,10 +102,10 @@ class _Tokens:
 
     def warnings(self) -> list[str]:
         counts = {
-            "places that are not valid UTF-8, read as spaces": self._damaged,
-            f"tokens of over {TOKEN_BYTES} bytes, left out": self._too_long,
+            f"{count_of(self._damaged, 'place')} of invalid UTF-8, read as spaces": self._damaged,
+            f"{count_of(self._too_long, 'token')} of over {TOKEN_BYTES} bytes, left out": self._too_long,
         }
-        return [f"has {count:,} {what}." for what, count in counts.items() if count]
+        return [f"has {what}." for what, count in counts.items() if count]
 
 
 @remember
