@@ -106,6 +106,7 @@ def test_the_unfair_example_is_caught_and_named(cli):
     assert "Is the loss summed over the batch where torch takes its mean?" in printed
 
 
+@pytest.mark.slow
 def test_the_own_model_example_is_the_same_work_in_pytorch_and_flax():
     run = evenbench.run(ROOT / "examples/own-model/study.yaml", rounds=2, settings=["epochs=2"])
     flax = by_name(run.results)["flax"]
