@@ -7,7 +7,7 @@ import statistics
 
 from evenbench.analysis.intervals import t_interval
 from evenbench.analysis.ledger import Ledger
-from evenbench.analysis.metrics import mean_step_s
+from evenbench.analysis.metrics import mean_step_s, missed_target
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Loop
 from evenbench.units import count_of, format_seconds
@@ -57,7 +57,6 @@ def about_contender(ledger: Ledger, contender: Contender) -> list[str]:
         shortest = [trial for trial in ledger.of(contender, "full", "short") if not trial.has_shorter]
         if any(grade.quality >= target for trial in shortest for grade in trial.grades):
             cautions.append("even its shortest job reached the target, so its time to it is an upper bound.")
-    missed = [trial for trial in full if target and trial.grades and max(g.quality for g in trial.grades) < target]
     for trial in full[:1]:
         if trial.loop and trial.wall_s is None:
             done = count_of(trial.loop.steps, "step")
@@ -66,7 +65,7 @@ def about_contender(ledger: Ledger, contender: Contender) -> list[str]:
                 f"its whole training does not fit the budget, so memory is that of its first {done}. "
                 f"{unknown}, and it has no final quality. Raise --budget for them."
             )
-        elif missed:
+        elif missed := missed_target(full, target):
             when = "" if len(missed) == len(full) else f" in {len(missed)} of {len(full)} full trials"
             cautions.append(f"it never reached the target {ledger.comparison.quality_metric} of {target:g}{when}.")
     return cautions

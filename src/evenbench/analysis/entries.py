@@ -94,5 +94,9 @@ class Section:
         return [entry for entry in self.entries if entry.is_ranked]
 
     @property
+    def has_whole_jobs(self) -> bool:
+        return self.comparison is not None and self.comparison.shape == "batch"
+
+    @property
     def quality_metric(self) -> str:
         return self.comparison.quality_metric if self.comparison else "accuracy"

@@ -87,10 +87,13 @@ def _unlike_namesakes(section: Section) -> list[str]:
         ours, theirs = (
             one.contender.model_dump(include=CONTENDER_KEYS) if one.contender else {} for one in (entry, other)
         )
-        ours, theirs = ours | settings_of(entry), theirs | settings_of(other)
-        if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+        if keys := _differing_keys(ours | settings_of(entry), theirs | settings_of(other)):
             warnings.append(f"{entry.label} differs from {other.label} in more than its site: {', '.join(keys)}.")
     return warnings
+
+
+def _differing_keys(ours: dict[str, object], theirs: dict[str, object]) -> list[str]:
+    return [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
 
 
 def _mind_batch_sizes(section: Section) -> None:
@@ -140,8 +143,7 @@ def tell_apart(sections: list[Section]) -> None:
     for first, *others in by_title.values():
         for section in others:
             if section.entries[0].run is not first.entries[0].run and section.ranked and first.ranked:
-                ours, theirs = settings_of(first.ranked[0]), settings_of(section.ranked[0])
-                keys = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+                keys = _differing_keys(settings_of(first.ranked[0]), settings_of(section.ranked[0]))
                 what = ", ".join(keys) or ("what was timed" if section.rows[0].workload else "commands or scripts")
                 site = first.entries[0].row.site
                 section.summary.warnings.append(f"Not ranked with {site}, from which it differs in: {what}.")

@@ -94,10 +94,15 @@ def metrics_of(ledger: Ledger, contender: Contender, timing: list[Trial], full: 
 def reached_target(comparison: Comparison, full: list[Trial]) -> bool | None:
     """Did every full trial reach it? None if that is not known."""
     graded = [trial for trial in full if trial.grades]
-    missed = [trial for trial in graded if _first_reached_s(trial, comparison.quality_target) is None]
+    missed = missed_target(full, comparison.quality_target)
     if not comparison.quality_target or not graded or (missed and all(trial.wall_s is None for trial in missed)):
         return None
     return not missed
+
+
+def missed_target(trials: list[Trial], target: float | None) -> list[Trial]:
+    """Return the graded ones that never reached it."""
+    return [trial for trial in trials if target and trial.grades and _first_reached_s(trial, target) is None]
 
 
 def compile_s(loop: Loop) -> float:

@@ -50,8 +50,11 @@ def _run(arena: Arena, workload: BatchWorkload, contender: Contender, trial: Tri
     arena.progress.status(f"{title}, grading")
     grading = workload.grade(arena.output, contender.params, arena.comparison.params)
     arena.output.unlink()
-    grade = Grade(step=0, train_s=trial.wall_s or 0, quality=grading.quality, chance=grading.chance)
-    trial.grades = [grade.model_copy(update={"figures": grading.figures})]
+    trial.grades = [
+        Grade(
+            step=0, train_s=trial.wall_s or 0, quality=grading.quality, chance=grading.chance, figures=grading.figures
+        )
+    ]
 
     said, notes = trial.facts.pop("work", None), trial.facts.pop("notes", None)
     trial.work = (said if isinstance(said, dict) else {}) | grading.work

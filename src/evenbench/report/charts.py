@@ -33,8 +33,8 @@ class Chart:
 def charts_of(section: Section, rank_by: RankBy) -> list[Chart]:
     entries = [(style, entry) for style, entry in enumerate(section.entries) if entry.is_ranked][:MOST_ROWS]
     # Quality against time is a fair picture even of whole jobs whose work differs.
-    is_whole = section.comparison and section.comparison.shape == "batch"
-    graded = [pair for pair in enumerate(section.entries) if pair[1].row.status == "ok"] if is_whole else entries
+    finished = [(style, entry) for style, entry in enumerate(section.entries) if entry.row.status == "ok"]
+    graded = finished if section.has_whole_jobs else entries
     charts = (
         _speedups(section, entries, rank_by),
         _distributions(entries),
@@ -128,7 +128,6 @@ def _quality(section: Section, entries: list[tuple[int, Entry]], in_dollars: boo
         series += [Series(label, style, _thinned(points))] if points else []
     if not series:
         return None
-    is_whole = bool(section.comparison and section.comparison.shape == "batch")
     name, target = section.quality_metric, section.comparison and section.comparison.quality_target
     spent, qualities = zip(*(point for one in series for point in one.points), strict=True)
     x = Axis("cost of training", spent, _dollars) if in_dollars else Axis("time", spent, _seconds)
@@ -139,7 +138,7 @@ def _quality(section: Section, entries: list[tuple[int, Entry]], in_dollars: boo
     plane.draw(series[:MOST_SERIES])
     title = f"{name.capitalize()} against {'dollars' if in_dollars else 'time'}"
     caption = "One full trial each, graded by the harness. Compiling counts; start-up does not."
-    if is_whole:
+    if section.has_whole_jobs:
         caption = "Each point is a whole job of the first round, from its launch to its saved result."
     return Chart(f"quality-{'cost' if in_dollars else 'time'}", title, caption, plane.svg(title))
 
