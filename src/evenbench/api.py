@@ -19,12 +19,11 @@ from evenbench.errors import EvenbenchError, InputError
 from evenbench.progress import Progress
 from evenbench.records.plan import Manifest, Plan
 from evenbench.records.results import Results
-from evenbench.report.html import page
 from evenbench.secrecy import vault
 from evenbench.store import origin, user_files
 from evenbench.store.run_folder import RunFolder
 from evenbench.study.plan import make_plan
-from evenbench.study.request import Request, Source, document_for
+from evenbench.study.request import Request, Source, document_for, document_for_load
 
 
 @dataclass(frozen=True)
@@ -70,6 +69,19 @@ def run(
     return run_plan(plan, None if out is None else Path(out), progress or Progress())
 
 
+def load(
+    url: str,
+    model: str,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Run:
+    """Load one running server. The settings are the flags of `evenbench load`, with underscores."""
+    plan = make_plan(document_for_load(url, model, settings))
+    return run_plan(plan, None if out is None else Path(out), progress or Progress())
+
+
 def run_plan(plan: Plan, out: Path | None, progress: Progress) -> Run:
     return complete(RunFolder.create(manifest_for(plan), out), progress)
 
@@ -104,11 +116,11 @@ def complete(folder: RunFolder, progress: Progress) -> Run:
     try:
         with folder.writing():
             progress.line(f"Run folder: {folder.quoted_path}")
-            if busy := machine.busy_now():
+            if not folder.manifest.plan.only_visits and (busy := machine.busy_now()):
                 progress.warn(f"The machine is busy: other programs use {busy:.1f} cores. Figures will be noisier.")
             complete_run(folder, progress)
             finished = _analysed(folder, is_complete=True)
-            folder.finish(finished.analysis, page(finished.findings))
+            folder.finish(finished.analysis, _page(finished))
             origin.remember(folder.path)
     except KeyboardInterrupt:
         raise KeyboardInterrupt(go_on) from None
@@ -121,6 +133,12 @@ def complete(folder: RunFolder, progress: Progress) -> Run:
     except EvenbenchError as error:
         raise EvenbenchError(f"{error}\n{go_on}") from None
     return finished
+
+
+def _page(run: Run) -> str:
+    from evenbench.report.html import page  # Not before the first trial.
+
+    return page(run.findings)
 
 
 def _analysed(folder: RunFolder, is_complete: bool = False) -> Run:

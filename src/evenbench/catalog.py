@@ -21,6 +21,8 @@ class Family(BaseModel):
     adapter: str
     #: In place of the contender's own lock.
     lock: str | None = None
+    #: A module that turns a model's weights into the engine's own format, once, before any trial.
+    converter: str | None = None
     #: The only values that it can run, for those settings, options and conditions where it is limited.
     only: dict[str, list[Any]] = {}
 
@@ -37,6 +39,8 @@ class Definition(BaseModel):
     compiler: Literal["C", "C++"] | None = None
     #: True if it needs a JDK, which is provided where the machine has none.
     java: bool = False
+    #: True until its runner has been run on the hardware that it is for.
+    unverified: bool = False
     families: dict[str, Family] = {}
     options: dict[str, Any] = {}
     env: dict[str, str] = {}
@@ -55,8 +59,8 @@ class Definition(BaseModel):
         adapter = self.families[family].adapter
         return self.folder / (adapter if adapter.endswith(".java") else f"{adapter}.py")
 
-    def adapter_module(self, family: str) -> str:
-        return f"evenbench.runners.{self.folder.name}.{self.families[family].adapter}"
+    def module(self, name: str) -> str:
+        return f"evenbench.runners.{self.folder.name}.{name}"
 
 
 def runner_folders() -> list[Path]:

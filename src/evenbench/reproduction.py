@@ -91,6 +91,11 @@ def what_would_run(run: RunFolder) -> list[str]:
         for one in comparison.contenders:
             variables = "".join(f"{name}={shlex.quote(value)} " for name, value in one.env.items())
             action = one.command or f"the built-in {one.use} runner"
+            if one.url:
+                key = one.api_key_env or "EVENBENCH_API_KEY or OPENAI_API_KEY"
+                action = f"{one.command or 'runs nothing'}, and sends its load to {one.url} with any key in {key}"
+            elif one.api_key_env:
+                action += f", which is sent the key in {one.api_key_env}"
             lines.append(f"{one.name}: {variables}{action}" + (f", with {one.python}" if one.python else ""))
             if (lock := run.lock_file(one.name, comparison.family)) in run.locks():
                 if unshipped := _unshipped(lock.read_text(errors="replace"), one, comparison.family):
@@ -110,7 +115,7 @@ def _unshipped(lock: str, contender: Contender, family: str | None) -> list[str]
         return [" ".join(line.split()) for line in text.replace("\\\n", " ").splitlines() if line.strip()]
 
     shipped = contender.use and definitions()[contender.use].lock_file(family, contender.device or "cpu")
-    known = set(requirements(shipped.read_text(encoding="utf-8"))) if shipped else set()
+    known = set(requirements(shipped.read_text(encoding="utf-8"))) if shipped and shipped.exists() else set()
     return [line.partition(" --hash")[0] for line in requirements(lock) if line not in known]
 
 
@@ -133,7 +138,10 @@ def _moved(old: Plan, folder: Path, data: str | os.PathLike[str] | None) -> Plan
                 one.command = (one.command or "").replace(absolute, os.path.join(".", name))
         for params in (comparison.params, *(one.params for one in comparison.contenders)) if comparison.use else ():
             for key in comparison.path_keys:
-                params[key] = _found(params.get(key), data if key == comparison.path_keys[0] else None)
+                if key != "model" or os.path.exists(
+                    params[key]
+                ):  # An endpoint may know its model by a path of its own.
+                    params[key] = _found(params.get(key), data if key == comparison.path_keys[0] else None)
     return plan
 
 

@@ -105,6 +105,10 @@ class Vault:
     def unsealed(self, record: Model) -> Model:
         return record.model_validate(_map_text(record.model_dump(), lambda _, text: self.unseal(text)))
 
+    def remember(self, name: str, value: str) -> None:
+        """For a secret whose name does not give it away."""
+        self._values[name] = value
+
     def marks_in(self, text: str) -> set[str]:
         return set(MARK.findall(text))
 

@@ -56,6 +56,15 @@ def format_usd(dollars: float) -> str:
     return f"${dollars:,.{decimals}f}"
 
 
+def format_rate(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 99.95 else f"{rate:#.3g}"
+
+
+def format_metric(name: str, value: float) -> str:
+    """A time, or a rate with the unit that its name gives."""
+    return f"{format_rate(value)} {name.split('_')[-3]}/s" if name.endswith("_per_s") else format_seconds(value)
+
+
 def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -16,9 +16,10 @@ EFFORT_MARGIN = 1.1
 
 def lead(ranked: list[Entry], rank_by: RankBy) -> tuple[Entry, Entry, Speedup] | None:
     """Return the leader, the runner-up, and the one's speed-up over the other."""
-    if len(ranked) < 2 or not all(entry.times for entry in ranked):
+    running = [entry for entry in ranked if not entry.has_no_capacity]
+    if len(running) < 2 or not all(entry.scores(rank_by) for entry in running):
         return None
-    leader, runner_up, *_ = sorted(ranked, key=lambda entry: statistics.geometric_mean(entry.scores(rank_by)))
+    leader, runner_up, *_ = sorted(running, key=lambda entry: statistics.geometric_mean(entry.scores(rank_by)))
     return leader, runner_up, leader.speedup_over(runner_up, rank_by, len(ranked))
 
 
@@ -28,7 +29,7 @@ def best_of(section: Section) -> dict[str, str]:
         return {}
     winners = {
         "fastest": _winner(ranked, "time", margin),
-        "cheapest": _winner(ranked, "cost", margin) if all(e.site and e.site.price for e in ranked) else None,
+        "cheapest": _winner(ranked, "cost", margin) if all(entry.price for entry in ranked) else None,
         "leanest": _leanest(ranked),
         "most accurate": _most_accurate(ranked, section.quality_metric),
         "easiest": next(
@@ -78,5 +79,5 @@ def _efforts(entry: Entry) -> list[float | None]:
     if setup is None:
         return [None] * 5
     needs = None if setup.prerequisites is None else len(setup.prerequisites)
-    first_step_s = entry.value("first_step_s") if entry.value("step_s") else 0.0
+    first_step_s = entry.value("first_step_s") if entry.value("startup_s") else 0.0
     return [first_step_s, setup.disk_bytes, setup.packages, setup.code_lines, needs]

@@ -53,10 +53,6 @@ def about_contender(ledger: Ledger, contender: Contender) -> list[str]:
         cautions.append("it ran much faster in turns than alone. Run three rounds or more, or --turns off.")
 
     target = ledger.comparison.quality_target
-    if target and ledger.comparison.shape == "batch":
-        shortest = [trial for trial in ledger.of(contender, "full", "short") if not trial.has_shorter]
-        if any(grade.quality >= target for trial in shortest for grade in trial.grades):
-            cautions.append("even its shortest job reached the target, so its time to it is an upper bound.")
     for trial in full[:1]:
         if trial.loop and trial.wall_s is None:
             done = count_of(trial.loop.steps, "step")

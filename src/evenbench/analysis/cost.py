@@ -8,6 +8,7 @@ from evenbench.records.results import Metric, Result
 #: Each cost with the metric that it comes from: seconds, or a rate of which it prices a million.
 OF_SECONDS = {"cost_usd": "wall_s", "cost_to_quality_usd": "time_to_quality_s", "cost_per_step_usd": "step_s"}
 OF_RATES = {"cost_per_million_samples_usd": "samples_per_s", "cost_per_million_tokens_usd": "tokens_per_s"}
+OF_RATES["cost_per_million_output_tokens_usd"] = "output_tokens_per_s"
 
 
 def add_costs(row: Result, price: Price) -> None:
@@ -25,8 +26,9 @@ def add_costs(row: Result, price: Price) -> None:
 
 
 def cost_metric(row: Result) -> str:
-    """The cost of what the row's rounds timed."""
-    return next(name for name, origin in OF_SECONDS.items() if origin == row.primary_metric)
+    """The cost of what the row's rounds timed, or of a server's output."""
+    of_time = (name for name, origin in OF_SECONDS.items() if origin == row.primary_metric)
+    return next(of_time, "cost_per_million_output_tokens_usd")
 
 
 def _scaled(metric: Metric, factor: float) -> Metric:

@@ -8,6 +8,7 @@ from functools import cached_property
 from evenbench.analysis import intervals, unpaired
 from evenbench.records.checks import TensorFigure
 from evenbench.records.plan import Comparison, Contender
+from evenbench.records.prices import Price
 from evenbench.records.results import RankBy, Result, Site, Speedup, Summary
 from evenbench.records.stored import StoredRun
 from evenbench.records.trials import Trial
@@ -26,8 +27,9 @@ class Entry:
     #: None if only the run's stored verdicts can be read.
     run: StoredRun | None = None
     trials: list[Trial] = field(default_factory=list)
-    #: The primary metric, per round.
+    #: The primary metric per round, as seconds, and the seconds of the machine that a unit of work costs.
     times: list[float] = field(default_factory=list)
+    paid_times: list[float] = field(default_factory=list)
     #: The confidence of its run's paired intervals.
     level: float = 0.95
     tensors: list[TensorFigure] = field(default_factory=list)
@@ -35,6 +37,15 @@ class Entry:
     @property
     def is_ranked(self) -> bool:
         return self.row.status == "ok" and self.row.check.status != "different"
+
+    @property
+    def price(self) -> Price | None:
+        return (self.contender and self.contender.price) or (self.site.price if self.site else None)
+
+    @property
+    def has_no_capacity(self) -> bool:
+        """A server that kept its limits at no rate."""
+        return self.row.reached_target is False and self.row.target is None
 
     @cached_property
     def full(self) -> list[Trial]:
@@ -61,8 +72,7 @@ class Entry:
         return found.value if found else None
 
     def scores(self, rank_by: RankBy) -> list[float]:
-        price = self.site.price if self.site and rank_by == "cost" else None
-        return [price.usd(seconds) for seconds in self.times] if price else self.times
+        return list(map(self.price.usd, self.paid_times)) if self.price and rank_by == "cost" else self.times
 
     def shares_machine_with(self, other: Entry) -> bool:
         ours, theirs = (entry.site.machine if entry.site else {} for entry in (self, other))
@@ -96,6 +106,10 @@ class Section:
     @property
     def has_whole_jobs(self) -> bool:
         return self.comparison is not None and self.comparison.shape == "batch"
+
+    @property
+    def has_servers(self) -> bool:
+        return self.comparison is not None and self.comparison.shape == "service"
 
     @property
     def quality_metric(self) -> str:

@@ -13,8 +13,8 @@ from evenbench.analysis.cost import add_costs
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.joining import joined, tell_apart, work_of
 from evenbench.analysis.ledger import Ledger
-from evenbench.analysis.metrics import round_values
 from evenbench.analysis.results import judge
+from evenbench.analysis.shapes import shape_of
 from evenbench.errors import InputError
 from evenbench.records.plan import Comparison
 from evenbench.records.prices import Price
@@ -83,7 +83,8 @@ def find(runs: Sequence[StoredRun], prices: Mapping[str, Price] | None = None, r
                 continue
             seen[key := work_of(run, section)] += 1
             alike[f"{key} {seen[key]}"].append(section)
-    if rank_by == "cost" and (unpriced := [site.name for site in findings.sites if not site.price]):
+    entries = (entry for sections in alike.values() for section in sections for entry in section.entries)
+    if rank_by == "cost" and (unpriced := dict.fromkeys(entry.row.site for entry in entries if not entry.price)):
         raise InputError(f"ranking by cost needs a price for {', '.join(unpriced)}. Give --price [SITE=]USD_PER_HOUR.")
     findings.sections = [joined(sections, rank_by) for sections in alike.values()]
     tell_apart(findings.sections)
@@ -113,19 +114,21 @@ def _section(run: StoredRun, comparison: Comparison, trials: list[Trial], site: 
     rows, summary = judge(run.manifest.plan, ledger, checks)
     summary.warnings += run.data[comparison.id].warnings if comparison.id in run.data else []
     setups = {setup.contender: setup for setup in run.setups if setup.comparison == comparison.id}
-    rounds, entries = ledger.rounds(), []
+    rounds, shape, entries = ledger.rounds(), shape_of(ledger, checks), []
     level = intervals.confidence(sum(row.verdict is not None for row in rows), run.manifest.plan.rounds is None)
     for contender, row in zip(comparison.contenders, rows, strict=True):
         name = contender.name
         row.run, row.site, row.setup = str(run.path), site.name, setups.get(name)
         row.log = row.log and str(run.path / row.log)
         row.baseline = row.baseline and Baseline(contender=row.baseline.contender, site=site.name)
-        if site.price:
-            add_costs(row, site.price)
         own = [each[name] for each in rounds if row.primary_metric in row.metrics]
-        times = round_values(ledger, contender, own, row.primary_metric)
         tensors = checks.checks[name].tensors if checks and name in checks.checks else []
-        entries.append(Entry(row, name, site, contender, run, ledger.all_of(contender), times, level, tensors))
+        entry = Entry(row, name, site, contender, run, ledger.all_of(contender), level=level, tensors=tensors)
+        entry.times = shape.times(contender, own, row.primary_metric)
+        entry.paid_times = shape.paid_times(contender, own, row.primary_metric)
+        if entry.price:
+            add_costs(row, entry.price)
+        entries.append(entry)
     return Section(summary, entries, comparison)
 
 

@@ -6,8 +6,6 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from scipy.special import stdtrit
-
 from evenbench.records.results import Metric, Source, Speedup, Verdict
 
 #: Raised whenever the same trials could give another verdict.
@@ -21,13 +19,19 @@ def confidence(contenders: int, adaptive: bool) -> float:
     return 1 - (0.01 if adaptive else 0.05) / max(1, contenders - 1)
 
 
+def t_quantile(freedom: float, level: float) -> float:
+    from scipy.special import stdtrit  # A third of a second, which a run should not wait for before its first trial.
+
+    return float(stdtrit(freedom, (1 + level) / 2))
+
+
 def t_interval(values: Sequence[float], level: float) -> tuple[float, float, float]:
     """Return the mean and its bounds, which are infinite for one value."""
     mean, count = statistics.fmean(values), len(values)
     if count < 2:
         return mean, -math.inf, math.inf
     variance = sum((value - mean) ** 2 for value in values) / (count - 1)
-    half = float(stdtrit(count - 1, (1 + level) / 2)) * math.sqrt(variance / count)
+    half = t_quantile(count - 1, level) * math.sqrt(variance / count)
     return mean, mean - half, mean + half
 
 

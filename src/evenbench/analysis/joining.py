@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
+from functools import partial
 
-from evenbench.analysis import intervals
+from evenbench.analysis import answers, intervals
+from evenbench.analysis.answers import Served
 from evenbench.analysis.best import best_of, lead
 from evenbench.analysis.cost import cost_metric
 from evenbench.analysis.entries import Entry, Section
+from evenbench.analysis.results import verdict_without_ratio
 from evenbench.analysis.same_work import compare_quality
 from evenbench.records.checks import Check
 from evenbench.records.results import RankBy
 from evenbench.records.stored import StoredRun
 
 #: They change what is reported of the work, not the work. The data counts by its hash, not its path.
-NOT_SETTINGS = ("grade_every", "quality_margin")
+NOT_SETTINGS = ("grade_every", "quality_margin", "processes", "lengths", "stall", "warmup")
 CONTENDER_KEYS = {"use", "command", "packages", "precision", "threads", "options", "env"}
 UNPAIRED = (
     "Rows from different runs are unpaired: their intervals are Welch's, widened for drift between runs, and "
-    "their work is matched by settings, data hashes and final quality, not by updates."
+    "their work is matched by settings, data hashes and final quality or answers, not by updates."
 )
 
 
@@ -68,7 +71,8 @@ def joined(sections: list[Section], rank_by: RankBy) -> Section:
                 entry.row.check = _check_across_runs(section, baseline, entry)
             section.entries += part.entries
         if baseline.row.check.cause == "not-compared" and any(row.check.by for row in section.rows):
-            baseline.row.check = Check(status="same", by="quality", error=0.0, cause="reference")
+            by = next(row.check.by for row in section.rows if row.check.by)
+            baseline.row.check = Check(status="same", by=by, error=0.0, cause="reference")
         summary.warnings += [*_unlike_namesakes(section), UNPAIRED]
     if section.ranked and (others or rank_by == "cost"):
         _rank(section, rank_by)
@@ -112,9 +116,18 @@ def _mind_batch_sizes(section: Section) -> None:
 def _check_across_runs(section: Section, baseline: Entry, entry: Entry) -> Check:
     assert section.comparison
     name, own = section.quality_metric, entry.row.check
+    by_quality = partial(
+        compare_quality, section.comparison, baseline.label, baseline.full, baseline.row.metrics, entry.row.metrics
+    )
+    if section.has_servers and baseline.contender and entry.contender:
+        ours, theirs = (
+            Served(baseline.label, baseline.contender, baseline.full),
+            Served(entry.label, entry.contender, entry.full),
+        )
+        return answers.check(ours, theirs, by_quality)
     if own.cause == "declared" or (own.status == "unchecked" and name not in entry.row.metrics):
         return own
-    return compare_quality(section.comparison, baseline.label, baseline.full, baseline.row.metrics, entry.row.metrics)
+    return by_quality()
 
 
 def _rank(section: Section, rank_by: RankBy) -> None:
@@ -124,8 +137,10 @@ def _rank(section: Section, rank_by: RankBy) -> None:
         row = entry.row
         row.verdict = row.speedup = None
         if entry.is_ranked:
-            row.speedup = entry.speedup_over(baseline, rank_by, len(ranked)) if entry.times and baseline.times else None
-            row.verdict = intervals.verdict(row.speedup, summary.margin) if row.speedup else "unknown"
+            row.verdict = verdict_without_ratio(row, baseline.row)
+            if entry.scores(rank_by) and baseline.scores(rank_by):
+                row.speedup = entry.speedup_over(baseline, rank_by, len(ranked))
+                row.verdict = intervals.verdict(row.speedup, summary.margin)
         if rank_by == "cost" and row.primary_metric:
             row.primary_metric = cost_metric(row)
     baseline.row.verdict = "baseline"

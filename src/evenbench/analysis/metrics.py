@@ -6,9 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from evenbench.analysis.cost import OF_RATES, OF_SECONDS
 from evenbench.analysis.intervals import summarise
-from evenbench.analysis.ladders import time_to_target
-from evenbench.analysis.ledger import Ledger
-from evenbench.records.plan import Comparison, Contender
+from evenbench.records.plan import Comparison
 from evenbench.records.results import Metric, Source
 from evenbench.records.trials import Leg, Loop, Trial
 
@@ -27,19 +25,10 @@ def steady_step_s(loop: Loop) -> float:
     return mean_step_s(loop.turns or loop.stretches or loop.warm_up[-1:])
 
 
-def primary_value(trial: Trial) -> float:
-    return steady_step_s(trial.loop) if trial.kind == "timing" and trial.loop else trial.wall_s or 1e-9
-
-
-def round_values(ledger: Ledger, contender: Contender, trials: list[Trial], metric: str | None) -> list[float]:
-    """The primary metric of a contender's trials, one from each round."""
-    if metric == "time_to_quality_s":
-        return [_time_to_quality(ledger, contender, trial) or 1e-9 for trial in trials]
-    return list(map(primary_value, trials))
-
-
-def metrics_of(ledger: Ledger, contender: Contender, timing: list[Trial], full: list[Trial]) -> dict[str, Metric]:
-    comparison = ledger.comparison
+def metrics_of(
+    comparison: Comparison, timing: list[Trial], full: list[Trial], to_target: list[float | None], origin: Source
+) -> dict[str, Metric]:
+    """`to_target` has each graded trial's time to the target, and `origin` says how those were had."""
     metrics: dict[str, Metric] = {}
 
     def add(name: str, values: Iterable[float | None], source: Source = "measured", size: bool = True) -> None:
@@ -77,9 +66,8 @@ def metrics_of(ledger: Ledger, contender: Contender, timing: list[Trial], full: 
         add(name, (trial.grades[-1].figures.get(name) for trial in graded), size=False)
     counted = [(trial.work["tokens"], trial.wall_s) for trial in finished if type(trial.work.get("tokens")) is int]
     add("tokens_per_s", (wall_s and tokens / wall_s for tokens, wall_s in counted), "derived")
-    times = [_time_to_quality(ledger, contender, trial) for trial in full if trial.grades]
-    if None not in times:  # A mean over only the lucky rounds would flatter.
-        add("time_to_quality_s", times, "derived" if comparison.shape == "batch" else "measured")
+    if None not in to_target:  # A mean over only the lucky rounds would flatter.
+        add("time_to_quality_s", to_target, origin)
 
     taken = HARNESS_METRICS | set(metrics)
     for name in dict.fromkeys(name for trial in finished for name in trial.reported):
@@ -102,7 +90,7 @@ def reached_target(comparison: Comparison, full: list[Trial]) -> bool | None:
 
 def missed_target(trials: list[Trial], target: float | None) -> list[Trial]:
     """Return the graded ones that never reached it."""
-    return [trial for trial in trials if target and trial.grades and _first_reached_s(trial, target) is None]
+    return [trial for trial in trials if target and trial.grades and first_reached_s(trial, target) is None]
 
 
 def compile_s(loop: Loop) -> float:
@@ -111,14 +99,7 @@ def compile_s(loop: Loop) -> float:
     return max(0.0, sum(leg.seconds for leg in first) - steady_step_s(loop) * sum(leg.steps for leg in first))
 
 
-def _time_to_quality(ledger: Ledger, contender: Contender, trial: Trial) -> float | None:
-    target = ledger.comparison.quality_target
-    if ledger.comparison.shape == "batch":
-        return time_to_target(ledger.ladder(contender, trial.round), target)
-    return _first_reached_s(trial, target)
-
-
-def _first_reached_s(trial: Trial, target: float | None) -> float | None:
+def first_reached_s(trial: Trial, target: float | None) -> float | None:
     return next((grade.train_s for grade in trial.grades if target and grade.quality >= target), None)
 
 

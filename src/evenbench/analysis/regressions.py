@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from evenbench.analysis import unpaired
+from evenbench.analysis.answers import MOST_FAILED
 from evenbench.analysis.best import LEAST_MEMORY_BYTES
 from evenbench.analysis.changes import what_changed
 from evenbench.analysis.entries import Entry, Section
@@ -102,6 +103,13 @@ def _gates(section: Section, old: Entry, new: Entry, level: float, limits: Thres
     if new.row.check.status == "different" != old.row.check.status:
         yield gate("check", "regressed", note=f"it now does different work: {new.row.check.hint}")
 
+    if section.has_servers:
+        before_share, share = (_failed_share(entry) for entry in (old, new))
+        if share > before_share + MOST_FAILED:
+            yield gate("status", "regressed", note=f"{share:.1%} of its requests now fail, against {before_share:.1%}")
+        if new.has_no_capacity and old.row.reached_target:
+            yield gate("status", "regressed", note="it now keeps the limits at no rate")
+
     if (primary := new.row.primary_metric) != old.row.primary_metric or not (primary and old.times and new.times):
         yield gate(primary or "step_s", "not comparable", note="the runs did not time it in the same way")
     else:
@@ -115,8 +123,11 @@ def _gates(section: Section, old: Entry, new: Entry, level: float, limits: Thres
             slowed = weather[1].slowdown_since(weather[0]) - 1 if weather else 0
             note = f"the machine itself was up to {slowed:.0%} slower" if min(slowed, change) > limits.time else None
             outcome = outcome_of(change, low, high, limits.time)
+            if primary.endswith("_per_s"):  # Judged as time, and shown as the rate's own change.
+                change, low, high = speed.value - 1, speed.low - 1, speed.high - 1
             yield gate(primary, outcome, change=change, low=low, high=high, note=note, **figures)
         else:
+            change = speed.value - 1 if primary.endswith("_per_s") else change
             yield gate(primary, "unknown", change=change, note="one round gives no interval", **figures)
 
     for metric in ("peak_memory_bytes", "peak_gpu_memory_bytes"):
@@ -138,6 +149,11 @@ def _gates(section: Section, old: Entry, new: Entry, level: float, limits: Thres
         yield gate(
             metric, outcome_of(-change, -high, -low, means["threshold"]), change=change, low=low, high=high, **means
         )
+
+
+def _failed_share(entry: Entry) -> float:
+    failed = entry.value("requests_failed") or 0
+    return failed / max(1, failed + (entry.value("requests_ok") or 0))
 
 
 def _obstacle(section: Section, old: Entry, new: Entry) -> str | None:

@@ -4,38 +4,36 @@ from __future__ import annotations
 
 from evenbench.analysis import cautions, intervals
 from evenbench.analysis.ledger import Ledger
-from evenbench.analysis.metrics import metrics_of, reached_target, round_values
-from evenbench.analysis.same_work import final_check
+from evenbench.analysis.shapes import Stepped, shape_of
 from evenbench.records.checks import Check, CheckRound
 from evenbench.records.plan import Contender, Plan
-from evenbench.records.results import Baseline, Result, Summary
+from evenbench.records.results import Baseline, Result, Summary, Verdict
 from evenbench.records.trials import Trial
 
 
 def judge(plan: Plan, ledger: Ledger, updates: CheckRound | None) -> tuple[list[Result], Summary]:
-    comparison, rounds = ledger.comparison, ledger.rounds()
-    rows = {one.name: _row(ledger, one, rounds) for one in comparison.contenders}
+    comparison, rounds, shape = ledger.comparison, ledger.rounds(), shape_of(ledger, updates)
+    rows = {one.name: _row(shape, one, rounds) for one in comparison.contenders}
     summary = Summary(
         id=comparison.id,
         title=comparison.title,
-        margin=plan.margin,
+        margin=shape.margin(plan.margin),
         mode_reason=ledger.last_timing.mode_reason if ledger.last_timing else None,
         warnings=cautions.about_machine(ledger),
     )
     if working := [one for one in comparison.contenders if rows[one.name].status == "ok"]:
-        baseline = _choose_baseline(working, updates)
-        first = comparison.contenders[0]
+        baseline, first = shape.baseline(working), comparison.contenders[0]
         if baseline is not first:
-            summary.warnings.append(f"{first.name} did not run to the end, so {baseline.name} is the baseline.")
-        _check(ledger, baseline, working, updates, rows)
+            why = "did not do the whole work" if first in working else "did not run to the end"
+            summary.warnings.append(f"{first.name} {why}, so {baseline.name} is the baseline.")
+        _check(shape, baseline, working, rows)
         for row in rows.values():
             row.baseline = Baseline(contender=baseline.name, site=comparison.site)
         ranked = [one for one in working if rows[one.name].check.status != "different"]
-        if comparison.shape == "batch" and all("time_to_quality_s" in rows[one.name].metrics for one in ranked):
-            for one in working:
-                rows[one.name].primary_metric = "time_to_quality_s"
-        metric = rows[baseline.name].primary_metric
-        times = {one.name: round_values(ledger, one, [each[one.name] for each in rounds], metric) for one in ranked}
+        metric = shape.primary_metric([rows[one.name] for one in ranked])
+        for one in working:
+            rows[one.name].primary_metric = metric
+        times = {one.name: shape.times(one, [each[one.name] for each in rounds], metric) for one in ranked}
         _rank(plan, baseline.name, times, rows, summary)
     return list(rows.values()), summary
 
@@ -44,8 +42,15 @@ def is_settled(rows: list[Result], summary: Summary) -> bool:
     return "unknown" not in (summary.lead_verdict, *(row.verdict for row in rows))
 
 
-def _row(ledger: Ledger, contender: Contender, rounds: list[dict[str, Trial]]) -> Result:
-    comparison = ledger.comparison
+def verdict_without_ratio(row: Result, baseline: Result) -> Verdict:
+    """A server that keeps its limits at no rate has no figure, and is still behind one that has."""
+    if min(row.rounds, baseline.rounds) < 2 or {row.reached_target, baseline.reached_target} != {True, False}:
+        return "unknown"
+    return "faster" if row.reached_target else "slower"
+
+
+def _row(shape: Stepped, contender: Contender, rounds: list[dict[str, Trial]]) -> Result:
+    ledger, comparison = shape.ledger, shape.comparison
     row = Result(
         workload=comparison.workload,
         contender=contender.name,
@@ -66,29 +71,17 @@ def _row(ledger: Ledger, contender: Contender, rounds: list[dict[str, Trial]]) -
         if ledger.is_batch and rounds:
             full = [trials[contender.name] for trials in rounds]
         row.status, row.rounds, row.mode = "ok", len(rounds), ledger.mode
-        row.primary_metric = "wall_s" if ledger.is_batch else "step_s"
-        row.metrics = metrics_of(ledger, contender, timing, full)
-        row.target, row.reached_target = comparison.quality_target, reached_target(comparison, full)
         row.facts, row.work, row.notes = full[0].facts, full[0].work, full[0].notes
-        row.warnings = cautions.about_contender(ledger, contender)
+        shape.fill(row, contender, timing, full)
     return row
 
 
-def _choose_baseline(working: list[Contender], updates: CheckRound | None) -> Contender:
-    checks = updates.checks if updates else {}
-    fit = (one for one in working if one.name not in checks or checks[one.name].status != "different")
-    return next(fit, working[0])
-
-
-def _check(
-    ledger: Ledger, baseline: Contender, working: list[Contender], updates: CheckRound | None, rows: dict[str, Result]
-) -> None:
-    metrics = {name: row.metrics for name, row in rows.items()}
-    checks = {one.name: final_check(ledger, baseline, one, updates, metrics) for one in working if one is not baseline}
+def _check(shape: Stepped, baseline: Contender, working: list[Contender], rows: dict[str, Result]) -> None:
+    checks = {one.name: shape.check(baseline, one, rows) for one in working if one is not baseline}
     # The baseline is the standard, which means something only once another was held against it.
     methods = [check.by for check in checks.values() if check.by]
     alone = Check(status="unchecked", cause="not-compared", hint="no other contender could be checked against it.")
-    by = "updates" if "updates" in methods else next(iter(methods), None)
+    by = next((by for by in methods if by != "quality"), next(iter(methods), None))
     checks[baseline.name] = Check(status="same", by=by, error=0.0, cause="reference") if by else alone
     for name, check in checks.items():
         rows[name].check = check
@@ -98,14 +91,15 @@ def _rank(plan: Plan, baseline: str, times: dict[str, list[float]], rows: dict[s
     level = intervals.confidence(len(times), adaptive=plan.rounds is None)
     for name, own in times.items():
         row = rows[name]
-        row.verdict = "unknown"
-        if own:
+        row.verdict = verdict_without_ratio(row, rows[baseline])
+        if own and times[baseline]:
             row.speedup = intervals.speedup(times[baseline], own, level)
-            row.verdict = intervals.verdict(row.speedup, plan.margin)
+            row.verdict = intervals.verdict(row.speedup, summary.margin)
     rows[baseline].verdict = "baseline"
-    if len(times) > 1 and times[baseline]:
-        leader, runner_up, *_ = sorted(times, key=lambda name: intervals.summarise(times[name]).value)
+    running = {name: own for name, own in times.items() if own or rows[name].reached_target is not False}
+    if len(running) > 1 and all(running.values()):
+        leader, runner_up, *_ = sorted(running, key=lambda name: intervals.summarise(times[name]).value)
         summary.leader, summary.runner_up = leader, runner_up
         summary.lead = intervals.speedup(times[runner_up], times[leader], level)
-        summary.lead_verdict = intervals.verdict(summary.lead, plan.margin)
+        summary.lead_verdict = intervals.verdict(summary.lead, summary.margin)
         summary.fastest = leader if summary.lead_verdict == "faster" else None

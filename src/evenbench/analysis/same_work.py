@@ -1,4 +1,4 @@
-"""Chooses how each contender is checked, and gives the final word from all the evidence."""
+"""The checks of training: by updates, by counts and by quality."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from evenbench.records.trials import Loop, Trial
 MIN_PROGRESS = 0.2
 #: Counts of a whole job's work, and how far apart they may lie.
 COUNTS, COUNT_TOLERANCE = ("vocabulary", "tokens"), 0.001
+DECLARED = Check(status="unchecked", cause="declared", hint="the study says `check: none`.")
 
 
 def method(baseline: Contender, contender: Contender) -> Literal["updates", "quality", "none"]:
@@ -25,21 +26,7 @@ def method(baseline: Contender, contender: Contender) -> Literal["updates", "qua
     return "updates" if baseline.precision == contender.precision == "fp32" else "quality"
 
 
-def final_check(
-    ledger: Ledger,
-    baseline: Contender,
-    contender: Contender,
-    updates: CheckRound | None,
-    metrics: dict[str, dict[str, Metric]],
-) -> Check:
-    by = method(baseline, contender)
-    if by == "none":
-        return Check(status="unchecked", cause="declared", hint="the study says `check: none`.")
-    if by == "quality" or ledger.comparison.shape == "batch":
-        full = ledger.of(baseline, "full")
-        check = compare_quality(ledger.comparison, baseline.name, full, metrics[baseline.name], metrics[contender.name])
-        counts = by != "quality" and _unequal_counts(baseline.name, full[0], ledger.of(contender, "full")[0])
-        return counts or check
+def check_steps(ledger: Ledger, baseline: Contender, contender: Contender, updates: CheckRound | None) -> Check:
     check = _by_updates(baseline, contender, updates)
     ours, theirs = _finished_loop(ledger, baseline), _finished_loop(ledger, contender)
     if check.status == "different" or not ours or not theirs:
@@ -54,7 +41,7 @@ def final_check(
     return check
 
 
-def _unequal_counts(baseline: str, ours: Trial, theirs: Trial) -> Check | None:
+def unequal_counts(baseline: str, ours: Trial, theirs: Trial) -> Check | None:
     for name in COUNTS:
         standard, own = ours.work.get(name), theirs.work.get(name)
         if isinstance(standard, int) and isinstance(own, int) and abs(own - standard) > COUNT_TOLERANCE * standard:

@@ -7,8 +7,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scipy.special import stdtrit
-
+from evenbench.analysis.intervals import t_quantile
 from evenbench.records.results import Speedup
 from evenbench.records.trials import Trial
 
@@ -53,7 +52,7 @@ def difference(old: Sequence[float], new: Sequence[float], level: float, drift: 
         variance += scatter / count + max(scatter, drift**2)
         shakiness += estimated**2 / max(1, count - 1)
     freedom = min(1e6, variance**2 / shakiness) if shakiness else 1e6
-    half = float(stdtrit(freedom, (1 + level) / 2)) * math.sqrt(variance)
+    half = t_quantile(freedom, level) * math.sqrt(variance)
     middle = statistics.fmean(new) - statistics.fmean(old)
     return middle, middle - half, middle + half
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from evenbench import __version__
-from evenbench.cli import compare, data, doctor, env, init, listing, report, reproduce, resume, run, schema, score
+from evenbench.cli import compare, data, doctor, env, init, listing, load, report, reproduce, resume, run, schema, score
 from evenbench.cli.output import guarded
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ app.command()(guarded(resume.resume))
 app.command()(guarded(report.report))
 app.command()(guarded(compare.compare))
 app.command()(guarded(reproduce.reproduce))
+app.command()(guarded(load.load))
 app.command()(guarded(score.score))
 app.command("list")(guarded(listing.list_installed))
 app.command()(guarded(init.init))

@@ -7,7 +7,7 @@ import os
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -48,6 +48,8 @@ class Arena:
     #: This comparison's share of the budget.
     budget_s: float
     environments: dict[str, Environment | None] = field(default_factory=dict)
+    #: What each built-in engine loads.
+    weights: dict[str, Path] = field(default_factory=dict)
     _jobs: dict[str, Job] = field(default_factory=dict)
 
     @property
@@ -99,8 +101,11 @@ class Arena:
         )
 
     @contextmanager
-    def recording(self, trials: list[Trial]) -> Iterator[None]:
-        """Store the trials that run inside, with what else the machine did meanwhile."""
+    def recording(self, trials: list[Trial], has_own_cores: bool = True) -> Iterator[None]:
+        """Store the trials that run inside, with what else the machine did meanwhile.
+
+        For a server that somebody else started, other programs may be the very thing that is measured.
+        """
         cores, started = machine.usable_cores(), time.monotonic()
         busy, throttled, own = machine.busy_seconds(cores), machine.throttled_seconds(), _own_cpu_s()
         yield
@@ -108,9 +113,9 @@ class Arena:
         others = machine.busy_seconds(cores) - busy - (_own_cpu_s() - own)
         others -= sum(trial.usage.helpers_cpu_s or 0 for trial in trials)
         for trial in trials:
-            trial.probe_s = probe_s()
+            trial.probe_s = probe_s() if has_own_cores else None
             trial.spent_s = elapsed / len(trials)
-            trial.other_load = max(0.0, others / elapsed)
+            trial.other_load = max(0.0, others / elapsed) if has_own_cores else None
             trial.throttled_s = (machine.throttled_seconds() - throttled) / len(trials)
             if trial.failure:
                 check_for_full_disk(trial.failure, self.run.path, Path(tempfile.gettempdir()))
@@ -120,8 +125,13 @@ class Arena:
                 self.progress.warn(f"{trial.contender}{' is skipped:' * trial.unavailable} {vault.seal(trial.failure)}")
 
     @contextmanager
-    def launch(self, contender: Contender, trial: Trial, checking: bool = False) -> Iterator[Contestant]:
-        """Start a trial's process tree, and end it on the way out."""
+    def launch(
+        self, contender: Contender, trial: Trial, checking: bool = False, given: Mapping[str, object] | None = None
+    ) -> Iterator[Contestant]:
+        """Start a trial's process tree, and end it on the way out.
+
+        What is `given` becomes `EVENBENCH_` variables, for commands that read no job file.
+        """
         job = self.job(contender, trial.seed)
         short = len(os.fsencode(tempfile.gettempdir())) <= MAX_TEMPORARY_PATH
         trial.log = f"logs/{trial.id}.log"
@@ -141,9 +151,7 @@ class Arena:
             meter = None if trial.kind == "timing" else self._meter(contender)
             # A runner starts in an empty folder, so that a user's `jax.py` can't shadow the framework.
             cwd = Path(self.plan.folder) if contender.command else scratch
-            # For commands that read no job file.
-            paths = {"output": self.output, **job.inputs} if job and self.comparison.shape == "batch" else {}
-            env = conditions.env | {f"EVENBENCH_{name.upper()}": str(path) for name, path in paths.items()}
+            env = conditions.env | {f"EVENBENCH_{name.upper()}": str(value) for name, value in (given or {}).items()}
             try:
                 tree = ProcessTree(conditions.argv, env, cwd, log, conditions.cores, scratch)
             except LaunchError as error:

@@ -25,6 +25,7 @@ FIXED = {
     "PYTHONUNBUFFERED": "1",
     # No telemetry, and no probing for a cloud's metadata server.
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
     "NO_GCE_CHECK": "true",
     "TPU_SKIP_MDS_QUERY": "1",
 }
@@ -74,7 +75,7 @@ def conditions_for(
     env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(staged), env.get("PYTHONPATH"))))
 
     if environment:
-        env |= _other_kinds(environment, env.get("PATH", os.defpath))
+        env |= other_kinds(environment, env.get("PATH", os.defpath))
 
     if contender.command:
         if environment:
@@ -89,10 +90,12 @@ def conditions_for(
         java = [f"{environment.java_home}/bin/java", "-Dfile.encoding=UTF-8", f"-Duser.home={environment.classes}"]
         classes = os.pathsep.join((str(environment.classes), env["CLASSPATH"]))
         return Conditions([*java, "-cp", classes, definition.adapter_file(family).stem], env, cores)
-    return Conditions([str(environment.python), "-m", definition.adapter_module(family)], env, cores)
+    return Conditions(
+        [str(environment.python), "-m", definition.module(definition.families[family].adapter)], env, cores
+    )
 
 
-def _other_kinds(environment: Environment, path: str) -> dict[str, str]:
+def other_kinds(environment: Environment, path: str) -> dict[str, str]:
     """The variables that lead to its conda-forge programs, its JDK and its jars."""
     folders = [f"{prefix}/bin" for prefix in (environment.conda, environment.java_home) if prefix]
     variables = {"JAVA_HOME": environment.java_home, "CLASSPATH": environment.jars and environment.jars / "*"}

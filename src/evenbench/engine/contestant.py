@@ -72,6 +72,26 @@ class Contestant:
         self._await_exit("before its end")
         self._check_device(device)
 
+    def attend(self, seconds: float) -> None:
+        """Watch a server for a while. It must not end."""
+        deadline = time.monotonic() + seconds
+        while True:
+            ending = self.tree.poll()
+            self._take(self._channel.receive())
+            check_for_flood(self._log)
+            if ending:
+                raise TrialError(explain_exit(ending.status or 0, self._log))
+            if self._meter and time.monotonic() >= self._meter.next_sample:
+                self._meter.sample(self.tree)
+                # It shares the cores with us, and a server's memory changes slowly.
+                self._meter.next_sample = max(self._meter.next_sample, time.monotonic() + TICK_S)
+            if (left_s := deadline - time.monotonic()) <= 0:
+                return
+            self._sleep(min(TICK_S, left_s))
+
+    def energy_j(self) -> float | None:
+        return self._meter.energy_j(self.tree) if self._meter else None
+
     def run(self, steps: int, skip: int = 0, describe: bool = False) -> Leg | None:
         """Run `skip` untimed steps and time the next ones. Return None if the script ends before any."""
         if self.ended:

@@ -20,7 +20,7 @@ def measure_setup(comparison: Comparison, contender: Contender, environment: Env
     if environment:
         facts = environment.model_dump(include={"install_s", "downloads", "disk_bytes", "reused"})
         setup = setup.model_copy(update=facts | {"packages": len(environment.packages)})
-    if contender.command:
+    if contender.command or contender.url:
         code = [folder / name for name in contender.files if name.endswith(CODE_SUFFIXES)]
     else:
         assert contender.use and comparison.family

@@ -53,6 +53,9 @@ class Meter:
         self._left_out_cpu_s += max(0.0, tree.cpu_seconds() - cpu_s)
         self._gpu.leave_out_since(energies)
 
+    def energy_j(self, tree: ProcessTree) -> float | None:
+        return self._gpu.energy_j(time.monotonic() - tree.started)
+
     def usage(self, tree: ProcessTree) -> Usage:
         ending = tree.exit
         return Usage(
@@ -61,7 +64,7 @@ class Meter:
             peak_memory_bytes=max(self._memory.peak, ending.largest if ending else 0) or None,
             peak_gpu_memory_bytes=self._gpu.peak_bytes,
             gpu_utilization=self._gpu.utilization,
-            energy_j=self._gpu.energy_j(time.monotonic() - tree.started),
+            energy_j=self.energy_j(tree),
             processes=self._memory.most_processes,
             memory_timeline=self._timeline,
         )

@@ -13,7 +13,7 @@ from evenbench.envs.java import compiled, find_jdk
 from evenbench.envs.locked import ensure_environment
 from evenbench.envs.locks import lock_for
 from evenbench.errors import EvenbenchError
-from evenbench.files import write_atomically
+from evenbench.files import short_hash, write_atomically
 from evenbench.progress import Progress
 from evenbench.records.plan import Comparison, Contender
 from evenbench.secrecy import vault
@@ -24,8 +24,10 @@ from evenbench.workloads import workloads
 def prepare_data(comparison: Comparison, run: RunFolder, progress: Progress) -> None:
     if comparison.use:
         workload = workloads()[comparison.use]
-        workload.prepare(comparison.params, progress)
-        hashes = {one.name: workload.prepare(vault.unsealed(one).params, progress) for one in comparison.contenders}
+        settings = {one.name: vault.unsealed(one).params for one in comparison.contenders}
+        distinct = {short_hash(params): params for params in (comparison.params, *settings.values())}
+        prepared = {key: workload.prepare(params, progress) for key, params in distinct.items()}
+        hashes = {name: prepared[short_hash(params)] for name, params in settings.items()}
         run.pin("data", comparison.id, None, {"sha256": hashes, "warnings": workload.warnings(comparison.params)})
 
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+import secrets
 import shutil
 import time
+from collections.abc import Callable
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -19,17 +22,21 @@ from evenbench.engine.checking import check_can_ride, run_check
 from evenbench.engine.effort import measure_setup
 from evenbench.engine.pacing import choose_pace, recent_loops
 from evenbench.engine.preparation import prepare_data, prepare_environment
+from evenbench.engine.services import run_service
 from evenbench.engine.timing import run_timing_round, shuffled
+from evenbench.engine.weights import prepare_weights
 from evenbench.engine.whole_jobs import run_ladder
 from evenbench.envs.staging import stage
 from evenbench.errors import EvenbenchError, InputError, UnavailableError
 from evenbench.progress import Progress
-from evenbench.records.plan import Comparison, Plan
+from evenbench.records.plan import Comparison, Contender, Plan
 from evenbench.secrecy import vault
 from evenbench.store.run_folder import RunFolder
-from evenbench.units import count_of, format_seconds
+from evenbench.units import count_of, format_metric
 
 DEFAULT_BUDGET_PER_COMPARISON_S = 1800.0
+#: Runs a contender's part in the round of a number.
+Play = Callable[[Arena, Contender, int], None]
 
 
 def budget_of(plan: Plan) -> float:
@@ -41,7 +48,7 @@ def expected_trials(plan: Plan, comparison: Comparison) -> dict[str, tuple[int, 
     runners = [one for one in comparison.contenders if not one.skip]
     checks, rounds = int(not check_can_ride(runners)), (plan.rounds or LOOKS[0], plan.rounds or LOOKS[-1])
     counts = {"check": (checks, checks), "full": (plan.full_rounds, plan.full_rounds), "timing": rounds}
-    if comparison.shape == "batch":
+    if comparison.shape != "stepped":
         counts = {"full": rounds}
     return {kind: (least * len(runners), most * len(runners)) for kind, (least, most) in counts.items()}
 
@@ -67,6 +74,7 @@ def _prepare(arena: Arena) -> None:
             continue
         try:
             environment = prepare_environment(contender, arena.comparison.family, arena.progress, run)
+            prepare_weights(arena, contender, environment)
         except InputError:
             raise
         except EvenbenchError as error:
@@ -84,30 +92,47 @@ def _prepare(arena: Arena) -> None:
 
 
 def _compare(arena: Arena) -> None:
-    if arena.comparison.shape == "stepped" and arena.comparison.id not in arena.run.checks:
-        run_check(arena)
-    for number in range(1 if arena.ledger.is_batch else arena.plan.full_rounds):
-        _full_round(arena, number)
-    while _wants_a_round(arena, ledger := arena.ledger):
-        if not (_batch_round if ledger.is_batch else _timing_round)(arena, ledger):
-            break
+    if arena.comparison.shape == "stepped":
+        if arena.comparison.id not in arena.run.checks:
+            run_check(arena)
+        for number in range(1 if arena.ledger.is_batch else arena.plan.full_rounds):
+            _full_round(arena, number, _train_alone)
+    while _wants_a_round(arena, ledger := arena.ledger) and ROUNDS[arena.comparison.shape](arena, ledger):
         _tell_standing(arena)
     for folder in arena.scratch.glob("check-*"):
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _full_round(arena: Arena, number: int) -> None:
+def _full_round(arena: Arena, number: int, play: Play) -> None:
     live = arena.ledger.live
     # The baseline makes the weights of `trial.start`, so it goes first where scripts use them.
     for contender in live if arena.start_file(arena.plan.seed).exists() else shuffled(arena, live, number):
-        if arena.comparison.shape == "batch":
-            run_ladder(arena, contender, number)
-        elif not arena.ledger.has(contender, "full", number):
-            run_alone(arena, contender, "full", number, None)
+        play(arena, contender, number)
 
 
-def _batch_round(arena: Arena, ledger: Ledger) -> bool:
-    """Run a round of whole jobs, or return False if the budget has no room for it."""
+def _train_alone(arena: Arena, contender: Contender, number: int) -> None:
+    if not arena.ledger.has(contender, "full", number):
+        run_alone(arena, contender, "full", number, None)
+
+
+def _stepped_round(arena: Arena, ledger: Ledger) -> bool:
+    return _batch_round(arena, ledger, _train_alone) if ledger.is_batch else _timing_round(arena, ledger)
+
+
+def _service_round(arena: Arena, ledger: Ledger) -> bool:
+    """An interrupted round is left open and prompts are drawn afresh, since a server may have cached the old ones."""
+    done = ledger.rounds()
+    # The first round also holds the checks, so it is no guide.
+    visits = [trial.service for trial in done[-1].values() if trial.service] if done else []
+    last_s = sum((visit.startup_s or 0) + sum(load.seconds for load in visit.loads) for visit in visits)
+    if done and last_s > _budget_left_s(arena, ledger):
+        return False
+    number = max((trial.round + 1 for trial in ledger.trials if trial.kind == "full"), default=0)
+    _full_round(arena, number, partial(run_service, seed=secrets.randbits(31)))
+    return True
+
+
+def _batch_round(arena: Arena, ledger: Ledger, play: Play = run_ladder) -> bool:
     done = ledger.rounds()
     # The first number that someone lacks, which finishes a round that an interruption left open.
     number = next(n for n in count(len(done)) if not all(ledger.has_finished(one, n) for one in ledger.live))
@@ -116,12 +141,11 @@ def _batch_round(arena: Arena, ledger: Ledger) -> bool:
     )
     if done and last_s - begun_s > _budget_left_s(arena, ledger):
         return False
-    _full_round(arena, number)
+    _full_round(arena, number, play)
     return True
 
 
 def _timing_round(arena: Arena, ledger: Ledger) -> bool:
-    """Run a timing round, or return False if the budget has no room for it."""
     done, last, left_s = ledger.rounds(), ledger.last_timing, _budget_left_s(arena, ledger)
     # Rounds are the evidence, so a tight budget shortens them before it cuts their number.
     goal = arena.plan.rounds or next(look for look in (*LOOKS, len(done) + 1) if look > len(done))
@@ -136,6 +160,14 @@ def _timing_round(arena: Arena, ledger: Ledger) -> bool:
         return False
     run_timing_round(arena, number, pace, f"{arena.comparison.title}: round {len(done) + 1}")
     return True
+
+
+#: Each runs a round, or returns False if the budget has no room for one.
+ROUNDS: dict[str, Callable[[Arena, Ledger], bool]] = {
+    "stepped": _stepped_round,
+    "batch": _batch_round,
+    "service": _service_round,
+}
 
 
 def _budget_left_s(arena: Arena, ledger: Ledger) -> float:
@@ -157,10 +189,10 @@ def _wants_a_round(arena: Arena, ledger: Ledger) -> bool:
 def _tell_standing(arena: Arena) -> None:
     rows, _ = judge(arena.plan, arena.ledger, arena.run.checks.get(arena.comparison.id))
     figures = [
-        f"{row.contender} {format_seconds(row.metrics[row.primary_metric].value)}"
+        f"{row.contender} {format_metric(row.primary_metric, row.metrics[row.primary_metric].value)}"
         for row in rows
         if row.primary_metric and row.primary_metric in row.metrics
     ]
-    if figures:
+    if figures and arena.plan.rounds != 1:
         after = count_of(max(row.rounds for row in rows), "round")
         arena.progress.line(f"{arena.comparison.title}: after {after}: {', '.join(figures)}")

@@ -45,7 +45,7 @@ def _run(arena: Arena, workload: BatchWorkload, contender: Contender, trial: Tri
     job = arena.job(contender, trial.seed)
     assert job
     arena.output.unlink(missing_ok=True)
-    with arena.launch(contender, trial) as contestant:
+    with arena.launch(contender, trial, given={"output": arena.output, **job.inputs}) as contestant:
         contestant.run_to_end(contender.device, lambda: arena.progress.status(title))
     arena.progress.status(f"{title}, grading")
     grading = workload.grade(arena.output, contender.params, arena.comparison.params)

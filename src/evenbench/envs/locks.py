@@ -52,8 +52,9 @@ def requirements_of(lock_file: Path) -> list[str]:
 
 def lock_for(base: Path | None, packages: list[str], progress: Progress) -> str:
     """Return a committed lock, or that lock with other packages pinned, which is resolved once and kept."""
-    committed = base.read_text(encoding="utf-8") if base else ""
-    if not packages:
+    # A runner whose packages are not all on the index has only its requirements.
+    committed = base.read_text(encoding="utf-8") if base and base.exists() else ""
+    if not packages and (committed or not base):
         return committed
     names, own = set(map(lines.package_name, packages)), requirements_of(base) if base else []
     # A line with extras or markers stays, so that `jax==X` keeps `jax[cuda12]`. Any other gives way.
@@ -61,7 +62,7 @@ def lock_for(base: Path | None, packages: list[str], progress: Progress) -> str:
     entry = cache.Entry("locks", short_hash(committed, requirements, sys.version_info[:2], sys.platform))
 
     def resolve(folder: Path) -> dict[str, Any]:
-        progress.line(f"Locking {', '.join(packages)}")
+        progress.line(f"Locking {', '.join(packages or requirements)}")
         return {"lock": compile_lock(requirements, committed, progress, universal=False)}
 
     return str(entry.ensure(resolve, progress)["lock"])

@@ -8,6 +8,7 @@ from evenbench.records import FORMAT, Record
 from evenbench.records.prices import Price
 
 Device = Literal["cpu", "cuda", "mps"]
+Shape = Literal["stepped", "batch", "service"]
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
 
 
@@ -16,6 +17,12 @@ class Contender(Record):
     #: The built-in contender whose runner or environment it uses.
     use: str | None = None
     command: str | None = None
+    #: Where its server answers, under which name it knows the model, and the variable that holds its key.
+    url: str | None = None
+    served_as: str | None = None
+    api_key_env: str | None = None
+    #: Of an endpoint's own hardware, in place of the site's.
+    price: Price | None = None
     #: Its share of the plan's files.
     files: list[str] = []
     packages: list[str] = []
@@ -31,6 +38,11 @@ class Contender(Record):
     params: dict[str, Any] = {}
     #: Why it can't take part.
     skip: str | None = None
+
+    @property
+    def is_endpoint(self) -> bool:
+        """A server that somebody else started."""
+        return bool(self.url) and not self.command
 
 
 class Comparison(Record):
@@ -54,8 +66,8 @@ class Comparison(Record):
     quality_margin: float = 0.01
     #: How far above chance a baseline must be for a match with it to mean anything. None for a fifth of the way up.
     quality_floor: float | None = None
-    #: A `batch` workload's jobs run to their end, and what they write is graded.
-    shape: Literal["stepped", "batch"] = "stepped"
+    #: A `batch` workload's jobs run to their end, and what they write is graded. A `service` is a server to load.
+    shape: Shape = "stepped"
     #: The settings that may name the user's files, the data first.
     path_keys: list[str] = ["data"]
 
@@ -89,6 +101,11 @@ class Plan(Record):
     @property
     def has_commands(self) -> bool:
         return any(one.command for comparison in self.comparisons for one in comparison.contenders)
+
+    @property
+    def only_visits(self) -> bool:
+        """True if it starts nothing, and only loads endpoints."""
+        return all(one.is_endpoint for comparison in self.comparisons for one in comparison.contenders)
 
 
 class GitState(Record):

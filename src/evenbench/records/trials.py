@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from evenbench.records import Record
+from evenbench.records.loads import Service
 
 Kind = Literal["setup", "check", "timing", "full", "short"]
 Mode = Literal["turns", "sequential"]
@@ -106,6 +107,8 @@ class Trial(Record):
     wall_s: float | None = None
     #: None for a batch job.
     loop: Loop | None = None
+    #: Only for a server.
+    service: Service | None = None
     usage: Usage = Usage()
     grades: list[Grade] = []
     reported: dict[str, float] = {}

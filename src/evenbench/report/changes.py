@@ -9,13 +9,14 @@ from rich.console import Console
 
 from evenbench.records.changes import Change, Gate, Regressions, Repeat
 from evenbench.records.results import Speedup
-from evenbench.report import sentences, tables
-from evenbench.report.tables import Cell, Grid
+from evenbench.report import sentences, servers, tables
+from evenbench.report.cells import NOTHING, Cell, Column, Grid
 from evenbench.report.terminal import print_grid
 from evenbench.report.text import plain, say
-from evenbench.units import count_of
+from evenbench.units import count_of, format_seconds
 
-COLUMNS = {column.metric: column for column in tables.COLUMNS}
+COLUMNS = {column.metric: column for column in (*servers.COLUMNS, *tables.COLUMNS)}
+COLUMNS["latency_p50_s"] = Column("latency_p50_s", "median latency", format_seconds)
 MOST_CHANGES = 40
 
 
@@ -71,7 +72,7 @@ def _title(gate: Gate) -> str:
 
 def _row(gate: Gate) -> list[Cell]:
     show = COLUMNS[gate.metric].show if gate.metric in COLUMNS else "{:.4g}".format
-    figures = [tables.NOTHING if value is None else Cell(show(value), value) for value in (gate.old, gate.new)]
+    figures = [NOTHING if value is None else Cell(show(value), value) for value in (gate.old, gate.new)]
     form = "{:+.0%}" if gate.metric.endswith(("_s", "_bytes")) else "{:+.3f}"
     change = "" if gate.change is None else form.format(gate.change)
     if gate.low is not None and gate.high is not None:

@@ -5,36 +5,31 @@ from __future__ import annotations
 import json
 import re
 import statistics
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.metrics import compile_s
+from evenbench.analysis.serving import services_of
 from evenbench.records.results import RankBy
 from evenbench.records.trials import Grade
 from evenbench.report.sentences import name_of_time
-from evenbench.report.svg import Axis, Plane, Point, Rows, Series, colour
-from evenbench.units import format_bytes, format_seconds, format_usd
+from evenbench.report.svg import MOST_SERIES, Axis, Chart, Plane, Point, Rows, Series, bare, colour, dollars, seconds
+from evenbench.units import format_bytes
 
-MOST_ROWS, MOST_SERIES, MOST_POINTS = 24, 10, 80
-RATES = {"tokens_per_s": "tokens per second", "samples_per_s": "samples per second"}
+MOST_ROWS, MOST_POINTS = 24, 80
+RATES = {
+    "output_tokens_per_s": "output tokens per second",
+    "tokens_per_s": "tokens per second",
+    "samples_per_s": "samples per second",
+}
 PHASES = ("start-up", "compiling", "training", "the rest")
-
-
-@dataclass(frozen=True)
-class Chart:
-    #: For its file.
-    name: str
-    title: str
-    caption: str
-    svg: str
 
 
 def charts_of(section: Section, rank_by: RankBy) -> list[Chart]:
     entries = [(style, entry) for style, entry in enumerate(section.entries) if entry.is_ranked][:MOST_ROWS]
     # Quality against time is a fair picture even of whole jobs whose work differs.
     finished = [(style, entry) for style, entry in enumerate(section.entries) if entry.row.status == "ok"]
-    graded = finished if section.has_whole_jobs else entries
+    graded = finished if section.has_whole_jobs else [] if section.has_servers else entries
     charts = (
         _speedups(section, entries, rank_by),
         _distributions(entries),
@@ -51,7 +46,7 @@ def charts_of(section: Section, rank_by: RankBy) -> list[Chart]:
 def sweeps(sections: Sequence[Section]) -> Iterator[Chart]:
     """One curve per contender, over each numeric setting that was swept while the others stayed."""
     groups: dict[tuple[str, str, str], dict[str, list[Point]]] = {}
-    timed = [(section.comparison, entry) for section in sections for entry in section.ranked if section.comparison]
+    timed = [(s.comparison, entry) for s in sections for entry in s.ranked if s.comparison and not s.has_servers]
     has_sites = len({entry.row.site for _, entry in timed}) > 1
     has_rates = all(entry.value("samples_per_s") for _, entry in timed)
     for comparison, entry in timed:
@@ -67,7 +62,7 @@ def sweeps(sections: Sequence[Section]) -> Iterator[Chart]:
         series = [Series(label, style, sorted(points)) for style, (label, points) in enumerate(curves.items())]
         if any(len(one.points) > 1 for one in series):
             x = Axis(key, [x for one in series for x, _ in one.points], "{:,g}".format, log=True)
-            y = ("samples per second", "{:,.0f}".format) if has_rates else ("time", _seconds)
+            y = ("samples per second", "{:,.0f}".format) if has_rates else ("time", seconds)
             plane = Plane(x, Axis(y[0], [y for one in series for _, y in one.points], y[1]))
             plane.draw(series[:MOST_SERIES])
             title = f"{workload} by {key}" + (f" ({rest})" if rest else "")
@@ -99,27 +94,32 @@ def _distributions(entries: list[tuple[int, Entry]]) -> Chart | None:
     for style, entry in entries:
         loops = [t.loop for t in entry.trials if t.kind == "timing" and t.loop and t.mode == entry.row.mode]
         times = [leg.step_s for loop in loops for leg in loop.turns or loop.stretches] or entry.times
+        if services := services_of(entry.full):
+            times = [one.latency_s for service in services for one in service.headline.samples if one.latency_s]
         if len(times) > 1:
             samples.append((style, entry, statistics.quantiles(times, n=20, method="inclusive")))
     if not samples:
         return None
-    title = name_of_time(samples[0][1].row.primary_metric).capitalize()
+    first = samples[0][1]
+    title = name_of_time(first.row.primary_metric).capitalize()
+    unit = "turns" if first.row.mode == "turns" else "rounds"
+    if services_of(first.full):
+        title, unit = "Latency", "sampled requests"
     ends = [cut for *_, cuts in samples for cut in (cuts[0], cuts[-1])]
-    axis = Axis(title.lower(), ends, _seconds, log=max(ends) > 20 * min(ends))
+    axis = Axis(title.lower(), ends, seconds, log=max(ends) > 20 * min(ends))
     rows = Rows(axis, [entry.label for _, entry, _ in samples])
     for index, (style, _, cuts) in enumerate(samples):
         y = rows.y(index)
         rows.line(f"line thin {colour(style)}", (rows.x(cuts[0]), y), (rows.x(cuts[-1]), y))
         rows.box(f"soft {colour(style)}", rows.x(cuts[4]), rows.x(cuts[14]), y, 14)
         rows.marker(style, rows.x(cuts[9]), y)
-    unit = "turns" if samples[0][1].row.mode == "turns" else "rounds"
     return Chart("times", title, f"Over all {unit}: the median, the middle half, and the middle 90%.", rows.svg(title))
 
 
 def _quality(section: Section, entries: list[tuple[int, Entry]], in_dollars: bool) -> Chart | None:
     series = []
     for style, entry in entries:
-        price = entry.site.price if entry.site else None
+        price = entry.price
         grades = _curve(entry) if entry.full and (price or not in_dollars) else []
         points = [
             (price.usd(grade.train_s) if in_dollars and price else grade.train_s, grade.quality) for grade in grades
@@ -130,11 +130,10 @@ def _quality(section: Section, entries: list[tuple[int, Entry]], in_dollars: boo
         return None
     name, target = section.quality_metric, section.comparison and section.comparison.quality_target
     spent, qualities = zip(*(point for one in series for point in one.points), strict=True)
-    x = Axis("cost of training", spent, _dollars) if in_dollars else Axis("time", spent, _seconds)
+    x = Axis("cost of training", spent, dollars) if in_dollars else Axis("time", spent, seconds)
     plane = Plane(x, Axis(name, [*qualities, target or qualities[0]], lambda q: f"{100 * q:.4g}%", from_zero=False))
     if target:
-        plane.line("guide dashed", (plane.left, plane.y(target)), (plane.right, plane.y(target)))
-        plane.text(plane.right, plane.y(target) - 5, "target", "tick end")
+        plane.guide(target, "target")
     plane.draw(series[:MOST_SERIES])
     title = f"{name.capitalize()} against {'dollars' if in_dollars else 'time'}"
     caption = "One full trial each, graded by the harness. Compiling counts; start-up does not."
@@ -178,7 +177,7 @@ def _pareto(entries: list[tuple[int, Entry]]) -> Chart | None:
     points, what = sorted(one.points[0] for one in series), "to the target" if to_target else "of one full trial"
     front = [point for index, point in enumerate(points) if all(point[1] < other[1] for other in points[:index])]
     times, costs = zip(*points, strict=True)
-    plane = Plane(Axis(f"time {what}", times, _seconds), Axis(f"cost {what}", costs, _dollars))
+    plane = Plane(Axis(f"time {what}", times, seconds), Axis(f"cost {what}", costs, dollars))
     stairs = [(plane.x(front[0][0]), plane.top)]
     for time, cost in front:
         stairs += [(plane.x(time), stairs[-1][1]), (plane.x(time), plane.y(cost))]
@@ -197,7 +196,7 @@ def _wall_time(entries: list[tuple[int, Entry]]) -> Chart | None:
                 bars.append((entry.label, [*parts, max(0, trial.wall_s - sum(parts))]))
     if not bars:
         return None
-    rows = Rows(Axis("wall time", [sum(parts) for _, parts in bars], _seconds), [label for label, _ in bars])
+    rows = Rows(Axis("wall time", [sum(parts) for _, parts in bars], seconds), [label for label, _ in bars])
     for index, (_, parts) in enumerate(bars):
         for phase in range(len(PHASES)):
             rows.box(f"phase p{phase}", rows.x(sum(parts[:phase])), rows.x(sum(parts[: phase + 1])), rows.y(index), 16)
@@ -212,7 +211,7 @@ def _memory(entries: list[tuple[int, Entry]]) -> Chart | None:
     if not series:
         return None
     times, sizes = zip(*(point for one in series for point in one.points), strict=True)
-    plane = Plane(Axis("time since launch", times, _seconds), Axis("memory", sizes, _bare(format_bytes)))
+    plane = Plane(Axis("time since launch", times, seconds), Axis("memory", sizes, bare(format_bytes)))
     plane.draw(series[:MOST_SERIES])
     caption = "The whole process tree, sampled, in one full trial. The table's peak also catches brief spikes."
     return Chart("memory", "Memory over time", caption, plane.svg("Memory over time"))
@@ -223,16 +222,3 @@ def _thinned(points: Sequence[Point]) -> list[Point]:
     size = -(-len(points) // MOST_POINTS)
     kept = [max(points[first : first + size], key=lambda point: point[1]) for first in range(0, len(points), size)]
     return kept if kept[-1] == points[-1] else [*kept, points[-1]]
-
-
-def _bare(show: Callable[[float], str]) -> Callable[[float], str]:
-    """Ticks are round, so their trailing zeros say nothing."""
-
-    def shorter(value: float) -> str:
-        number, space, unit = show(value).partition(" ")
-        return (number.rstrip("0").rstrip(".") if "." in number else number) + space + unit if value else "0"
-
-    return shorter
-
-
-_seconds, _dollars = _bare(format_seconds), _bare(format_usd)

@@ -11,9 +11,9 @@ from typing import Any
 from evenbench import __version__
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.findings import Findings
-from evenbench.report import charts, sentences, tables
-from evenbench.report.charts import Chart
-from evenbench.report.tables import Grid
+from evenbench.report import charts, sentences, server_charts, servers, tables
+from evenbench.report.cells import Grid
+from evenbench.report.svg import Chart
 
 TEMPLATES = Path(__file__).with_name("templates")
 #: Past these, comparisons have tables only, which keeps a large report small.
@@ -33,6 +33,8 @@ class Part:
     recommendations: list[str]
     results: Grid
     matrix: Grid | None
+    latencies: Grid | None
+    searches: Grid | None
     scores: Grid | None
     work: Grid | None
     costs: Grid | None
@@ -52,6 +54,7 @@ def contents(findings: Findings) -> dict[str, Any]:
     warnings = sentences.overall_warnings(findings)
     if not all(detailed):
         warnings.append(f"Only the first {sum(detailed)} comparisons have charts and figures per tensor.")
+    sweeps = itertools.chain(server_charts.swept_curves(findings.sections), charts.sweeps(findings.sections))
     return {
         "title": ", ".join(dict.fromkeys(manifest.plan.name for manifest in manifests)) or "evenbench",
         "overall": sentences.overall(findings),
@@ -59,7 +62,7 @@ def contents(findings: Findings) -> dict[str, Any]:
         "dates": ", ".join(sorted({site.created[:10] for site in findings.sites})),
         "hardware": "; ".join(dict.fromkeys(map(sentences.hardware, findings.sites))),
         "parts": [_part(findings, *pair) for pair in zip(findings.sections, detailed, strict=True)],
-        "sweeps": list(itertools.islice(charts.sweeps(findings.sections), MOST_CHARTED)),
+        "sweeps": list(itertools.islice(sweeps, MOST_CHARTED)),
         "warnings": warnings,
         "prices": list(filter(None, map(sentences.price_line, findings.sites))),
         "caveat": sentences.INSTANCE_CAVEAT,
@@ -84,16 +87,18 @@ def _part(findings: Findings, section: Section, detailed: bool) -> Part:
         title=title,
         settings=tables.settings(section),
         headline=sentences.headline(section, rank_by),
-        answer=sentences.answer(section, rank_by),
+        answer=sentences.answer(section, rank_by) if section.entries[1:] else None,
         method=sentences.method(section, rank_by),
         recommendations=sentences.recommendations(section),
-        results=tables.results(section, rank_by, tables.filled(tables.COLUMNS, section)),
+        results=tables.results(section, rank_by, tables.result_columns(section)),
         matrix=tables.matrix(section),
+        latencies=servers.latencies(section),
+        searches=servers.searches(section),
         scores=tables.scores(section),
         work=tables.work(section),
         costs=tables.costs(section),
         ease=tables.ease(section),
-        charts=charts.charts_of(section, rank_by) if detailed else [],
+        charts=[*server_charts.curves(section), *charts.charts_of(section, rank_by)] if detailed else [],
         evidence=sentences.evidence(section),
         tensors=[(entry.label, len(entry.tensors), tables.tensors(entry)) for entry in checked],
         problems=sentences.problems(section),

@@ -10,8 +10,8 @@ from markupsafe import Markup
 
 from evenbench.analysis.findings import Findings
 from evenbench.files import slug
-from evenbench.report.charts import Chart
 from evenbench.report.document import TEMPLATES, contents
+from evenbench.report.svg import Chart
 from evenbench.report.text import printable
 
 #: What could start markup, a table's next cell, mathematics, a link, a mention or a list.

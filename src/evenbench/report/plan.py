@@ -28,7 +28,7 @@ def print_plan(console: Console, plan: Plan, counts: TrialCounts, budget_s: floa
         if comparison.shape == "batch":
             if comparison.quality_target:
                 say(console, "  Shorter trials follow each one that reaches the target, adding up to as long.", "dim")
-        elif any(contender.command for contender in comparison.contenders):
+        elif comparison.shape == "stepped" and any(contender.command for contender in comparison.contenders):
             say(console, "  If a command never calls trial.steps, full trials replace the timing ones.", "dim")
     for site, price in plan.prices.items():
         say(console, f"Price of {site}: ${price.usd_per_hour:g} an hour ({price.source}; {price.date}).")
@@ -38,6 +38,8 @@ def print_plan(console: Console, plan: Plan, counts: TrialCounts, budget_s: floa
 def _how(contender: Contender) -> str:
     if contender.skip:
         return f"skipped, as {contender.skip}"
+    if contender.is_endpoint:
+        return f"the running server at {contender.url}"
     locked = " + ".join(filter(None, (contender.use, *contender.packages)))
     environment = contender.python or (f"the {locked} environment" if locked else "your environment")
     if contender.command:

@@ -7,9 +7,16 @@ from collections import Counter
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.findings import Findings
 from evenbench.records.results import RankBy, Site, Speedup
+from evenbench.report import servers
 from evenbench.units import count_of, format_bytes, format_seconds, format_usd
 
 INSTANCE_CAVEAT = "An interval holds for the instance measured, at that time. Another of the same type may differ."
+SERVER_METRICS = {
+    "capacity_requests_per_s": "capacity",
+    "output_tokens_per_s": "throughput",
+    "latency_p50_s": "median latency",
+    "cost_per_million_output_tokens_usd": "cost per token",
+}
 
 
 def format_speedup(ratio: Speedup) -> str:
@@ -27,6 +34,8 @@ def span_of(metric: str | None) -> str:
 
 
 def name_of_time(metric: str | None) -> str:
+    if metric in SERVER_METRICS:
+        return SERVER_METRICS[metric]
     return {"of a step": "step time", "to the target": "time to the target", "of a run": "wall time"}[span_of(metric)]
 
 
@@ -38,6 +47,8 @@ def headline(section: Section, rank_by: RankBy) -> str:
     clauses = [f"{name} is the {join(own)}" for name, own in titles.items()]
     summary, ranked = section.summary, section.ranked
     wanted = "cheapest" if rank_by == "cost" else "fastest"
+    if lone := _lone_server(section):
+        return lone
     if len(ranked) < 2:
         return (
             f"Only {ranked[0].label} can be ranked, so there is no winner."
@@ -49,7 +60,7 @@ def headline(section: Section, rank_by: RankBy) -> str:
     elif wanted not in summary.best:
         clauses.insert(0, f"The data can't tell which is the {wanted}")
     if missed := [entry.label for entry in ranked if entry.label in titles and entry.row.reached_target is False]:
-        clauses.append(f"{join(missed)} never reached the target")
+        clauses.append(f"{join(missed)} never {'kept the limits' if section.has_servers else 'reached the target'}")
     unchecked = any(entry.row.check.status == "unchecked" for entry in ranked)
     return "; ".join(clauses) + (", but not all were shown to do the same work." if unchecked else ".")
 
@@ -73,9 +84,11 @@ def answer(section: Section, rank_by: RankBy) -> str | None:
     """The leader against the runner-up."""
     summary = section.summary
     if summary.lead is None:
-        return None
+        return _lone_server(section)
     leader, runner_up, lead = summary.leader, summary.runner_up, format_speedup(summary.lead)
     title, unit = ("cheapest", "work per dollar") if rank_by == "cost" else ("fastest", "speed")
+    if unit == "speed" and section.ranked[0].row.primary_metric in ("capacity_requests_per_s", "output_tokens_per_s"):
+        unit = name_of_time(section.ranked[0].row.primary_metric)
     if summary.lead_verdict == "faster":
         text = f"{leader} is the {title}: {lead} the {unit} of {runner_up}, the runner-up."
     elif summary.lead_verdict == "tie":
@@ -96,7 +109,9 @@ def recommendations(section: Section) -> list[str]:
     entries, advice = {entry.label: entry for entry in section.entries}, []
     for title, name in section.summary.best.items():
         value, setup = entries[name].value, entries[name].row.setup
-        if title in ("fastest", "cheapest") and span_of(entries[name].row.primary_metric) == "to the target":
+        if title in ("fastest", "cheapest") and (outcome := servers.outcome(entries[name])):
+            advice.append(f"For {'speed' if title == 'fastest' else 'cost'}, choose {name}: it {outcome}.")
+        elif title in ("fastest", "cheapest") and span_of(entries[name].row.primary_metric) == "to the target":
             seconds, dollars = value("time_to_quality_s") or 0, value("cost_to_quality_usd") or 0
             aim, spent = ("speed", format_seconds(seconds)) if title == "fastest" else ("cost", format_usd(dollars))
             advice.append(
@@ -142,7 +157,7 @@ def method(section: Section, rank_by: RankBy) -> str | None:
         text += f" {basis}, with {join([f'{100 * level:.4g}%' for level in levels])} intervals."
     if any(trial.kind == "short" for entry in section.entries for trial in entry.trials):
         text += f" Time to the target of {timed[0].target:g} is interpolated between whole jobs, each half the last."
-    return text
+    return text + servers.method(section)
 
 
 def evidence(section: Section) -> list[str]:
@@ -155,7 +170,10 @@ def evidence(section: Section) -> list[str]:
     for (by, covered), indices in groups.items():
         group = [section.entries[index] for index in indices]
         worst, limit = max(entry.row.check.error or 0 for entry in group), group[0].row.check.tolerance or 0
-        figures = f"worst error {worst:.1e}, limit {limit:.0e}" if by == "updates" else f"margin {limit:g}"
+        figures = {
+            "updates": f"worst error {worst:.1e}, limit {limit:.0e}",
+            "outputs": f"they part at {worst:.1%} of tokens, limit {limit:.1%}",
+        }.get(by, f"margin {limit:g}")
         lines.append(f"Same work by {by} ({', '.join(entry.label for entry in group)}): {covered}; {figures}.")
     return lines
 
@@ -200,6 +218,18 @@ def price_line(site: Site) -> str | None:
     if site.billed_usd is not None:
         text += f" All of this run, {format_seconds(site.elapsed_s)}, comes to {format_usd(site.billed_usd)}."
     return f"{text} {price.warning or ''}".strip()
+
+
+def _lone_server(section: Section) -> str | None:
+    """Where no two servers can be held against each other, say what the one achieved."""
+    running = [entry for entry in section.ranked if not entry.has_no_capacity]
+    if not section.has_servers or not section.ranked or running[1:]:
+        return None
+    entry = (running or section.ranked)[0]
+    if section.ranked[1:]:
+        return f"Only {entry.label} {servers.outcome(entry)}." if running else "No server keeps the limits at any rate."
+    rest = " No other can be ranked, so there is no winner." if section.entries[1:] else ""
+    return f"{entry.label} {servers.outcome(entry)}.{rest}"
 
 
 def _missed(entry: Entry) -> str:

@@ -12,14 +12,24 @@ from dataclasses import dataclass, field
 from html import escape
 
 from evenbench.report.text import printable
+from evenbench.units import format_seconds, format_usd
 
 WIDTH, ROW, LINE = 440, 28, 18
 #: About the width of one letter.
 LETTER = 6.6
-COLOURS = 7
+COLOURS, MOST_SERIES = 7, 10
 #: A shape to go with each colour, for print and for colour-blind readers.
 MARKERS = ("m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0", "m-4-4h8v8h-8z", "m0-5 5 9h-10z", "m0-5 5 5-5 5-5-5z", "m0 5 5-9h-10z")
 Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Chart:
+    #: For its file.
+    name: str
+    title: str
+    caption: str
+    svg: str
 
 
 @dataclass
@@ -136,6 +146,16 @@ class Plane(Canvas):
     def y(self, value: float) -> float:
         return self.bottom - self.upright.share(value) * (self.bottom - self.top)
 
+    def guide(self, value: float, label: str) -> None:
+        self.line("guide dashed", (self.left, self.y(value)), (self.right, self.y(value)))
+        self.text(self.right, self.y(value) - 5, label, "tick end")
+
+    def scatter(self, all_series: Sequence[Series]) -> None:
+        for series in all_series:
+            for x, y in series.points:
+                self.marker(series.style, self.x(x), self.y(y))
+        self.legend([(series.label, series.style) for series in all_series])
+
     def draw(self, all_series: Sequence[Series]) -> None:
         for series in all_series:
             points = [(self.x(x), self.y(y)) for x, y in series.points]
@@ -147,3 +167,16 @@ class Plane(Canvas):
 
 def colour(style: int) -> str:
     return f"c{style % COLOURS}"
+
+
+def bare(show: Callable[[float], str]) -> Callable[[float], str]:
+    """Ticks are round, so their trailing zeros say nothing."""
+
+    def shorter(value: float) -> str:
+        number, space, unit = show(value).partition(" ")
+        return (number.rstrip("0").rstrip(".") if "." in number else number) + space + unit if value else "0"
+
+    return shorter
+
+
+seconds, dollars = bare(format_seconds), bare(format_usd)

@@ -1,82 +1,40 @@
-"""The tables of a report, as cells that each format then draws in its own way."""
+"""The tables of a report."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.findings import Findings
 from evenbench.records.results import RankBy, Result
-from evenbench.report import sentences
-from evenbench.units import format_bytes, format_seconds, format_usd
+from evenbench.report import sentences, servers
+from evenbench.report.cells import NOTHING, Cell, Column, Grid, figure, percent
+from evenbench.units import format_bytes, format_metric, format_seconds, format_usd
 
-MARKS = {"reported": "*", "projected": "†"}
-LEGEND = {"*": "* as the script reports it", "†": "† projected, not measured"}
 COST_WORDS = {"faster": "cheaper", "slower": "dearer"}
-FRAMEWORKS = ("torch", "jax", "tensorflow", "keras", "flax", "optax", "numpy", "java")
+FRAMEWORKS = (
+    "torch",
+    "jax",
+    "tensorflow",
+    "keras",
+    "flax",
+    "optax",
+    "numpy",
+    "java",
+    "transformers",
+    "conda:llama.cpp",
+    "vllm",
+    "sglang",
+    "tensorrt-llm",
+)
 MOST_TENSORS = 24
 WORK = ("vocabulary", "tokens", "architecture", "objective", "sample")
 SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    #: What a figure sorts by.
-    number: float | None = None
-    #: A word that chooses its colour.
-    kind: str = ""
-    #: A figure's interval.
-    detail: str = ""
-
-
-@dataclass(frozen=True)
-class Grid:
-    titles: list[str]
-    rows: list[list[Cell]]
-    footnotes: list[str] = field(default_factory=list)
-
-    @property
-    def legend(self) -> list[str]:
-        marks = {cell.text[-1:] for row in self.rows for cell in row if cell.number is not None}
-        return [text for mark, text in LEGEND.items() if mark in marks] + self.footnotes
-
-    def renamed(self, names: dict[str, str]) -> Grid:
-        return replace(self, rows=[[Cell(names.get(row[0].text, row[0].text)), *row[1:]] for row in self.rows])
-
-    @cached_property
-    def numeric(self) -> set[int]:
-        """The columns that hold figures."""
-        return {index for row in self.rows for index, cell in enumerate(row) if cell.number is not None}
-
-
-@dataclass(frozen=True)
-class Column:
-    metric: str
-    title: str
-    show: Callable[[float], str]
-    #: Left out where there is too little room, the last first.
-    optional: bool = False
-
-    def cell(self, row: Result) -> Cell:
-        if (metric := row.metrics.get(self.metric)) is None:
-            never = "to_quality" in self.metric and row.reached_target is False
-            return Cell("never", kind="warning") if never else NOTHING
-        bounds = ""
-        if metric.low is not None and metric.high is not None:
-            low, high = self.show(metric.low), self.show(metric.high)
-            bounds = f"{low.removesuffix(' ' + high.partition(' ')[2])}–{high}"
-        return Cell(self.show(metric.value) + MARKS.get(metric.source, ""), metric.value, detail=bounds)
-
-
-def _percent(share: float) -> str:
-    return f"{share:.2%}" if 0 <= share <= 1 else f"{share:.4g}"
-
-
-NOTHING = Cell("–", kind="absent")
 COLUMNS = (
     Column("step_s", "step", format_seconds),
     Column("startup_s", "start-up", format_seconds),
@@ -86,13 +44,14 @@ COLUMNS = (
     Column("peak_memory_bytes", "peak memory", format_bytes),
     Column("peak_gpu_memory_bytes", "GPU memory", format_bytes),
     Column("energy_j", "energy", lambda joules: f"{joules:,.0f} J", optional=True),
-    Column("accuracy", "accuracy", _percent),
+    Column("accuracy", "accuracy", percent),
     Column("time_to_quality_s", "to target", format_seconds, optional=True),
 )
 COST_COLUMNS = (
     Column("cost_usd", "one full trial", format_usd),
     Column("cost_per_million_samples_usd", "per M samples", format_usd),
     Column("cost_per_million_tokens_usd", "per M tokens", format_usd),
+    Column("cost_per_million_output_tokens_usd", "per M output tokens", format_usd),
     Column("cost_to_quality_usd", "to target", format_usd),
     Column("billed_cost_usd", "billed with set-up", format_usd),
 )
@@ -102,7 +61,13 @@ def filled(columns: Sequence[Column], section: Section) -> list[Column]:
     return [column for column in columns if any(column.cell(row) is not NOTHING for row in section.rows)]
 
 
+def result_columns(section: Section) -> list[Column]:
+    return filled(servers.COLUMNS if section.has_servers else COLUMNS, section)
+
+
 def results(section: Section, rank_by: RankBy, columns: Sequence[Column], verdicts: bool = True) -> Grid:
+    # A lone server has no verdict, and the rows of a split table have their footnotes once.
+    has_notes, verdicts = verdicts, verdicts and not (section.has_servers and len(section.entries) == 1)
     titles = ["same work", "verdict", "work per dollar" if rank_by == "cost" else "speed-up"] if verdicts else []
     rows = [
         [Cell(entry.label), *(_verdict(entry.row, rank_by) if verdicts else ()), *(c.cell(entry.row) for c in columns)]
@@ -110,7 +75,7 @@ def results(section: Section, rank_by: RankBy, columns: Sequence[Column], verdic
     ]
     footnotes: dict[str, list[str]] = {}
     for entry, cells in zip(section.entries, rows, strict=True):
-        if verdicts and (note := "; ".join(entry.row.notes)):
+        if has_notes and cells[1:] and (note := "; ".join(entry.row.notes)):
             footnotes.setdefault(note, []).append(entry.label)
             cells[1] = replace(cells[1], text=f"{cells[1].text} {_raised(list(footnotes).index(note) + 1)}")
     notes = [f"{_raised(n)} {', '.join(names)} {note}." for n, (note, names) in enumerate(footnotes.items(), 1)]
@@ -132,7 +97,7 @@ def scores(section: Section) -> Grid | None:
         elif kind == "spearman":
             columns.append(Column(name, f"{subject} ρ", "{:.3f}".format))
         else:
-            columns.append(Column(name, subject or kind, _percent))
+            columns.append(Column(name, subject or kind, percent))
     rows = [[Cell(entry.label), *(column.cell(entry.row) for column in columns)] for entry in graded]
     footnotes = [f"Coverage of the questions: {', '.join(coverages)}."] if coverages else []
     return Grid(["quality", *(column.title for column in columns)], rows, footnotes)
@@ -152,11 +117,11 @@ def work(section: Section) -> Grid | None:
 
 def costs(section: Section) -> Grid | None:
     entries = [entry for entry in section.entries if entry.row.status == "ok"]
-    if not any(entry.site and entry.site.price for entry in entries):
+    if not any(entry.price for entry in entries):
         return None
     columns, rows = filled(COST_COLUMNS, section), []
     for entry in entries:
-        price = entry.site.price if entry.site else None
+        price = entry.price
         hourly = Cell(f"${price.usd_per_hour:g}", price.usd_per_hour) if price else Cell("no price", kind="warning")
         rows.append([Cell(entry.label), hourly, *(column.cell(entry.row) if price else NOTHING for column in columns)])
     return Grid(["cost", "an hour", *(column.title for column in columns)], rows)
@@ -166,16 +131,17 @@ def ease(section: Section) -> Grid | None:
     rows = []
     for entry in section.entries:
         if setup := entry.row.setup:
-            install = _figure(setup.install_s, format_seconds)
+            install = figure(setup.install_s, format_seconds)
             if setup.downloads:
                 install = Cell(
                     f"{install.text}, {setup.downloads}", install.number, detail="built earlier" * setup.reused
                 )
             needs = NOTHING if setup.prerequisites is None else Cell(", ".join(setup.prerequisites) or "nothing")
-            sizes = _figure(setup.disk_bytes, format_bytes), _figure(setup.packages, "{:,}".format)
+            sizes = figure(setup.disk_bytes, format_bytes), figure(setup.packages, "{:,}".format)
             first = Column("first_step_s", "", format_seconds).cell(entry.row)
-            rows.append([Cell(entry.label), install, *sizes, needs, first, _figure(setup.code_lines, "{:,}".format)])
-    titles = ["ease of use", "install", "disk", "packages", "needs", "to first step", "lines of code"]
+            rows.append([Cell(entry.label), install, *sizes, needs, first, figure(setup.code_lines, "{:,}".format)])
+    first_title = "to first reply" if section.has_servers else "to first step"
+    titles = ["ease of use", "install", "disk", "packages", "needs", first_title, "lines of code"]
     kept = [index for index in range(len(titles)) if any(row[index] is not NOTHING for row in rows)]
     return (
         Grid([titles[index] for index in kept], [[row[index] for index in kept] for row in rows]) if kept[1:] else None
@@ -188,7 +154,7 @@ def matrix(section: Section) -> Grid | None:
     metric = next((entry.row.primary_metric for entry in section.ranked), None)
     if len(sites) < 2 or not metric:
         return None
-    column = Column(metric, "", format_usd if metric.endswith("usd") else format_seconds)
+    column = Column(metric, "", format_usd if metric.endswith("usd") else partial(format_metric, metric))
     cells = {
         (entry.row.contender, entry.row.site): column.cell(entry.row)
         if entry.is_ranked
@@ -197,6 +163,7 @@ def matrix(section: Section) -> Grid | None:
     }
     names = dict.fromkeys(row.contender for row in section.rows)
     corner = ("cost" if metric.endswith("usd") else "time") + f" {sentences.span_of(metric)}"
+    corner = sentences.SERVER_METRICS.get(metric, corner)
     return Grid(
         [corner, *sites], [[Cell(name), *(cells.get((name, site), NOTHING) for site in sites)] for name in names]
     )
@@ -209,9 +176,7 @@ def tensors(entry: Entry) -> Grid:
         kind = "" if one.role != "trained" or not limit else "different" if one.error > limit else "same"
         name = one.name if one.name == one.paired_with else f"{one.name} = {one.paired_with}"
         error, scale = Cell(f"{one.error:.1e}", one.error, kind), Cell(f"{one.scale:.4g}×", one.scale)
-        rows.append(
-            [Cell(name), Cell(one.role), _figure(one.size, "{:,}".format), _figure(one.step, str), error, scale]
-        )
+        rows.append([Cell(name), Cell(one.role), figure(one.size, "{:,}".format), figure(one.step, str), error, scale])
     return Grid(["tensor", "role", "values", "step", "error", "length"], rows)
 
 
@@ -219,7 +184,7 @@ def sites(findings: Findings) -> Grid:
     rows = []
     for site in findings.sites:
         system = f"{site.machine.get('system')} {site.machine.get('release')}, {site.machine.get('architecture')}"
-        memory, launch = _figure(site.machine.get("memory_bytes"), format_bytes), _figure(site.launch_s, format_seconds)
+        memory, launch = figure(site.machine.get("memory_bytes"), format_bytes), figure(site.launch_s, format_seconds)
         rows.append(
             [Cell(site.name), Cell(sentences.hardware(site)), memory, Cell(system), Cell(site.created[:10]), launch]
         )
@@ -235,8 +200,9 @@ def versions(findings: Findings) -> Grid:
             found |= {name: installed.packages[name] for name in FRAMEWORKS if installed and name in installed.packages}
             said = entry.row.facts.get("frameworks")
             found |= {name: str(version) for name, version in said.items() if version} if isinstance(said, dict) else {}
-            how = one.command or f"built-in {one.use}, {one.precision} on {one.device}"
-            cells = one.name, entry.row.site, how, ", ".join(map(" ".join, found.items())) or "the caller's environment"
+            how = one.command or one.url or f"built-in {one.use}, {one.precision} on {one.device}"
+            unlisted = "unknown" if one.is_endpoint else "the caller's environment"
+            cells = one.name, entry.row.site, how, ", ".join(map(" ".join, found.items())) or unlisted
             rows[cells] = list(map(Cell, cells))
     return Grid(["contender", "site", "runs", "versions"], list(rows.values()))
 
@@ -262,7 +228,3 @@ def _verdict(row: Result, rank_by: RankBy) -> list[Cell]:
 
 def _raised(number: int) -> str:
     return str(number).translate(SUPERSCRIPTS)
-
-
-def _figure(value: float | None, show: Callable[[float], str]) -> Cell:
-    return NOTHING if value is None else Cell(show(value), value)

@@ -13,7 +13,8 @@ from evenbench.analysis.cost import OF_SECONDS
 from evenbench.analysis.entries import Section
 from evenbench.analysis.findings import Findings
 from evenbench.records.results import RankBy
-from evenbench.report import sentences, tables
+from evenbench.report import sentences, servers, tables
+from evenbench.report.cells import Column, Grid
 from evenbench.report.text import plain, say
 
 STYLES = dict.fromkeys(("same", "held", "improved"), "green") | {"faster": "bold green", "tie": "cyan"}
@@ -29,16 +30,17 @@ def print_findings(console: Console, findings: Findings, with_ease: bool = False
         sites = {entry.site.name: entry.site for entry in section.entries if entry.site}
         named = len(findings.sites) > 1
         where = "; ".join((f"{name}: " if named else "") + sentences.hardware(site) for name, site in sites.items())
+        word = "from" if all(entry.contender and entry.contender.is_endpoint for entry in section.entries) else "on"
         console.print()
-        console.print(plain(section.summary.title, "bold") + plain(where and f"  on {where}", "not bold dim"))
+        console.print(plain(section.summary.title, "bold") + plain(where and f"  {word} {where}", "not bold dim"))
         short = _short_names(section)
         for name, alias in short.items():
             say(console, f"{alias.partition(' ')[0]} {name}", "dim")
-        _print_results(console, section, findings.rank_by, short)
+        if len(section.entries) > 1 or section.ranked or not section.has_servers:
+            _print_results(console, section, findings.rank_by, short)
         ease = tables.ease(section) if with_ease else None
-        for grid in filter(
-            None, (tables.matrix(section), tables.scores(section), tables.work(section), tables.costs(section), ease)
-        ):
+        grids = tables.matrix(section), servers.latencies(section), servers.searches(section), tables.scores(section)
+        for grid in filter(None, (*grids, tables.work(section), tables.costs(section), ease)):
             console.print()
             print_grid(console, grid.renamed(short))
         _print_words(console, section, findings.rank_by, short)
@@ -48,7 +50,7 @@ def print_findings(console: Console, findings: Findings, with_ease: bool = False
         say(console, warning, "yellow")
 
 
-def print_grid(console: Console, grid: tables.Grid) -> None:
+def print_grid(console: Console, grid: Grid) -> None:
     """Print it whole, or else in two halves, since a cut figure is worse than a second look."""
     if _fits(console, grid, tight=True) or len(grid.titles) <= 3:
         console.print(_table(grid, tight=not _fits(console, grid)))
@@ -60,7 +62,7 @@ def print_grid(console: Console, grid: tables.Grid) -> None:
         if part.start > 1:
             console.print()
         rows, footnotes = [row[:1] + row[part] for row in grid.rows], grid.footnotes if part.start > 1 else []
-        print_grid(console, tables.Grid(grid.titles[:1] + grid.titles[part], rows, footnotes))
+        print_grid(console, Grid(grid.titles[:1] + grid.titles[part], rows, footnotes))
 
 
 def _short_names(section: Section) -> dict[str, str]:
@@ -70,10 +72,10 @@ def _short_names(section: Section) -> dict[str, str]:
 
 
 def _print_results(console: Console, section: Section, rank_by: RankBy, short: dict[str, str]) -> None:
-    def grid(columns: list[tables.Column], verdicts: bool = True) -> tables.Grid:
+    def grid(columns: list[Column], verdicts: bool = True) -> Grid:
         return tables.results(section, rank_by, columns, verdicts).renamed(short)
 
-    columns = tables.filled(tables.COLUMNS, section)
+    columns = tables.result_columns(section)
     ranked_on = {OF_SECONDS.get(metric, metric) for row in section.rows if (metric := row.primary_metric)}
     needed = set() if "step_s" in ranked_on else {"wall_s", *ranked_on}
     droppable = [column for column in columns if column.optional and column.metric not in needed]
@@ -89,7 +91,7 @@ def _print_results(console: Console, section: Section, rank_by: RankBy, short: d
             ]
             for row in whole.rows
         ]
-        whole = tables.Grid([NARROW_TITLES.get(title, title) for title in whole.titles], rows, whole.footnotes)
+        whole = Grid([NARROW_TITLES.get(title, title) for title in whole.titles], rows, whole.footnotes)
     if _fits(console, whole, tight=True):
         print_grid(console, whole)
     else:
@@ -115,7 +117,7 @@ def _print_words(console: Console, section: Section, rank_by: RankBy, short: dic
             say(console, f"  log: {next(logs)}", STYLES[kind])
 
 
-def _table(grid: tables.Grid, tight: bool) -> Table:
+def _table(grid: Grid, tight: bool) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="bold")
     table.padding = (0, 0 if tight else 1)
     table.add_column(plain(grid.titles[0]), max_width=NAME_WIDTH, overflow="fold")
@@ -127,5 +129,5 @@ def _table(grid: tables.Grid, tight: bool) -> Table:
     return table
 
 
-def _fits(console: Console, grid: tables.Grid, tight: bool = False) -> bool:
+def _fits(console: Console, grid: Grid, tight: bool = False) -> bool:
     return console.measure(_table(grid, tight), options=console.options.update_width(10_000)).maximum <= console.width

@@ -11,6 +11,7 @@ from typing import Any
 from evenbench.analysis.entries import Entry
 from evenbench.analysis.findings import Findings
 from evenbench.records.trials import Trial
+from evenbench.report.servers import name_of_load
 
 Flat = dict[str, Any]
 NAMES = ("run", "comparison", "workload", "site", "contender")
@@ -22,7 +23,7 @@ def summaries(findings: Findings) -> list[Flat]:
     """One record per row of the results."""
     records = []
     for entry in (entry for section in findings.sections for entry in section.entries):
-        row, price = entry.row, entry.site.price if entry.site else None
+        row, price = entry.row, entry.price
         record = _names(entry) | row.model_dump(include={"status", "reason", "rounds", "mode", "primary_metric"})
         record |= {"check": row.check.status, "check_by": row.check.by, "check_error": row.check.error}
         record |= {"verdict": row.verdict, "baseline": row.baseline and row.baseline.contender}
@@ -71,6 +72,12 @@ def _measurements(trial: Trial) -> Iterator[Flat]:
     for grade in trial.grades:
         yield {"metric": "quality", "step": grade.step, "at_s": grade.train_s, "value": grade.quality}
         yield from ({"metric": name, "at_s": grade.train_s, "value": value} for name, value in grade.figures.items())
+    for load in trial.service.loads if trial.service else ():
+        own = {"part": name_of_load(load)}
+        yield from ({"metric": name, "value": value} | own for name, value in load.figures.items())
+        for request in load.samples:
+            figures = request.model_dump(exclude={"at_s", "failure"}) | {"failed": request.failure and 1}
+            yield from ({"metric": name, "at_s": request.at_s, "value": value} | own for name, value in figures.items())
     yield from ({"metric": "memory_bytes", "at_s": at_s, "value": size} for at_s, size in trial.usage.memory_timeline)
 
 

@@ -31,6 +31,8 @@ def declared_contenders(
     found: dict[str, Declared] = {}
     for index, entry in enumerate(entries):
         path = ("contenders", index)
+        if str(entry.get("name")).startswith(("http://", "https://")):
+            entry = {"url": entry["name"]} | entry
         for values, label in _variants(defaults | entry, list_param, path):
             keys = validate(ContenderKeys, values, path)
             name = _resolve_runner(keys, path) + label
@@ -66,11 +68,15 @@ def _variants(
 def _resolve_runner(keys: ContenderKeys, path: KeyPath) -> str:
     """Fill in `use` and `options`, and return the contender's name."""
     name = name_of(keys.model_dump())
-    if keys.use or not keys.command:
+    if keys.url and not keys.command and (keys.use or keys.packages or keys.python):
+        raise SettingError((*path, "url"), "names a server that is running already. Leave out what would start one.")
+    if keys.price and not keys.url:
+        raise SettingError((*path, "price"), "is for a `url` on other hardware. Give the site the price.")
+    if keys.use or not (keys.command or keys.url):
         typed, key = (keys.use, "use") if keys.use else (name, "name")
         keys.use = typed.strip().lower()
         if not typed:
-            raise SettingError(path, "a contender needs a `name`, `use` or `command`.")
+            raise SettingError(path, "a contender needs a `name`, `use`, `command` or `url`.")
         if keys.use not in definitions():
             advice = suggest(typed, definitions()) + ("" if key == "use" else " Your own needs a `command`.")
             raise SettingError((*path, key), f"unknown contender {typed!r}. {advice}")

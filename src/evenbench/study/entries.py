@@ -35,7 +35,7 @@ def workload_of(entry: dict[str, Any], path: KeyPath) -> Workload:
 
 
 def name_of(contender: dict[str, Any]) -> str:
-    return str(contender.get("name") or contender.get("command") or contender.get("use") or "")
+    return str(contender.get("name") or contender.get("command") or contender.get("use") or contender.get("url") or "")
 
 
 def _as_mapping(entry: Any, path: KeyPath) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from evenbench.study.document import Document, KeyPath
 from evenbench.study.entries import workload_of
 from evenbench.study.schema import Conditions, SiteKeys, StudyKeys, fold_keys, takes_list, validate
 from evenbench.study.scripts import files_of
-from evenbench.study.sites import prices_of
+from evenbench.study.sites import priced, prices_of
 from evenbench.study.sweeps import check_size, expand
 from evenbench.workloads import Workload, workloads
 
@@ -149,7 +149,8 @@ def _contender(
 ) -> Contender:
     keys, path = declared.keys, (*declared.path, "params")
     if setting.workload is None and not keys.command:
-        advice = f"Name one, as in: evenbench run {next(iter(workloads()))} -c {keys.use}"
+        example = "llm-serve" if keys.url else next(iter(workloads()))
+        advice = f"Name one, as in: evenbench run {example} -c {keys.use or keys.url}"
         raise SettingError(declared.path, f"{declared.name} needs a workload. {advice}")
     params = shared
     if keys.params:
@@ -160,13 +161,17 @@ def _contender(
         params = _workload_params(setting, own, path, folder) | free
 
     device = None if keys.device == "auto" else keys.device
-    if device is None and not keys.command:
+    if device is None and not (keys.command or keys.url):
         # One device for all, so that a framework is never ranked against another's hardware by default.
         automatic = [one.keys.use for one in everyone if one.keys.device == "auto" and one.keys.use]
         supported = (kind for kind in devices if all(kind in definitions()[use].devices for use in automatic))
         device = cast(Device, next(supported, "cpu"))
+    if device == "cuda" and setting.workload and "precision" not in keys.model_fields_set:
+        keys = keys.model_copy(update={"precision": setting.workload.gpu_precision})
     skip = None
-    if keys.use and not keys.command and setting.workload:
+    if keys.url and setting.workload and setting.workload.shape != "service":
+        skip = f"a server can't run {setting.workload.name}"
+    elif keys.use and not keys.command and setting.workload:
         definition = definitions()[keys.use]
         if setting.workload.family not in definition.families:
             skip = f"{keys.use} has no runner for {setting.workload.family} workloads"
@@ -178,8 +183,9 @@ def _contender(
             skip = f"{keys.use} runs {setting.workload.family} only with {limit}"
         elif keys.precision == "tf32" and device != "cuda":
             skip = f"tf32 exists only on cuda, and this would run on {device}"
-    values = keys.model_dump(exclude={"name", "files", "params", "device"})
-    return Contender(name=declared.name, device=device, params=params, skip=skip, **values)
+    values = keys.model_dump(exclude={"name", "files", "params", "device", "price"})
+    price = priced(keys.price, (*declared.path, "price"), "the study") if keys.price else None
+    return Contender(name=declared.name, device=device, params=params, skip=skip, price=price, **values)
 
 
 def _unsupported(family: Family, asked: dict[str, Any]) -> str | None:

@@ -17,7 +17,7 @@ from evenbench.study.schema import ContenderKeys, StudyKeys
 from evenbench.workloads import workloads
 
 STUDY_SETTINGS = set(StudyKeys.model_fields) - {"name", "workloads", "contenders", "sites", "params"}
-TEXT_KEYS = ("name", "command", "python", "price")
+TEXT_KEYS = ("name", "command", "python", "price", "url", "served_as")
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[str]
 
 
@@ -50,6 +50,22 @@ def document_for(request: Request) -> Document:
             _apply_setting(document, setting)
     except SettingError as error:
         raise document.located(error) from None
+    return document
+
+
+def document_for_load(url: str, model: str, settings: Mapping[str, Any]) -> Document:
+    """A load of one server is a study of `llm-serve` with one contender, and one round unless it says otherwise."""
+    name = url.strip().rpartition("://")[2].partition("/")[0].rpartition("@")[2] or "server"
+    study = {"name": "load", "workloads": ["llm-serve"], "contenders": [name]}
+    document = Document(study, "load", Path.cwd())
+    normalise(document)
+    _put(document, ("contenders", 0, "url"), url, "URL")
+    _put(document, ("contenders", 0, "served_as"), model, "--model")
+    places: dict[str, KeyPath] = {key: (key,) for key in ("rounds", "price")}
+    places |= {"api_key_env": ("contenders", 0, "api_key_env"), "timeout": ("workloads", 0, "stall")}
+    for key, value in {"model": model, "rounds": 1, "tokenizer": "none", **settings}.items():
+        given = os.fspath(value) if isinstance(value, os.PathLike) else value
+        _put(document, places.get(key, ("workloads", 0, key)), given, f"--{key.replace('_', '-')}")
     return document
 
 
@@ -110,7 +126,8 @@ def _apply_setting(document: Document, setting: str) -> None:
     key = key.strip()
     if not equals or not key:
         raise InputError(f"{place}: write KEY=VALUE, as in --set epochs=2.")
-    value = _parse_value(key, text.strip(), place)
+    names_files = _names_files(document, key)
+    value = _parse_value(key, text.strip(), place, names_files)
     paths: list[KeyPath]
     if owner is not None:
         section, dot, inner = key.partition(".")
@@ -122,14 +139,15 @@ def _apply_setting(document: Document, setting: str) -> None:
         raise InputError(f"{place}: no contender is named {name!r}. {suggest(name, names)}")
     else:
         paths = _paths_of_setting(document, key, place)
-    if _names_files(key):
+    if names_files:
         value = list(map(_from_here, value)) if isinstance(value, list) else _from_here(value)
     for path in paths:
         _put(document, path, value, place)
 
 
-def _names_files(key: str) -> bool:
-    return any(fold(key) in workload.path_keys for workload in workloads().values())
+def _names_files(document: Document, key: str) -> bool:
+    entries = enumerate(document.data["workloads"])
+    return any(fold(key) in workload_of(entry, ("workloads", index)).path_keys for index, entry in entries)
 
 
 def _from_here(value: Any) -> Any:
@@ -151,8 +169,8 @@ def _paths_of_setting(document: Document, key: str, place: str) -> list[KeyPath]
     return paths or [("params", key)]
 
 
-def _parse_value(key: str, text: str, place: str) -> Any:
-    if fold(key) in TEXT_KEYS or (_names_files(key) and not text.startswith("[")) or key.startswith("env."):
+def _parse_value(key: str, text: str, place: str, names_files: bool) -> Any:
+    if fold(key) in TEXT_KEYS or (names_files and not text.startswith("[")) or key.startswith("env."):
         return text
     if re.fullmatch(r"[\w.+-]+(,[\w.+-]+)+", text):
         raise InputError(f"{place}: the comma is ambiguous. For a sweep, write --set '{key}=[{text}]'.")

@@ -11,6 +11,7 @@ from evenbench.envs.lines import package_name
 from evenbench.errors import SettingError, suggest
 from evenbench.records.plan import Precision
 from evenbench.study.document import KeyPath, fold
+from evenbench.traffic.target import Address
 from evenbench.units import parse_duration, parse_size
 
 PRICE = "US dollars an hour, or CLOUD/INSTANCE[/REGION][/spot]"
@@ -20,6 +21,17 @@ Model = TypeVar("Model", bound=BaseModel)
 def _requirement(text: str) -> str:
     package_name(text)
     return text
+
+
+def _url(text: str) -> str:
+    Address.parse(text)
+    return text.strip()
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"\$?[A-Z_][A-Z0-9_]{0,60}", name):  # The text is not repeated, as it may be the key.
+        raise ValueError("needs the name of an environment variable, such as MY_API_KEY, and never the key itself")
+    return name.removeprefix("$")
 
 
 def _text(value: Any) -> Any:
@@ -60,6 +72,10 @@ class ContenderKeys(Conditions):
     name: Name | None = None
     use: Name | None = Field(None, description="The built-in contender whose runner or environment to use")
     command: Name | None = Field(None, description="Runs through sh in the study's folder")
+    url: Annotated[Name, AfterValidator(_url)] | None = Field(None, description="Of an OpenAI-compatible server")
+    served_as: Name | None = Field(None, description="That server's name for the model")
+    api_key_env: Annotated[Name, AfterValidator(_variable)] | None = Field(None, description="Holds that server's key")
+    price: Text | None = Field(None, description=f"Of that server's hardware. {PRICE}")
     files: list[Name] = Field([], description="Copied into the run folder")
     packages: list[Annotated[str, AfterValidator(_requirement)]] = Field([], description="Added or pinned")
     python: Name | None = Field(None, description="An existing interpreter; nothing is installed")

@@ -15,11 +15,15 @@ def prices_of(sites: list[SiteKeys], general: str | None, document: Document) ->
         given, path = _given(site, ("sites", index)) or (general, ("price",))
         if given is not None:
             source = "--price" if document.places.get(path, "").startswith("-") else "the study"
-            try:
-                prices[site.name] = price_of(given, f"typed in {source}")
-            except InputError as error:
-                raise SettingError(path, str(error)) from None
+            prices[site.name] = priced(given, path, source)
     return prices
+
+
+def priced(given: str, path: KeyPath, source: str) -> Price:
+    try:
+        return price_of(given, f"typed in {source}")
+    except InputError as error:
+        raise SettingError(path, str(error)) from None
 
 
 def _given(site: SiteKeys, path: KeyPath) -> tuple[str, KeyPath] | None:

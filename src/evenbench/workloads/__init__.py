@@ -10,11 +10,17 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import iter_modules
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from evenbench.progress import Progress
+from evenbench.records.plan import Precision, Shape
+from evenbench.records.trials import Trial
+
+if TYPE_CHECKING:
+    from evenbench.hub import Weights
+    from evenbench.traffic.target import Address
 
 
 class GradingError(Exception):
@@ -63,7 +69,9 @@ class Grading:
 
 @dataclass(frozen=True)
 class Workload(ABC):
-    shape: ClassVar[Literal["stepped", "batch"]] = "stepped"
+    shape: ClassVar[Shape] = "stepped"
+    #: On CUDA, where the study names none.
+    gpu_precision: ClassVar[Precision] = "fp32"
     #: How far above chance a baseline must be for a match with it to mean anything. None for a fifth of the way up.
     quality_floor: ClassVar[float | None] = None
 
@@ -107,6 +115,38 @@ class BatchWorkload(Workload):
     @abstractmethod
     def shorter(self, params: dict[str, Any]) -> list[dict[str, Any]]:
         """Return the settings of ever shorter jobs, each about half the last."""
+
+
+@dataclass(frozen=True)
+class Server:
+    """One that is ready for requests."""
+
+    address: Address
+    model: str
+    api_key: str
+    #: The variable that the key came from, or should.
+    key_name: str
+    #: Shows a status and passes so many seconds. Raises if the server has died.
+    attend: Callable[[str, float], None]
+    #: What its devices have used so far.
+    energy_j: Callable[[], float | None] = lambda: None
+    #: By the monotonic clock. None if somebody else started it.
+    launched: float | None = None
+
+
+class ServiceWorkload(Workload):
+    """Its contenders are servers, and the harness makes the requests."""
+
+    shape = "service"
+    gpu_precision = "bf16"
+
+    @abstractmethod
+    def weights(self, params: dict[str, Any], progress: Progress) -> Weights:
+        """Fetch what a built-in engine loads."""
+
+    @abstractmethod
+    def visit(self, server: Server, params: dict[str, Any], trial: Trial, answers: bool, grade: bool) -> None:
+        """Load the server and fill in `trial`, if asked with the evidence for either check. Raises ServerError."""
 
 
 @cache

@@ -1,0 +1,17 @@
+# How many requests a second can each engine take within these limits, and what does a million tokens then cost?
+# Sized for two CPU cores, where a round takes about five minutes.
+workloads:
+  - name: llm-serve
+    model: HuggingFaceTB/SmolLM2-135M-Instruct
+    input_tokens: 32
+    output_tokens: 16
+    capacity: true
+    ttft_limit: 2s
+    tpot_limit: 200ms
+    percentile: 90
+    requests: 20
+contenders:
+  - transformers
+  - llama.cpp
+price: 0.05
+rounds: 3

@@ -1,0 +1,48 @@
+"""Gets the weights that a built-in engine loads, in its own format, before any clock runs."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from evenbench import cache
+from evenbench.catalog import definitions
+from evenbench.datasets import SHELF
+from evenbench.engine.arena import Arena
+from evenbench.engine.conditions import other_kinds
+from evenbench.envs import Environment
+from evenbench.errors import EvenbenchError
+from evenbench.files import sha256_of, short_hash, slug
+from evenbench.process.tool import ToolError, run_tool
+from evenbench.records.plan import Contender
+from evenbench.workloads import ServiceWorkload, workloads
+
+
+def prepare_weights(arena: Arena, contender: Contender, environment: Environment | None) -> None:
+    workload = workloads().get(arena.comparison.use or "")
+    if not isinstance(workload, ServiceWorkload) or contender.command or not contender.use or not environment:
+        return
+    weights, definition = workload.weights(contender.params, arena.progress), definitions()[contender.use]
+    arena.run.pin("weights", contender.name, arena.comparison.id, {"version": weights.version})
+    arena.weights[contender.name] = weights.path
+    if not (converter := definition.families[workload.family].converter):
+        return
+    form = {"precision": contender.precision, "quantization": contender.options.get("quantization")}
+    name = Path(contender.params["weights"] or contender.params["model"]).name
+    key = short_hash(weights.version, str(weights.path), form, sha256_of(definition.folder / f"{converter}.py"))
+    entry = cache.Entry(SHELF, f"{slug(f'{name}-{definition.name}')}-{key}")
+
+    def convert(folder: Path) -> dict[str, Any]:
+        arena.progress.line(f"Preparing {name} for {contender.name} (once)")
+        request = json.dumps({"source": str(weights.path), "target": str(folder / "weights"), **form})
+        env = other_kinds(environment, os.environ.get("PATH", os.defpath)) | {"PYTHONPATH": str(arena.staged)}
+        try:
+            run_tool([str(environment.python), "-m", definition.module(converter), request], env)
+        except ToolError as error:
+            raise EvenbenchError(f"can't load {name}: {str(error)[-500:]}") from None
+        return {"source": f"{name}, for {definition.name}"}
+
+    entry.ensure(convert, arena.progress)
+    arena.weights[contender.name] = entry.path / "weights"

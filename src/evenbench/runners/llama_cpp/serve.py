@@ -1,0 +1,39 @@
+"""Starts llama-server."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+import sys
+
+from evenbench.runners.serving_job import MODEL, ServingJob
+
+OPEN_LOOP_SLOTS = 16
+CACHE_TYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
+BACKENDS = {"cuda": "CUDA", "mps": "MTL|Metal"}
+
+
+def require_backend(device: str) -> None:
+    """A build without it would run on the CPU, and say so only in its log."""
+    listed = subprocess.run(["llama-server", "--list-devices"], capture_output=True, text=True).stdout
+    if not re.search(BACKENDS[device], listed):
+        sys.exit(f"This build has no {device}. Give the contender `device: cpu`, or `packages: [conda:llama.cpp]`.")
+
+
+def main() -> None:
+    job = ServingJob()
+    if job.device != "cpu" and shutil.which("llama-server"):
+        require_backend(job.device)
+    slots = int(job.options["slots"] or job.concurrency or OPEN_LOOP_SLOTS)
+    # Its own default of f16 stays for quantised weights. Otherwise the cache has the precision that others' have.
+    cache_type = None if job.options["quantization"] else CACHE_TYPES[job.precision]
+    flags = {"--model": MODEL, "--alias": MODEL, "--threads": job.threads, "--offline": True}
+    # The context is divided among the slots.
+    flags |= {"--parallel": slots, "--ctx-size": slots * job.context_tokens}
+    flags |= {"--cache-type-k": cache_type, "--cache-type-v": cache_type}
+    job.serve(["llama-server"], flags | {"--gpu-layers": 0 if job.device == "cpu" else "all"})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""What every engine's adapter is told. It then becomes the engine's own server."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import sys
+from typing import Any, NoReturn
+
+from evenbench import trial
+
+HOST = "127.0.0.1"
+#: A link to the weights in the working folder. Engines name a model by its path, so this is also its name.
+MODEL = "model"
+DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+
+
+class ServingJob:
+    def __init__(self) -> None:
+        self.port = os.environ["EVENBENCH_PORT"]
+        self.options: dict[str, Any] = trial.job["options"]
+        self.device: str = trial.job["device"]
+        self.precision: str = trial.job["precision"]
+        self.threads: int = trial.job["threads"]
+        #: Enough for the longest prompt with its reply.
+        self.context_tokens: int = trial.job["spec"]["context_tokens"]
+        #: None in an open loop.
+        self.concurrency: int | None = trial.job["spec"]["concurrency"]
+        os.symlink(os.environ["EVENBENCH_WEIGHTS"], MODEL)
+
+    def serve(self, command: list[str], flags: dict[str, Any]) -> NoReturn:
+        """A flag that is True stands alone, and one that is None or False is left out. The option `args` comes last."""
+        for flag, value in {"--host": HOST, "--port": self.port, **flags}.items():
+            command += [] if value is None or value is False else [flag] if value is True else [flag, str(value)]
+        extra = self.options["args"]
+        command += shlex.split(extra) if isinstance(extra, str) else map(str, extra)
+        # Its own helpers, such as a compiler's driver, lie beside the interpreter.
+        os.environ["PATH"] = os.pathsep.join((os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)))
+        if not (program := shutil.which(command[0])):
+            sys.exit(f"{command[0]} is not in this environment. Install it there, or leave out `python`.")
+        trial.describe(command=shlex.join(["python" if command[0] == sys.executable else command[0], *command[1:]]))
+        os.execv(program, command)

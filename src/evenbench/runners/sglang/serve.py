@@ -1,0 +1,29 @@
+"""Starts SGLang's server."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from evenbench.runners.serving_job import DTYPES, MODEL, ServingJob
+
+
+def main() -> None:
+    job = ServingJob()
+    flags: dict[str, Any] = {
+        "--model-path": MODEL,
+        "--served-model-name": MODEL,
+        "--dtype": DTYPES[job.precision],
+        "--context-length": job.context_tokens,
+        "--tp-size": job.options["gpus"],
+        "--max-running-requests": job.options["slots"] or None,
+        "--quantization": job.options["quantization"] or None,
+        # A model's own sampling defaults, such as a repetition penalty, would change its greedy answers.
+        "--sampling-defaults": "openai",
+        "--enable-cache-report": True,
+    }
+    job.serve([sys.executable, "-m", "sglang.launch_server"], flags)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""Where requests go, and how they are worded for that server."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any, Literal
+from urllib.parse import quote, urlsplit
+
+from msgspec import Struct
+
+Endpoint = Literal["chat", "completions"]
+Lengths = Literal["ignore_eos", "min_tokens", "generation_config", "free"]
+PATHS: dict[Endpoint, str] = {"chat": "/chat/completions", "completions": "/completions"}
+
+
+class Request(Struct):
+    #: One text, or a conversation.
+    prompt: str | list[dict[str, Any]]
+    max_tokens: int
+    #: A server that counts fewer prompt tokens has cut the prompt.
+    least_prompt_tokens: int = 0
+
+
+class Dialect(Struct, frozen=True):
+    """The fields outside the common core that a server takes."""
+
+    #: How a reply is made to run to its full length.
+    lengths: Lengths = "free"
+    stream_options: bool = True
+    #: OpenAI's reasoning models take neither `max_tokens` nor a temperature.
+    max_completion_tokens: bool = False
+
+
+class Address(Struct, frozen=True):
+    tls: bool
+    host: str
+    port: int
+    #: Such as `/v1`.
+    base: str
+    query: str
+    #: Set if the URL names one.
+    endpoint: Endpoint | None
+
+    @classmethod
+    def parse(cls, url: str) -> Address:
+        """Raises ValueError, with an example of the right form."""
+        text = url.strip()
+        try:
+            parts = urlsplit(text if "://" in text else f"http://{text}")
+            host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+        except ValueError:
+            host = ""
+        if not re.fullmatch(r"[\w.:%-]+", host) or parts.scheme not in ("http", "https"):
+            raise ValueError(f"{url!r} is not the URL of a server, such as http://localhost:8000/v1")
+        if parts.username or parts.password:
+            raise ValueError("the URL holds a user or a password. Put the key in EVENBENCH_API_KEY instead")
+        path, tls = quote(parts.path, "/%:@").rstrip("/"), parts.scheme == "https"
+        endpoint = next((name for name, end in PATHS.items() if path.endswith(end)), None)
+        if endpoint:
+            path = path.removesuffix(PATHS[endpoint])
+        elif not re.search(r"/v\d", path):
+            path += "/v1"
+        query = quote(parts.query, "=&%+/:") and f"?{quote(parts.query, '=&%+/:')}"
+        return cls(tls, host, port or (443 if tls else 80), path, query, endpoint)
+
+    @property
+    def authority(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == (443 if self.tls else 80) else f"{host}:{self.port}"
+
+    def __str__(self) -> str:
+        return f"{'https' if self.tls else 'http'}://{self.authority}{self.base}"
+
+
+class Target(Struct, frozen=True):
+    address: Address
+    model: str
+    endpoint: Endpoint = "chat"
+    stream: bool = True
+    api_key: str = ""
+    #: Added to every request's body.
+    extra: dict[str, Any] = {}
+    #: The longest wait for a reply's next output.
+    stall_s: float = 120.0
+    dialect: Dialect = Dialect()
+    #: False for a server that closes each connection without saying so.
+    reuses_connections: bool = True
+
+    @property
+    def path(self) -> str:
+        return self.address.base + PATHS[self.endpoint] + self.address.query
+
+    @property
+    def headers(self) -> dict[str, str]:
+        headers = {"Host": self.address.authority, "User-Agent": "evenbench", "Content-Type": "application/json"}
+        headers |= {"Accept": "text/event-stream, application/json", "Accept-Encoding": "identity"}
+        return headers | ({"Authorization": f"Bearer {self.api_key}"} if self.api_key else {})
+
+    def body(self, request: Request) -> dict[str, Any]:
+        prompt, count, dialect = request.prompt, request.max_tokens, self.dialect
+        body: dict[str, Any] = {"model": self.model, "stream": self.stream}
+        if self.endpoint == "chat":
+            body["messages"] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        else:
+            body["prompt"] = prompt if isinstance(prompt, str) else "\n\n".join(turn["content"] for turn in prompt)
+        if dialect.max_completion_tokens:
+            body["max_completion_tokens"] = count
+        else:
+            body["max_tokens"], body["temperature"] = count, 0
+        if self.stream and dialect.stream_options:
+            body["stream_options"] = {"include_usage": True}
+        if dialect.lengths == "ignore_eos":
+            body["ignore_eos"] = True
+        elif dialect.lengths == "min_tokens":
+            body["min_tokens"] = count
+        elif dialect.lengths == "generation_config":
+            body["generation_config"] = json.dumps({"min_new_tokens": count})
+        return body | self.extra if self.extra else body

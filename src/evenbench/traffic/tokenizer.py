@@ -1,0 +1,23 @@
+"""Counts tokens as a model does."""
+
+from __future__ import annotations
+
+from evenbench.errors import InputError
+
+
+class Tokenizer:
+    def __init__(self, file: str) -> None:
+        import tokenizers
+
+        try:
+            self._compiled = tokenizers.Tokenizer.from_file(file).compile()
+        except (OSError, ValueError) as error:
+            raise InputError(f"{file} is not a readable tokenizer.json ({error}). Give another tokenizer.") from None
+
+    def count(self, text: str) -> int:
+        whole = text.encode(errors="replace").decode()
+        return len(self._compiled.encode(whole, add_special_tokens=False, padding=None, truncation=None).ids)
+
+    def single_tokens(self, words: list[str]) -> list[str]:
+        """Keep those that are one token both at the start of a text and after a space."""
+        return [word for word in words if self.count(word) == 1 and self.count(f"{word} {word}") == 2]

@@ -1,0 +1,71 @@
+"""What a load's requests are made from."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from evenbench import hub
+from evenbench.errors import EvenbenchError, InputError
+from evenbench.progress import Progress
+from evenbench.traffic.arrivals import Schedule
+from evenbench.traffic.prompts import Prompts, common_words
+from evenbench.traffic.tokenizer import Tokenizer
+from evenbench.workloads.serving import prompt_files, traces
+
+#: With fewer, prompts would begin alike too often.
+FEWEST_WORDS = 32
+
+
+@dataclass
+class Inputs:
+    params: dict[str, Any]
+    tokenizer: str | None = None
+    words: list[str] = field(default_factory=common_words)
+    prompts: prompt_files.Prepared | None = None
+    trace: Schedule | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def for_load(self, seed: str) -> Prompts:
+        lengths = self.params["input_tokens"], self.params["output_tokens"] or 0, self.params["prefix_tokens"]
+        return Prompts(seed, self.words, *lengths, file=self.prompts.file if self.prompts else None)
+
+    @property
+    def longest_exchange(self) -> int:
+        """The most tokens of a prompt and its reply."""
+        asked = self.params["input_tokens"] + (self.params["output_tokens"] or 0)
+        traced = 0 if self.trace is None else int(self.trace[:, 1:].max(axis=0).sum())
+        return int(traced + (self.prompts.longest_exchange if self.prompts else asked))
+
+
+def inputs_of(params: dict[str, Any], progress: Progress) -> Inputs:
+    inputs = Inputs(params)
+    name = params["model"] if params["tokenizer"] == "auto" else params["tokenizer"]
+    # A server's own name for its model, such as gpt-4o, is nothing to look up.
+    if name != "none" and (params["tokenizer"] != "auto" or "/" in name):
+        try:
+            inputs.tokenizer = str(hub.tokenizer_file(name, progress))
+        except EvenbenchError as error:
+            if params["tokenizer"] != "auto":
+                raise InputError(f"{str(error).rstrip('.')}.") from None
+            inputs.warnings.append(f"Without the model's tokenizer, prompts are counted in words. {error}")
+    if inputs.tokenizer:
+        inputs.words = _single_tokens(inputs.tokenizer, os.stat(inputs.tokenizer).st_mtime_ns)
+    if params["trace"]:
+        inputs.trace = traces.read(Path(params["trace"]))
+    if params["prompts"]:
+        lengths = params["input_tokens"], params["output_tokens"]
+        inputs.prompts = prompt_files.prepared(Path(params["prompts"]), inputs.tokenizer, *lengths, progress)
+        inputs.warnings += inputs.prompts.warnings
+    return inputs
+
+
+@lru_cache(maxsize=8)
+def _single_tokens(file: str, changed_ns: int) -> list[str]:
+    words = Tokenizer(file).single_tokens(common_words())
+    if len(words) < FEWEST_WORDS:
+        raise InputError(f"{file} has too few English words as whole tokens for exact lengths. Give a file of prompts.")
+    return words

@@ -1,0 +1,122 @@
+"""Checks the settings of a load, and gets its prompts, tokenizer and weights ready."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from evenbench import hub
+from evenbench.errors import InputError, SettingError
+from evenbench.files import sha256_of
+from evenbench.progress import Progress
+from evenbench.records.trials import Trial
+from evenbench.workloads import Job, Server, ServiceWorkload
+from evenbench.workloads.serving import exam, prompt_files, traces
+from evenbench.workloads.serving.inputs import inputs_of
+from evenbench.workloads.serving.settings import MAX_REQUESTS, ServingSettings
+from evenbench.workloads.serving.visit import Visit
+
+DEFAULT_TOKENS, DEFAULT_LONGEST_PROMPT = 128, 4096
+DEFAULT_CONCURRENCY, DEFAULT_DURATION_S = 4, 30.0
+#: Room in an engine's context for the chat template, and for the checks' own prompts.
+TEMPLATE_TOKENS = 256
+#: A larger file is first read when the run begins.
+READ_AT_ONCE_BYTES = 10**7
+
+
+class Serving(ServiceWorkload):
+    def resolve(self, settings: ServingSettings, folder: Path) -> dict[str, Any]:
+        _check_combination(settings)
+        params = settings.model_dump()
+        for key in ("model", "weights", "tokenizer"):
+            params[key] = params[key] and _name_or_path(params[key].strip(), key, folder)
+        readers: dict[str, Callable[[Path], object]] = {
+            "prompts": prompt_files.check,
+            "trace": traces.read,
+            "questions": exam.read_questions,
+        }
+        for key, read in readers.items():
+            if params[key]:
+                params[key] = str(path := _existing(params[key], key, folder))
+                try:
+                    if key != "prompts" or path.stat().st_size <= READ_AT_ONCE_BYTES:
+                        read(path)
+                except InputError as error:
+                    raise SettingError((key,), str(error)) from None
+
+        if not (settings.rate or settings.trace or settings.capacity):
+            params["concurrency"] = settings.concurrency or DEFAULT_CONCURRENCY
+        if not (settings.requests or settings.duration or settings.trace):
+            params["duration"] = DEFAULT_DURATION_S
+        params["input_tokens"] = settings.input_tokens or (
+            DEFAULT_LONGEST_PROMPT if settings.prompts else DEFAULT_TOKENS
+        )
+        params["output_tokens"] = settings.output_tokens or (None if settings.prompts else DEFAULT_TOKENS)
+        if settings.prefix_tokens >= params["input_tokens"]:
+            raise SettingError(("prefix_tokens",), f"must be less than the {params['input_tokens']} input tokens.")
+        if not settings.requests and (settings.rate or 0) * (params["duration"] or 0) > MAX_REQUESTS:
+            raise SettingError(("rate",), f"makes over the limit of {MAX_REQUESTS:,} requests. Shorten the duration.")
+        return params
+
+    def prepare(self, params: dict[str, Any], progress: Progress) -> dict[str, str]:
+        inputs = inputs_of(params, progress)
+        files = {key: params[key] for key in ("trace", "questions")} | {"tokenizer": inputs.tokenizer}
+        hashes = {key: sha256_of(Path(file)) for key, file in files.items() if file}
+        model = Path(params["model"]).name if os.path.isabs(params["model"]) else params["model"]
+        return hashes | {"model": model} | ({"prompts": inputs.prompts.sha256} if inputs.prompts else {})
+
+    def warnings(self, params: dict[str, Any]) -> list[str]:
+        return inputs_of(params, Progress()).warnings
+
+    def weights(self, params: dict[str, Any], progress: Progress) -> hub.Weights:
+        return hub.weights(params["weights"] or params["model"], progress)
+
+    def job(self, params: dict[str, Any], seed: int, folder: Path) -> Job:
+        longest = inputs_of(params, Progress()).longest_exchange
+        if params["questions"]:
+            longest = max(longest, *(len(one.prompt) // 2 for one in exam.read_questions(Path(params["questions"]))))
+        context = longest + params["answer_tokens"] + TEMPLATE_TOKENS
+        return Job({"context_tokens": context, "concurrency": params["concurrency"]}, {})
+
+    def visit(self, server: Server, params: dict[str, Any], trial: Trial, answers: bool, grade: bool) -> None:
+        visit = Visit(server, params, trial)
+        if answers:
+            visit.collect_answers()
+        if grade:
+            visit.grade()
+        visit.measure()
+
+
+def _check_combination(settings: ServingSettings) -> None:
+    given = [key for key in ("concurrency", "rate", "trace", "capacity") if getattr(settings, key)]
+    if given[1:] and given != ["rate", "trace"]:
+        raise SettingError((given[1],), f"{' and '.join(given)} are different kinds of load. Keep one.")
+    if settings.capacity and not (settings.ttft_limit or settings.tpot_limit or settings.latency_limit):
+        raise SettingError(("capacity",), "a search needs a limit on TTFT, TPOT or latency, such as 500ms.")
+    for key in ("ttft_limit", "tpot_limit"):
+        if getattr(settings, key) and not settings.stream:
+            raise SettingError((key,), "only a streamed reply shows its first token. Stream, or limit the latency.")
+    if settings.prompts and settings.prefix_tokens:
+        raise SettingError(("prefix_tokens",), "is for synthetic prompts. A file's prompts share what they share.")
+    if settings.target:
+        raise SettingError(("target",), "is for training. A server's aims are its limits, such as ttft_limit.")
+    if reserved := {"model", "messages", "prompt", "stream", "n"} & set(settings.extra):
+        raise SettingError(("extra",), f"can't set {', '.join(sorted(reserved))}, on which the figures depend.")
+
+
+def _name_or_path(name: str, key: str, folder: Path) -> str:
+    """A model's name is also what a server is asked for, so a path that leads nowhere here stays as it is."""
+    if key == "tokenizer" and name.lower() in ("auto", "none"):
+        return name.lower()
+    path = folder / Path(name).expanduser()
+    if key == "model":
+        return os.path.abspath(path) if os.path.isfile(path / "config.json") else name
+    return name if hub.is_id(name) and not os.path.exists(path) else str(_existing(name, key, folder))
+
+
+def _existing(name: str, key: str, folder: Path) -> Path:
+    if not os.path.exists(path := folder / Path(name).expanduser()):
+        raise SettingError((key,), f"{path} does not exist. Check the path.")
+    return Path(os.path.abspath(path))
