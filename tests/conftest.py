@@ -1,6 +1,8 @@
 import os
+from contextlib import ExitStack
 
 import pytest
+from chat_server import mock_server
 from support import Cli
 
 
@@ -9,6 +11,9 @@ def no_outside_servers(tmp_path_factory):
     """MNIST then comes from the package index, like the frameworks, and prices from the shipped table."""
     empty = tmp_path_factory.mktemp("empty-mirror").as_uri()
     os.environ.update(EVENBENCH_MNIST_URL=empty, EVENBENCH_TEXT8_URL=empty, EVENBENCH_CATALOG_URL=empty)
+    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1")
+    for name in ("EVENBENCH_API_KEY", "OPENAI_API_KEY"):
+        os.environ.pop(name, None)
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +26,13 @@ def home(tmp_path, monkeypatch):
     """An empty cache. Tests without it share the user's, so that frameworks are installed once."""
     monkeypatch.setenv("EVENBENCH_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture
+def server():
+    """Starts mock servers."""
+    with ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(mock_server(**settings))
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from pathlib import Path
 from threading import Thread
 
 import numpy as np
+import pytest
 
 import evenbench
 
@@ -69,6 +70,16 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
     return found
+
+
+def shared_file(name):
+    if not (path := ROOT.parent / "shared" / name).exists():
+        pytest.skip(f"needs ../shared/{name}")
+    return path
+
+
+def values_of(row):
+    return {name: metric["value"] for name, metric in row["metrics"].items()}
 
 
 def save_bars(path, size=12, **changes):

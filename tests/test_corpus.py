@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import ROOT, serving
+from support import serving, shared_file
 
 from evenbench.datasets import corpora
 from evenbench.errors import InputError
@@ -126,8 +126,7 @@ def test_sotu_has_its_known_counts():
 
 @pytest.mark.slow
 def test_a_real_extract_has_its_known_counts(home):
-    if not (extract := ROOT.parent / "shared/data/text/enwiki-20m.txt.bz2").exists():
-        pytest.skip(f"{extract} is absent")
+    extract = shared_file("data/text/enwiki-20m.txt.bz2")
     prepared = corpus.prepared(str(extract), "ascii", None, Progress())
     assert prepared.warnings == ["has 1 token of over 90 bytes, left out."]
     assert (prepared.tokens + 1, len(prepared.vocabulary(5))) == (19_915_254, 77_046)

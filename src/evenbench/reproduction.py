@@ -138,9 +138,8 @@ def _moved(old: Plan, folder: Path, data: str | os.PathLike[str] | None) -> Plan
                 one.command = (one.command or "").replace(absolute, os.path.join(".", name))
         for params in (comparison.params, *(one.params for one in comparison.contenders)) if comparison.use else ():
             for key in comparison.path_keys:
-                if key != "model" or os.path.exists(
-                    params[key]
-                ):  # An endpoint may know its model by a path of its own.
+                # An endpoint may know its model by a path of its own.
+                if key != "model" or os.path.exists(params[key]):
                     params[key] = _found(params.get(key), data if key == comparison.path_keys[0] else None)
     return plan
 

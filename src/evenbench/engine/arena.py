@@ -121,7 +121,7 @@ class Arena:
                 check_for_full_disk(trial.failure, self.run.path, Path(tempfile.gettempdir()))
         for trial in trials:
             self.run.add_trial(trial)
-            if trial.failure:
+            if trial.failure and (self.plan.comparisons[1:] or self.comparison.contenders[1:]):  # Or results follow.
                 self.progress.warn(f"{trial.contender}{' is skipped:' * trial.unavailable} {vault.seal(trial.failure)}")
 
     @contextmanager

@@ -148,7 +148,8 @@ def method(section: Section, rank_by: RankBy) -> str | None:
     for row in timed:
         how = "in turns" if row.mode == "turns" else "one trial after another"
         why = f" ({summary.mode_reason})" if row.mode != "turns" and summary.mode_reason else ""
-        ways[row.site] = f"{count_of(row.rounds, 'round')}, {how}{why if row.site == timed[0].site else ''}."
+        order = f", {how}{why if row.site == timed[0].site else ''}" if section.entries[1:] else ""
+        ways[row.site] = f"{count_of(row.rounds, 'round')}{order}."
     text = " ".join(f"{site}: {way}" if len(ways) > 1 else way for site, way in ways.items())
     levels = sorted({row.speedup.confidence for row in timed if row.speedup and row.speedup.confidence})
     if levels and len(section.ranked) > 1:

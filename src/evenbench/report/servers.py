@@ -73,10 +73,10 @@ def shown_percentile(service: Service) -> int:
     return min(PERCENTILES, key=lambda share: abs(share - (service.search.percentile if service.search else 99)))
 
 
-def name_of_load(load: Load) -> str:
+def name_of_load(load: Load, noun: str = "") -> str:
     if load.concurrency:
-        return f"{load.concurrency:,} at once"
-    return f"{format_rate(load.rate)} a second" if load.rate else "all at once"
+        return f"{load.concurrency:,}{noun.removesuffix('s' * (load.concurrency == 1))} at once"
+    return f"{format_rate(load.rate)}{noun} a second" if load.rate else f"all{noun} at once"
 
 
 def limits_of(service: Service) -> str:
@@ -96,9 +96,7 @@ def outcome(entry: Entry) -> str | None:
     if service.search:
         return f"keeps {limits_of(service)} at no rate" + (" in some rounds" if not entry.has_no_capacity else "")
     name = "ttft" if value("ttft_p50_s") else "latency"
-    speed = (
-        f"makes {format_rate(value('output_tokens_per_s') or 0)} tokens a second at {name_of_load(service.headline)}"
-    )
+    speed = f"makes {format_rate(value('output_tokens_per_s') or 0)} tokens a second under {name_of_load(service.headline, ' requests')}"
     return f"{speed}, with a median {NAMES[name]} of {format_seconds(value(f'{name}_p50_s') or 0)}{paid}"
 
 

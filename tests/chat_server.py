@@ -1,0 +1,158 @@
+"""An OpenAI-compatible server on loopback, with the quirks and faults that real ones can't be made to show."""
+
+import hashlib
+import json
+import sys
+import threading
+import time
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Mock:
+    ttft_s: float = 0.0
+    gap_s: float = 0.0
+    #: Requests beyond so many wait their turn.
+    slots: int | None = None
+    key: str | None = None
+    #: Other weights give other answers.
+    weights: str = "a"
+    tokens_per_chunk: int = 1
+    usage: bool = True
+    stop_after: int = 10**9
+    context: int = 10**9
+    #: Fields that get a 422.
+    refuses: tuple = ()
+    #: What befalls the requests whose number `when` picks: an HTTP status, "error", "cut", "stall" or "endless".
+    fault: int | str | None = None
+    when: object = lambda number: number % 4 == 3
+    #: Sent in place of any reply, in pieces of a few bytes.
+    raw: bytes | None = None
+    #: Takes a prompt, and gives the reply's words or None.
+    knows: object = lambda prompt: None
+    url: str = ""
+    bodies: list = field(default_factory=list)
+    arrivals: list = field(default_factory=list)
+
+    @property
+    def prompts(self):
+        return list(map(prompt_of, self.bodies))
+
+
+def prompt_of(body):
+    return body.get("prompt") or "\n".join(turn["content"] for turn in body["messages"])
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        self.whole(200, {"data": [{"id": "mock"}]})
+
+    def do_POST(self):
+        mock, body = self.server.mock, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if mock.key and self.headers["Authorization"] != f"Bearer {mock.key}":
+            return self.whole(401, {"error": {"message": f"Wrong key: {self.headers['Authorization']}"}})
+        if body["model"] != "mock":
+            return self.whole(404, {"error": {"message": "No such model"}})
+        if refused := set(mock.refuses) & set(body):
+            return self.whole(422, {"detail": f"Unexpected fields: {refused}"})
+        with self.server.lock:
+            fault = mock.fault if mock.when(len(mock.bodies)) else None
+            mock.bodies.append(body)
+            mock.arrivals.append(time.monotonic())
+        if isinstance(fault, int):
+            return self.whole(fault, {"error": {"message": "Try later"}})
+        with suppress(OSError), self.server.slots:
+            self.reply(mock, body, fault)
+        return None
+
+    def reply(self, mock, body, fault):
+        prompt, asked = prompt_of(body), body.get("max_tokens") or body["max_completion_tokens"]
+        letters = hashlib.shake_128((mock.weights + prompt).encode()).hexdigest(asked)[: min(asked, mock.stop_after)]
+        words = [f" {word}" for word in mock.knows(prompt) or letters]
+        usage = {"prompt_tokens": min(len(prompt.split()), mock.context), "completion_tokens": len(words)}
+        usage, finish = {"usage": usage} if mock.usage else {}, "length" if len(words) == asked else "stop"
+
+        def choice(text, key="delta", **more):
+            output = {"text": text} if "prompt" in body else {key: {"content": text}}
+            return {"model": "mock", "choices": [output | more]}
+
+        if not body["stream"]:
+            time.sleep(mock.ttft_s)
+            return self.whole(200, choice("".join(words), "message", finish_reason=finish) | usage)
+        self.send_response(200)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        if mock.raw:
+            for start in range(0, len(mock.raw), 7):
+                self.piece(mock.raw[start : start + 7])
+            return self.piece(b"")
+        self.event({"choices": [{"delta": {"role": "assistant", "content": None}}]})
+        time.sleep(mock.ttft_s)
+        for start in range(0, len(words), mock.tokens_per_chunk):
+            time.sleep(mock.gap_s * mock.tokens_per_chunk * bool(start))
+            self.event(choice("".join(words[start : start + mock.tokens_per_chunk])))
+            if fault:
+                return self.go_wrong(fault, choice(" more"))
+        self.event(choice("", finish_reason=finish))
+        self.event({"choices": []} | usage)
+        self.piece(b"data: [DONE]\n\n")
+        self.piece(b"")
+        return None
+
+    def go_wrong(self, fault, chunk):
+        self.close_connection = True
+        if fault == "error":
+            self.event({"error": {"message": "Out of memory"}})
+            self.piece(b"")
+        while fault in ("stall", "endless"):
+            self.piece(b": still here\n\n") if fault == "stall" else self.event(chunk)
+            time.sleep(0.05 * (fault == "stall"))
+
+    def event(self, fields):
+        self.piece(f"data: {json.dumps(fields)}\n\n".encode())
+
+    def piece(self, data):
+        self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+
+    def whole(self, status, fields):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data := json.dumps(fields).encode())))
+        self.end_headers()
+        self.wfile.write(data)
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+    block_on_close = False
+
+    def handle_error(self, *arguments):
+        if not isinstance(sys.exception(), OSError):
+            super().handle_error(*arguments)
+
+
+@contextmanager
+def mock_server(port=0, tls=None, **settings):
+    mock = Mock(**settings)
+    with Server(("127.0.0.1", port), Handler) as server:
+        server.mock, server.lock = mock, threading.Lock()
+        server.slots = threading.Semaphore(mock.slots) if mock.slots else nullcontext()
+        server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
+        mock.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield mock
+        finally:
+            server.shutdown()
+
+
+if __name__ == "__main__":
+    with mock_server(int(sys.argv[1]), **json.loads(sys.argv[2])):
+        threading.Event().wait()
