@@ -5,7 +5,7 @@ import json
 import sys
 import threading
 import time
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -69,9 +69,8 @@ class Handler(BaseHTTPRequestHandler):
             mock.arrivals.append(time.monotonic())
         if isinstance(fault, int):
             return self.whole(fault, {"error": {"message": "Try later"}})
-        with suppress(OSError), self.server.slots:
-            self.reply(mock, body, fault)
-        return None
+        with self.server.slots:
+            return self.reply(mock, body, fault)
 
     def reply(self, mock, body, fault):
         prompt, asked = prompt_of(body), body.get("max_tokens") or body["max_completion_tokens"]
@@ -104,8 +103,7 @@ class Handler(BaseHTTPRequestHandler):
         self.event(choice("", finish_reason=finish))
         self.event({"choices": []} | usage)
         self.piece(b"data: [DONE]\n\n")
-        self.piece(b"")
-        return None
+        return self.piece(b"")
 
     def go_wrong(self, fault, chunk):
         self.close_connection = True

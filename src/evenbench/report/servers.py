@@ -96,7 +96,8 @@ def outcome(entry: Entry) -> str | None:
     if service.search:
         return f"keeps {limits_of(service)} at no rate" + (" in some rounds" if not entry.has_no_capacity else "")
     name = "ttft" if value("ttft_p50_s") else "latency"
-    speed = f"makes {format_rate(value('output_tokens_per_s') or 0)} tokens a second under {name_of_load(service.headline, ' requests')}"
+    load = name_of_load(service.headline, " requests")
+    speed = f"makes {format_rate(value('output_tokens_per_s') or 0)} tokens a second under {load}"
     return f"{speed}, with a median {NAMES[name]} of {format_seconds(value(f'{name}_p50_s') or 0)}{paid}"
 
 

@@ -1,0 +1,92 @@
+"""Runs evenbench, guidellm and AIPerf as whole processes on the same load, and reads their figures by formula."""
+
+import json
+import os
+import select
+import statistics
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from evenbench import hub, machine
+from evenbench.engine.preparation import prepare_environment
+from evenbench.process.tree import ProcessTree
+from evenbench.progress import Progress
+from evenbench.records.plan import Contender
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PEERS = {"guidellm": "guidellm==0.8.1", "aiperf": "aiperf==0.13.0"}
+
+
+@dataclass
+class Load:
+    url: str
+    model: str
+    streams: int
+    requests: int
+    input_tokens: int
+    output_tokens: int
+    tokenizer: bool = True
+
+
+@cache
+def program(name):
+    return prepare_environment(Contender(name=name, packages=[PEERS[name]]), None, Progress()).python.with_name(name)
+
+
+def evenbench(load, tokenizer, folder):
+    command = [sys.executable, "-m", "evenbench", "load", load.url, "--model", load.model, "--out", "run"]
+    command += ["--concurrency", load.streams, "--requests", load.requests, "--warmup", 0]
+    command += ["--input-tokens", load.input_tokens, "--output-tokens", load.output_tokens]
+    yield command + ["--tokenizer", tokenizer] * load.tokenizer
+    metrics = json.loads((folder / "run/results.json").read_text())["results"][0]["metrics"]
+    yield {name: metrics[f"{name}_p50_s"]["value"] for name in ("ttft", "tpot", "itl", "latency")}
+
+
+def guidellm(load, tokenizer, folder):
+    settings = {
+        "backend": f"openai_http,target={load.url},model={load.model}",
+        "tokenizer": f"hf_auto,model={tokenizer}",
+        "profile": f"concurrent,streams={load.streams}",
+        "constraint": f"max_requests,count={load.requests}",
+        "data": f"synthetic_text,prompt_tokens={load.input_tokens},output_tokens={load.output_tokens}",
+        "output": "json,path=out.json",
+    }
+    flags = (part for name, value in settings.items() for part in (f"--{name}", f"kind={value}"))
+    yield [program("guidellm"), "run", *flags, "--disable-progress"]
+    metrics = json.loads((folder / "out.json").read_text())["benchmarks"][0]["metrics"]
+    names = {"ttft": "time_to_first_token_ms", "tpot": "inter_token_latency_ms", "latency": "request_latency"}
+    yield {ours: metrics[own]["successful"]["median"] / (1000 if "_ms" in own else 1) for ours, own in names.items()}
+
+
+def aiperf(load, tokenizer, folder):
+    command = [program("aiperf"), "profile", "-m", load.model, "--url", load.url, "--tokenizer", tokenizer]
+    command += ["--endpoint-type", "chat", "--streaming", "--use-server-token-count", "--artifact-dir", "out"]
+    command += ["--concurrency", load.streams, "--request-count", load.requests]
+    command += ["--isl", load.input_tokens, "--osl", load.output_tokens, "--extra-inputs", "ignore_eos:true"]
+    yield [*command, "--extra-inputs", "temperature:0", "--ui", "none", "--no-gpu-telemetry", "--no-server-metrics"]
+    metrics = json.loads((folder / "out/profile_export_aiperf.json").read_text())
+    names = {"ttft": "time_to_first_token", "tpot": "inter_token_latency", "itl": "inter_chunk_latency"}
+    yield {ours: metrics[own]["p50"] / 1000 for ours, own in (names | {"latency": "request_latency"}).items()}
+
+
+CLIENTS = (evenbench, guidellm, aiperf)
+
+
+def measure(client, load):
+    """Return its medians in seconds, when it was launched, and its whole process tree's CPU time."""
+    with tempfile.TemporaryDirectory() as scratch:
+        log = Path(scratch, "log")
+        steps = client(load, hub.tokenizer_file(MODEL, Progress()).parent, Path(scratch))
+        command, env = list(map(str, next(steps))), os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+        with ProcessTree(command, env, Path(scratch), log, machine.usable_cores(), None) as tree:
+            while not tree.poll():
+                select.select([tree], [], [])
+        assert not tree.exit.status, log.read_text()[-3000:]
+        return next(steps) | {"launched": tree.started, "cpu_s": tree.exit.cpu_s}
+
+
+def milliseconds(values):
+    return f"{1000 * statistics.median(values):.2f} ms ({1000 * min(values):.2f} to {1000 * max(values):.2f})"
