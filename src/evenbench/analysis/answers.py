@@ -14,7 +14,7 @@ from evenbench.records.plan import Contender
 from evenbench.records.trials import Trial
 
 #: Partings per token, where both are known to compute in float32, and otherwise. See docs/serving.md.
-STRICT, LOOSE = 0.015, 0.09
+STRICT, LOOSE = 0.015, 0.07
 FEWEST_TOKENS = 50
 #: Of the requests, and of the tokens that were asked for.
 MOST_FAILED, LENGTH_TOLERANCE = 0.01, 0.02

@@ -35,6 +35,8 @@ IDLE_S = 1.0
 #: A closed loop would otherwise hammer a server that fails at once.
 AFTER_FAILURE_S = 0.05
 MOST_UNREACHABLE = 20
+#: Above so many chunks a second, waking for each costs more than reading it. The loop then naps between its turns.
+CROWDED_PER_S, NAP_S = 10_000, 0.0002
 CLIENT_LIMITS = {
     errno.EMFILE: "open files. Raise the hard limit of `ulimit -n`, or give more `processes`",
     errno.ENFILE: "open files in the whole system. Raise fs.file-max",
@@ -62,7 +64,8 @@ class Worker:
         self._connecting: set[asyncio.Task[None]] = set()
         #: Requests that are under way, or slots of a closed loop.
         self._held = self._unreachable = 0
-        self._is_spent = False
+        self._is_spent = self._is_crowded = self._naps = False
+        self._chunks_ended = self._chunks_seen = 0
         self._lags: Counter[int] = Counter()
         self._client_limit: str | None = None
         self._ended = self._loop.create_future()
@@ -187,6 +190,7 @@ class Worker:
 
     def _finish(self, pending: tuple[Request, float, float], reply: Reply, ended: float) -> None:
         self._tally.add(pending[0], reply, pending[1], pending[2], ended)
+        self._chunks_ended += reply.chunks
         self._unreachable = self._unreachable + 1 if reply.failure == "unreachable" else 0
         if self._unreachable >= MOST_UNREACHABLE:
             self._board.common[Board.STOP] = 1
@@ -214,15 +218,27 @@ class Worker:
             self._loop.call_later(TICK_S, self._tick, monotonic() + TICK_S)
 
     def _watch(self, now: float) -> None:
-        target = self._order.target
+        target, chunks = self._order.target, self._chunks_ended
         for connection, (request, *_) in list(self._busy.items()):
             if reply := connection.reply:
+                chunks += reply.chunks
                 if now - (reply.times[-1] if reply.times else connection.sent_at) > target.stall_s:
                     connection.give_up("stall", stalled(target))
                 elif reply.chunks > ENDLESS * request.max_tokens + 1000:
                     connection.give_up("endless", endless(request))
         while self._idle and now - self._idle[0].ended_at > IDLE_S:
             self._idle.popleft().close()
+        self._is_crowded, self._chunks_seen = chunks - self._chunks_seen > CROWDED_PER_S * WATCH_S, chunks
+        if not self._naps:
+            self._nap(time.thread_time())
+
+    def _nap(self, woke_cpu_s: float) -> None:
+        """Only after a short turn, so that a worker which is behind loses no time."""
+        self._naps = self._is_crowded
+        if self._naps:
+            if time.thread_time() - woke_cpu_s < 2 * NAP_S:
+                time.sleep(NAP_S)
+            self._loop.call_soon(self._nap, time.thread_time())
 
     def _crash(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """The loop would only log it, and the load would hang."""
