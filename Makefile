@@ -28,6 +28,7 @@ test: $(READY)
 	$(BIN)/pytest -m "not slow"
 
 test-all: $(READY)
+	tests/services/install.sh
 	$(BIN)/pytest
 
 schema: $(READY)
@@ -40,3 +41,5 @@ locks: $(READY)
 		$(BIN)/evenbench env lock $$name --update || exit; done
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --generate-hashes --no-header \
 		--no-annotate --extra dev pyproject.toml -o requirements-dev.txt
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --generate-hashes --no-header \
+		--no-annotate -c requirements-dev.txt pyproject.toml -o src/evenbench/sites/harness.txt

@@ -3,6 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 from chat_server import mock_server
+from services.images import podman
+from services.sshd import sshd
 from support import Cli
 
 
@@ -11,7 +13,10 @@ def no_outside_servers(tmp_path_factory):
     """MNIST then comes from the package index, like the frameworks, and prices from the shipped table."""
     empty = tmp_path_factory.mktemp("empty-mirror").as_uri()
     os.environ.update(EVENBENCH_MNIST_URL=empty, EVENBENCH_TEXT8_URL=empty, EVENBENCH_CATALOG_URL=empty)
-    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1")
+    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", SKYPILOT_DISABLE_USAGE_COLLECTION="1")
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
+    (config := tmp_path_factory.mktemp("config") / "config.yaml").write_text("sites: []")
+    os.environ.update(EVENBENCH_CONFIG=str(config))
     for name in ("EVENBENCH_API_KEY", "OPENAI_API_KEY"):
         os.environ.pop(name, None)
 
@@ -42,3 +47,15 @@ def cli():
     for process in runner.started:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture(scope="session")
+def box():
+    with sshd() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def podman_variables():
+    with podman() as variables:
+        yield variables

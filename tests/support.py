@@ -20,6 +20,8 @@ import evenbench
 ROOT = Path(__file__).parents[1]
 SCRIPTS = Path(__file__).with_name("scripts")
 PYTHON = shlex.quote(sys.executable)
+#: Would do harm, or at least change, if any shell or template took it for more than text.
+AWKWARD = """it's "a" $(touch pwned) `id` $HOME \\ #x; no"""
 EVENBENCH = [sys.executable, "-m", "evenbench"]
 
 
@@ -70,6 +72,31 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
     return found
+
+
+def stored_trials(run):
+    """Of all its sites."""
+    return {path.name: path.read_bytes() for path in Path(run).glob("**/trials/[!.]*.json")}
+
+
+def interrupt_and_resume(cli, study, meanwhile=lambda: None):
+    """Kill the local side once a trial has come back, and return the resumed run's results."""
+    process = cli.start("run", study, "--out", "run")
+    before = wait_until(lambda: stored_trials("run") or process.poll() is not None, 600)
+    process.kill()
+    assert process.wait() == -9, process.communicate()
+    assert not Path("run/results.json").exists()
+    meanwhile()
+    results = cli.json("resume", "run")["results"]
+    assert before.items() < stored_trials("run").items()
+    assert len(list(Path("run/launches").glob("*.ended.json"))) == len(list(Path("run/sites").iterdir())), (
+        "one job each"
+    )
+    return results
+
+
+def text_of(folder):
+    return "".join(path.read_text(errors="replace") for path in Path(folder).rglob("*") if path.is_file())
 
 
 def shared_file(name):

@@ -6,13 +6,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evenbench.api import Run, load, open_run, resume, run
+    from evenbench.api import Run, cancel, load, open_run, resume, run, status
     from evenbench.embeddings.scoring import score
     from evenbench.reading import compare
     from evenbench.reproduction import reproduce
 
 __version__ = "0.1.0"
-__all__ = ["Run", "compare", "load", "open_run", "reproduce", "resume", "run", "score"]
+__all__ = ["Run", "cancel", "compare", "load", "open_run", "reproduce", "resume", "run", "score", "status"]
 _MODULES = {"compare": "reading", "reproduce": "reproduction", "score": "embeddings.scoring"}
 
 

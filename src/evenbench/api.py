@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -14,16 +14,22 @@ from typing import Any
 from evenbench import __version__, machine
 from evenbench.analysis.entries import MACHINE_IDENTITY
 from evenbench.analysis.findings import Findings, find
+from evenbench.engine.crew import Crew
 from evenbench.engine.schedule import complete_run
 from evenbench.errors import EvenbenchError, InputError
 from evenbench.progress import Progress
+from evenbench.records.launches import SiteStatus, State
 from evenbench.records.plan import Manifest, Plan
 from evenbench.records.results import Results
 from evenbench.secrecy import vault
 from evenbench.store import origin, user_files
 from evenbench.store.run_folder import RunFolder
+from evenbench.store.site_runs import parts_of
 from evenbench.study.plan import make_plan
 from evenbench.study.request import Request, Source, document_for, document_for_load
+
+#: True, or a function that is shown what would be done, and decides.
+Consent = bool | Callable[[list[str]], bool]
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,10 @@ class Run:
 
     @property
     def ok(self) -> bool:
-        """False if a contender failed or did different work, or nothing ran."""
+        """False if a contender or a site failed or did different work, or nothing ran."""
         rows = self.analysis.results
         bad = any(row.status == "failed" or row.check.status == "different" for row in rows)
+        bad |= any(run.trouble for run in self.findings.runs)
         return not bad and any(row.status == "ok" for row in rows)
 
 
@@ -61,12 +68,14 @@ def run(
     timeout: str | float | None = None,
     turns: str | None = None,
     price: str | float | None = None,
+    sites: Sequence[str] = (),
+    yes: Consent = False,
     progress: Progress | None = None,
 ) -> Run:
-    """Run a study, given as a file's path, a mapping, or the names of workloads."""
+    """Run a study, given as a file's path, a mapping, or the names of workloads. Renting machines needs `yes`."""
     flags = {"rounds": rounds, "budget": budget, "timeout": timeout, "turns": turns, "price": price}
-    plan = make_plan(document_for(Request(study, contenders, commands, settings, flags=flags)))
-    return run_plan(plan, None if out is None else Path(out), progress or Progress())
+    plan = make_plan(document_for(Request(study, contenders, commands, settings, sites, flags)))
+    return run_plan(plan, None if out is None else Path(out), progress or Progress(), yes)
 
 
 def load(
@@ -82,7 +91,12 @@ def load(
     return run_plan(plan, None if out is None else Path(out), progress or Progress())
 
 
-def run_plan(plan: Plan, out: Path | None, progress: Progress) -> Run:
+def run_plan(plan: Plan, out: Path | None, progress: Progress, yes: Consent = False) -> Run:
+    if plan.sites:
+        from evenbench.sites.spending import offers
+
+        if (costs := offers(plan)) and not (yes(costs) if callable(yes) else yes):
+            raise InputError("nothing was rented or run. To agree to the cost, give --yes.")
     return complete(RunFolder.create(manifest_for(plan), out), progress)
 
 
@@ -101,8 +115,10 @@ def resume(path: str | os.PathLike[str], progress: Progress | None = None) -> Ru
     """Run the trials that an interrupted run still lacks."""
     folder = RunFolder(Path(path))
     if folder.complete:
+        folder.publish_if_possible()
         return _analysed(folder)
-    _check_nothing_changed(folder)
+    if not folder.manifest.plan.sites:
+        check_nothing_changed(folder)
     return complete(folder, progress or Progress())
 
 
@@ -111,27 +127,78 @@ def open_run(path: str | os.PathLike[str]) -> Run:
     return _analysed(RunFolder(Path(path)))
 
 
+def status(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """Say how a run stands on each site, and bring the sites' new records back."""
+    folder = RunFolder(Path(path))
+    if not folder.manifest.plan.sites:
+        state: State = "done" if folder.complete else "running" if folder.is_being_written() else "cancelled"
+        words = "`evenbench resume` goes on with it" if state == "cancelled" else ""
+        site = folder.stored().site
+        return [SiteStatus(site=site, kind="local", state=state, words=words, trials=len(folder.trials)).model_dump()]
+    from evenbench.sites import dispatch
+
+    return [one.model_dump() for one in dispatch.statuses(folder)]
+
+
+def cancel(path: str | os.PathLike[str], sites: Sequence[str] = ()) -> list[dict[str, Any]]:
+    """Stop a run's jobs on these sites or on all, keep their finished trials, and leave nothing there."""
+    folder = RunFolder(Path(path))
+    if not folder.manifest.plan.sites:
+        if folder.is_being_written():
+            raise InputError(f"{folder.origin} runs on this machine, in a command of its own. Press Ctrl-C there.")
+        return status(path)
+    from evenbench.sites import dispatch
+
+    return [one.model_dump() for one in dispatch.cancel(folder, sites)]
+
+
 def complete(folder: RunFolder, progress: Progress) -> Run:
+    progress.line(f"Run folder: {folder.quoted_path}")
     go_on = f"The finished trials are kept. To go on: evenbench resume {folder.quoted_path}"
+    if has_sites := bool(folder.manifest.plan.sites):
+        go_on = f"Jobs on the sites go on. To follow them: evenbench resume {folder.quoted_path}"
+        go_on += f"\nTo stop them: evenbench cancel {folder.quoted_path}"
     try:
-        with folder.writing():
-            progress.line(f"Run folder: {folder.quoted_path}")
-            if not folder.manifest.plan.only_visits and (busy := machine.busy_now()):
-                progress.warn(f"The machine is busy: other programs use {busy:.1f} cores. Figures will be noisier.")
-            complete_run(folder, progress)
-            finished = _analysed(folder, is_complete=True)
-            folder.finish(finished.analysis, _page(finished))
-            origin.remember(folder.path)
+        return _complete_sites(folder, progress) if has_sites else complete_here(folder, progress)
     except KeyboardInterrupt:
         raise KeyboardInterrupt(go_on) from None
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        cause = f"the disk is full ({error}). Free some space" if full else f"{error}. Mend that"
-        raise EvenbenchError(f"{cause}. {go_on}") from None
+        raise EvenbenchError(f"{explained(error)}. {go_on}") from None
     except InputError:
         raise
     except EvenbenchError as error:
         raise EvenbenchError(f"{error}\n{go_on}") from None
+
+
+def complete_here(folder: RunFolder, progress: Progress, crew: Crew | None = None) -> Run:
+    with folder.writing():
+        if not folder.manifest.plan.only_visits and (busy := machine.busy_now()):
+            progress.warn(f"The machine is busy: other programs use {busy:.1f} cores. Figures will be noisier.")
+        complete_run(folder, progress, crew)
+        (stored := folder.stored()).complete = True
+        finished = Run(folder.origin, folder.manifest, find([stored]))
+        folder.finish(finished.analysis, _page(finished))
+        origin.remember(folder.path)
+    return finished
+
+
+def explained(error: OSError) -> str:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return f"the disk is full ({error}). Free some space" if full else f"{error}. Mend that"
+
+
+def _complete_sites(folder: RunFolder, progress: Progress) -> Run:
+    from evenbench.sites.dispatch import complete_sites
+
+    with folder.writing():
+        parts = parts_of(folder, complete_sites(folder, progress))
+        finished = Run(folder.origin, folder.manifest, find(parts))
+        # While a job may be left on a site, `resume` has work to do.
+        is_complete = all(part.complete and not part.trouble for part in parts)
+        folder.finish(finished.analysis.model_copy(update={"complete": is_complete}), _page(finished))
+        for part in parts:
+            if part.folder:
+                origin.remember(part.folder)
     return finished
 
 
@@ -141,13 +208,11 @@ def _page(run: Run) -> str:
     return page(run.findings)
 
 
-def _analysed(folder: RunFolder, is_complete: bool = False) -> Run:
-    stored = folder.stored()
-    stored.complete |= is_complete
-    return Run(stored.path, stored.manifest, find([stored]))
+def _analysed(folder: RunFolder) -> Run:
+    return Run(folder.origin, folder.manifest, find(parts_of(folder)))
 
 
-def _check_nothing_changed(folder: RunFolder) -> None:
+def check_nothing_changed(folder: RunFolder) -> None:
     manifest, here = folder.manifest, machine.describe()
     for key in MACHINE_IDENTITY:
         if here[key] != (then := manifest.machine.get(key)):

@@ -17,6 +17,7 @@ from evenbench.nvml import visible_gpus
 
 CGROUP = Path("/sys/fs/cgroup")
 BUSY_CORES = 0.5
+_assumed: set[str] = set()
 
 
 def usable_cores() -> list[int]:
@@ -58,9 +59,14 @@ def busy_now() -> float | None:
     return load if load > BUSY_CORES else None
 
 
+def assume_device(device: str) -> None:
+    """For a login node or an image's build, which installs for GPUs that it does not have."""
+    _assumed.add(device)
+
+
 def devices() -> list[str]:
     """Return the kinds of device here, the best first."""
-    if visible_gpus():
+    if "cuda" in _assumed if _assumed else visible_gpus():
         return ["cuda", "cpu"]
     return ["mps", "cpu"] if (platform.system(), platform.machine()) == ("Darwin", "arm64") else ["cpu"]
 

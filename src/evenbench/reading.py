@@ -15,6 +15,7 @@ from evenbench.records.prices import Price
 from evenbench.records.results import RankBy
 from evenbench.records.stored import StoredRun
 from evenbench.store.run_folder import RunFolder, UnreadableRunError
+from evenbench.store.site_runs import parts_of
 
 
 def read_runs(
@@ -25,7 +26,7 @@ def read_runs(
     errors: list[InputError] = []
     for path in {path.resolve(): path for path in paths}.values():
         try:
-            runs.append(RunFolder(path).stored())
+            runs += parts_of(RunFolder(path))
         except InputError as error:
             errors.append(error)
     chosen, warnings = _choose_prices(runs, prices)
@@ -55,13 +56,14 @@ def compare(
     limits = Thresholds(
         threshold, threshold if memory_threshold is None else memory_threshold, quality_threshold, drift
     )
-    before, after = (find([RunFolder(Path(path)).stored()]) for path in (old, new))
+    before, after = (find(parts_of(RunFolder(Path(path)))) for path in (old, new))
     return find_regressions(before, after, limits)
 
 
 def _choose_prices(runs: list[StoredRun], given: Sequence[str]) -> tuple[dict[str, Price], list[str]]:
     names, plans = site_names(runs), {run.path: run.manifest.plan for run in runs}
     recorded = {name: plans[path].prices.get(site) for (path, site), name in names.items()}
+    wholes = {run.path: run.whole for run in runs}
     chosen: dict[str, Price] = {}
     warnings = []
     for text in sorted(given, key=lambda text: "=" in text):
@@ -71,7 +73,11 @@ def _choose_prices(runs: list[StoredRun], given: Sequence[str]) -> tuple[dict[st
         except InputError as error:
             raise InputError(f"--price: {error}") from None
         if equals:
-            sites = [name for (path, _), name in names.items() if target == name or Path(target).absolute() == path]
+            sites = [
+                name
+                for (path, _), name in names.items()
+                if target == name or Path(target).absolute() in (path, wholes[path])
+            ]
             if not sites:
                 raise InputError(f"--price: no site or run is named {target!r}. {suggest(target, recorded)}")
         elif len({own and own.usd_per_hour for own in recorded.values()}) > 1:

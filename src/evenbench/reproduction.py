@@ -6,7 +6,6 @@ import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from evenbench.analysis.entries import MACHINE_IDENTITY
 from evenbench.analysis.findings import find
 from evenbench.catalog import definitions
 from evenbench.errors import InputError
-from evenbench.files import write_atomically
+from evenbench.files import shell_path, write_atomically
 from evenbench.progress import Progress
 from evenbench.records.changes import Change, Repeat
 from evenbench.records.plan import Contender, Plan
@@ -25,6 +24,7 @@ from evenbench.records.stored import StoredRun
 from evenbench.secrecy import vault
 from evenbench.store import origin, user_files
 from evenbench.store.run_folder import RunFolder, check_is_free
+from evenbench.store.site_runs import site_folder
 from evenbench.workloads import workloads
 
 
@@ -44,13 +44,18 @@ def reproduce(
     path: str | os.PathLike[str],
     out: str | os.PathLike[str] | None = None,
     *,
-    yes: bool | Callable[[list[str]], bool] = False,
+    yes: api.Consent = False,
     data: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Reproduction:
-    """A run from elsewhere needs `yes`: true, or a function that is shown what would be executed, and decides."""
+    """A run from elsewhere needs `yes`, which is shown what would be executed."""
     progress, target = progress or Progress(), None if out is None else Path(out)
     old = RunFolder(Path(path))
+    if sites := old.manifest.plan.sites:
+        part = shell_path(site_folder(old.origin, sites[0]["name"]))
+        raise InputError(
+            f"each site's part of a run is reproduced by itself, where you type it: evenbench reproduce {part}"
+        )
     stored = old.stored()
     _check_installed(stored.manifest.plan)
     if target:
@@ -96,7 +101,9 @@ def what_would_run(run: RunFolder) -> list[str]:
                 action = f"{one.command or 'runs nothing'}, and sends its load to {one.url} with any key in {key}"
             elif one.api_key_env:
                 action += f", which is sent the key in {one.api_key_env}"
-            lines.append(f"{one.name}: {variables}{action}" + (f", with {one.python}" if one.python else ""))
+            lines.append(
+                f"{one.name}: {variables}{action}" + (f", with {place}" if (place := one.python or one.image) else "")
+            )
             if (lock := run.lock_file(one.name, comparison.family)) in run.locks():
                 if unshipped := _unshipped(lock.read_text(errors="replace"), one, comparison.family):
                     lines.append(f"{one.name}: installs what evenbench's own locks lack: {', '.join(unshipped)}")

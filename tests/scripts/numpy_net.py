@@ -40,7 +40,9 @@ def train(x, y, step):
             gradient = gradient * random.normal(1, get("noise", 0), gradient.shape).astype("float32")
             velocity[name] = momentum * velocity[name] + gradient
             ahead = gradient + momentum * velocity[name] if get("nesterov") else velocity[name]
-            weights[name] -= get("lr", 0.05) * (get("bias_lr", 1) if name[0] == "b" else 1) * ahead
+            weights[name] -= (
+                get("lr", float(os.environ.get("NET_LR", 0.05))) * (get("bias_lr", 1) if name[0] == "b" else 1) * ahead
+            )
 
 
 def misbehave(fault):

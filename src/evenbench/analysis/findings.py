@@ -55,10 +55,11 @@ class Findings:
 def site_names(runs: Sequence[StoredRun]) -> dict[tuple[Path, str], str]:
     """Name each run's sites apart: by the site, or else with the run's name, or else with its number."""
     own = [(run.path, site) for run in runs for site in dict.fromkeys(c.site for c in run.manifest.plan.comparisons)]
-    sites, folders = Counter(site for _, site in own), Counter((path.name, site) for path, site in own)
+    named = {run.path: run.known_as.name for run in runs}
+    sites, folders = Counter(site for _, site in own), Counter((named[path], site) for path, site in own)
     names = {}
     for number, (path, site) in enumerate(own, 1):
-        run = path.name.removesuffix(".zip") if folders[path.name, site] == 1 else f"run {number}"
+        run = named[path].removesuffix(".zip") if folders[named[path], site] == 1 else f"run {number}"
         names[path, site] = site if sites[site] == 1 else run if site == "local" else f"{site} ({run})"
     return names
 
@@ -68,6 +69,8 @@ def find(runs: Sequence[StoredRun], prices: Mapping[str, Price] | None = None, r
     findings = Findings(list(runs), rank_by=rank_by, warnings=[text for run in runs for text in run.damage])
     names = site_names(runs)
     alike: dict[str, list[Section]] = defaultdict(list)
+    homes: dict[tuple[Path, str], str] = {}
+    unranked: list[tuple[tuple[Path, str], Section]] = []
     for run in runs:
         trials: dict[str, list[Trial]] = defaultdict(list)
         for trial in run.trials:
@@ -81,8 +84,14 @@ def find(runs: Sequence[StoredRun], prices: Mapping[str, Price] | None = None, r
             except (ArithmeticError, LookupError, ValueError):
                 findings.warnings.append(f"{run.path / 'trials'}: those of {comparison.title} make no sense together.")
                 continue
+            if run.whole and not section.ranked:
+                unranked.append(((run.whole, comparison.id), section))
+                continue
             seen[key := work_of(run, section)] += 1
             alike[f"{key} {seen[key]}"].append(section)
+            homes.setdefault((run.known_as, comparison.id), f"{key} {seen[key]}")
+    for own, section in unranked:  # A site that failed stands in the table of those that did not.
+        alike[homes.get(own, str(own))].append(section)
     entries = (entry for sections in alike.values() for section in sections for entry in section.entries)
     if rank_by == "cost" and (unpriced := dict.fromkeys(entry.row.site for entry in entries if not entry.price)):
         raise InputError(f"ranking by cost needs a price for {', '.join(unpriced)}. Give --price [SITE=]USD_PER_HOUR.")
@@ -105,7 +114,10 @@ def _site(run: StoredRun, own: str, name: str, prices: Mapping[str, Price]) -> S
         later = [setup for setup in run.setups if setup.comparison != first.comparison]
         site.elapsed_s += sum({setup.comparison: setup.data_s for setup in later}.values())
         site.elapsed_s += sum(setup.install_s or 0 for setup in later if not setup.reused)
-        site.billed_usd = price.billed_usd(site.elapsed_s) if price else None
+        if run.launched and site.launch_s is not None:  # A wait in a queue is part of it, and costs nothing.
+            site.launch_s = max(site.launch_s, datetime.fromisoformat(first.started).timestamp() - run.launched)
+    site.elapsed_s = run.rented_s or site.elapsed_s
+    site.billed_usd = price.billed_usd(site.elapsed_s) if price and site.elapsed_s else None
     return site
 
 
@@ -119,6 +131,8 @@ def _section(run: StoredRun, comparison: Comparison, trials: list[Trial], site: 
     for contender, row in zip(comparison.contenders, rows, strict=True):
         name = contender.name
         row.run, row.site, row.setup = str(run.path), site.name, setups.get(name)
+        if run.trouble and row.status == "skipped" and not contender.skip and not ledger.failure(contender):
+            row.status, row.reason = "failed", f"did not run to its end on {site.name}: {run.trouble}"
         row.log = row.log and str(run.path / row.log)
         row.baseline = row.baseline and Baseline(contender=row.baseline.contender, site=site.name)
         own = [each[name] for each in rounds if row.primary_metric in row.metrics]

@@ -7,23 +7,22 @@ from collections import defaultdict
 from functools import partial
 
 from evenbench.analysis import answers, intervals
+from evenbench.analysis.across_sites import checks_by_updates
 from evenbench.analysis.answers import Served
 from evenbench.analysis.best import best_of, lead
 from evenbench.analysis.cost import cost_metric
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.results import verdict_without_ratio
-from evenbench.analysis.same_work import compare_quality
+from evenbench.analysis.same_work import compare_quality, unequal_counts
 from evenbench.records.checks import Check
 from evenbench.records.results import RankBy
 from evenbench.records.stored import StoredRun
 
 #: They change what is reported of the work, not the work. The data counts by its hash, not its path.
 NOT_SETTINGS = ("grade_every", "quality_margin", "processes", "lengths", "stall", "warmup")
-CONTENDER_KEYS = {"use", "command", "packages", "precision", "threads", "options", "env"}
-UNPAIRED = (
-    "Rows from different runs are unpaired: their intervals are Welch's, widened for drift between runs, and "
-    "their work is matched by settings, data hashes and final quality or answers, not by updates."
-)
+CONTENDER_KEYS = {"use", "command", "packages", "image", "precision", "threads", "options", "env"}
+UNPAIRED = "Rows from different sites or runs are unpaired: their intervals are Welch's, widened for drift"
+NOT_BY_UPDATES = ", and their work is matched by settings, data hashes and final quality or answers, not by updates."
 
 
 def settings_of(entry: Entry) -> dict[str, object]:
@@ -58,7 +57,7 @@ def joined(sections: list[Section], rank_by: RankBy) -> Section:
     section, *others = sections
     summary = section.summary
     if others:
-        baseline = section.ranked[0]
+        by_updates = {entry: check for part in others for entry, check in checks_by_updates(section, part).items()}
         for part in sections:
             site = part.entries[0].row.site
             part.summary.warnings = [f"{site}: {warning}" for warning in part.summary.warnings]
@@ -67,13 +66,15 @@ def joined(sections: list[Section], rank_by: RankBy) -> Section:
         for part in others:
             summary.warnings += part.summary.warnings
             for entry in part.ranked:
-                entry.row.baseline = baseline.row.baseline
-                entry.row.check = _check_across_runs(section, baseline, entry)
+                entry.row.baseline = section.ranked[0].row.baseline
+                entry.row.check = by_updates.get(entry) or _check_across_runs(section, section.ranked[0], entry)
             section.entries += part.entries
-        if baseline.row.check.cause == "not-compared" and any(row.check.by for row in section.rows):
-            by = next(row.check.by for row in section.rows if row.check.by)
-            baseline.row.check = Check(status="same", by=by, error=0.0, cause="reference")
-        summary.warnings += [*_unlike_namesakes(section), UNPAIRED]
+        by = next((row.check.by for row in section.rows if row.check.by), None)
+        if by and section.ranked and section.ranked[0].row.check.cause == "not-compared":
+            section.ranked[0].row.check = Check(status="same", by=by, error=0.0, cause="reference")
+        summary.warnings += _unlike_namesakes(section)
+        if len({entry.row.site for entry in section.ranked}) > 1:
+            summary.warnings.append(UNPAIRED + ("." if by_updates else NOT_BY_UPDATES))
     if section.ranked and (others or rank_by == "cost"):
         _rank(section, rank_by)
     summary.best = best_of(section)
@@ -127,7 +128,12 @@ def _check_across_runs(section: Section, baseline: Entry, entry: Entry) -> Check
         return answers.check(ours, theirs, by_quality)
     if own.cause == "declared" or (own.status == "unchecked" and name not in entry.row.metrics):
         return own
-    return by_quality()
+    counts = (
+        entry.contender
+        and entry.contender.check == "auto"
+        and unequal_counts(baseline.label, baseline.full[0], entry.full[0])
+    )
+    return counts or by_quality()
 
 
 def _rank(section: Section, rank_by: RankBy) -> None:

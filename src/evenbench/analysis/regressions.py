@@ -51,14 +51,17 @@ def find_regressions(old: Findings, new: Findings, limits: Thresholds) -> Regres
         raise InputError(f"nothing in these runs can be compared: {why}. Run the same study twice.")
     matched = {entry for _, *both in pairs for entry in both}
     changes = what_changed(old.runs[0], new.runs[0], [(before, after) for _, before, after in pairs])
+    for before_run, run in ((one, other) for one in old.runs[1:] for other in new.runs if one.site == other.site):
+        moved = (change for change in what_changed(before_run, run, []) if change.kind == "machine")
+        changes += (change.model_copy(update={"name": f"{run.site}: {change.name}"}) for change in moved)
     for findings, side in ((old, "old"), (new, "new")):
         alone = [(s.summary.title, e.label) for s in findings.sections for e in s.entries if e not in matched]
         changes += [Change(kind="contender", name=f"{title}: {name}", **{side: "present"}) for title, name in alone]
     warnings = old.warnings + new.warnings
     warnings += [f"{run.path} is not finished." for run in old.runs + new.runs if not run.complete]
     return Regressions(
-        old=str(old.runs[0].path),
-        new=str(new.runs[0].path),
+        old=str(old.runs[0].known_as),
+        new=str(new.runs[0].known_as),
         regressed=any(gate.outcome == "regressed" for gate in gates),
         gates=gates,
         changes=changes,

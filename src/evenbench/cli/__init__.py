@@ -10,7 +10,23 @@ from typing import Annotated
 import typer
 
 from evenbench import __version__
-from evenbench.cli import compare, data, doctor, env, init, listing, load, report, reproduce, resume, run, schema, score
+from evenbench.cli import (
+    compare,
+    data,
+    doctor,
+    env,
+    export,
+    init,
+    listing,
+    load,
+    report,
+    reproduce,
+    resume,
+    run,
+    schema,
+    score,
+    status,
+)
 from evenbench.cli.output import guarded
 
 app = typer.Typer(
@@ -24,11 +40,14 @@ app = typer.Typer(
 )
 app.command()(guarded(run.run))
 app.command()(guarded(resume.resume))
+app.command()(guarded(status.status))
+app.command()(guarded(status.cancel))
 app.command()(guarded(report.report))
 app.command()(guarded(compare.compare))
 app.command()(guarded(reproduce.reproduce))
 app.command()(guarded(load.load))
 app.command()(guarded(score.score))
+app.command()(guarded(export.export))
 app.command("list")(guarded(listing.list_installed))
 app.command()(guarded(init.init))
 app.command()(guarded(doctor.doctor))

@@ -15,6 +15,7 @@ from evenbench.errors import EvenbenchError
 if TYPE_CHECKING:
     from evenbench.analysis.findings import Findings
     from evenbench.api import Run
+    from evenbench.report.live import ConsoleProgress
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and all else to stderr.")]
 Arguments = ParamSpec("Arguments")
@@ -42,6 +43,17 @@ def guarded(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
     return run_guarded
 
 
+def consent(progress: ConsoleProgress, warning: str, yes: bool, actions: list[str]) -> bool:
+    with progress.paused():
+        note(warning, "bold")
+        for action in actions:
+            note(f"  {action}".replace("\n", "\n      "))
+        if yes or not (sys.stdin and sys.stdin.isatty()):
+            return yes
+        print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 def print_run(run: Run, as_json: bool) -> None:
     from evenbench.report.terminal import print_findings
     from evenbench.report.text import make_console
@@ -65,7 +77,8 @@ def print_paths(run: Run, to_stderr: bool) -> None:
 
 
 def results_document(findings: Findings) -> dict[str, object]:
-    return {**findings.results.model_dump(mode="json"), "runs": [str(run.path) for run in findings.runs]}
+    runs = dict.fromkeys(str(run.known_as) for run in findings.runs)
+    return {**findings.results.model_dump(mode="json"), "runs": list(runs)}
 
 
 def print_json(document: object, file: IO[str] | None = None) -> None:

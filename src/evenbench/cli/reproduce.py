@@ -1,14 +1,14 @@
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from evenbench.cli.output import Json, note, print_json, print_paths, results_document
+from evenbench.cli.output import Json, consent, print_json, print_paths, results_document
 
 
 def reproduce(
@@ -26,21 +26,11 @@ def reproduce(
     from evenbench.report.terminal import print_findings
     from evenbench.report.text import make_console
 
-    def consent(actions: list[str]) -> bool:
-        with progress.paused():
-            note("This run comes from elsewhere. Reproducing it runs the following, with your rights:", "bold")
-            for action in actions:
-                note(f"  {action}".replace("\n", "\n      "))
-            if not yes:
-                print(
-                    "Go on? [y/N] ", end="" if sys.stdin and sys.stdin.isatty() else "\n", file=sys.stderr, flush=True
-                )
-            return yes or bool(
-                sys.stdin and sys.stdin.isatty() and sys.stdin.readline().strip().lower() in ("y", "yes")
-            )
-
+    warning = "This run comes from elsewhere. Reproducing it runs the following, with your rights:"
     with ConsoleProgress() as progress:
-        found = reproduction.reproduce(run, out, yes=consent, data=data, progress=progress)
+        found = reproduction.reproduce(
+            run, out, yes=partial(consent, progress, warning, yes), data=data, progress=progress
+        )
     if as_json:
         lists: dict[str, Sequence[Record]] = {"verdicts": found.verdicts, "changes": found.changes}
         dumped = {key: [item.model_dump(mode="json") for item in items] for key, items in lists.items()}

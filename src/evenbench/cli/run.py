@@ -1,12 +1,13 @@
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from evenbench.cli.output import Json, print_json, print_run
+from evenbench.cli.output import Json, consent, print_json, print_run
 
 Many = list[str] | None
 
@@ -20,14 +21,17 @@ def run(
     settings: Annotated[
         Many, Option("--set", metavar="KEY=VALUE", help="A setting, or CONTENDER.KEY=VALUE. [a,b] sweeps.")
     ] = None,
-    sites: Annotated[Many, Option("--site", metavar="NAME", help="Where to run.")] = None,
-    out: Annotated[Path | None, Option(metavar="RUN", help="A new folder. By default, one under runs/.")] = None,
+    sites: Annotated[Many, Option("--site", metavar="NAME", help="Where to run. The first has the baseline.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="RUN", help="A new folder, s3:// or gs://. By default, under runs/.")
+    ] = None,
     budget: Annotated[str | None, Option(metavar="5m", help="Time for all trials together.")] = None,
     rounds: Annotated[int | None, Option(metavar="N", help="Run this many, and don't stop adaptively.")] = None,
     timeout: Annotated[str | None, Option(metavar="10m", help="The longest wait for progress.")] = None,
     turns: Annotated[str | None, Option(metavar="auto|off", help="Whether contenders take turns.")] = None,
     price: Annotated[str | None, Option(metavar="PRICE", help="US dollars an hour, or CLOUD/INSTANCE.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and install and run nothing.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Rent machines unasked.")] = False,
     as_json: Json = False,
 ) -> None:
     """Check that contenders do the same work, then time and rank them."""
@@ -38,7 +42,7 @@ def run(
     request = Request(study or (), contenders or (), commands or (), settings or (), sites or (), flags)
     plan = make_plan(document_for(request))
 
-    from evenbench.api import run_plan
+    from evenbench.api import manifest_for, run_plan
     from evenbench.engine.schedule import budget_of, expected_trials
     from evenbench.report.live import ConsoleProgress
     from evenbench.report.plan import print_plan
@@ -46,12 +50,19 @@ def run(
 
     if dry_run:
         counts = {comparison.id: expected_trials(plan, comparison) for comparison in plan.comparisons}
+        scripts, costs = {}, []
+        if plan.sites:
+            from evenbench.sites import dispatch, spending
+
+            scripts, costs = dispatch.scripts(manifest_for(plan)), spending.offers(plan)
         if as_json:
-            print_json({"format": 1, "results": [], "plan": plan.model_dump(mode="json"), "trials": counts})
+            print_json(
+                {"format": 1, "results": [], "plan": plan.model_dump(mode="json"), "trials": counts, "scripts": scripts}
+            )
         else:
-            print_plan(make_console(), plan, counts, budget_of(plan))
+            print_plan(make_console(), plan, counts, budget_of(plan), scripts, costs)
         return
     with ConsoleProgress() as progress:
-        finished = run_plan(plan, out, progress)
+        finished = run_plan(plan, out, progress, partial(consent, progress, "This run rents machines:", yes))
     print_run(finished, as_json)
     raise typer.Exit(0 if finished.ok else 1)

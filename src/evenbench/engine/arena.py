@@ -8,7 +8,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,7 +18,9 @@ from evenbench import machine
 from evenbench.analysis.ledger import Ledger
 from evenbench.engine.channel import Channel
 from evenbench.engine.conditions import conditions_for
+from evenbench.engine.containers import contained
 from evenbench.engine.contestant import Contestant
+from evenbench.engine.crew import Crew
 from evenbench.engine.failures import TrialError, check_for_full_disk
 from evenbench.engine.logs import kept_log
 from evenbench.engine.meter import Meter
@@ -29,7 +31,7 @@ from evenbench.nvml import visible_gpus
 from evenbench.process.tree import LaunchError, ProcessTree
 from evenbench.progress import Progress
 from evenbench.records.plan import Comparison, Contender, Plan
-from evenbench.records.trials import Kind, Trial
+from evenbench.records.trials import Kind, Trial, Usage
 from evenbench.secrecy import vault
 from evenbench.store.run_folder import RunFolder
 from evenbench.trial import PROTOCOL
@@ -47,6 +49,8 @@ class Arena:
     progress: Progress
     #: This comparison's share of the budget.
     budget_s: float
+    #: The site's other nodes.
+    crew: Crew | None = None
     environments: dict[str, Environment | None] = field(default_factory=dict)
     #: What each built-in engine loads.
     weights: dict[str, Path] = field(default_factory=dict)
@@ -128,40 +132,75 @@ class Arena:
     def launch(
         self, contender: Contender, trial: Trial, checking: bool = False, given: Mapping[str, object] | None = None
     ) -> Iterator[Contestant]:
-        """Start a trial's process tree, and end it on the way out.
+        """Start a trial on all its nodes, and end it on the way out.
 
         What is `given` becomes `EVENBENCH_` variables, for commands that read no job file.
         """
-        job = self.job(contender, trial.seed)
-        short = len(os.fsencode(tempfile.gettempdir())) <= MAX_TEMPORARY_PATH
-        trial.log = f"logs/{trial.id}.log"
-        with ExitStack() as stack:
-            folder = tempfile.TemporaryDirectory("", "evenbench-", None if short else "/tmp", True)
-            scratch = Path(stack.enter_context(folder))
-            log = scratch / "log"
-            stack.enter_context(kept_log(log, self.run.path / trial.log))
-            environment, contender = self.environments[contender.name], vault.unsealed(contender)
-            conditions = conditions_for(contender, self.comparison.family, environment, self.staged, scratch)
-            trial.facts = conditions.facts() | {"precision": contender.precision}
-            fields = self._job_fields(contender, trial, job)
-            fields |= {"socket": scratch / "socket", "threads": len(conditions.cores), "checking": checking}
-            (scratch / "job.json").write_text(json.dumps(fields, default=str), encoding="utf-8")
-            channel = Channel(scratch / "socket")
-            stack.callback(channel.close)
-            meter = None if trial.kind == "timing" else self._meter(contender)
-            # A runner starts in an empty folder, so that a user's `jax.py` can't shadow the framework.
-            cwd = Path(self.plan.folder) if contender.command else scratch
-            env = conditions.env | {f"EVENBENCH_{name.upper()}": str(value) for name, value in (given or {}).items()}
-            try:
-                tree = ProcessTree(conditions.argv, env, cwd, log, conditions.cores, scratch)
-            except LaunchError as error:
-                raise TrialError(f"could not be started: {error}") from None
-            with tree:
-                yield Contestant(trial, tree, channel, log, meter, self.plan.timeout_s)
+        env = {f"EVENBENCH_{name.upper()}": str(value) for name, value in (given or {}).items()}
+        meter = None if trial.kind == "timing" else self._meter(contender)
+        crew = self.crew if contender.nodes > 1 else None
+        order = {"trial": trial.model_dump(mode="json"), "checking": checking, "env": env}
+        env = env | (crew.variables(contender.nodes) if crew else {})
+        with self.scratch_for(trial) as scratch, closing(Channel(scratch / "socket")) as channel:
+            with (
+                self.spawn(contender, trial, scratch, checking, env) as tree,
+                crew.launch(order, env, self.start_file(trial.seed), scratch) if crew else nullcontext() as partners,
+            ):
+                yield Contestant(trial, tree, channel, scratch / "log", meter, self.plan.timeout_s, partners)
                 if meter and not tree.exit:
                     meter.sample(tree)
             if meter:
                 trial.usage = meter.usage(tree)
+        if crew:
+            trial.notes.append(f"ran on {contender.nodes} nodes; memory, CPU time and energy are the first one's")
+        if (environment := self.environments[contender.name]) and environment.image:
+            trial.notes.append(
+                f"ran under {environment.image.runtime}, whose own start is in its start-up and wall time"
+            )
+            if environment.image.has_daemon:  # The tree held only the client.
+                trial.usage = Usage(**trial.usage.model_dump(include={"peak_gpu_memory_bytes", "energy_j"}))
+
+    @contextmanager
+    def scratch_for(self, trial: Trial) -> Iterator[Path]:
+        """A folder for its job file, its `socket` and its `log`, which is kept."""
+        short = len(os.fsencode(tempfile.gettempdir())) <= MAX_TEMPORARY_PATH
+        trial.log = f"logs/{trial.id}.log"
+        with (
+            tempfile.TemporaryDirectory("", "evenbench-", None if short else "/tmp", True) as folder,
+            kept_log(Path(folder, "log"), self.run.path / trial.log),
+        ):
+            yield Path(folder)
+
+    def spawn(
+        self, contender: Contender, trial: Trial, scratch: Path, checking: bool, env: dict[str, str]
+    ) -> ProcessTree:
+        """Start a trial's process tree on this node."""
+        job = self.job(contender, trial.seed)
+        environment, contender = self.environments[contender.name], vault.unsealed(contender)
+        conditions = conditions_for(contender, self.comparison.family, environment, self.staged, scratch)
+        trial.facts = conditions.facts() | {"precision": contender.precision}
+        conditions.env.update(env)
+        fields = self._job_fields(contender, trial, job)
+        fields |= {"socket": scratch / "socket", "threads": len(conditions.cores), "checking": checking}
+        (scratch / "job.json").write_text(json.dumps(fields, default=str), encoding="utf-8")
+        # A runner starts in an empty folder, so that a user's `jax.py` can't shadow the framework.
+        cwd = Path(self.plan.folder) if contender.command else scratch
+        if environment and environment.image:
+            conditions = contained(conditions, environment.image, contender, scratch, cwd, self._folders(contender))
+        try:
+            return ProcessTree(
+                conditions.argv, conditions.env, cwd, scratch / "log", conditions.cores, scratch, conditions.removal
+            )
+        except LaunchError as error:
+            raise TrialError(f"could not be started: {error}") from None
+
+    def _folders(self, contender: Contender) -> set[Path]:
+        """What a trial reads and writes beside the study's folder and the cache."""
+        outside = [Path(os.path.normpath(Path(self.plan.folder, name))) for name in contender.files if name[:2] == ".."]
+        folders = {self.scratch, *(file.parent for file in outside)}
+        if weights := self.weights.get(contender.name):
+            folders |= {weights, *(file.resolve().parent for file in weights.glob("*") if file.is_symlink())}
+        return folders
 
     def _meter(self, contender: Contender) -> Meter:
         limit = self.plan.memory_limit_bytes or int(0.95 * machine.available_memory_bytes())

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
+from evenbench.analysis.across_sites import samples_folder, samples_of
 from evenbench.analysis.diagnosis import list_names
 from evenbench.analysis.same_work import method
 from evenbench.analysis.updates import Evidence, check_updates, is_marginal
 from evenbench.engine.alone import Snapshotting, run_alone
 from evenbench.engine.arena import Arena
-from evenbench.files import short_hash
+from evenbench.files import short_hash, write_atomically
 from evenbench.records.checks import CheckRound, UpdateCheck
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Kind
@@ -31,6 +32,11 @@ def run_check(arena: Arena) -> None:
     others = [one for one in others if method(reference, one) == "updates"]
     arena.progress.status(f"{arena.comparison.title}: comparing the updates")
     checks = {one.name: _compare(evidence[reference.name], evidence[one.name]) for one in others}
+
+    for name, found in evidence.items() if arena.plan.has_peers else ():
+        if found.loop and found.loop.checked_steps:
+            for file, content in samples_of(found.folder, found.loop.checked_steps):
+                write_atomically(arena.run.path / samples_folder(arena.comparison.id, name) / file, content)
 
     # A real difference shows under any seed. A ReLU that rounding tipped over does not.
     if marginal := [one for one in others if is_marginal(checks[one.name])]:
@@ -55,12 +61,14 @@ def _gather(arena: Arena, contenders: list[Contender], kind: Kind, number: int) 
         folder = arena.scratch / f"check-{number}" / short_hash(contender.name)
         if not _evidence(arena, contender, number, folder):
             snapshots = None
-            if reference is None and any(method(contender, one) == "updates" for one in contenders[index + 1 :]):
+            rivals = contenders[index + (not arena.plan.has_peers) :]  # On another site, it is its own.
+            if reference is None and any(method(contender, one) == "updates" for one in rivals):
                 snapshots = Snapshotting(folder, None)
             elif reference and method(reference, contender) == "updates":
                 loop = evidence[reference.name].loop
                 snapshots = Snapshotting(folder, loop.checked_steps if loop else [])
-            run_alone(arena, contender, kind, number, snapshots)
+            is_done = arena.ledger.has(contender, "full", number)
+            run_alone(arena, contender, "check" if is_done else kind, number, snapshots)
         if found := _evidence(arena, contender, number, folder):
             evidence[contender.name] = found
             reference = reference or contender
@@ -71,7 +79,10 @@ def _gather(arena: Arena, contenders: list[Contender], kind: Kind, number: int) 
 
 def _evidence(arena: Arena, contender: Contender, number: int, folder: Path) -> Evidence | None:
     trials = [trial for trial in arena.ledger.of(contender, "check", "full") if trial.round == number]
-    return Evidence(contender.name, trials[0].loop, folder, contender.params) if trials else None
+    # A job that goes on elsewhere has its records, and not its saved weights.
+    if not trials or (trials[0].loop and trials[0].loop.checked_steps and not folder.exists()):
+        return None
+    return Evidence(contender.name, trials[0].loop, folder, contender.params)
 
 
 def _compare(baseline: Evidence, contender: Evidence) -> UpdateCheck:

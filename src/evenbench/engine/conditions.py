@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,8 @@ class Conditions:
     argv: list[str]
     env: dict[str, str]
     cores: list[int]
+    #: Ends what killing the process tree would leave.
+    removal: list[str] = field(default_factory=list)
 
     def facts(self) -> dict[str, Any]:
         return {"cores": self.cores, "env": {name: self.env[name] for name in RECORDED if name in self.env}}
@@ -61,7 +63,9 @@ def conditions_for(
     dropped = {size for _, size in RANK_VARIABLES} | {"JAX_COMPILATION_CACHE_DIR"}
     if not contender.command and not contender.python:
         dropped |= {"PYTHONPATH", "PYTHONHOME"}
-    env = {name: value for name, value in os.environ.items() if name not in dropped} | FIXED
+    # An image has its own variables, and ours would lead to files that it lacks.
+    inherited = {} if contender.image else os.environ
+    env = {name: value for name, value in inherited.items() if name not in dropped} | FIXED
     env |= {name: str(scratch / name.lower()) for name in COMPILE_CACHES}
     env["EVENBENCH_JOB"] = str(scratch / "job.json")
     # On a whole machine a command keeps its own choice: torchrun, for one, divides the cores among ranks.
@@ -74,11 +78,11 @@ def conditions_for(
     env |= contender.env
     env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(staged), env.get("PYTHONPATH"))))
 
-    if environment:
+    if environment and not contender.image:
         env |= other_kinds(environment, env.get("PATH", os.defpath))
 
     if contender.command:
-        if environment:
+        if environment and not contender.image:
             folders = (_python_shims(environment.python, scratch), environment.python.parent)
             env["PATH"] = os.pathsep.join([*map(str, folders), env.get("PATH", os.defpath)])
         return Conditions(["/bin/sh", "-c", contender.command], env, cores)

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.engine.channel import Channel, Message
+from evenbench.engine.crew import Partners
 from evenbench.engine.failures import TrialError, check_for_flood, explain_exit
 from evenbench.engine.meter import Meter
-from evenbench.process.tree import ProcessTree
+from evenbench.process.tree import Exit, ProcessTree
 from evenbench.records.trials import Leg, Loop, Trial
 from evenbench.units import format_seconds
 
@@ -29,9 +30,16 @@ class Contestant:
     """Fills in `trial` as it goes. Every method raises TrialError when the contender fails."""
 
     def __init__(
-        self, trial: Trial, tree: ProcessTree, channel: Channel, log: Path, meter: Meter | None, timeout_s: float | None
+        self,
+        trial: Trial,
+        tree: ProcessTree,
+        channel: Channel,
+        log: Path,
+        meter: Meter | None,
+        timeout_s: float | None,
+        partners: Partners | None,
     ) -> None:
-        self.trial, self.tree = trial, tree
+        self.trial, self.tree, self._partners = trial, tree, partners
         self._channel, self._log, self._meter, self._timeout_s = channel, log, meter, timeout_s
         #: Set while a whole job runs, and called every second.
         self._on_wait: Callable[[], None] | None = None
@@ -76,7 +84,7 @@ class Contestant:
         """Watch a server for a while. It must not end."""
         deadline = time.monotonic() + seconds
         while True:
-            ending = self.tree.poll()
+            ending = self._poll()
             self._take(self._channel.receive())
             check_for_flood(self._log)
             if ending:
@@ -174,7 +182,7 @@ class Contestant:
         timeout_s = self._timeout_s or DEFAULT_TIMEOUT_S
         deadline, next_status = time.monotonic() + timeout_s, 0.0
         while True:
-            ending = self.tree.poll()
+            ending = self._poll()
             # Read after the poll, so that whatever it sent before it exited is in.
             self._take(self._channel.receive())
             now = time.monotonic()
@@ -199,10 +207,19 @@ class Contestant:
                 self._meter.sample(self.tree)
             self._sleep(min(TICK_S, self._meter.next_sample - time.monotonic()) if self._meter else TICK_S)
 
+    def _poll(self) -> Exit | None:
+        """A command on several nodes has ended when it has on all, or has failed on one."""
+        ending = self.tree.poll()
+        if self._partners and not (ending and ending.status):
+            self._partners.check()
+            return None if self._partners.running else ending
+        return ending
+
     def _sleep(self, seconds: float) -> None:
         with selectors.PollSelector() as selector:
-            selector.register(self.tree, selectors.EVENT_READ)
-            for connection in self._channel.sockets:
+            if not self.tree.exit:
+                selector.register(self.tree, selectors.EVENT_READ)
+            for connection in (*self._channel.sockets, *(self._partners.running.values() if self._partners else ())):
                 selector.register(connection, selectors.EVENT_READ)
             selector.select(max(0.0, seconds))
 
@@ -224,7 +241,8 @@ class Contestant:
 
     def _note_exit(self) -> None:
         assert self.tree.exit is not None
-        self.trial.wall_s = self.tree.exit.ended - self.tree.started - self._paused_s
+        ended = max(self.tree.exit.ended, self._partners.ended if self._partners else 0)
+        self.trial.wall_s = ended - self.tree.started - self._paused_s
 
     def _note_batches(self, answers: list[Message]) -> None:
         """Add the ranks' shards up, so that they compare with one process's whole batch."""

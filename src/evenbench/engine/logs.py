@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from evenbench.files import write_atomically
 from evenbench.secrecy import vault
 
 KEPT_BYTES = 2**19
@@ -29,4 +30,4 @@ def kept_log(raw: Path, kept: Path) -> Iterator[None]:
                 start = file.read(KEPT_BYTES).rstrip(WORD)
                 file.seek(size - KEPT_BYTES)
                 content = b"\n[evenbench left out the middle of this log]\n".join((start, file.read().lstrip(WORD)))
-            kept.write_text(vault.seal(content.decode(errors="replace")), encoding="utf-8")
+            write_atomically(kept, vault.seal(content.decode(errors="replace")))

@@ -129,6 +129,9 @@ def _reason_against_turns(plan: Plan, ledger: Ledger, full: list[Trial]) -> str 
         return "turns are switched off"
     if len(full) < 2:
         return "there is only one contender"
+    for one in ledger.live:
+        if one.image or one.nodes > 1:
+            return f"{one.name} runs {'in a container' if one.image else 'on several nodes'}, where it can't be stopped"
     for trial in full:
         if trial.loop and trial.loop.ranks > 1:
             return f"{trial.contender} has several ranks, whose deadlines would tick on while stopped"

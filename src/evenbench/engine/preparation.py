@@ -9,6 +9,7 @@ from evenbench.catalog import definitions
 from evenbench.envs import Environment
 from evenbench.envs.compilers import require_compiler
 from evenbench.envs.existing import describe_interpreter
+from evenbench.envs.images import describe_image
 from evenbench.envs.java import compiled, find_jdk
 from evenbench.envs.locked import ensure_environment
 from evenbench.envs.locks import lock_for
@@ -36,7 +37,9 @@ def prepare_environment(
 ) -> Environment | None:
     """Return None for a command that runs in the caller's environment."""
     definition = definitions()[contender.use] if contender.use else None
-    if contender.python:
+    if contender.image:
+        environment = describe_image(contender.image, contender.runtime, progress)
+    elif contender.python:
         environment = describe_interpreter(Path(contender.python))
     elif contender.use or contender.packages:
         # Known without installing gigabytes. Another interpreter may know better, so it gets its try.
@@ -47,7 +50,7 @@ def prepare_environment(
         environment = _locked(contender, family, progress, run)
     else:
         return None
-    if environment.jars or (definition and definition.java):
+    if environment.jars or (definition and definition.java and not contender.image):
         jdk = find_jdk(progress)
         environment.java_home, environment.packages["java"] = jdk.home, jdk.version
         adapter = definition.adapter_file(family) if definition and family and not contender.command else None

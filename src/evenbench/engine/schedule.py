@@ -19,6 +19,7 @@ from evenbench.catalog import runner_folders
 from evenbench.engine.alone import run_alone
 from evenbench.engine.arena import Arena
 from evenbench.engine.checking import check_can_ride, run_check
+from evenbench.engine.crew import Crew
 from evenbench.engine.effort import measure_setup
 from evenbench.engine.pacing import choose_pace, recent_loops
 from evenbench.engine.preparation import prepare_data, prepare_environment
@@ -28,6 +29,7 @@ from evenbench.engine.weights import prepare_weights
 from evenbench.engine.whole_jobs import run_ladder
 from evenbench.envs.staging import stage
 from evenbench.errors import EvenbenchError, InputError, UnavailableError
+from evenbench.files import write_atomically
 from evenbench.progress import Progress
 from evenbench.records.plan import Comparison, Contender, Plan
 from evenbench.secrecy import vault
@@ -53,13 +55,24 @@ def expected_trials(plan: Plan, comparison: Comparison) -> dict[str, tuple[int, 
     return {kind: (least * len(runners), most * len(runners)) for kind, (least, most) in counts.items()}
 
 
-def complete_run(run: RunFolder, progress: Progress) -> None:
+def prepare_run(run: RunFolder, progress: Progress) -> list[Arena]:
+    """Get everything ready that would need the network, and run no trial."""
+    staged = stage(runner_folders(), progress)
+    arenas = [Arena(run, comparison, staged, progress, 0) for comparison in run.manifest.plan.comparisons]
+    for arena in arenas:
+        _prepare(arena)
+    return arenas
+
+
+def complete_run(run: RunFolder, progress: Progress, crew: Crew | None = None) -> None:
     plan = run.manifest.plan
     staged = stage(runner_folders(), progress)
     remaining_s = budget_of(plan)
     for index, comparison in enumerate(plan.comparisons):
-        arena = Arena(run, comparison, staged, progress, remaining_s / (len(plan.comparisons) - index))
+        arena = Arena(run, comparison, staged, progress, remaining_s / (len(plan.comparisons) - index), crew)
         _prepare(arena)
+        if crew:
+            crew.gather(progress)
         _compare(arena)
         remaining_s = max(0.0, remaining_s - arena.ledger.spent_s)
 
@@ -84,7 +97,7 @@ def _prepare(arena: Arena) -> None:
             trial.failure, trial.log = str(error), f"logs/{trial.id}.log"
             trial.unavailable = isinstance(error, UnavailableError)
             with arena.recording([trial]):
-                Path(run.path, trial.log).write_text(vault.seal(f"{error}\n"), encoding="utf-8")
+                write_atomically(run.path / trial.log, vault.seal(f"{error}\n"))
         else:
             arena.environments[contender.name] = environment
             setup = measure_setup(arena.comparison, contender, environment, Path(arena.plan.folder))

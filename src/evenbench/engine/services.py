@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from evenbench.analysis.answers import method
 from evenbench.catalog import definitions
@@ -16,6 +15,7 @@ from evenbench.engine.arena import Arena, noting_failure
 from evenbench.engine.contestant import DEFAULT_TIMEOUT_S, Contestant
 from evenbench.engine.failures import TrialError
 from evenbench.errors import InputError
+from evenbench.files import write_atomically
 from evenbench.records.loads import Service
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Trial
@@ -38,7 +38,7 @@ def run_service(arena: Arena, contender: Contender, number: int, seed: int) -> N
     trial.service = Service()
     # Answers don't change from round to round, and one alone has nobody to be held against.
     everyone = [] if arena.ledger.of(contender, "full") else [one for one in comparison.contenders if not one.skip]
-    ways = {method(one) for one in everyone} if everyone[1:] else set()
+    ways = {method(one) for one in everyone} if everyone[1:] or arena.plan.has_peers else set()
     title = f"{comparison.title}: round {number + 1}, {contender.name}"
     with arena.recording([trial], has_own_cores=not contender.is_endpoint), noting_failure(trial):
         started = time.monotonic()
@@ -66,7 +66,7 @@ def _serving(arena: Arena, contender: Contender, trial: Trial, title: str) -> It
         try:
             yield server
         except ServerError as error:
-            Path(arena.run.path, trial.log).write_text(vault.seal(f"{error}\n"), encoding="utf-8")
+            write_atomically(arena.run.path / trial.log, vault.seal(f"{error}\n"))
             raise TrialError(str(error)) from None
         trial.log = None
         return

@@ -29,6 +29,10 @@ def prepare_weights(arena: Arena, contender: Contender, environment: Environment
     arena.weights[contender.name] = weights.path
     if not (converter := definition.families[workload.family].converter):
         return
+    if environment.image:
+        if not weights.path.is_file():
+            raise EvenbenchError("can't have its weights converted in an image. Give a file of them as `weights`")
+        return
     form = {"precision": contender.precision, "quantization": contender.options.get("quantization")}
     name = Path(contender.params["weights"] or contender.params["model"]).name
     key = short_hash(weights.version, str(weights.path), form, sha256_of(definition.folder / f"{converter}.py"))

@@ -10,6 +10,17 @@ from evenbench.records.setups import Downloads
 SHELF = "envs"
 
 
+class Image(Record):
+    runtime: str
+    #: Its id, or Apptainer's file.
+    reference: str
+
+    @property
+    def has_daemon(self) -> bool:
+        """Its containers are then no part of a trial's process tree."""
+        return self.runtime == "docker"
+
+
 class Environment(Record):
     #: The interpreter, not resolved through links, since a virtual environment's is one.
     python: Path
@@ -28,3 +39,4 @@ class Environment(Record):
     java_home: Path | None = None
     #: The folder of its Java adapter, compiled.
     classes: Path | None = None
+    image: Image | None = None

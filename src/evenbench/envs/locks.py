@@ -50,7 +50,7 @@ def requirements_of(lock_file: Path) -> list[str]:
     return lock_file.with_suffix(".in").read_text(encoding="utf-8").strip().splitlines()
 
 
-def lock_for(base: Path | None, packages: list[str], progress: Progress) -> str:
+def lock_for(base: Path | None, packages: list[str], progress: Progress, universal: bool = False) -> str:
     """Return a committed lock, or that lock with other packages pinned, which is resolved once and kept."""
     # A runner whose packages are not all on the index has only its requirements.
     committed = base.read_text(encoding="utf-8") if base and base.exists() else ""
@@ -59,11 +59,11 @@ def lock_for(base: Path | None, packages: list[str], progress: Progress) -> str:
     names, own = set(map(lines.package_name, packages)), requirements_of(base) if base else []
     # A line with extras or markers stays, so that `jax==X` keeps `jax[cuda12]`. Any other gives way.
     requirements = [line for line in own if set(line) & set("[;") or lines.package_name(line) not in names] + packages
-    entry = cache.Entry("locks", short_hash(committed, requirements, sys.version_info[:2], sys.platform))
+    entry = cache.Entry("locks", short_hash(committed, requirements, universal or (sys.version_info[:2], sys.platform)))
 
     def resolve(folder: Path) -> dict[str, Any]:
         progress.line(f"Locking {', '.join(packages or requirements)}")
-        return {"lock": compile_lock(requirements, committed, progress, universal=False)}
+        return {"lock": compile_lock(requirements, committed, progress, universal)}
 
     return str(entry.ensure(resolve, progress)["lock"])
 

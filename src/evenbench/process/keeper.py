@@ -131,6 +131,10 @@ def main() -> None:
     try:
         keep(request)
     finally:
+        if request["removal"]:
+            import subprocess
+
+            subprocess.run(request["removal"], capture_output=True, cwd="/")
         if request["scratch"]:
             import shutil
 

@@ -42,8 +42,9 @@ class ProcessTree:
         log: Path,
         cores: Sequence[int] = (),
         scratch: Path | None = None,
+        removal: Sequence[str] = (),
     ) -> None:
-        """Start the command. `scratch` is removed when the tree is closed, or the harness dies."""
+        """Start the command. When the tree is closed, or the harness dies, `removal` runs and `scratch` is removed."""
         self._keeper = subprocess.Popen(
             [sys.executable, "-I", "-S", str(KEEPER)],
             stdin=subprocess.PIPE,
@@ -56,7 +57,7 @@ class ProcessTree:
         self._stopped: list[psutil.Process] = []
         self.exit: Exit | None = None
         request = {"argv": list(argv), "env": dict(env), "cwd": cwd, "log": log.absolute()}
-        request |= {"cores": list(cores), "scratch": scratch}
+        request |= {"cores": list(cores), "scratch": scratch, "removal": list(removal)}
         try:
             self._orders.write(json.dumps(request, default=str).encode() + b"\n")
             launch = self._read()

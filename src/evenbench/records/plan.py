@@ -27,6 +27,10 @@ class Contender(Record):
     files: list[str] = []
     packages: list[str] = []
     python: str | None = None
+    image: str | None = None
+    runtime: str = "auto"
+    #: Its command starts on so many of the site's nodes.
+    nodes: int = 1
     #: None for a command that chooses for itself.
     device: Device | None = None
     precision: Precision = "fp32"
@@ -97,6 +101,11 @@ class Plan(Record):
     memory_limit_bytes: int | None = None
     #: By site, for those that have one.
     prices: dict[str, Price] = {}
+    #: Set unless it runs on this machine alone. Each site plans `study` for itself, and has a run of its own.
+    sites: list[dict[str, Any]] = []
+    study: dict[str, Any] = {}
+    #: True if other sites run it too, so that even a lone contender leaves evidence of its work.
+    has_peers: bool = False
 
     @property
     def has_commands(self) -> bool:

@@ -44,3 +44,19 @@ class StoredRun:
     log_tails: dict[str, str] = field(default_factory=dict)
     #: Messages about files that can't be read.
     damage: list[str] = field(default_factory=list)
+    #: Where its files can be read.
+    folder: Path | None = None
+    #: For one site's part of a run: that run, and why the site did not finish.
+    whole: Path | None = None
+    trouble: str | None = None
+    #: When it was first launched there, in seconds since 1970, and how long machines were rented for it.
+    launched: float | None = None
+    rented_s: float | None = None
+
+    @property
+    def known_as(self) -> Path:
+        return self.whole or self.path
+
+    @property
+    def site(self) -> str:
+        return next((comparison.site for comparison in self.manifest.plan.comparisons), "local")

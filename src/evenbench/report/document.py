@@ -74,7 +74,10 @@ def contents(findings: Findings) -> dict[str, Any]:
             for run in findings.runs
             if (git := run.manifest.git)
         ],
-        "commands": [f"evenbench reproduce {shlex.quote(run.path.name)}" for run in findings.runs],
+        "commands": [
+            f"evenbench reproduce {shlex.quote(str(run.path.relative_to(run.known_as.parent)))}"
+            for run in findings.runs
+        ],
     }
 
 

@@ -14,7 +14,9 @@ from evenbench.units import format_seconds
 TrialCounts = dict[str, dict[str, tuple[int, int]]]
 
 
-def print_plan(console: Console, plan: Plan, counts: TrialCounts, budget_s: float) -> None:
+def print_plan(
+    console: Console, plan: Plan, counts: TrialCounts, budget_s: float, scripts: dict[str, str], costs: list[str]
+) -> None:
     for comparison in plan.comparisons:
         say(console, comparison.title, "bold")
         settings = {key: value for key, value in comparison.params.items() if value is not None}
@@ -30,6 +32,11 @@ def print_plan(console: Console, plan: Plan, counts: TrialCounts, budget_s: floa
                 say(console, "  Shorter trials follow each one that reaches the target, adding up to as long.", "dim")
         elif comparison.shape == "stepped" and any(contender.command for contender in comparison.contenders):
             say(console, "  If a command never calls trial.steps, full trials replace the timing ones.", "dim")
+    for site, script in scripts.items():
+        say(console, f"\nSite {site}, which chooses devices for itself:", "bold")
+        say(console, script)
+    for cost in costs:
+        say(console, f"It would rent {cost}", "yellow")
     for site, price in plan.prices.items():
         say(console, f"Price of {site}: ${price.usd_per_hour:g} an hour ({price.source}; {price.date}).")
     say(console, f"Budget: {format_seconds(budget_s)}, set-up apart. Nothing was installed or run.")
@@ -41,7 +48,7 @@ def _how(contender: Contender) -> str:
     if contender.is_endpoint:
         return f"the running server at {contender.url}"
     locked = " + ".join(filter(None, (contender.use, *contender.packages)))
-    environment = contender.python or (f"the {locked} environment" if locked else "your environment")
+    environment = contender.python or contender.image or (f"the {locked} environment" if locked else "your environment")
     if contender.command:
         return f"`{contender.command}` in {environment}"
     return f"{contender.precision} on {contender.device}, in {environment}"

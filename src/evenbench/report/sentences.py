@@ -185,6 +185,8 @@ def problems(section: Section) -> list[tuple[str, str]]:
     unchecked: dict[str, list[str]] = {}
     for entry in section.entries:
         name, row, check = entry.label, entry.row, entry.row.check
+        if row.status == "failed" and not row.log:
+            continue  # Its site failed, which is said once for all.
         if row.status == "failed":
             notes.append(("failed", f"{name} failed: it {row.reason}"))
         elif row.status == "skipped":
@@ -200,12 +202,17 @@ def problems(section: Section) -> list[tuple[str, str]]:
 
 
 def overall_warnings(findings: Findings) -> list[str]:
-    unfinished = [run.path.name for run in findings.runs if not run.complete]
-    return [f"{name} is not finished. `evenbench resume` goes on with it." for name in unfinished] + findings.warnings
+    unfinished = [
+        f"{run.site if run.whole else run.path.name} is not finished{f': {run.trouble}' * bool(run.trouble)}"
+        for run in findings.runs
+        if run.trouble or not run.complete
+    ]
+    return [f"{text}. `evenbench resume` goes on with it." for text in unfinished] + findings.warnings
 
 
 def hardware(site: Site) -> str:
-    machine = site.machine
+    if not (machine := site.machine):
+        return "no trial yet"
     gpus = [str(gpu.get("name")) for gpu in machine.get("gpus") or []]
     cards = [f"{gpus.count(name)} × {name}" for name in dict.fromkeys(gpus)]
     return ", ".join([str(machine.get("cpu")), count_of(machine.get("cores") or 0, "core"), *cards])

@@ -184,6 +184,7 @@ def sites(findings: Findings) -> Grid:
     rows = []
     for site in findings.sites:
         system = f"{site.machine.get('system')} {site.machine.get('release')}, {site.machine.get('architecture')}"
+        system = system if site.machine else "–"
         memory, launch = figure(site.machine.get("memory_bytes"), format_bytes), figure(site.launch_s, format_seconds)
         rows.append(
             [Cell(site.name), Cell(sentences.hardware(site)), memory, Cell(system), Cell(site.created[:10]), launch]
@@ -201,6 +202,7 @@ def versions(findings: Findings) -> Grid:
             said = entry.row.facts.get("frameworks")
             found |= {name: str(version) for name, version in said.items() if version} if isinstance(said, dict) else {}
             how = one.command or one.url or f"built-in {one.use}, {one.precision} on {one.device}"
+            how += f", in {one.image}" if one.image else ""
             unlisted = "unknown" if one.is_endpoint else "the caller's environment"
             cells = one.name, entry.row.site, how, ", ".join(map(" ".join, found.items())) or unlisted
             rows[cells] = list(map(Cell, cells))

@@ -110,7 +110,7 @@ def _print_words(console: Console, section: Section, rank_by: RankBy, short: dic
         console.print(plain(shortened(answer), "bold"))
     for line in filter(None, (*sentences.evidence(section), sentences.method(section, rank_by))):
         console.print(plain(shortened(line), "dim"))
-    logs = iter([row.log for row in section.rows if row.status == "failed"])
+    logs = iter([row.log for row in section.rows if row.status == "failed" and row.log])
     for kind, text in sentences.problems(section):
         console.print(plain(shortened(text), STYLES.get(kind, "")), soft_wrap=not console.is_terminal)
         if kind == "failed":

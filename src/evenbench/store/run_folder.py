@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -15,7 +16,7 @@ from typing import Any, TypeVar
 import filelock
 from pydantic import BaseModel
 
-from evenbench.errors import InputError
+from evenbench.errors import EvenbenchError, InputError
 from evenbench.files import read_tail, shell_path, short_hash, slug, write_atomically
 from evenbench.records import FORMAT
 from evenbench.records.checks import CheckRound
@@ -26,6 +27,7 @@ from evenbench.records.stored import DataHashes, Installed, StoredRun
 from evenbench.records.trials import Trial
 from evenbench.secrecy import vault
 from evenbench.store.archive import unpacked
+from evenbench.store.bucket import Bucket
 from evenbench.store.user_files import keep_files
 
 MANIFEST = "run.json"
@@ -33,6 +35,7 @@ RESULTS = "results.json"
 REPORT = "report.html"
 LOG_TAIL_BYTES = 3000
 MAX_RECORD_BYTES = 2**28
+RETRY_S = 60
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
@@ -45,29 +48,38 @@ class UnreadableRunError(InputError):
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        #: As the user knows it, which for a zip file is not where it is read.
-        self.origin = path.absolute()
+        self.bucket = Bucket.at(path)
+        #: As the user knows it, which for a zip file or a bucket is not where it is read.
+        self.origin: Path = self.bucket.path if self.bucket else path.absolute()
         #: Messages about files that can't be read. The rest is still used.
         self.damage: list[str] = []
         self.path = unpacked(path, MANIFEST, self.damage) if path.is_file() else self.origin
-        self.manifest = self._read_manifest(path)
+        if self.bucket:
+            self.path = self.bucket.pull(MANIFEST)
+        self.manifest = self._read_manifest(self.origin if self.bucket else path)
+        self._publish_at = 0.0
         self.reload()
 
     @classmethod
     def create(cls, manifest: Manifest, out: Path | None) -> RunFolder:
-        path = _claim(out, manifest.plan.name)
+        text, bucket = manifest.model_dump_json(indent=1), out and Bucket.at(out)
+        if out and bucket:
+            check_is_free(out)
+        path = _claim(bucket.copy_for(text.encode()) if bucket else out, manifest.plan.name)
         try:
             keep_files(manifest, path)
-            write_atomically(path / MANIFEST, manifest.model_dump_json(indent=1))
+            write_atomically(path / MANIFEST, text)
+            if bucket:
+                bucket.push(path)
         except BaseException:
             for made in ("files", "logs"):
                 shutil.rmtree(path / made, ignore_errors=True)
             raise
-        return cls(path)
+        return cls(bucket.path if bucket else path)
 
     def reload(self) -> None:
-        self.trials = sorted(self._read_all("trials", Trial), key=lambda trial: trial.started)
-        self.checks = {check.comparison: check for check in self._read_all("checks", CheckRound)}
+        self.trials = sorted(self.read_all("trials", Trial), key=lambda trial: trial.started)
+        self.checks = {check.comparison: check for check in self.read_all("checks", CheckRound)}
 
     def stored(self) -> StoredRun:
         logs = [trial.log for trial in self.trials if trial.failure and trial.log]
@@ -77,11 +89,12 @@ class RunFolder:
             complete=self.complete,
             trials=self.trials,
             checks=self.checks,
-            setups=self._read_all("setups", Setup),
-            environments={one.name: one for one in self._read_all("environments", Installed)},
-            data={one.name: one for one in self._read_all("data", DataHashes)},
+            setups=self.read_all("setups", Setup),
+            environments={one.name: one for one in self.read_all("environments", Installed)},
+            data={one.name: one for one in self.read_all("data", DataHashes)},
             log_tails={log: read_tail(self.path / log, LOG_TAIL_BYTES) for log in logs if self._holds(log)},
             damage=list(dict.fromkeys(self.damage)),
+            folder=self.path,
         )
 
     def first_results(self) -> Results | None:
@@ -93,8 +106,7 @@ class RunFolder:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        if self.path != self.origin:
-            raise InputError(f"{self.origin} is a zip file. Unpack it to go on with the run.")
+        self.check_is_writable()
         lock = filelock.FileLock(self.path / ".lock")
         try:
             lock.acquire(blocking=False)
@@ -107,9 +119,32 @@ class RunFolder:
         finally:
             lock.release()
 
+    def is_being_written(self) -> bool:
+        try:
+            with filelock.FileLock(self.path / ".lock").acquire(blocking=False):
+                return False
+        except filelock.Timeout:
+            return True
+
+    def check_is_writable(self) -> None:
+        if self.path != self.origin and not self.bucket:
+            raise InputError(f"{self.origin} is a zip file. Unpack it to go on with the run.")
+
+    def publish(self) -> None:
+        if self.bucket:
+            self.bucket.push(self.path, is_final=True)
+
+    def publish_if_possible(self) -> None:
+        """A bucket that fails costs no trial: the records wait in the cache, and `publish` has the last word."""
+        if self.bucket and time.monotonic() > self._publish_at:
+            try:
+                self.bucket.push(self.path)
+            except EvenbenchError:
+                self._publish_at = time.monotonic() + RETRY_S
+
     @property
     def quoted_path(self) -> str:
-        return shell_path(self.path)
+        return shell_path(self.origin)
 
     @property
     def complete(self) -> bool:
@@ -123,6 +158,7 @@ class RunFolder:
         trial = vault.sealed(trial)
         write_atomically(self.path / "trials" / f"{trial.id}.json", trial.model_dump_json())
         self.trials.append(trial)
+        self.publish_if_possible()
 
     def add_check(self, check: CheckRound) -> None:
         write_atomically(self.path / "checks" / f"{slug(check.comparison)}.json", check.model_dump_json(indent=1))
@@ -134,9 +170,12 @@ class RunFolder:
             write_atomically(path, setup.model_dump_json(indent=1))
 
     def finish(self, results: Results, page: str) -> None:
-        shutil.rmtree(self.path / "scratch", ignore_errors=True)
+        """Results that are not complete leave only their page."""
         write_atomically(self.path / REPORT, page)
-        write_atomically(self.path / RESULTS, results.model_dump_json(indent=1))
+        if results.complete:
+            shutil.rmtree(self.path / "scratch", ignore_errors=True)
+            write_atomically(self.path / RESULTS, results.model_dump_json(indent=1))
+        self.publish()
 
     def lock_file(self, contender: str, family: str | None) -> Path:
         return self.path / "locks" / f"{_file_name(contender, family)}.txt"
@@ -156,7 +195,7 @@ class RunFolder:
                 "Restore what changed, or start a new run."
             )
 
-    def _read_all(self, section: str, model: type[Stored]) -> list[Stored]:
+    def read_all(self, section: str, model: type[Stored]) -> list[Stored]:
         records = []
         folder = os.path.join(self.path, section)
         for entry in sorted(os.scandir(folder), key=lambda one: one.name) if os.path.isdir(folder) else ():
@@ -187,9 +226,11 @@ class RunFolder:
 
 
 def check_is_free(out: Path) -> None:
-    if (out / MANIFEST).exists():
+    names = bucket.names() if (bucket := Bucket.at(out)) else []
+    out = bucket.path if bucket else out
+    if MANIFEST in names or (out / MANIFEST).exists():
         raise InputError(f"{out} already holds a run. Go on with `evenbench resume`, or choose another --out.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if names or (out.exists() and (not out.is_dir() or any(out.iterdir()))):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
 
 

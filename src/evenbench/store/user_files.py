@@ -6,6 +6,7 @@ import hashlib
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from evenbench.errors import InputError
 from evenbench.files import write_atomically
@@ -54,6 +55,22 @@ def marks(manifest: Manifest, run: Path) -> set[str]:
 def copy_of(name: str, run: Path) -> Path:
     # One from outside the study's folder must not lead out of the run's.
     return run.joinpath("files", *("_" if part in ("..", "/") else part for part in Path(name).parts))
+
+
+def map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """Change one text, or each in a list or a sweep."""
+    if isinstance(value, dict):
+        return {key: map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def map_data(study: dict[str, Any], plan: Plan, change: Callable[[str], str]) -> None:
+    """Change each of a study's settings that may name the user's data."""
+    keys = {key for comparison in plan.comparisons if comparison.use for key in comparison.path_keys}
+    for settings in (*study["workloads"], *(contender.get("params") or {} for contender in study["contenders"])):
+        settings.update({key: map_text(settings[key], change) for key in keys & settings.keys()})
 
 
 def git_state(plan: Plan) -> GitState | None:

@@ -26,8 +26,9 @@ class Declared:
 
 
 def declared_contenders(
-    entries: list[dict[str, Any]], defaults: dict[str, Any], folder: Path, list_param: Callable[[str], bool]
+    entries: list[dict[str, Any]], defaults: dict[str, Any], folder: Path | None, list_param: Callable[[str], bool]
 ) -> list[Declared]:
+    """`folder` is None if they will run on another machine, whose interpreters can't be looked for."""
     found: dict[str, Declared] = {}
     for index, entry in enumerate(entries):
         path = ("contenders", index)
@@ -41,7 +42,10 @@ def declared_contenders(
             # The same contender twice shows what noise alone looks like.
             unique = (name if number == 1 else f"{name} #{number}" for number in range(1, len(found) + 2))
             name = next(candidate for candidate in unique if candidate not in found)
-            keys.python = keys.python and _find_python(keys.python, folder, (*path, "python"))
+            if folder:
+                keys.python = keys.python and _find_python(keys.python, folder, (*path, "python"))
+                if keys.image and keys.image.endswith(".sif") and "://" not in keys.image:
+                    keys.image = os.path.abspath(folder / Path(keys.image).expanduser())
             found[name] = Declared(name, keys, path)
             check_size(len(found), ("contenders",))
     return list(found.values())
@@ -68,7 +72,7 @@ def _variants(
 def _resolve_runner(keys: ContenderKeys, path: KeyPath) -> str:
     """Fill in `use` and `options`, and return the contender's name."""
     name = name_of(keys.model_dump())
-    if keys.url and not keys.command and (keys.use or keys.packages or keys.python):
+    if keys.url and not keys.command and (keys.use or keys.packages or keys.python or keys.image):
         raise SettingError((*path, "url"), "names a server that is running already. Leave out what would start one.")
     if keys.price and not keys.url:
         raise SettingError((*path, "price"), "is for a `url` on other hardware. Give the site the price.")
@@ -83,6 +87,10 @@ def _resolve_runner(keys: ContenderKeys, path: KeyPath) -> str:
         name = keys.use if name == typed else name
     if keys.python and keys.packages:
         raise SettingError((*path, "packages"), "`python` installs nothing. Give `packages` or `python`.")
+    if keys.image and (keys.python or keys.packages or keys.image.startswith("-")):
+        raise SettingError((*path, "image"), "needs an image's name, and goes with neither `python` nor `packages`.")
+    if keys.nodes != 1 and not keys.command:
+        raise SettingError((*path, "nodes"), "is for a `command`, such as `torchrun train.py`. Runners use one node.")
     options = definitions()[keys.use].options if keys.use and not keys.command else {}
     # `--set jax.KEY` files a key that it does not know under `params`.
     keys.options |= {key: keys.params.pop(key) for key in options if key in keys.params}

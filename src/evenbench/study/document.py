@@ -16,6 +16,7 @@ from evenbench.errors import InputError, SettingError
 MAX_BYTES = 128 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 10_000
+NO_STUDY = "a study needs `workloads:` or `contenders:`. `evenbench init` writes one."
 
 KeyPath = tuple[str | int, ...]
 
@@ -59,7 +60,7 @@ class PlainConstructor(SafeConstructor):
     } | dict.fromkeys(("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value"), SafeConstructor.construct_yaml_str)
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: Path, if_empty: str = NO_STUDY) -> Document:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -70,7 +71,7 @@ def read_document(path: Path) -> Document:
     text = _decode(raw, path)
     data = parse_yaml(text, str(path))
     if not isinstance(data, dict):
-        raise InputError(f"{path}:1: a study needs `workloads:` or `contenders:`. `evenbench init` writes one.")
+        raise InputError(f"{path}:1: {if_empty}")
     document = Document(data, path.stem, path.resolve().parent)
     _note_lines(_yaml().compose(text), (), str(path), document.places)
     return document

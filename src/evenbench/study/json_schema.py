@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from evenbench.catalog import definitions
-from evenbench.study.schema import Conditions, ContenderKeys, SiteKeys, StudyKeys
+from evenbench.study.schema import Conditions, ContenderKeys, StudyKeys
+from evenbench.study.site_keys import KINDS
 from evenbench.workloads import workloads
 
 
@@ -19,10 +20,13 @@ def study_schema() -> dict[str, Any]:
     sections = {
         "workloads": (sorted(workloads()), workload),
         "contenders": (sorted(definitions()), _sweepable(ContenderKeys)),
-        "sites": (["local"], _properties(SiteKeys)),
     }
     for section, (names, keys) in sections.items():
         properties[section]["items"] = {"anyOf": [{"enum": names}, _closed(keys)]}
+    # A site may take any of its keys from the user's config.
+    properties["sites"]["items"] = {
+        "anyOf": [{"type": "string"}, *(_closed(_properties(one)) for one in KINDS.values())]
+    }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "evenbench study",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,9 +18,9 @@ from evenbench.secrecy import vault
 from evenbench.study.contenders import Declared, declared_contenders
 from evenbench.study.document import Document, KeyPath
 from evenbench.study.entries import workload_of
-from evenbench.study.schema import Conditions, SiteKeys, StudyKeys, fold_keys, takes_list, validate
+from evenbench.study.schema import Conditions, StudyKeys, fold_keys, takes_list, validate
 from evenbench.study.scripts import files_of
-from evenbench.study.sites import priced, prices_of
+from evenbench.study.sites import checked_sites, priced, prices_of
 from evenbench.study.sweeps import check_size, expand
 from evenbench.workloads import Workload, workloads
 
@@ -37,14 +38,26 @@ class Setting:
     path: KeyPath = ()
 
 
-def make_plan(document: Document) -> Plan:
+@dataclass(frozen=True)
+class Place:
+    """What is known of the machine that is planned for."""
+
+    folder: Path
+    devices: list[str]
+    nodes: int
+    #: False if it has files of its own, which only it can check.
+    is_here: bool
+
+
+def make_plan(document: Document, nodes: int = 1) -> Plan:
+    """`nodes` is how many this machine leads."""
     try:
-        return vault.sealed(_plan(document), typed=True)
+        return vault.sealed(_plan(document, nodes), typed=True)
     except SettingError as error:
         raise document.located(error) from None
 
 
-def _plan(document: Document) -> Plan:
+def _plan(document: Document, nodes: int) -> Plan:
     conditions = {key: document.data[key] for key in Conditions.model_fields if key in document.data}
     for values in expand(conditions, lambda _: False, ())[0]:
         validate(Conditions, values, ())
@@ -52,14 +65,16 @@ def _plan(document: Document) -> Plan:
     if not study.contenders:
         example = "evenbench run mnist-mlp -c torch -c jax, or evenbench run --cmd A --cmd B"
         raise SettingError((), f"nothing to compare. List `contenders` in a study, or try: {example}")
-    sites = [validate(SiteKeys, site, ("sites", index)) for index, site in enumerate(study.sites or [{}])]
-    if len(sites) > 1:
-        raise SettingError(("sites", 1), "every site is this machine. Keep one.")
+    sites = checked_sites(study.sites, document.folder)
+    is_alone = [site.kind for site in sites] == ["local"]
+    devices = machine.devices() if sites[0].kind == "local" else ["cuda"] * sites[0].has_gpus + ["cpu"]
+    nodes = max(nodes, *(site.node_count for site in sites))
+    place = Place(document.folder, devices, nodes, is_here=all(site.in_place for site in sites))
 
     def list_param(key: str) -> bool:
         return any(takes_list(workload.settings, key) for workload in workloads().values())
 
-    declared = declared_contenders(study.contenders, conditions, document.folder, list_param)
+    declared = declared_contenders(study.contenders, conditions, place.folder if place.is_here else None, list_param)
     script_params, script_swept = expand(study.params, lambda _: False, ("params",))
     settings = _settings(study.workloads) or [Setting()]
     check_size(len(settings) * len(script_params) * len(declared), ())
@@ -68,12 +83,11 @@ def _plan(document: Document) -> Plan:
     except (TypeError, ValueError) as error:
         raise SettingError(("params",), f"must hold only text, finite numbers and lists ({error}).") from None
 
-    devices = machine.devices()
     files = {one.name: files_of(one, document.folder) for one in declared}
     comparisons: list[Comparison] = []
     for setting in settings:
-        shared = _workload_params(setting, {}, setting.path, document.folder)
-        contenders = [_contender(one, declared, setting, shared, devices, document.folder) for one in declared]
+        shared = _workload_params(setting, {}, setting.path, place)
+        contenders = [_contender(one, declared, setting, shared, place) for one in declared]
         for contender in contenders:
             contender.files = files[contender.name]
         for params in script_params:
@@ -107,6 +121,9 @@ def _plan(document: Document) -> Plan:
         margin=study.margin,
         memory_limit_bytes=study.memory_limit,
         prices=prices_of(sites, study.price, document),
+        sites=[] if is_alone else [site.model_dump() for site in sites],
+        study={} if is_alone else {key: value for key, value in document.data.items() if key not in ("sites", "price")},
+        has_peers=len(sites) > 1,
     )
 
 
@@ -128,13 +145,18 @@ def _settings(entries: list[dict[str, Any]]) -> list[Setting]:
     return settings
 
 
-def _workload_params(setting: Setting, own: dict[str, Any], path: KeyPath, folder: Path) -> dict[str, Any]:
+def _workload_params(setting: Setting, own: dict[str, Any], path: KeyPath, place: Place) -> dict[str, Any]:
     if setting.workload is None:
         return own
     values = setting.workload.defaults | setting.values | own
     checked = validate(setting.workload.settings, values, path)
+    paths = (str(values.get(key)) for key in setting.workload.path_keys)
+    if not place.is_here and any(
+        name.startswith(("/", "~")) and not os.path.exists(os.path.expanduser(name)) for name in paths
+    ):
+        return checked.model_dump(mode="json")
     try:
-        return setting.workload.resolve(checked, folder)
+        return setting.workload.resolve(checked, place.folder)
     except SettingError as error:
         raise SettingError((*path, *error.path), str(error)) from None
 
@@ -144,8 +166,7 @@ def _contender(
     everyone: list[Declared],
     setting: Setting,
     shared: dict[str, Any],
-    devices: list[str],
-    folder: Path,
+    place: Place,
 ) -> Contender:
     keys, path = declared.keys, (*declared.path, "params")
     if setting.workload is None and not keys.command:
@@ -158,18 +179,20 @@ def _contender(
         # A script may have settings that the workload has never heard of.
         free = {key: value for key, value in keys.params.items() if keys.command and key not in known}
         own = fold_keys({key: value for key, value in keys.params.items() if key not in free}, path)
-        params = _workload_params(setting, own, path, folder) | free
+        params = _workload_params(setting, own, path, place) | free
 
     device = None if keys.device == "auto" else keys.device
     if device is None and not (keys.command or keys.url):
         # One device for all, so that a framework is never ranked against another's hardware by default.
         automatic = [one.keys.use for one in everyone if one.keys.device == "auto" and one.keys.use]
-        supported = (kind for kind in devices if all(kind in definitions()[use].devices for use in automatic))
+        supported = (kind for kind in place.devices if all(kind in definitions()[use].devices for use in automatic))
         device = cast(Device, next(supported, "cpu"))
     if device == "cuda" and setting.workload and "precision" not in keys.model_fields_set:
         keys = keys.model_copy(update={"precision": setting.workload.gpu_precision})
-    skip = None
-    if keys.url and setting.workload and setting.workload.shape != "service":
+    skip, nodes = None, place.nodes if keys.nodes == "all" else keys.nodes
+    if nodes > place.nodes:
+        skip = f"it needs {nodes} nodes, and the site has {place.nodes}"
+    elif keys.url and setting.workload and setting.workload.shape != "service":
         skip = f"a server can't run {setting.workload.name}"
     elif keys.use and not keys.command and setting.workload:
         definition = definitions()[keys.use]
@@ -183,9 +206,9 @@ def _contender(
             skip = f"{keys.use} runs {setting.workload.family} only with {limit}"
         elif keys.precision == "tf32" and device != "cuda":
             skip = f"tf32 exists only on cuda, and this would run on {device}"
-    values = keys.model_dump(exclude={"name", "files", "params", "device", "price"})
+    values = keys.model_dump(exclude={"name", "files", "params", "device", "price", "nodes"})
     price = priced(keys.price, (*declared.path, "price"), "the study") if keys.price else None
-    return Contender(name=declared.name, device=device, params=params, skip=skip, price=price, **values)
+    return Contender(name=declared.name, device=device, params=params, skip=skip, price=price, nodes=nodes, **values)
 
 
 def _unsupported(family: Family, asked: dict[str, Any]) -> str | None:

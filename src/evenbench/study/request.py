@@ -14,10 +14,11 @@ from evenbench.errors import InputError, SettingError, suggest
 from evenbench.study.document import Document, KeyPath, fold, parse_yaml, read_document
 from evenbench.study.entries import name_of, normalise, workload_of
 from evenbench.study.schema import ContenderKeys, StudyKeys
+from evenbench.study.sites import choose_sites
 from evenbench.workloads import workloads
 
 STUDY_SETTINGS = set(StudyKeys.model_fields) - {"name", "workloads", "contenders", "sites", "params"}
-TEXT_KEYS = ("name", "command", "python", "price", "url", "served_as")
+TEXT_KEYS = ("name", "command", "python", "image", "price", "url", "served_as")
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[str]
 
 
@@ -39,7 +40,7 @@ def document_for(request: Request) -> Document:
     try:
         normalise(document)
         _choose_contenders(document, request)
-        _choose_sites(document, request.sites)
+        choose_sites(document, request.sites)
         for key, value in request.flags.items():
             if value is not None:
                 _put(document, (key,), value, f"--{key}")
@@ -105,15 +106,6 @@ def _choose_contenders(document: Document, request: Request) -> None:
         named = [workload_of(entry, ("workloads", index)) for index, entry in enumerate(document.data["workloads"])]
         usual = dict.fromkeys(name for workload in named for name in workload.contenders)
         document.data["contenders"] = [{"name": name} for name in usual]
-
-
-def _choose_sites(document: Document, names: Sequence[str]) -> None:
-    sites = {"local": {"name": "local"}} | {str(site.get("name")): site for site in document.data["sites"]}
-    for name in names:
-        if name not in sites:
-            raise InputError(f"--site: unknown site {name!r}. {suggest(name, sites)}")
-    if names:
-        document.data["sites"] = [sites[name] for name in dict.fromkeys(names)]
 
 
 def _apply_setting(document: Document, setting: str) -> None:

@@ -49,6 +49,7 @@ Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_ty
 Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=str | int)]
 Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float | bool)]
 Name = Annotated[Text, Field(min_length=1, max_length=4000)]
+Variable = Annotated[Name, AfterValidator(_variable)]
 Fraction = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_fraction, json_schema_input_type=str | float)]
 Turns = Annotated[
     Literal["auto", "off"],
@@ -74,33 +75,25 @@ class ContenderKeys(Conditions):
     command: Name | None = Field(None, description="Runs through sh in the study's folder")
     url: Annotated[Name, AfterValidator(_url)] | None = Field(None, description="Of an OpenAI-compatible server")
     served_as: Name | None = Field(None, description="That server's name for the model")
-    api_key_env: Annotated[Name, AfterValidator(_variable)] | None = Field(None, description="Holds that server's key")
+    api_key_env: Variable | None = Field(None, description="Holds that server's key")
     price: Text | None = Field(None, description=f"Of that server's hardware. {PRICE}")
     files: list[Name] = Field([], description="Copied into the run folder")
     packages: list[Annotated[str, AfterValidator(_requirement)]] = Field([], description="Added or pinned")
     python: Name | None = Field(None, description="An existing interpreter; nothing is installed")
+    image: Name | None = Field(None, description="A container image to run in; nothing is installed")
+    runtime: Literal["auto", "podman", "docker", "apptainer"] = Field("auto", description="For that image")
+    nodes: Annotated[int, Field(ge=1)] | Literal["all"] = Field(1, description="Its command starts on so many nodes")
     check: Literal["auto", "quality", "none"] = Field("auto", description="For work that differs on purpose")
     options: dict[str, JsonValue] = Field({}, description="Switches of a built-in runner")
     env: dict[Name, Text] = Field({}, description="Environment variables")
     params: dict[str, JsonValue] = Field({}, description="Settings for this contender alone")
 
 
-class SiteKeys(Keys):
-    name: Name = "local"
-    kind: Literal["local"] = "local"
-    price: Text | None = Field(None, description=PRICE)
-    cloud: Name | None = Field(None, description="With `instance`, to look the price up")
-    instance: Name | None = None
-    region: Name | None = None
-    spot: bool = False
-    accelerator: Name | None = Field(None, description="GPUs attached to a GCP machine, such as T4:1")
-
-
 class StudyKeys(Conditions):
     name: Name | None = None
     workloads: list[Any] = Field([], description="May be left out when every contender is a command")
     contenders: list[Any] = Field([], description="The first is the baseline")
-    sites: list[Any] = []
+    sites: list[Any] = Field([], description="By default, this machine")
     price: Text | None = Field(None, description=f"For a site with none of its own. {PRICE}")
     params: dict[str, Any] = Field({}, description="Settings for scripts, which read them as trial.params")
     seed: int = Field(42, ge=0, lt=2**31 - 10_000)

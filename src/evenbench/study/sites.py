@@ -1,12 +1,97 @@
-"""The prices of a study's sites."""
+"""A study's sites, from the study and the user's config, and their prices."""
 
 from __future__ import annotations
 
-from evenbench.errors import InputError, SettingError
+import copy
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from evenbench.errors import InputError, SettingError, suggest
+from evenbench.files import slug
 from evenbench.prices import price_of
 from evenbench.records.prices import Price
-from evenbench.study.document import Document, KeyPath
-from evenbench.study.schema import SiteKeys
+from evenbench.study.document import Document, KeyPath, read_document
+from evenbench.study.entries import normalise
+from evenbench.study.schema import validate
+from evenbench.study.site_keys import KINDS, SiteKeys, SkyPilotKeys, SshKeys
+
+MAX_SITES = 64
+
+
+def config_file() -> Path:
+    chosen = os.environ.get("EVENBENCH_CONFIG")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_config_path("evenbench") / "config.yaml"
+
+
+def choose_sites(document: Document, names: Sequence[str]) -> None:
+    """`--site` picks among the study's sites and the config's. A study's own keys go on top of the config's."""
+    listed = [(_name_of(site), index) for index, site in enumerate(document.data["sites"])]
+    own = dict(listed)
+    chosen = [(name, own.get(name)) for name in dict.fromkeys(names)] or listed
+    config = _config() if any(name != "local" for name, _ in chosen) or names else Document({"sites": []}, "", Path())
+    configured = {_name_of(site): index for index, site in enumerate(config.data["sites"])}
+    sources = [(config.data["sites"], config.places), (document.data["sites"], dict(document.places))]
+    document.places = {key: place for key, place in document.places.items() if key[:1] != ("sites",) or not key[1:]}
+    document.data["sites"] = []
+    for number, (name, index) in enumerate(chosen):
+        site: dict[str, Any] = {"name": name}
+        for (entries, places), found in zip(sources, (configured.get(name), index), strict=True):
+            if found is not None:
+                is_same_kind = entries[found].get("kind") in (None, site.get("kind"))
+                site = (site if is_same_kind else {}) | entries[found] | {"name": name}
+                moved = {key[2:]: place for key, place in places.items() if key[:2] == ("sites", found)}
+                document.places |= {("sites", number, *key): place for key, place in moved.items()}
+        if site.keys() == {"name"} and name != "local":
+            advice = suggest(name, {"local", *own, *configured} - {name})
+            problem = f"unknown site {name!r}. {advice} Or give it a `kind`, in the study or in {config_file()}."
+            raise InputError(f"--site: {problem}") if index is None else SettingError(("sites", number), problem)
+        document.data["sites"].append(copy.deepcopy(site))
+
+
+def _name_of(site: dict[str, Any]) -> str:
+    return str(site.get("name") or site.get("host") or site.get("kind") or "local")
+
+
+def _config() -> Document:
+    if not (path := config_file()).exists() and not os.environ.get("EVENBENCH_CONFIG"):
+        return Document({"sites": []}, "config", path.parent)
+    config = read_document(path, "a config needs `sites:`, as a study has them.")
+    try:
+        normalise(config)
+        if stray := [key for key, value in config.data.items() if value and key != "sites"]:
+            raise SettingError((stray[0],), "a config holds only `sites`.")
+    except SettingError as error:
+        raise config.located(error) from None
+    for site in config.data["sites"]:
+        if isinstance(site.get("ssh_config"), str):
+            site["ssh_config"] = str(config.folder / Path(site["ssh_config"]).expanduser())
+    return config
+
+
+def checked_sites(entries: list[dict[str, Any]], folder: Path) -> list[SiteKeys]:
+    if len(entries) > MAX_SITES:
+        raise SettingError(("sites",), f"over the limit of {MAX_SITES} sites. Split the study.")
+    sites: list[SiteKeys] = []
+    for index, entry in enumerate(entries or [{}]):
+        path, kind = ("sites", index), str(entry.get("kind") or ("ssh" if "host" in entry else "local")).strip().lower()
+        kind = {"k8s": "kubernetes", "sky": "skypilot"}.get(kind, kind)
+        if kind not in KINDS:
+            raise SettingError((*path, "kind"), f"unknown kind {kind!r}. {suggest(kind, KINDS)}")
+        site = validate(KINDS[kind], entry | {"kind": kind}, path)
+        if any(slug(other.name).lower() == slug(site.name).lower() for other in sites):
+            raise SettingError((*path, "name"), f"two sites are named like {site.name!r}. Rename one.")
+        if kind == "local" and any(other.kind == kind for other in sites):
+            raise SettingError(path, "this machine is already a site. Give this one a `kind`, such as ssh.")
+        if isinstance(site, SshKeys):
+            site.host = site.host or (site.name if kind == "ssh" else None)
+            if site.ssh_config:
+                site.ssh_config = os.path.abspath(folder / Path(site.ssh_config).expanduser())
+        sites.append(site)
+    return sites
 
 
 def prices_of(sites: list[SiteKeys], general: str | None, document: Document) -> dict[str, Price]:
@@ -15,7 +100,11 @@ def prices_of(sites: list[SiteKeys], general: str | None, document: Document) ->
         given, path = _given(site, ("sites", index)) or (general, ("price",))
         if given is not None:
             source = "--price" if document.places.get(path, "").startswith("-") else "the study"
-            prices[site.name] = priced(given, path, source)
+            prices[site.name] = price = priced(given, path, source)
+            if price.offer:
+                price.usd_per_hour *= site.node_count
+                if isinstance(site, SkyPilotKeys) and price.offer.startswith(f"{site.cloud.lower()}/"):
+                    site.region = site.region or price.offer.split("/")[2]  # Or another price would be paid.
     return prices
 
 

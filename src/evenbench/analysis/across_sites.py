@@ -1,0 +1,83 @@
+"""The check by updates between sites, on samples of the weights that each site kept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import save
+
+from evenbench.analysis.entries import Entry, Section
+from evenbench.analysis.snapshots import Snapshots, snapshot_file
+from evenbench.analysis.updates import Evidence, check_updates, is_marginal
+from evenbench.files import short_hash
+from evenbench.records.checks import Check
+
+#: Of each tensor, fewer where a model has many.
+MOST_VALUES, FEWEST_VALUES, VALUES_IN_ALL = 2048, 128, 100_000
+
+
+def samples_folder(comparison: str, contender: str) -> Path:
+    return Path("samples", short_hash(comparison, contender))
+
+
+def samples_of(folder: Path, steps: list[int]) -> Iterator[tuple[str, bytes]]:
+    """Yield a file for each step, with the same positions of each tensor in all."""
+    snapshots = Snapshots(folder)
+    count = 2 * (max(FEWEST_VALUES, min(MOST_VALUES, VALUES_IN_ALL // max(1, len(snapshots.shapes)))) // 2)
+    for step in (0, *steps):
+        tensors = {}
+        for name, shape in snapshots.shapes.items():
+            tensors[name] = values = snapshots.at(step, name)
+            if values.size > count:
+                # This generator's numbers are the same in every version of NumPy.
+                chosen = values.ravel()[np.random.RandomState(0).randint(values.size, size=count)]
+                tensors[name] = chosen.reshape(2, -1) if sum(side > 1 for side in shape) > 1 else chosen
+        yield snapshot_file(Path(), step).name, save(tensors, snapshots.dtypes)
+
+
+def checks_by_updates(first: Section, other: Section) -> dict[Entry, Check]:
+    """Layouts differ between frameworks, so a contender is held against itself, or one that it matched at home."""
+    standards = {entry.row.contender: entry for entry in _in_step(first)}
+    in_step, direct = _in_step(other), {}
+    for entry in other.ranked:
+        if (standard := standards.get(entry.row.contender)) and (check := _compare(standard, entry)):
+            direct[entry] = check
+    for bridge in (entry for entry in in_step if entry in direct and direct[entry].status == "same"):
+        through = {"covered": f"through {bridge.label}, {direct[bridge].covered}"}
+        return {entry: direct[bridge].model_copy(update=through) for entry in in_step} | direct
+    return direct
+
+
+def _in_step(section: Section) -> list[Entry]:
+    """Its baseline, and those whose updates matched that one's."""
+    return [
+        e
+        for e in section.ranked
+        if e.row.verdict == "baseline" or (e.row.check.status, e.row.check.by) == ("same", "updates")
+    ]
+
+
+def _compare(standard: Entry, entry: Entry) -> Check | None:
+    """None where the samples settle nothing. A near miss may be one ReLU that rounding tipped over."""
+    ours, theirs = _evidence(standard), _evidence(entry)
+    if not ours or not theirs:
+        return None
+    try:
+        check = check_updates(ours, theirs)
+    except (SafetensorError, OSError, ValueError):
+        return None
+    if check.status == "unchecked" or is_marginal(check):
+        return None
+    covered = check.covered and f"a sample of {check.covered}"
+    return Check(**check.model_dump(exclude={"tensors", "covered"}), covered=covered)
+
+
+def _evidence(entry: Entry) -> Evidence | None:
+    checked = (trial for trial in entry.trials if trial.loop and trial.loop.checked_steps and not trial.failure)
+    if not (trial := next(checked, None)) or not entry.run or not entry.run.folder:
+        return None
+    folder = entry.run.folder / samples_folder(trial.comparison, trial.contender)
+    return Evidence(entry.label, trial.loop, folder, entry.row.params) if folder.is_dir() else None

@@ -1,0 +1,161 @@
+"""The engine's entry on a site: plans the shipped study for this machine, and runs or prepares it."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import typer
+
+from evenbench import api, machine
+from evenbench.agent.supervisor import MARK
+from evenbench.cli.output import Json, guarded, print_run
+from evenbench.engine.crew import TOKEN, Crew
+from evenbench.engine.follower import follow
+from evenbench.engine.schedule import prepare_run
+from evenbench.errors import EvenbenchError
+from evenbench.files import write_atomically
+from evenbench.progress import Progress
+from evenbench.records.launches import Order, lock_key
+from evenbench.records.plan import Manifest
+from evenbench.report.live import ConsoleProgress
+from evenbench.secrecy import vault
+from evenbench.store import user_files
+from evenbench.store.run_folder import MANIFEST, RunFolder
+from evenbench.study.document import Document
+from evenbench.study.plan import make_plan
+
+STATUS_S = 1.0
+
+
+class Telling(Progress):
+    """Speaks to the agent."""
+
+    _told_at = 0.0
+
+    def status(self, text: str) -> None:
+        if time.monotonic() - self._told_at > STATUS_S:
+            self._told_at = time.monotonic()
+            self.say("status", text)
+
+    def line(self, text: str) -> None:
+        self.say("line", text)
+
+    def warn(self, text: str) -> None:
+        self.say("line", f"warning: {text}")
+
+    def say(self, kind: str, text: str) -> None:
+        print(f"\n{MARK}{kind} {json.dumps(vault.seal(text))}", flush=True)
+
+
+@contextmanager
+def planned(order: Order, job: Path, place: Path) -> Iterator[Manifest]:
+    """The user's scripts lie under `place` meanwhile, and no longer, since they have their secrets back."""
+    whole, study = order.manifest, order.manifest.plan.study
+    shutil.rmtree(place, ignore_errors=True)
+    try:
+        folder = Path(whole.plan.folder) if order.in_place else user_files.restore_files(whole, job, place)
+        parcels = job.parents[1] / "parcels"
+        user_files.map_data(
+            study, whole.plan, lambda text: str(parcels / order.data[text]) if text in order.data else text
+        )
+        study["sites"] = [{"name": order.site}]
+        plan = make_plan(Document(study, whole.plan.name, folder), nodes=order.nodes)
+        plan.has_peers = whole.plan.has_peers
+        plan.prices = {site: price for site, price in whole.plan.prices.items() if site == order.site}
+        yield api.manifest_for(plan).model_copy(update={"git": whole.git})
+    finally:
+        shutil.rmtree(place, ignore_errors=True)
+
+
+def opened(order: Order, manifest: Manifest, out: Path | None) -> RunFolder:
+    run = RunFolder.create(manifest, out)
+    for comparison in manifest.plan.comparisons:
+        for one in comparison.contenders:
+            if lock := order.locks.get(lock_key(one.name, comparison.family, one.device or machine.devices()[0])):
+                write_atomically(run.lock_file(one.name, comparison.family), lock)
+    return run
+
+
+def lead(order: Order, job: Path, token: str, progress: Progress) -> None:
+    with planned(order, job, job / "scripts") as manifest, ExitStack() as stack:
+        if (job / "run" / MANIFEST).exists():
+            if not (run := RunFolder(job / "run")).complete:
+                api.check_nothing_changed(run)
+        else:
+            shutil.rmtree(job / "run", ignore_errors=True)
+            run = opened(order, manifest, job / "run")
+        crew = stack.enter_context(closing(Crew(order.nodes, token))) if order.nodes > 1 else None
+        if not run.complete:
+            api.complete_here(run, progress, crew)
+
+
+def assist(order: Order, job: Path, verb: str, node: int, leader: str, token: str, progress: Progress) -> None:
+    """Prepare what the study needs, in a run that is not kept. A node other than the first then serves that."""
+    with (
+        tempfile.TemporaryDirectory(prefix="evenbench-") as scratch,
+        planned(order, job, Path(scratch, "scripts")) as manifest,
+    ):
+        (run := opened(order, manifest, Path(scratch, "run"))).path.joinpath("logs").mkdir(exist_ok=True)
+        arenas = prepare_run(run, progress)
+        if verb == "run":
+            follow(arenas, node, leader, token)
+        elif verb == "build" and run.trials:
+            raise EvenbenchError("; ".join(f"{trial.contender}: {trial.failure}" for trial in run.trials))
+
+
+def in_container(order: Order, job: Path, arguments: list[str]) -> None:
+    def run(out: Path | None = None, as_json: Json = False) -> None:
+        """Run the study that this image holds."""
+        with (
+            tempfile.TemporaryDirectory(prefix="evenbench-") as scratch,
+            planned(order, job, Path(scratch, "scripts")) as manifest,
+            ConsoleProgress() as progress,
+        ):
+            finished = api.complete(opened(order, manifest, out), progress)
+        print_run(finished, as_json)
+        raise typer.Exit(0 if finished.ok else 1)
+
+    (app := typer.Typer(add_completion=False, rich_markup_mode=None)).command()(guarded(run))
+    app(arguments, prog_name="IMAGE")
+
+
+def main(verb: str, folder: str, node: str, leader: str, *arguments: str) -> None:
+    signal.signal(signal.SIGTERM, _stop_once)
+    job, progress, token = Path(folder), Telling(), os.environ.pop(TOKEN, "")
+    order = Order.model_validate_json((job / "order.json").read_bytes())
+    for name in order.secrets:
+        if name in os.environ or verb == "build":  # An image is built without them.
+            vault.remember(name, os.environ.get(name, f"<secret:{name}>"))
+    if verb == "here":
+        in_container(order, job, list(arguments))
+    if verb != "run":
+        machine.assume_device(order.device)
+    try:
+        if verb == "run" and node == "0":
+            lead(order, job, token, progress)
+        else:
+            assist(order, job, verb, int(node), leader, token, progress)
+    except (EvenbenchError, OSError, KeyboardInterrupt) as error:
+        progress.say(
+            "error", api.explained(error) if isinstance(error, OSError) else str(error) or "it was interrupted"
+        )
+        sys.exit(1)
+
+
+def _stop_once(*_: object) -> None:
+    """A scheduler signals every process, and the agent passes it on too. The second must not cut the clean-up."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,62 @@
+"""A run's jobs on its sites."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from evenbench.records import Record
+from evenbench.records.plan import Manifest
+
+#: A job is `stuck` while its engine says that it can't start, and `lost` while its site does not answer.
+State = Literal["unstarted", "queued", "stuck", "running", "lost", "done", "failed", "cancelled"]
+
+
+class Standing(Record):
+    state: State
+    #: What it is doing, or the cause in its engine's own words.
+    words: str = ""
+
+
+class Ending(Standing):
+    #: Seconds since 1970.
+    time: float
+
+
+class Launch(Record):
+    """Stored before anything starts. Until it has an ending, something may be left on the site."""
+
+    site: str
+    #: Of the job, pod or cluster.
+    name: str
+    time: float
+    ending: Ending | None = None
+
+
+class SiteStatus(Standing):
+    site: str
+    kind: str
+    job: str | None = None
+    trials: int = 0
+
+
+class Order(Record):
+    """What the engine on a site is told."""
+
+    #: Of the whole run, with the study as it is to be planned there.
+    manifest: Manifest
+    site: str
+    nodes: int
+    #: True if it shares this machine's files.
+    in_place: bool
+    #: What to prepare for on a machine that lacks the GPUs itself.
+    device: str
+    #: The paths of the user's data as the study writes them, and where they lie among the parcels.
+    data: dict[str, str] = {}
+    #: For contenders with `packages`, by `lock_key`.
+    locks: dict[str, str] = {}
+    #: The variables whose values no record may hold.
+    secrets: list[str] = []
+
+
+def lock_key(contender: str, family: str | None, device: str) -> str:
+    return f"{contender} {family} {device}"

@@ -1,0 +1,1 @@
+"""Runs a study elsewhere: ships it, starts the ordinary engine there, and brings the records back."""

@@ -1,0 +1,175 @@
+"""A Job or a JobSet, through the user's kubectl."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from evenbench.agent.main import LAST_RECORDS, LAST_STATE
+from evenbench.records.launches import Standing
+from evenbench.sites import manifests
+from evenbench.sites.errors import SiteError, UnreachableError, call, last_words
+from evenbench.sites.job import Job, as_yaml
+from evenbench.sites.line import agent_command, receive
+from evenbench.sites.manifests import CONTAINER, JOBSETS, LABEL
+from evenbench.sites.shipment import Shipment
+from evenbench.study.site_keys import KubernetesKeys
+from evenbench.units import format_bytes
+
+#: A ConfigMap holds 1 MiB, and the cluster's database is no place for data sets.
+PIECE_BYTES, MAX_SHIPPED_BYTES = 1_000_000, 32_000_000
+FATAL = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
+Object = dict[str, Any]
+
+
+class KubernetesJob(Job[KubernetesKeys]):
+    poll_s = 3.0
+    _leader = ""
+
+    def script(self, shipment: Shipment) -> str:
+        count = len(self._pieces(shipment))
+        made = f"# Made beside it: {count} ConfigMaps {self.name}-N with the shipment, and the Secret {self.name}.\n"
+        return made + as_yaml(*manifests.workload(self.site, self.name, count, self._as_jobset))
+
+    def reach(self) -> None:
+        self._objects()
+
+    def start(self, shipment: Shipment, variables: str) -> None:
+        pieces = self._pieces(shipment)
+        objects = as_yaml(*manifests.workload(self.site, self.name, len(pieces), self._as_jobset)).encode()
+        maps = "".join(map(json.dumps, manifests.config_maps(self.name, pieces))).encode()
+        create = self._kubectl("create", "--filename=-")
+        call([*create, "--dry-run=server"], objects, SiteError)
+        secret = self._kubectl("create", "secret", "generic", self.name, "--from-file=variables=/dev/stdin")
+        call(secret, variables.encode(), SiteError)
+        call(create, maps, SiteError)
+        call(create, objects, SiteError)
+
+    def look(self) -> Standing:
+        objects = self._objects()
+        pods = sorted((one for one in objects if one["kind"] == "Pod"), key=_index)
+        jobs = [one for one in objects if one["kind"] != "Pod"]
+        noted = self._bring_records(pods[0]) if pods and _index(pods[0]) == 0 else None
+        ends = [_said(one) for job in jobs for one in _conditions(job, "Failed", "FailureTarget")][:1]
+        if noted and noted.state == "failed" and "SIGTERM" not in noted.words:
+            return noted
+        if causes := [cause for pod in pods if (cause := self._failure(pod))][:1] + ends:
+            return Standing(state="failed", words=". ".join(causes))
+        if not jobs:
+            return Standing(state="failed", words=f"the cluster has no job {self.name}. Was it deleted?")
+        if any(job["spec"].get("suspend") for job in jobs):
+            return Standing(state="queued", words=f"suspended until the queue {self.site.queue} admits it")
+        if not pods and any(_conditions(job, "Complete") for job in jobs):
+            return Standing(state="failed", words="its pod was removed before its records were collected")
+        pending = [pod for pod in pods if pod["status"].get("phase") == "Pending"]
+        if pending or not pods:
+            return self._waiting(pending[0] if pending else jobs[-1])
+        return Standing(state="running", words=noted.words if noted else "starting")
+
+    def remove(self) -> None:
+        if not self.is_done:
+            with suppress(SiteError):
+                self.look()
+        self.close()
+        kinds = ",".join(
+            [*[JOBSETS] * self._as_jobset, "jobs", "pods", "configmaps", *["services"] * (self.site.nodes > 1)]
+        )
+        call(self._kubectl("delete", kinds, f"--selector={LABEL}={self.name}", "--cascade=background"))
+        call(self._kubectl("delete", "secret", self.name, "--ignore-not-found"))
+
+    def _agent_command(self) -> list[str]:
+        return self._kubectl("exec", "-i", self._leader, "-c", CONTAINER, "--", *agent_command(self.site.python))
+
+    def _bring_records(self, pod: Object) -> Standing | None:
+        if self._leader != pod["metadata"]["name"]:  # A queue may evict a pod, and admit another.
+            self.close()
+            self._leader = pod["metadata"]["name"]
+        if "running" in _container_state(pod):
+            with suppress(UnreachableError):  # It may just have ended. Its log will have the records.
+                return self._collect()[0]
+        elif "terminated" in _container_state(pod):
+            lines = self._log(pod).splitlines()
+            if text := "".join(line.removeprefix(LAST_RECORDS) for line in lines if line.startswith(LAST_RECORDS)):
+                receive(base64.b64decode(text[: len(text) // 4 * 4]), self.inbox)
+            for line in lines[-1:]:
+                if line.startswith(LAST_STATE):
+                    return Standing.model_validate_json(line.removeprefix(LAST_STATE))
+        return None
+
+    def _failure(self, pod: Object) -> str | None:
+        status, state = pod["status"], _container_state(pod)
+        if disruptions := _conditions(pod, "DisruptionTarget"):
+            return _said(disruptions[0])
+        if state.get("waiting", {}).get("reason") in FATAL:
+            return _said(state["waiting"])
+        if status.get("phase") != "Failed" or pod["metadata"].get("deletionTimestamp"):
+            return None
+        if status.get("reason") or "terminated" not in state:
+            return _said(status)
+        said = [line for line in self._log(pod).splitlines() if not line.startswith((LAST_RECORDS, LAST_STATE))]
+        ended = f"{_said(state['terminated'])}, status {state['terminated'].get('exitCode')}"
+        return f"pod {pod['metadata']['name']}: {ended}: {last_words(chr(10).join(said), 2)}".removesuffix(": ")
+
+    def _waiting(self, waiting: Object) -> Standing:
+        for condition in waiting["status"].get("conditions", []):
+            if condition.get("reason") == "Unschedulable":
+                return Standing(state="stuck", words=_said(condition))
+        selector = f"--field-selector=involvedObject.name={waiting['metadata']['name']},type=Warning"
+        with suppress(SiteError):
+            if events := json.loads(call(self._kubectl("get", "events", selector, "--output=json")))["items"]:
+                return Standing(state="stuck", words=_said(events[-1]))
+        return Standing(state="queued", words=_said(_container_state(waiting).get("waiting", {})) or "Pending")
+
+    def _log(self, pod: Object) -> str:
+        with suppress(UnreachableError):
+            return call(self._kubectl("logs", pod["metadata"]["name"], "-c", CONTAINER))
+        if pod["status"].get("phase") == "Succeeded":
+            raise UnreachableError(f"the log of {pod['metadata']['name']}, which holds its records, can't be read")
+        return ""
+
+    def _objects(self) -> list[Object]:
+        kinds = ",".join([*[JOBSETS] * self._as_jobset, "jobs", "pods"])
+        listed = call(self._kubectl("get", kinds, f"--selector={LABEL}={self.name}", "--output=json"))
+        return [{"status": {}} | one for one in json.loads(listed)["items"]]
+
+    @cached_property
+    def _as_jobset(self) -> bool:
+        if self.site.nodes == 1 or self.site.jobset is not None:
+            return bool(self.site.jobset) and self.site.nodes > 1
+        return JOBSETS in call(self._kubectl("api-resources", "--api-group=jobset.x-k8s.io", "--output=name"))
+
+    def _kubectl(self, *arguments: str) -> list[str]:
+        chosen = {"context": self.site.context, "namespace": self.site.namespace}
+        return ["kubectl", *(f"--{key}={value}" for key, value in chosen.items() if value), *arguments]
+
+    def _pieces(self, shipment: Shipment) -> list[dict[str, bytes]]:
+        size = sum(len(one) if isinstance(one, bytes) else one.stat().st_size for one in shipment.files().values())
+        if size > MAX_SHIPPED_BYTES:
+            raise SiteError(
+                f"its files come to {format_bytes(size)}, over the limit of {format_bytes(MAX_SHIPPED_BYTES)} for a "
+                "cluster. Put the data on a volume, and give its path there"
+            )
+        shipment.pack(stream := io.BytesIO())
+        data = stream.getvalue()
+        starts = enumerate(range(0, len(data), PIECE_BYTES))
+        return [shipment.opening_files, *({f"piece-{n:03}": data[start : start + PIECE_BYTES]} for n, start in starts)]
+
+
+def _index(pod: Object) -> int:
+    return int(pod["metadata"].get("annotations", {}).get("batch.kubernetes.io/job-completion-index", 0))
+
+
+def _container_state(pod: Object) -> Object:
+    return next((one["state"] for one in pod["status"].get("containerStatuses", []) if one["name"] == CONTAINER), {})
+
+
+def _conditions(holder: Object, *kinds: str) -> list[Object]:
+    return [one for one in holder["status"].get("conditions", []) if one["type"] in kinds and one["status"] == "True"]
+
+
+def _said(holder: Object) -> str:
+    return ": ".join(filter(None, (holder.get("reason"), holder.get("message")))).rstrip(".")

@@ -1,0 +1,92 @@
+"""A batch job. Its environments and data are prepared on the login node, since compute nodes may have no network."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from evenbench.records.launches import Standing
+from evenbench.sites.errors import UnreachableError, last_words
+from evenbench.sites.shell import ShellJob
+from evenbench.sites.shipment import Shipment
+from evenbench.study.site_keys import SlurmKeys
+
+OUTPUT = "slurm.log"
+WAITING = ("PENDING", "CONFIGURING", "SUSPENDED", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")
+#: Reasons for waiting that no other job's end removes.
+HOPELESS = ("Partition", "BadConstraints", "Invalid", "PerJob", "NotAllowed", "launch failed")
+LEAVING_S = 90
+
+
+class SlurmJob(ShellJob[SlurmKeys]):
+    verb = "submit"
+    poll_s = 15.0
+
+    def script(self, shipment: Shipment) -> str:
+        site = self.site
+        values = {"job-name": self.name, "output": OUTPUT, "open-mode": "append", "nodes": site.nodes}
+        values |= {"ntasks-per-node": 1, "partition": site.partition, "account": site.account}
+        values |= {"cpus-per-task": site.cpus, "gres": f"gpu:{site.gpus}" if site.has_gpus else None}
+        values |= {"mem": site.memory and f"{math.ceil(site.memory / 2**20)}M"}
+        values |= {"time": site.time and math.ceil(site.time / 60)}
+        options = [f"--{name}={value}" for name, value in values.items() if value]
+        lines = [f"#SBATCH {_quoted(one)}" for one in (*options, *["--exclusive"] * (not site.cpus), *site.options)]
+        spread = "srun --whole --cpu-bind=none --export=ALL " * (site.nodes > 1)
+        return "\n".join(["#!/bin/sh", *lines, f'exec {spread}"$EVENBENCH_PYTHON" agent.py run', ""])
+
+    def start(self, shipment: Shipment, variables: str) -> None:
+        shipment.job_files["job.sh"] = self.script(shipment).encode()
+        super().start(shipment, variables)
+
+    def look(self) -> Standing:
+        noted, is_preparing = self._collect()
+        if is_preparing or self.is_done:
+            return Standing(state="running", words=noted.words if noted else "")
+        state, reason = self._queued("--states=all")
+        if state in WAITING:
+            is_stuck = any(sign in reason for sign in HOPELESS)
+            return Standing(state="stuck" if is_stuck else "queued", words=f"{state} ({reason})")
+        if self._queued()[0] if state not in ("", "RUNNING") else state:
+            return Standing(state="running", words=noted.words if noted else "")
+        noted, _ = self._collect()
+        output = self._ask("tail", name=OUTPUT)["lines"]
+        by_slurm = [line for line in output if line.startswith(("slurmstepd", "srun:"))]
+        own = noted.words if noted and noted.state == "failed" else last_words("\n".join(output))
+        causes = (state and f"Slurm says {state}", last_words("\n".join(by_slurm), 2), own)
+        return Standing(state="failed", words=": ".join(dict.fromkeys(filter(None, causes))) or "Slurm has no such job")
+
+    def remove(self) -> None:
+        self._ask("stop")
+        deadline = time.monotonic() + LEAVING_S
+        if self._queued()[0] and not self.is_done:
+            self._slurm("scancel", f"--name={self.name}")
+        while state := self._queued()[0]:
+            if time.monotonic() > deadline:
+                self._slurm("scancel", f"--name={self.name}")
+                raise UnreachableError(f"Slurm still has the job {self.name}, as {state}")
+            time.sleep(0.5)
+        super().remove()
+
+    def _queued(self, *flags: str) -> tuple[str, str]:
+        """Return the job's state and the reason for it. Without flags, only if it has not ended."""
+        listed = self._slurm("squeue", "--noheader", f"--name={self.name}", "--format=%T|%r", *flags)
+        state, _, reason = listed.partition("\n")[0].partition("|")
+        return state, reason
+
+    def _slurm(self, *command: str) -> str:
+        reply = self._ask("call", command=command)
+        if reply["status"]:
+            raise UnreachableError(last_words(reply["err"]))
+        return str(reply["out"])
+
+    def reach(self) -> None:
+        super().reach()
+        self._queued()
+
+
+def _quoted(option: str) -> str:
+    """sbatch reads these lines itself, with quotes and backslashes and no expansion."""
+    name, _, value = option.partition("=")
+    if all(character.isalnum() or character in "_.,:/@+-" for character in value):
+        return option
+    return '{}="{}"'.format(name, value.replace("\\", "\\\\").replace('"', '\\"'))

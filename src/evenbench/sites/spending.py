@@ -1,0 +1,47 @@
+"""What a rented site may cost."""
+
+from __future__ import annotations
+
+from evenbench.engine.schedule import budget_of
+from evenbench.records.launches import Launch
+from evenbench.records.plan import Plan
+from evenbench.sites.errors import SiteError
+from evenbench.sites.skypilot import idle_s
+from evenbench.study.site_keys import SiteKeys, SkyPilotKeys, stored_site
+from evenbench.units import format_seconds, format_usd
+
+#: Beside the budget, for booting and installing.
+SETUP_S = 5400
+#: Kept back from the cap, for taking the cluster down.
+TEAR_DOWN_S = 180
+
+
+def cap_usd(plan: Plan, site: SkyPilotKeys) -> float:
+    return site.max_usd or plan.prices[site.name].usd(budget_of(plan) + SETUP_S)
+
+
+def offers(plan: Plan) -> list[str]:
+    """Say what each rented site will cost."""
+    return [
+        f"{site.name}: {site.nodes} × {site.cloud} {site.instance}{', spot' * site.spot}, at "
+        f"${(price := plan.prices[site.name]).usd_per_hour:g} an hour ({price.source}; {price.date}), and at most "
+        f"{format_usd(cap_usd(plan, site))} in all. Disks and traffic are extra."
+        for site in map(stored_site, plan.sites)
+        if isinstance(site, SkyPilotKeys)
+    ]
+
+
+def deadline(plan: Plan, site: SiteKeys, launches: list[Launch]) -> float | None:
+    """Return when the last launch's job must end, so that all of them keep the cap even if nobody is watching."""
+    if not isinstance(site, SkyPilotKeys):
+        return None
+    *earlier, launch = launches
+    price, reserve_s = plan.prices[site.name], idle_s(site) + TEAR_DOWN_S
+    spent = sum(price.billed_usd(one.ending.time - one.time) for one in earlier if one.ending)
+    left_s = (cap_usd(plan, site) - spent) / price.usd(1) // price.billing.increment_s * price.billing.increment_s
+    if left_s <= reserve_s:
+        raise SiteError(
+            f"{format_usd(max(0, cap_usd(plan, site) - spent))} is left of its cap, which does not cover the "
+            f"{format_seconds(reserve_s)} that it may stand idle. Start a run with a higher `max_usd`"
+        )
+    return launch.time + left_s - reserve_s

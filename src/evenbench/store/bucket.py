@@ -1,0 +1,107 @@
+"""A run in S3 or Google Cloud Storage. It is worked on in a copy in the cache, and its files never change."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PosixPath
+from typing import Any
+
+from evenbench import cache
+from evenbench.agent.places import RESULTS, records_in
+from evenbench.errors import EvenbenchError, InputError
+from evenbench.files import short_hash, slug, write_atomically
+from evenbench.store.archive import MAX_BYTES, MAX_FILES
+
+URL = re.compile(r"(s3|gs):/+(.*)", re.I | re.S)
+EXTRAS = {"s3": "s3", "gs": "gcs"}
+#: The only file that is written again, as when a failed site is resumed.
+REPORT = "report.html"
+AT_ONCE = 64
+
+
+class BucketPath(PosixPath):
+    """Keeps the two slashes that a path would drop."""
+
+    def __str__(self) -> str:
+        return super().__str__().replace(":/", "://", 1)
+
+
+class Bucket:
+    def __init__(self, scheme: str, key: str) -> None:
+        self.path, self._key = BucketPath(f"{scheme}:/{key}"), key.strip("/")
+        self._known: set[str] = set()
+        if "/" not in self._key or re.search(r"[*?\[\]]", key):
+            raise InputError(
+                f"{self.path} needs a bucket and a folder without *, ? or [], as in {scheme}://runs/today."
+            )
+        try:
+            import fsspec
+
+            with self._explained():
+                self._files: Any = fsspec.filesystem(scheme, skip_instance_cache=True, use_listings_cache=False)
+        except ImportError:
+            raise InputError(
+                f"{self.path} needs an extra. In evenbench's folder: pip install '.[{EXTRAS[scheme]}]'"
+            ) from None
+
+    @classmethod
+    def at(cls, path: Path) -> Bucket | None:
+        match = URL.fullmatch(str(path))
+        return cls(match[1].lower(), match[2]) if match else None
+
+    def names(self) -> list[str]:
+        with self._explained():
+            found = self._files.find(self._key, detail=True)
+        if len(found) > MAX_FILES or sum(facts["size"] for facts in found.values()) > MAX_BYTES:
+            raise InputError(f"{self.path} is over the limit of 4 GiB or {MAX_FILES:,} files. Name one run's folder.")
+        names = [key.removeprefix(f"{self._key}/") for key in found if not key.endswith("/")]
+        return sorted((name for name in names if not {"..", ""} & set(name.split("/"))), key=_is_last)
+
+    def copy_for(self, manifest: bytes) -> Path:
+        """Named after the run too, so that another which takes its place in the bucket is not mixed with it."""
+        return (
+            cache.home()
+            / "buckets"
+            / f"{slug(self.path.name)}-{short_hash(str(self.path), hashlib.sha256(manifest).hexdigest())}"
+        )
+
+    def pull(self, manifest: str) -> Path:
+        """Return the copy, brought up to date."""
+        if manifest not in (names := self.names()):
+            raise InputError(f"{self.path} is not a run: it has no {manifest}. Check the bucket and the folder.")
+        with self._explained():
+            folder = self.copy_for(self._files.cat_file(f"{self._key}/{manifest}"))
+        wanted = [name for name in names if not (folder / name).exists()]
+        for start in range(0, len(wanted), AT_ONCE):
+            keys = {f"{self._key}/{name}": name for name in wanted[start : start + AT_ONCE]}
+            with self._explained():
+                contents = self._files.cat_ranges(list(keys), None, None, on_error="raise")
+            for name, content in zip(keys.values(), contents, strict=True):
+                write_atomically(folder / name, content)
+        self._known = set(names)
+        return folder
+
+    def push(self, folder: Path, is_final: bool = False) -> None:
+        for name in sorted(records_in(folder), key=_is_last):
+            if name not in self._known or (is_final and name == REPORT):
+                with self._explained():
+                    self._files.pipe_file(f"{self._key}/{name}", (folder / name).read_bytes())
+                self._known.add(name)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except ImportError:
+            raise
+        except Exception as error:  # The clients' errors share no base.
+            said = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+            raise EvenbenchError(f"{self.path}: {said}. Check the bucket, your credentials and the network.") from None
+
+
+def _is_last(name: str) -> tuple[bool, int]:
+    """A file that marks a run complete follows all that it stands for."""
+    return (True, -len(name)) if name.endswith(RESULTS) else (False, 0)

@@ -1,0 +1,79 @@
+"""Studies on a real Slurm with two nodes, which have no network."""
+
+import os
+from pathlib import Path
+
+import pytest
+from services import sh
+from services.slurm import slurm
+from support import AWKWARD, by_name, interrupt_and_resume, script, stored_trials, text_of, wait_until, write_study
+
+import evenbench
+
+pytestmark = pytest.mark.slow
+HERE = {"name": "hpc", "kind": "slurm"}
+
+
+@pytest.fixture(scope="module")
+def clients():
+    with slurm() as folder:
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def on_the_login_node(clients, monkeypatch):
+    monkeypatch.setenv("PATH", f"{clients}:{os.environ['PATH']}")
+    yield
+    assert not sh("squeue", "--noheader"), "a job was left behind"
+
+
+def test_a_study_is_prepared_over_ssh_and_survives_the_local_side(cli, box, clients):
+    (Path.cwd() / "version.py").write_text("import os, six\nprint('gpus', os.environ['SLURM_JOB_GPUS'])\n")
+    needs_install = {"name": "b", "command": "python version.py; sleep 0.5", "packages": ["six==1.15.0"]}
+    keys = {"partition": "main", "gpus": 1, "cpus": 2, "time": "5m", "options": [f"--comment={AWKWARD}"]}
+    site = box.site("hpc", kind="slurm", setup=f"export PATH={clients}:$PATH", **keys)
+
+    def meanwhile():
+        assert sh("squeue", "--noheader", "--states=all", "--format=%k|%l").splitlines() == [f"{AWKWARD}|5:00"]
+
+    rows = interrupt_and_resume(cli, write_study(script("a"), needs_install, sites=[site], rounds=4), meanwhile)
+    assert [(row["status"], row["rounds"]) for row in rows] == [("ok", 4)] * 2
+    assert "gpus 0" in text_of("run")
+
+
+def test_a_command_runs_on_both_nodes_and_the_slowest_sets_the_time():
+    both = script("both", "across_nodes.py") | {"nodes": "all"}
+    broken = script("broken", "across_nodes.py", fail_at=2) | {"nodes": 2}
+    three = both | {"name": "three", "nodes": 3}
+    run = evenbench.run({"contenders": [both, broken, three], "sites": [HERE | {"nodes": 2}]}, "run", 1)
+    rows = by_name(run.results)
+    assert rows["both"]["metrics"]["step_s"]["value"] >= 0.02
+    assert "rank 1 has ended" in text_of("run/sites/hpc/logs")
+    assert "the second node broke" in Path(rows["broken"]["log"]).read_text()
+    assert rows["three"]["reason"] == "it needs 3 nodes, and the site has 2"
+
+
+def test_rejected_and_hopeless_jobs_fail_in_slurms_words():
+    sites = {"typo": {"partition": "gpu"}, "greedy": {"gpus": 9}, "long": {"time": "9h", "wait": "1s"}, "fine": {}}
+    study = {"contenders": [{"command": "true"}], "sites": [HERE | {"name": name} | own for name, own in sites.items()]}
+    reasons = {row["site"]: row["reason"] for row in evenbench.run(study, rounds=1).results}
+    assert "invalid partition" in reasons["typo"].lower()
+    assert "Requested node configuration is not available" in reasons["greedy"]
+    assert "time limit" in reasons["long"].lower().replace("timelimit", "time limit")
+    assert reasons["fine"] is None
+
+
+def test_a_pre_empted_job_keeps_its_trials_and_goes_on_later(cli):
+    process = cli.start("run", write_study(script("a", sleep=0.02), sites=[HERE], rounds=3), "--out", "run")
+    kept = wait_until(lambda: stored_trials("run"))
+    sh("sbatch", "--wait", "--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
+    assert "PREEMPT" in process.communicate()[0]
+    assert cli.json("resume", "run")["results"][0]["rounds"] == 3
+    assert kept.items() < stored_trials("run").items()
+
+
+def test_a_waiting_job_says_why_and_can_be_cancelled(cli):
+    process = cli.start("run", write_study({"command": "true"}, sites=[HERE | {"options": ["--hold"]}]), "--out", "run")
+    wait_until(lambda: Path("run/launches").exists() and "JobHeld" in evenbench.status("run")[0]["words"])
+    cli("cancel", "run")
+    assert process.wait() == 1
