@@ -5,8 +5,6 @@ import os
 import shlex
 import shutil
 import signal
-import subprocess
-import time
 from pathlib import Path
 
 import psutil
@@ -139,7 +137,7 @@ def test_a_full_disk_is_named_and_the_finished_trials_are_kept(cli, box):
     try:
         (home / "harness").symlink_to(cache.home() / "harness")
         filler = f"ls ../../run/trials/*full-0* && cat /dev/zero >{shlex.quote(str(home))}/filler; true"
-        study = write_study({"command": filler}, sites=[box.site(home=str(home))], rounds=5)
+        study = write_study({"name": "filler", "command": filler}, sites=[box.site(home=str(home))], rounds=5)
         done = cli("run", study, "--out", "run", status=1)
     finally:
         sh("umount", "--lazy", home)
@@ -200,13 +198,16 @@ def test_the_dollar_cap_ends_the_job_with_nobody_watching(cli, cloud):
 def test_a_pre_empted_cluster_keeps_its_trials(cli, cloud):
     process = cli.start("run", write_study(script("a", sleep=0.01), sites=[cloud], rounds=2), "--yes", "--out", "run")
     kept = wait_until(lambda: stored_trials("run"))
-    subprocess.run(["sky", "down"], check=True)
-    time.sleep(0.2)
-    shutil.rmtree(job_folder())
+    process.send_signal(signal.SIGSTOP)
+    os.killpg(job_processes()[0].pid, signal.SIGKILL)
     for connection in psutil.Process(process.pid).children():
         connection.kill()
+    Path("cloud/up").unlink()
+    shutil.rmtree(job_folder())
+    process.send_signal(signal.SIGCONT)
     assert "pre-empted" in process.communicate()[0]
-    assert by_name(cli.json("resume", "run")["results"])["a"]["rounds"] == 2
+    again = cli.json("resume", "run", env=os.environ | {"MY_API_KEY": "typed-secret-1"})
+    assert by_name(again["results"])["a"]["rounds"] == 2
     assert kept.items() < stored_trials("run").items()
 
 

@@ -39,11 +39,12 @@ STATUS_S = 1.0
 class Telling(Progress):
     """Speaks to the agent."""
 
-    _told_at = 0.0
+    _told_at, _told = 0.0, ""
 
     def status(self, text: str) -> None:
-        if time.monotonic() - self._told_at > STATUS_S:
-            self._told_at = time.monotonic()
+        words = "".join(filter(str.isalpha, text))  # Counts change often, and can wait.
+        if words != self._told or time.monotonic() - self._told_at > STATUS_S:
+            self._told_at, self._told = time.monotonic(), words
             self.say("status", text)
 
     def line(self, text: str) -> None:

@@ -140,9 +140,7 @@ def _moved(old: Plan, folder: Path, data: str | os.PathLike[str] | None) -> Plan
     plan = old.model_copy(deep=True, update={"folder": str(folder)})
     for comparison in plan.comparisons:
         for one in comparison.contenders:
-            for name in one.files if one.command else ():
-                absolute = os.path.normpath(os.path.join(old.folder, name))
-                one.command = (one.command or "").replace(absolute, os.path.join(".", name))
+            one.command = one.command and old.portable(one.command)
         for params in (comparison.params, *(one.params for one in comparison.contenders)) if comparison.use else ():
             for key in comparison.path_keys:
                 # An endpoint may know its model by a path of its own.

@@ -80,7 +80,7 @@ def running(command, log, **options):
         try:
             yield process
         finally:
-            process.terminate()
+            process.kill()
 
 
 class Enclosure:

@@ -52,7 +52,8 @@ def _boot(shipment: Path) -> bool:
     supervisor = Supervisor(job)
     if supervisor.node:
         return supervisor.carry_out("run")
-    with hold(job):
+    with hold(job) as lock:
+        print(os.getpid(), file=lock, flush=True)
         has_finished = supervisor.carry_out("run")
     if errand["kind"] == "kubernetes":
         _leave_records(job, errand["wait_s"])

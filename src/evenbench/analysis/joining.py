@@ -48,7 +48,12 @@ def work_of(run: StoredRun, section: Section) -> str:
         # Without a workload, only the commands and their files say what the work is.
         contenders, hashes = section.comparison.contenders, run.manifest.file_hashes
         work += sorted(
-            [one.command, sorted(one.env.items()), [hashes.get(name) for name in one.files]] for one in contenders
+            [
+                run.manifest.plan.portable(one.command or ""),
+                sorted(one.env.items()),
+                [hashes.get(name) for name in one.files],
+            ]
+            for one in contenders
         )
     return json.dumps(work, sort_keys=True)
 

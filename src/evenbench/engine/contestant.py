@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import selectors
 import time
 from collections.abc import Callable
@@ -24,6 +25,8 @@ DEFAULT_TIMEOUT_S = 600.0
 #: The share of a core above which a job counts as busy.
 BUSY = 0.01
 STATUS_S = 1.0
+#: How much later than one rank the others may leave their loops, at least.
+LAGGING_S = 15.0
 
 
 class Contestant:
@@ -180,7 +183,8 @@ class Contestant:
     def _await_answers(self, count: int | None, when: str) -> bool:
         """Wait for so many ranks, or as many as the first says there are. False means a clean exit instead."""
         timeout_s = self._timeout_s or DEFAULT_TIMEOUT_S
-        deadline, next_status = time.monotonic() + timeout_s, 0.0
+        deadline, next_status = (began := time.monotonic()) + timeout_s, 0.0
+        let_go_at = math.inf
         while True:
             ending = self._poll()
             # Read after the poll, so that whatever it sent before it exited is in.
@@ -194,6 +198,11 @@ class Contestant:
                 return True
             if ending:
                 return False
+            if left := [rank for rank, answer in self._answers.items() if self._has_left_its_loop(answer)]:
+                let_go_at = min(let_go_at, now + LAGGING_S + 3 * (now - began))
+                for rank in left if now > let_go_at else ():
+                    self._channel.send(rank, do="run", steps=TO_THE_END)
+                    del self._answers[rank]
             if self._on_wait and now > next_status:
                 self._on_wait()
                 next_status = now + STATUS_S
@@ -206,6 +215,10 @@ class Contestant:
             if self._meter and now >= self._meter.next_sample:
                 self._meter.sample(self.tree)
             self._sleep(min(TICK_S, self._meter.next_sample - time.monotonic()) if self._meter else TICK_S)
+
+    def _has_left_its_loop(self, answer: Message) -> bool:
+        """An exception looks like this. The other ranks then wait for it for ever, unless it is let go on and fail."""
+        return answer.event == "end" or (self.trial.loop is not None and answer.breaks > self.loop.breaks)
 
     def _poll(self) -> Exit | None:
         """A command on several nodes has ended when it has on all, or has failed on one."""

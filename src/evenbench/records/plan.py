@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, Literal
 
 from evenbench.records import FORMAT, Record
@@ -106,6 +107,12 @@ class Plan(Record):
     study: dict[str, Any] = {}
     #: True if other sites run it too, so that even a lone contender leaves evidence of its work.
     has_peers: bool = False
+
+    def portable(self, command: str) -> str:
+        """Name the plan's files from its folder, so that the command also runs among copies of them."""
+        for name in self.files:
+            command = command.replace(os.path.normpath(os.path.join(self.folder, name)), os.path.join(".", name))
+        return command
 
     @property
     def has_commands(self) -> bool:

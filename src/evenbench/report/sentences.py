@@ -192,7 +192,8 @@ def problems(section: Section) -> list[tuple[str, str]]:
         elif row.status == "skipped":
             notes.append(("skipped", f"{name} was skipped: {row.reason}."))
         elif check.status == "different" and row.baseline:
-            head = f"{name} is not ranked: it does different work from {row.baseline.contender}."
+            site = f" on {row.baseline.site}" * (name != row.contender)
+            head = f"{name} is not ranked: it does different work from {row.baseline.contender}{site}."
             notes.append(("different", f"{head}\n  {check.hint}"))
         elif check.status == "unchecked" and check.hint and row.verdict != "baseline":
             unchecked.setdefault(check.hint, []).append(name)

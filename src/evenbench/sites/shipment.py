@@ -143,11 +143,6 @@ def resolve_locks(plan: Plan, progress: Progress) -> dict[str, str]:
 
 
 def _make_relative(study: dict[str, Any], plan: Plan) -> None:
-    def command(text: str) -> str:
-        for name in plan.files:
-            text = text.replace(os.path.normpath(os.path.join(plan.folder, name)), os.path.join(".", name))
-        return text
-
     def file(name: str) -> str:
         return os.path.relpath(Path(plan.folder, Path(name).expanduser()), plan.folder)
 
@@ -155,7 +150,7 @@ def _make_relative(study: dict[str, Any], plan: Plan) -> None:
         if "command" in contender:
             if isinstance(contender["command"], str):
                 contender.setdefault("name", contender["command"])
-            contender["command"] = user_files.map_text(contender["command"], command)
+            contender["command"] = user_files.map_text(contender["command"], plan.portable)
         if "files" in contender:
             contender["files"] = user_files.map_text(contender["files"], file)
 

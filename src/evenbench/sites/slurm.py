@@ -31,7 +31,7 @@ class SlurmJob(ShellJob[SlurmKeys]):
         values |= {"time": site.time and math.ceil(site.time / 60)}
         options = [f"--{name}={value}" for name, value in values.items() if value]
         lines = [f"#SBATCH {_quoted(one)}" for one in (*options, *["--exclusive"] * (not site.cpus), *site.options)]
-        spread = "srun --whole --cpu-bind=none --export=ALL " * (site.nodes > 1)
+        spread = "srun --whole --cpu-bind=none --export=ALL --kill-on-bad-exit " * (site.nodes > 1)
         return "\n".join(["#!/bin/sh", *lines, f'exec {spread}"$EVENBENCH_PYTHON" agent.py run', ""])
 
     def start(self, shipment: Shipment, variables: str) -> None:
@@ -50,7 +50,7 @@ class SlurmJob(ShellJob[SlurmKeys]):
             return Standing(state="running", words=noted.words if noted else "")
         noted, _ = self._collect()
         output = self._ask("tail", name=OUTPUT)["lines"]
-        by_slurm = [line for line in output if line.startswith(("slurmstepd", "srun:"))]
+        by_slurm = [line for line in output if line.startswith(("slurmstepd", "srun: error"))]
         own = noted.words if noted and noted.state == "failed" else last_words("\n".join(output))
         causes = (state and f"Slurm says {state}", last_words("\n".join(by_slurm), 2), own)
         return Standing(state="failed", words=": ".join(dict.fromkeys(filter(None, causes))) or "Slurm has no such job")
