@@ -69,8 +69,9 @@ def _write_settings(folder):
 def _publish_names(endpoints, hosts):
     """Do the part of cluster DNS that a headless Service needs."""
     for line in endpoints:
-        service, *addresses = line.split()
-        named = (address.split("=") for address in addresses)
+        service, _, subsets = line.strip().partition(" ")
+        addresses = (address for subset in json.loads(subsets or "[]") for address in subset.get("addresses", []))
+        named = ((address.get("hostname"), address["ip"]) for address in addresses)
         (hosts / service).write_text(
             "".join(f"{ip} {name}.{service}.default.svc.cluster.local\n" for name, ip in named)
         )
@@ -112,7 +113,7 @@ def kubernetes(podman_variables):
         )
         await_success(kubectl, "wait", "node/node1", "--for=condition=Ready")
         await_success(kubectl, "get", "serviceaccount/default", "configmap/kube-root-ca.crt")
-        form = '{.metadata.name}{range .subsets[*].addresses[*]} {.hostname}={.ip}{end}{"\\n"}'
+        form = '{.metadata.name} {.subsets}{"\\n"}'
         watch = [kubectl, "get", "endpoints", "--watch", f"--output=jsonpath={form}"]
         with subprocess.Popen(watch, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as watcher:
             threading.Thread(target=_publish_names, args=[watcher.stdout, folder / "hosts"], daemon=True).start()
