@@ -1,9 +1,11 @@
 import os
 from contextlib import ExitStack
 
+import fsspec
 import pytest
 from chat_server import mock_server
 from services.images import podman
+from services.s3 import s3_server
 from services.sshd import sshd
 from support import Cli
 
@@ -59,3 +61,16 @@ def box():
 def podman_variables():
     with podman() as variables:
         yield variables
+
+
+@pytest.fixture(scope="session")
+def s3_variables():
+    with s3_server() as variables:
+        yield variables
+
+
+@pytest.fixture
+def s3(s3_variables, monkeypatch):
+    for name, value in s3_variables.items():
+        monkeypatch.setenv(name, value)
+    return fsspec.filesystem("s3", skip_instance_cache=True, use_listings_cache=False)

@@ -117,7 +117,11 @@ def test_a_queued_job_starts_when_it_is_admitted_and_is_cancelled_whole(cli):
     process.kill()
     sh("kubectl", "patch", "job", evenbench.status("run")[0]["job"], '--patch={"spec":{"suspend":false}}')
     wait_until(lambda: evenbench.status("run")[0]["trials"])
-    assert cli.json("cancel", "run")["sites"][0]["state"] == "cancelled"
+    sh("kubectl", "config", "set-context", "--current", "--namespace=kube-public")
+    try:
+        assert cli.json("cancel", "run")["sites"][0]["state"] == "cancelled"
+    finally:
+        sh("kubectl", "config", "set-context", "--current", "--namespace=default")
 
 
 def test_a_cluster_with_jobsets_gets_one(cli):

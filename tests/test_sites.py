@@ -62,6 +62,8 @@ def test_a_mistake_in_the_config_is_shown_there(config):
         ([{"name": "a b", "host": "a"}, {"name": "A-b", "host": "b"}], "two sites"),
         ([{"kind": "kubernetes", "volumes": [{"claim": "x"}]}], "needs a `mount`"),
         ([{"kind": "skypilot", "cloud": "aws"}], "'instance' is missing"),
+        ([{"host": "a", "setup": "export HF_TOKEN=abc12345"}], "holds a secret"),
+        ([{"kind": "slurm", "options": ["--job-name=x"]}], "lose track"),
         ([{"host": "a", "secrets": ["hf_abc"]}], "never the key"),
     ],
 )

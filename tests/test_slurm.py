@@ -53,7 +53,9 @@ def test_a_command_runs_on_both_nodes_and_the_slowest_sets_the_time():
     assert rows["three"]["reason"] == "it needs 3 nodes, and the site has 2"
 
 
-def test_rejected_and_hopeless_jobs_fail_in_slurms_words():
+def test_rejected_and_hopeless_jobs_fail_in_slurms_words(monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "main")
+    monkeypatch.setenv("SQUEUE_PARTITION", "urgent")
     sites = {"typo": {"partition": "gpu"}, "greedy": {"gpus": 9}, "long": {"time": "9h", "wait": "1s"}, "fine": {}}
     study = {"contenders": [{"command": "true"}], "sites": [HERE | {"name": name} | own for name, own in sites.items()]}
     reasons = {row["site"]: row["reason"] for row in evenbench.run(study, rounds=1).results}
@@ -77,3 +79,17 @@ def test_a_waiting_job_says_why_and_can_be_cancelled(cli):
     wait_until(lambda: Path("run/launches").exists() and "JobHeld" in evenbench.status("run")[0]["words"])
     cli("cancel", "run")
     assert process.wait() == 1
+
+
+def test_pretraining_spans_both_nodes_and_restarts_on_both():
+    settings = {
+        "name": "llm-pretrain",
+        "steps": 6,
+        "checkpoint_every": 2,
+        "checkpoint_to": "saves",
+        "faults": [{"kill": 4}],
+    }
+    study = {"workloads": [settings], "contenders": [{"use": "torch-fsdp", "nodes": 2}], "sites": [HERE | {"nodes": 2}]}
+    (row,) = evenbench.run(study, rounds=1).results
+    assert "ended with the undisturbed run's weights, bit for bit" in row["notes"], row
+    assert row["metrics"]["restarts"]["value"] == 1

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evenbench.api import Run, cancel, load, open_run, resume, run, status
     from evenbench.embeddings.scoring import score
+    from evenbench.importing import analyze
     from evenbench.reading import compare
     from evenbench.reproduction import reproduce
 
 __version__ = "0.1.0"
-__all__ = ["Run", "cancel", "compare", "load", "open_run", "reproduce", "resume", "run", "score", "status"]
-_MODULES = {"compare": "reading", "reproduce": "reproduction", "score": "embeddings.scoring"}
+__all__ = ["Run", "analyze", "cancel", "compare", "load", "open_run", "reproduce", "resume", "run", "score", "status"]
+_MODULES = {"analyze": "importing", "compare": "reading", "reproduce": "reproduction", "score": "embeddings.scoring"}
 
 
 def __getattr__(name: str) -> Any:

@@ -115,8 +115,10 @@ def resume(path: str | os.PathLike[str], progress: Progress | None = None) -> Ru
     """Run the trials that an interrupted run still lacks."""
     folder = RunFolder(Path(path))
     if folder.complete:
-        folder.publish_if_possible()
+        folder.publish()
         return _analysed(folder)
+    if folder.manifest.machines:
+        raise InputError("this run was being read from logs. `evenbench analyze` reads them again.")
     if not folder.manifest.plan.sites:
         check_nothing_changed(folder)
     return complete(folder, progress or Progress())

@@ -23,6 +23,8 @@ class Family(BaseModel):
     lock: str | None = None
     #: A module that turns a model's weights into the engine's own format, once, before any trial.
     converter: str | None = None
+    #: True if it can run on several nodes.
+    spans_nodes: bool = False
     #: The only values that it can run, for those settings, options and conditions where it is limited.
     only: dict[str, list[Any]] = {}
 

@@ -109,8 +109,9 @@ def assist(order: Order, job: Path, verb: str, node: int, leader: str, token: st
         arenas = prepare_run(run, progress)
         if verb == "run":
             follow(arenas, node, leader, token)
-        elif verb == "build" and run.trials:
-            raise EvenbenchError("; ".join(f"{trial.contender}: {trial.failure}" for trial in run.trials))
+        elif failed := [trial for trial in run.trials if verb == "build" or not trial.unavailable]:
+            causes = "; ".join(f"{trial.contender}: {trial.failure}" for trial in failed)
+            raise EvenbenchError(f"not all could be prepared. {causes}")
 
 
 def in_container(order: Order, job: Path, arguments: list[str]) -> None:

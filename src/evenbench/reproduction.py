@@ -56,6 +56,10 @@ def reproduce(
         raise InputError(
             f"each site's part of a run is reproduced by itself, where you type it: evenbench reproduce {part}"
         )
+    if old.manifest.machines:
+        raise InputError(
+            "this run was read from logs, so there is nothing to run. `evenbench analyze` reads them again."
+        )
     stored = old.stored()
     _check_installed(stored.manifest.plan)
     if target:

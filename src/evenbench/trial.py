@@ -22,7 +22,7 @@ import socket
 import struct
 import sys
 from collections.abc import Mapping
-from time import perf_counter
+from time import monotonic, perf_counter
 from typing import Any, Callable, Iterable, Iterator, TypeVar
 
 PROTOCOL = 1
@@ -178,6 +178,12 @@ def describe(**facts: Any) -> None:
     """Record how the work is done, such as `device="cpu"` or `jit_compile=True`."""
     if job:
         _channel().send("describe", facts=facts)
+
+
+def mark(name: str, step: int = 0, size_bytes: int = 0) -> None:
+    """Tell of a moment in a job that runs to its end through failures, such as the end of a "step"."""
+    if job:
+        _channel().send("mark", name=name, step=step, size_bytes=size_bytes, at=monotonic())
 
 
 class _Channel:

@@ -62,15 +62,21 @@ def _boot(shipment: Path) -> bool:
 
 def _leave_records(job: Path, wait_s: float) -> None:
     """A pod's files end with it, and it must not hold its GPUs for a laptop that is closed. Its log stays."""
-    stream = io.BytesIO()
-    pack(job / "run", records_in(job / "run"), stream)
-    state = read_state(job)
-    if stream.tell() > MAX_LOGGED_BYTES:
+    names, state = records_in(job / "run"), read_state(job)
+    archive = _packed(job / "run", names)
+    if len(archive) > MAX_LOGGED_BYTES:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
         time.sleep(wait_s)
-        state = {"state": "failed", "words": "its records were too large for its log, and nobody collected them"}
-    else:
-        text = base64.b64encode(stream.getvalue()).decode()
-        for start in range(0, len(text), 4000):
-            print(LAST_RECORDS + text[start : start + 4000])
+        archive = _packed(job / "run", [name for name in names if not name.startswith(("samples/", "logs/"))])
+    if len(archive) > MAX_LOGGED_BYTES:
+        archive, state = b"", {"state": "failed", "words": "its records were too large for its log, and nobody came"}
+    text = base64.b64encode(archive).decode()
+    for start in range(0, len(text), 4000):
+        print(LAST_RECORDS + text[start : start + 4000])
     print(LAST_STATE + json.dumps(state), flush=True)
+
+
+def _packed(run: Path, names: list[str]) -> bytes:
+    stream = io.BytesIO()
+    pack(run, names, stream)
+    return stream.getvalue()

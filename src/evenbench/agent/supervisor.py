@@ -47,12 +47,12 @@ class Supervisor:
         try:
             self._note("running", "starting")
             if verb == "submit":
-                self._run(["sbatch", "--test-only", "job.sh"])
+                self._run(["sbatch", *self.errand["sbatch"], "--test-only", "job.sh"])
             self._run(self.engine(verb))
             if verb == "submit":
                 self._note("queued", "")  # Before it, as the job may begin at once.
                 inherited = {VARIABLES: os.environ.get(VARIABLES, ""), "EVENBENCH_PYTHON": sys.executable}
-                self._run(["sbatch", "--export=ALL", "job.sh"], **inherited)
+                self._run(["sbatch", *self.errand["sbatch"], "--export=ALL", "job.sh"], **inherited)
             else:
                 self._note("done", "")
         except (JobError, OSError) as error:

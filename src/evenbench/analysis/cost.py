@@ -19,6 +19,9 @@ def add_costs(row: Result, price: Price) -> None:
     for name, origin in OF_RATES.items():
         if origin in metrics and metrics[origin].value > 0:
             metrics[name] = _scaled(_inverse(metrics[origin]), price.usd(1e6))
+    if "step_s" in metrics and "cost_per_million_tokens_usd" in metrics:
+        goodput = metrics["goodput_fraction"].value if "lost_redone_s" in metrics else 1  # A log's mean has its stalls.
+        metrics["cost_per_billion_tokens_usd"] = _scaled(metrics["cost_per_million_tokens_usd"], 1000 / goodput)
     if wall := metrics.get("wall_s"):
         setup_s = (row.setup.install_s or 0) + row.setup.data_s if row.setup else 0
         billed = price.billed_usd(setup_s + wall.value)

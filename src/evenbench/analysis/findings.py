@@ -77,7 +77,7 @@ def find(runs: Sequence[StoredRun], prices: Mapping[str, Price] | None = None, r
             trials[trial.comparison].append(trial)
         sites = {own: _site(run, own, name, prices or {}) for (path, own), name in names.items() if path == run.path}
         findings.sites += sites.values()
-        seen: Counter[str] = Counter()
+        seen: Counter[tuple[str, str]] = Counter()
         for comparison in run.manifest.plan.comparisons:
             try:
                 section = _section(run, comparison, trials[comparison.id], sites[comparison.site])
@@ -87,9 +87,9 @@ def find(runs: Sequence[StoredRun], prices: Mapping[str, Price] | None = None, r
             if run.whole and not section.ranked:
                 unranked.append(((run.whole, comparison.id), section))
                 continue
-            seen[key := work_of(run, section)] += 1
-            alike[f"{key} {seen[key]}"].append(section)
-            homes.setdefault((run.known_as, comparison.id), f"{key} {seen[key]}")
+            seen[key := (work_of(run, section), comparison.site)] += 1
+            alike[group := f"{key[0]} {seen[key]}"].append(section)
+            homes.setdefault((run.known_as, comparison.id), group)
     for own, section in unranked:  # A site that failed stands in the table of those that did not.
         alike[homes.get(own, str(own))].append(section)
     entries = (entry for sections in alike.values() for section in sections for entry in section.entries)
@@ -103,8 +103,9 @@ def find(runs: Sequence[StoredRun], prices: Mapping[str, Price] | None = None, r
 
 def _site(run: StoredRun, own: str, name: str, prices: Mapping[str, Price]) -> Site:
     manifest, price = run.manifest, prices.get(name) or run.manifest.plan.prices.get(own)
-    site = Site(name=name, run=str(run.path), created=manifest.created, machine=manifest.machine, price=price)
-    if first := next((trial for trial in run.trials if trial.kind != "setup"), None):
+    machine = manifest.machines.get(own, manifest.machine)
+    site = Site(name=name, run=str(run.path), created=manifest.created, machine=machine, price=price)
+    if first := next((trial for trial in run.trials if trial.kind != "setup" and not trial.imported), None):
         try:
             waited = datetime.fromisoformat(first.started) - datetime.fromisoformat(manifest.created)
             site.launch_s = max(0.0, waited.total_seconds())

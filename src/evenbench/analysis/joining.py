@@ -19,7 +19,7 @@ from evenbench.records.results import RankBy
 from evenbench.records.stored import StoredRun
 
 #: They change what is reported of the work, not the work. The data counts by its hash, not its path.
-NOT_SETTINGS = ("grade_every", "quality_margin", "processes", "lengths", "stall", "warmup")
+NOT_SETTINGS = ("grade_every", "quality_margin", "processes", "lengths", "stall", "warmup", "devices", "shard_devices")
 CONTENDER_KEYS = {"use", "command", "packages", "image", "precision", "threads", "options", "env"}
 UNPAIRED = "Rows from different sites or runs are unpaired: their intervals are Welch's, widened for drift"
 NOT_BY_UPDATES = ", and their work is matched by settings, data hashes and final quality or answers, not by updates."
@@ -28,7 +28,7 @@ NOT_BY_UPDATES = ", and their work is matched by settings, data hashes and final
 def settings_of(entry: Entry) -> dict[str, object]:
     """What the row computed: its settings, and its data by hash."""
     settings: dict[str, object] = dict(entry.row.params)
-    if entry.run and entry.row.workload:
+    if entry.run and entry.row.workload and not any(trial.imported for trial in entry.trials):
         own = next((trial.comparison for trial in entry.trials), entry.row.comparison)
         hashes = entry.run.data[own].sha256.get(entry.row.contender) if own in entry.run.data else None
         paths = next((one.path_keys for one in entry.run.manifest.plan.comparisons if one.id == own), ["data"])
@@ -44,7 +44,9 @@ def work_of(run: StoredRun, section: Section) -> str:
         return f"{run.path} {section.comparison.id}"
     baseline = section.ranked[0]
     work: list[object] = [section.comparison.use, settings_of(baseline), baseline.row.primary_metric]
-    if not section.comparison.use:
+    if section.comparison.shape == "imported":
+        work += [run.path.name, section.comparison.id] * (None in baseline.row.params.values())  # Its work is unknown.
+    elif not section.comparison.use:
         # Without a workload, only the commands and their files say what the work is.
         contenders, hashes = section.comparison.contenders, run.manifest.file_hashes
         work += sorted(
@@ -79,7 +81,8 @@ def joined(sections: list[Section], rank_by: RankBy) -> Section:
             section.ranked[0].row.check = Check(status="same", by=by, error=0.0, cause="reference")
         summary.warnings += _unlike_namesakes(section)
         if len({entry.row.site for entry in section.ranked}) > 1:
-            summary.warnings.append(UNPAIRED + ("." if by_updates else NOT_BY_UPDATES))
+            is_by_outcome = not by_updates and any(row.check.by for row in section.rows[1:])
+            summary.warnings.append(UNPAIRED + (NOT_BY_UPDATES if is_by_outcome else "."))
     if section.ranked and (others or rank_by == "cost"):
         _rank(section, rank_by)
     summary.best = best_of(section)
@@ -131,6 +134,10 @@ def _check_across_runs(section: Section, baseline: Entry, entry: Entry) -> Check
             Served(entry.label, entry.contender, entry.full),
         )
         return answers.check(ours, theirs, by_quality)
+    if section.comparison.shape in ("imported", "tracked"):  # A loss on other data says nothing of the work.
+        return Check(
+            status="unchecked", cause="no-quality", hint="only its settings could be matched with the baseline's."
+        )
     if own.cause == "declared" or (own.status == "unchecked" and name not in entry.row.metrics):
         return own
     counts = (
@@ -168,8 +175,13 @@ def tell_apart(sections: list[Section]) -> None:
         by_title[section.summary.title].append(section)
     for first, *others in by_title.values():
         for section in others:
-            if section.entries[0].run is not first.entries[0].run and section.ranked and first.ranked:
+            if section.entries[0].site is not first.entries[0].site and section.ranked and first.ranked:
                 keys = _differing_keys(settings_of(first.ranked[0]), settings_of(section.ranked[0]))
                 what = ", ".join(keys) or ("what was timed" if section.rows[0].workload else "commands or scripts")
+                what = (
+                    "facts that a log lacks"
+                    if not keys and None in section.rows[0].params.values() and section.entries[0].row.mode is None
+                    else what
+                )
                 site = first.entries[0].row.site
                 section.summary.warnings.append(f"Not ranked with {site}, from which it differs in: {what}.")

@@ -79,7 +79,7 @@ class Ledger:
         by_round: dict[int, dict[str, Trial]] = {}
         for one in live:
             for trial in self.of(one, kind):
-                is_whole = trial.wall_s is not None and self.has_finished(one, trial.round)
+                is_whole = (trial.wall_s is not None or trial.imported) and self.has_finished(one, trial.round)
                 if is_whole if kind == "full" else trial.mode == mode:
                     by_round.setdefault(trial.round, {})[one.name] = trial
         return [trials for _, trials in sorted(by_round.items()) if len(trials) == len(live)]

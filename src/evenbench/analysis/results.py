@@ -34,7 +34,8 @@ def judge(plan: Plan, ledger: Ledger, updates: CheckRound | None) -> tuple[list[
         for one in working:
             rows[one.name].primary_metric = metric
         times = {one.name: shape.times(one, [each[one.name] for each in rounds], metric) for one in ranked}
-        _rank(plan, baseline.name, times, rows, summary)
+        if baseline in ranked:
+            _rank(plan, baseline.name, times, rows, summary)
     return list(rows.values()), summary
 
 
@@ -83,8 +84,8 @@ def _check(shape: Stepped, baseline: Contender, working: list[Contender], rows: 
     alone = Check(status="unchecked", cause="not-compared", hint="no other contender could be checked against it.")
     by = next((by for by in methods if by != "quality"), next(iter(methods), None))
     checks[baseline.name] = Check(status="same", by=by, error=0.0, cause="reference") if by else alone
-    for name, check in checks.items():
-        rows[name].check = check
+    for one in working:
+        rows[one.name].check = shape.flaw(one) or checks[one.name]
 
 
 def _rank(plan: Plan, baseline: str, times: dict[str, list[float]], rows: dict[str, Result], summary: Summary) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evenbench.analysis import answers, cautions, serving
+from evenbench.analysis import answers, cautions, pretraining, serving
 from evenbench.analysis.answers import Served
 from evenbench.analysis.ladders import time_to_target
 from evenbench.analysis.ledger import Ledger
@@ -10,7 +10,7 @@ from evenbench.analysis.metrics import first_reached_s, metrics_of, reached_targ
 from evenbench.analysis.same_work import DECLARED, check_steps, compare_quality, method, unequal_counts
 from evenbench.records.checks import Check, CheckRound
 from evenbench.records.plan import Contender
-from evenbench.records.results import Result
+from evenbench.records.results import Metric, Result
 from evenbench.records.trials import Trial
 
 Rows = dict[str, Result]
@@ -39,6 +39,10 @@ class Stepped:
         if by == "updates":
             return check_steps(self.ledger, baseline, contender, self.updates)
         return DECLARED if by == "none" else self._by_quality(baseline, contender, rows)
+
+    def flaw(self, contender: Contender) -> Check | None:
+        """Return what shows, with no other contender's help, that it did not do the work."""
+        return None
 
     def primary_metric(self, ranked: list[Result]) -> str | None:
         return ranked[0].primary_metric
@@ -134,5 +138,68 @@ class Service(Stepped):
         return Served(contender.name, contender, self.ledger.of(contender, "full"))
 
 
+class Tracked(Stepped):
+    """Jobs that run to their end through failures, and mark their steps."""
+
+    def fill(self, row: Result, contender: Contender, timing: list[Trial], full: list[Trial]) -> None:
+        row.primary_metric = "step_s"
+        row.metrics = metrics_of(self.comparison, [], full, [], "measured") | pretraining.metrics_of(full)
+        if (recovery := self._recovery(contender)) and recovery.covered:
+            row.notes = [*row.notes, f"ended with {recovery.covered}"]
+        if contender.device == "cpu" and row.work["devices"] > contender.nodes * len(row.facts["cores"]):
+            row.warnings.append("it has more ranks than cores, so its speed says little.")
+
+    def baseline(self, working: list[Contender]) -> Contender:
+        return super().baseline([one for one in working if not self.flaw(one)] or working)
+
+    def check(self, baseline: Contender, contender: Contender, rows: Rows) -> Check:
+        ours, theirs = rows[baseline.name], rows[contender.name]
+        rates = [row.metrics["tokens_per_s"].value / row.work["devices"] for row in (ours, theirs)]
+        if ours.work["devices"] != theirs.work["devices"]:
+            theirs.metrics["scaling_efficiency"] = Metric(value=rates[1] / rates[0], source="derived")
+        if "none" in (baseline.check, contender.check):
+            return DECLARED
+        if keys := [key for key in ours.work if key != "devices" and ours.work[key] != theirs.work[key]]:
+            return Check(status="different", by="updates", cause="steps", hint=f"it differs in {', '.join(keys)}.")
+        check = check_steps(self.ledger, baseline, contender, self.updates)
+        if check.status == "same" and baseline.precision != contender.precision:
+            hint = f"it matches in float32, but trains in {contender.precision}, which made-up tokens can't judge."
+            return Check(status="unchecked", cause="no-quality", hint=hint)
+        return check
+
+    def flaw(self, contender: Contender) -> Check | None:
+        recovery = self._recovery(contender)
+        return recovery if recovery and recovery.status == "different" else None
+
+    def primary_metric(self, ranked: list[Result]) -> str | None:
+        return "step_s" if all(row.metrics["goodput_fraction"].value == 1 for row in ranked) else "wall_s"
+
+    def times(self, contender: Contender, trials: list[Trial], metric: str | None) -> list[float]:
+        return [one.timeline.step_s if one.timeline and metric == "step_s" else one.wall_s or 1e-9 for one in trials]
+
+    def _recovery(self, contender: Contender) -> Check | None:
+        disturbed, calm = (
+            pretraining.timelines_of(self.ledger.of(contender, kind)) for kind in ("full", "undisturbed")
+        )
+        return pretraining.check_recovery(disturbed, calm[0]) if calm and disturbed else None
+
+
+class Imported(Stepped):
+    """One job's log. Jobs are ranked only as those of different sites are."""
+
+    def fill(self, row: Result, contender: Contender, timing: list[Trial], full: list[Trial]) -> None:
+        record = full[0].imported
+        assert record
+        row.metrics = {name: Metric(value=value, source="reported") for name, value in record.reported.items()}
+        row.metrics |= {name: Metric(value=value, source="derived") for name, value in record.derived.items()}
+        row.primary_metric = "step_s" if "step_s" in row.metrics else "output_tokens_per_s"
+        row.mode, row.warnings = None, list(record.warnings)
+
+    def times(self, contender: Contender, trials: list[Trial], metric: str | None) -> list[float]:
+        records = [trial.imported for trial in trials if trial.imported]
+        return [time for one in records for time in one.times or [1 / (one.reported["output_tokens_per_s"] or 1e-9)]]
+
+
 def shape_of(ledger: Ledger, updates: CheckRound | None) -> Stepped:
-    return {"stepped": Stepped, "batch": Batch, "service": Service}[ledger.comparison.shape](ledger, updates)
+    shapes = {"stepped": Stepped, "batch": Batch, "service": Service, "tracked": Tracked, "imported": Imported}
+    return shapes[ledger.comparison.shape](ledger, updates)

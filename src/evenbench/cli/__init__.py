@@ -11,6 +11,7 @@ import typer
 
 from evenbench import __version__
 from evenbench.cli import (
+    analyze,
     compare,
     data,
     doctor,
@@ -19,6 +20,7 @@ from evenbench.cli import (
     init,
     listing,
     load,
+    project,
     report,
     reproduce,
     resume,
@@ -46,6 +48,8 @@ app.command()(guarded(report.report))
 app.command()(guarded(compare.compare))
 app.command()(guarded(reproduce.reproduce))
 app.command()(guarded(load.load))
+app.command()(guarded(analyze.analyze))
+app.command()(guarded(project.project))
 app.command()(guarded(score.score))
 app.command()(guarded(export.export))
 app.command("list")(guarded(listing.list_installed))

@@ -60,7 +60,7 @@ def _drive(
     arena: Arena, contender: Contender, contestant: Contestant, snapshots: Snapshotting | None, title: str
 ) -> None:
     loop, job = contestant.loop, arena.job(contender, contestant.trial.seed)
-    assert job is None or isinstance(job, SteppedJob)
+    job = job if isinstance(job, SteppedJob) else None
     is_check = contestant.trial.kind == "check"
     if job and not contender.command:
         loop.total_steps, loop.batch_size = job.steps, job.batch_size

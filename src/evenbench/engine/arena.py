@@ -140,6 +140,7 @@ class Arena:
         meter = None if trial.kind == "timing" else self._meter(contender)
         crew = self.crew if contender.nodes > 1 else None
         order = {"trial": trial.model_dump(mode="json"), "checking": checking, "env": env}
+        order["changes"] = contender.model_dump(mode="json", include={"params", "precision"})
         env = env | (crew.variables(contender.nodes) if crew else {})
         with self.scratch_for(trial) as scratch, closing(Channel(scratch / "socket")) as channel:
             with (
@@ -210,7 +211,9 @@ class Arena:
         start = job.initial_weights if isinstance(job, SteppedJob) else self.start_file(trial.seed)
         return {
             "v": PROTOCOL,
+            "id": trial.id,
             "kind": trial.kind,
+            "nodes": contender.nodes,
             "seed": trial.seed,
             "params": contender.params,
             "device": contender.device,

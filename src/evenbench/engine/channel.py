@@ -27,7 +27,7 @@ class Message(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     v: Literal[1]
-    event: Literal["begin", "pause", "end", "done", "report", "describe"]
+    event: Literal["begin", "pause", "end", "done", "report", "describe", "mark"]
     rank: int = Field(0, ge=0)
     ranks: int = Field(1, ge=1, le=100_000)
     pid: int | None = None
@@ -45,6 +45,10 @@ class Message(BaseModel):
     figures: dict[str, float | None] = {}
     not_finite: list[str] = []
     error: str | None = None
+    name: str = Field("", max_length=40)
+    size_bytes: int = Field(0, ge=0)
+    #: By the sender's monotonic clock.
+    at: float | None = None
 
 
 class Channel:

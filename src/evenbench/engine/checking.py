@@ -25,7 +25,9 @@ def check_can_ride(contenders: list[Contender]) -> bool:
 
 def run_check(arena: Arena) -> None:
     live = arena.ledger.live
-    evidence = _gather(arena, live, "full" if check_can_ride(live) else "check", 0)
+    if is_tracked := arena.comparison.shape == "tracked":  # Layouts are checked, and only float32 can tell them apart.
+        live = [one.model_copy(update={"precision": "fp32"}) for one in live]
+    evidence = _gather(arena, live, "full" if check_can_ride(live) and not is_tracked else "check", 0)
     if not evidence:
         return
     reference, *others = (one for one in live if one.name in evidence)

@@ -20,13 +20,14 @@ def contained(
     conditions: Conditions, image: Image, contender: Contender, scratch: Path, cwd: Path, folders: Iterable[Path]
 ) -> Conditions:
     """Folders keep their paths inside. Variables go by a file, since a command line shows its secrets to all."""
-    env = {"HOME": str(scratch)} | conditions.env
+    gpus = visible_gpus() if contender.device in (None, "cuda") else []
+    # By their ids, since a container numbers the host's GPUs for itself.
+    env = {"HOME": str(scratch), "CUDA_VISIBLE_DEVICES": ",".join(str(gpu.ask("UUID")) for gpu in gpus)} | conditions.env
     lines = [f"export {shlex.quote(f'{name}={value}')}" for name, value in env.items() if name != "PYTHONPATH"]
     lines.append(f'export PYTHONPATH={shlex.quote(env["PYTHONPATH"])}"${{PYTHONPATH:+:$PYTHONPATH}}"')
     (script := scratch / "enter.sh").write_text("\n".join([*lines, f"exec {shlex.join(conditions.argv)}\n"]), "utf-8")
-    has_gpus = contender.device in (None, "cuda") and bool(visible_gpus())
     # A daemon's container does not inherit our cores.
     cores = conditions.cores if image.has_daemon else []
     mounts = (scratch, cwd, cache.home(), *folders)
-    start, removal = container_command(image, scratch.name, mounts, cwd, has_gpus, cores)
+    start, removal = container_command(image, scratch.name, mounts, cwd, bool(gpus), cores)
     return replace(conditions, argv=[*start, str(script)], env=dict(os.environ), removal=removal)

@@ -15,12 +15,14 @@ from evenbench.engine.crew import Partners
 from evenbench.engine.failures import TrialError, check_for_flood, explain_exit
 from evenbench.engine.meter import Meter
 from evenbench.process.tree import Exit, ProcessTree
+from evenbench.records.timelines import Mark
 from evenbench.records.trials import Leg, Loop, Trial
 from evenbench.units import format_seconds
 
 TICK_S = 0.1
 TO_THE_END = 2**62
 MAX_FIGURES = 200
+MAX_MARKS = 5_000_000
 DEFAULT_TIMEOUT_S = 600.0
 #: The share of a core above which a job counts as busy.
 BUSY = 0.01
@@ -50,6 +52,7 @@ class Contestant:
         self._answers: dict[int, Message] = {}
         #: True once the script has no more steps.
         self.ended = False
+        self.marks: list[Mark] = []
         self._paused_at = 0.0
         self._paused_s = 0.0
 
@@ -183,6 +186,7 @@ class Contestant:
     def _await_answers(self, count: int | None, when: str) -> bool:
         """Wait for so many ranks, or as many as the first says there are. False means a clean exit instead."""
         timeout_s = self._timeout_s or DEFAULT_TIMEOUT_S
+        marked = len(self.marks)
         deadline, next_status = (began := time.monotonic()) + timeout_s, 0.0
         let_go_at = math.inf
         while True:
@@ -206,6 +210,8 @@ class Contestant:
             if self._on_wait and now > next_status:
                 self._on_wait()
                 next_status = now + STATUS_S
+            if len(self.marks) > marked:
+                marked, deadline = len(self.marks), now + timeout_s
             if now > deadline and self._may_go_on():
                 deadline = now + timeout_s
             elif now > deadline:
@@ -238,6 +244,9 @@ class Contestant:
 
     def _take(self, messages: list[Message]) -> None:
         for message in messages:
+            if message.event == "mark":
+                self._note_mark(message)
+                continue
             if message.event not in ("report", "describe"):
                 self._answers[message.rank] = message
                 continue
@@ -251,6 +260,16 @@ class Contestant:
                 self._meter.helpers.argument = argument
             if len(self.trial.reported) + len(self.trial.facts) > MAX_FIGURES:
                 raise TrialError(f"reported over the limit of {MAX_FIGURES} different figures")
+
+    def _note_mark(self, message: Message) -> None:
+        """Only rank 0 is sure to share our clock."""
+        now = time.monotonic()
+        at = message.at if message.rank == 0 and message.at and self.tree.started < message.at < now else now
+        self.marks.append(
+            Mark(**message.model_dump(include={"name", "step", "size_bytes"}), at_s=at - self.tree.started)
+        )
+        if len(self.marks) > MAX_MARKS:
+            raise TrialError(f"sent over the limit of {MAX_MARKS:,} marks")
 
     def _note_exit(self) -> None:
         assert self.tree.exit is not None

@@ -37,6 +37,7 @@ def follow(arenas: list[Arena], node: int, leader: str, token: str) -> None:
 
 def _run(arena: Arena, trial: Trial, order: dict[str, Any], control: socket.socket, node: int, token: str) -> None:
     contender = next(one for one in arena.comparison.contenders if one.name == trial.contender)
+    contender = contender.model_copy(update=order["changes"])
     if failed := arena.ledger.failure(contender):
         raise TrialError(failed.failure)
     if order["start"]:

@@ -25,6 +25,7 @@ from evenbench.engine.pacing import choose_pace, recent_loops
 from evenbench.engine.preparation import prepare_data, prepare_environment
 from evenbench.engine.services import run_service
 from evenbench.engine.timing import run_timing_round, shuffled
+from evenbench.engine.tracked import run_tracked
 from evenbench.engine.weights import prepare_weights
 from evenbench.engine.whole_jobs import run_ladder
 from evenbench.envs.staging import stage
@@ -51,7 +52,8 @@ def expected_trials(plan: Plan, comparison: Comparison) -> dict[str, tuple[int, 
     checks, rounds = int(not check_can_ride(runners)), (plan.rounds or LOOKS[0], plan.rounds or LOOKS[-1])
     counts = {"check": (checks, checks), "full": (plan.full_rounds, plan.full_rounds), "timing": rounds}
     if comparison.shape != "stepped":
-        counts = {"full": rounds}
+        counts = {"check": (1, 1)} if comparison.shape == "tracked" and (runners[1:] or plan.has_peers) else {}
+        counts["full"] = rounds
     return {kind: (least * len(runners), most * len(runners)) for kind, (least, most) in counts.items()}
 
 
@@ -105,9 +107,10 @@ def _prepare(arena: Arena) -> None:
 
 
 def _compare(arena: Arena) -> None:
-    if arena.comparison.shape == "stepped":
-        if arena.comparison.id not in arena.run.checks:
-            run_check(arena)
+    shape, has_rivals = arena.comparison.shape, arena.plan.has_peers or len(arena.ledger.live) > 1
+    if arena.comparison.id not in arena.run.checks and (shape == "stepped" or (shape == "tracked" and has_rivals)):
+        run_check(arena)
+    if shape == "stepped":
         for number in range(1 if arena.ledger.is_batch else arena.plan.full_rounds):
             _full_round(arena, number, _train_alone)
     while _wants_a_round(arena, ledger := arena.ledger) and ROUNDS[arena.comparison.shape](arena, ledger):
@@ -180,6 +183,7 @@ ROUNDS: dict[str, Callable[[Arena, Ledger], bool]] = {
     "stepped": _stepped_round,
     "batch": _batch_round,
     "service": _service_round,
+    "tracked": partial(_batch_round, play=run_tracked),
 }
 
 

@@ -29,6 +29,8 @@ class Launch(Record):
     #: Of the job, pod or cluster.
     name: str
     time: float
+    #: The keys that the site left to defaults, which may change, as they were at the launch.
+    pinned: dict[str, str] = {}
     ending: Ending | None = None
 
 

@@ -9,7 +9,7 @@ from evenbench.records import FORMAT, Record
 from evenbench.records.prices import Price
 
 Device = Literal["cpu", "cuda", "mps"]
-Shape = Literal["stepped", "batch", "service"]
+Shape = Literal["stepped", "batch", "service", "tracked", "imported"]
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
 
 
@@ -72,6 +72,7 @@ class Comparison(Record):
     #: How far above chance a baseline must be for a match with it to mean anything. None for a fifth of the way up.
     quality_floor: float | None = None
     #: A `batch` workload's jobs run to their end, and what they write is graded. A `service` is a server to load.
+    #: A `tracked` job runs to its end and marks its steps. What is `imported` was read from a log.
     shape: Shape = "stepped"
     #: The settings that may name the user's files, the data first.
     path_keys: list[str] = ["data"]
@@ -89,16 +90,16 @@ class Plan(Record):
     comparisons: list[Comparison]
     #: The user's files to copy into the run, relative to `folder` where they lie under it.
     files: list[str] = []
-    seed: int
+    seed: int = 0
     #: None for the default, which never cuts a fixed number of `rounds` short.
-    budget_s: float | None
+    budget_s: float | None = None
     #: None for adaptive stopping.
     rounds: int | None
-    full_rounds: int
+    full_rounds: int = 1
     #: None for the default, past which a batch workload's job may go on while it is busy.
-    timeout_s: float | None
-    turns: Literal["auto", "off"]
-    margin: float
+    timeout_s: float | None = None
+    turns: Literal["auto", "off"] = "auto"
+    margin: float = 0.03
     memory_limit_bytes: int | None = None
     #: By site, for those that have one.
     prices: dict[str, Price] = {}
@@ -139,6 +140,8 @@ class Manifest(Record):
     created: str
     plan: Plan
     machine: dict[str, Any]
+    #: By site, where logs tell of other machines than this one.
+    machines: dict[str, dict[str, Any]] = {}
     #: The SHA-256 of each of the plan's files, as the run keeps it.
     file_hashes: dict[str, str] = {}
     #: Of the study's folder.

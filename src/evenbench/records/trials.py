@@ -7,9 +7,11 @@ from typing import Any, Literal
 from pydantic import Field
 
 from evenbench.records import Record
+from evenbench.records.imported import Imported
 from evenbench.records.loads import Service
+from evenbench.records.timelines import Timeline
 
-Kind = Literal["setup", "check", "timing", "full", "short"]
+Kind = Literal["setup", "check", "timing", "full", "short", "undisturbed"]
 Mode = Literal["turns", "sequential"]
 
 
@@ -109,6 +111,9 @@ class Trial(Record):
     loop: Loop | None = None
     #: Only for a server.
     service: Service | None = None
+    #: Only for a job that marks its steps, and for a log.
+    timeline: Timeline | None = None
+    imported: Imported | None = None
     usage: Usage = Usage()
     grades: list[Grade] = []
     reported: dict[str, float] = {}

@@ -9,7 +9,7 @@ from functools import cached_property
 from evenbench.records.results import Result
 
 MARKS = {"reported": "*", "projected": "†"}
-LEGEND = {"*": "* as the script reports it", "†": "† projected, not measured"}
+LEGEND = {"*": "* as the script or the log reports it", "†": "† projected, not measured"}
 
 
 @dataclass(frozen=True)

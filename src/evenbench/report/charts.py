@@ -96,7 +96,7 @@ def _distributions(entries: list[tuple[int, Entry]]) -> Chart | None:
         times = [leg.step_s for loop in loops for leg in loop.turns or loop.stretches] or entry.times
         if services := services_of(entry.full):
             times = [one.latency_s for service in services for one in service.headline.samples if one.latency_s]
-        if len(times) > 1:
+        if len(times) > 1 and entry.row.mode:
             samples.append((style, entry, statistics.quantiles(times, n=20, method="inclusive")))
     if not samples:
         return None

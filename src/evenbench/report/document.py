@@ -11,7 +11,7 @@ from typing import Any
 from evenbench import __version__
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.findings import Findings
-from evenbench.report import charts, sentences, server_charts, servers, tables
+from evenbench.report import charts, sentences, server_charts, servers, tables, training
 from evenbench.report.cells import Grid
 from evenbench.report.svg import Chart
 
@@ -35,6 +35,8 @@ class Part:
     matrix: Grid | None
     latencies: Grid | None
     searches: Grid | None
+    #: Further tables, with their titles.
+    details: list[tuple[str, Grid]]
     scores: Grid | None
     work: Grid | None
     costs: Grid | None
@@ -77,6 +79,7 @@ def contents(findings: Findings) -> dict[str, Any]:
         "commands": [
             f"evenbench reproduce {shlex.quote(str(run.path.relative_to(run.known_as.parent)))}"
             for run in findings.runs
+            if not run.manifest.machines
         ],
     }
 
@@ -97,11 +100,14 @@ def _part(findings: Findings, section: Section, detailed: bool) -> Part:
         matrix=tables.matrix(section),
         latencies=servers.latencies(section),
         searches=servers.searches(section),
+        details=list(training.details(section)),
         scores=tables.scores(section),
         work=tables.work(section),
         costs=tables.costs(section),
         ease=tables.ease(section),
-        charts=[*server_charts.curves(section), *charts.charts_of(section, rank_by)] if detailed else [],
+        charts=[*training.charts(section), *server_charts.curves(section), *charts.charts_of(section, rank_by)]
+        if detailed
+        else [],
         evidence=sentences.evidence(section),
         tensors=[(entry.label, len(entry.tensors), tables.tensors(entry)) for entry in checked],
         problems=sentences.problems(section),

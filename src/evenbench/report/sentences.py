@@ -7,7 +7,7 @@ from collections import Counter
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.findings import Findings
 from evenbench.records.results import RankBy, Site, Speedup
-from evenbench.report import servers
+from evenbench.report import servers, training
 from evenbench.units import count_of, format_bytes, format_seconds, format_usd
 
 INSTANCE_CAVEAT = "An interval holds for the instance measured, at that time. Another of the same type may differ."
@@ -47,7 +47,7 @@ def headline(section: Section, rank_by: RankBy) -> str:
     clauses = [f"{name} is the {join(own)}" for name, own in titles.items()]
     summary, ranked = section.summary, section.ranked
     wanted = "cheapest" if rank_by == "cost" else "fastest"
-    if lone := _lone_server(section):
+    if lone := _lone_server(section) or training.outcome(section):
         return lone
     if len(ranked) < 2:
         return (
@@ -84,7 +84,7 @@ def answer(section: Section, rank_by: RankBy) -> str | None:
     """The leader against the runner-up."""
     summary = section.summary
     if summary.lead is None:
-        return _lone_server(section)
+        return _lone_server(section) or training.outcome(section)
     leader, runner_up, lead = summary.leader, summary.runner_up, format_speedup(summary.lead)
     title, unit = ("cheapest", "work per dollar") if rank_by == "cost" else ("fastest", "speed")
     if unit == "speed" and section.ranked[0].row.primary_metric in ("capacity_requests_per_s", "output_tokens_per_s"):
@@ -144,6 +144,8 @@ def method(section: Section, rank_by: RankBy) -> str | None:
     timed = [row for row in section.rows if row.status == "ok" and row.rounds]
     if not timed:
         return None
+    if logged := [(entry, record) for entry in section.entries if (record := training.imported_of(entry))]:
+        return " ".join(f"{entry.row.site}: {record.method}" for entry, record in logged)
     ways = {}
     for row in timed:
         how = "in turns" if row.mode == "turns" else "one trial after another"
@@ -194,6 +196,7 @@ def problems(section: Section) -> list[tuple[str, str]]:
         elif check.status == "different" and row.baseline:
             site = f" on {row.baseline.site}" * (name != row.contender)
             head = f"{name} is not ranked: it does different work from {row.baseline.contender}{site}."
+            head = f"{name} is not ranked: it did not recover rightly." if check.cause == "recovery" else head
             notes.append(("different", f"{head}\n  {check.hint}"))
         elif check.status == "unchecked" and check.hint and row.verdict != "baseline":
             unchecked.setdefault(check.hint, []).append(name)
@@ -214,6 +217,8 @@ def overall_warnings(findings: Findings) -> list[str]:
 def hardware(site: Site) -> str:
     if not (machine := site.machine):
         return "no trial yet"
+    if "logged" in machine:
+        return str(machine["logged"])
     gpus = [str(gpu.get("name")) for gpu in machine.get("gpus") or []]
     cards = [f"{gpus.count(name)} × {name}" for name in dict.fromkeys(gpus)]
     return ", ".join([str(machine.get("cpu")), count_of(machine.get("cores") or 0, "core"), *cards])

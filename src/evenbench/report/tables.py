@@ -10,7 +10,7 @@ from functools import partial
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.findings import Findings
 from evenbench.records.results import RankBy, Result
-from evenbench.report import sentences, servers
+from evenbench.report import sentences, servers, training
 from evenbench.report.cells import NOTHING, Cell, Column, Grid, figure, percent
 from evenbench.units import format_bytes, format_metric, format_seconds, format_usd
 
@@ -51,6 +51,7 @@ COST_COLUMNS = (
     Column("cost_usd", "one full trial", format_usd),
     Column("cost_per_million_samples_usd", "per M samples", format_usd),
     Column("cost_per_million_tokens_usd", "per M tokens", format_usd),
+    Column("cost_per_billion_tokens_usd", "per B tokens", format_usd),
     Column("cost_per_million_output_tokens_usd", "per M output tokens", format_usd),
     Column("cost_to_quality_usd", "to target", format_usd),
     Column("billed_cost_usd", "billed with set-up", format_usd),
@@ -62,12 +63,13 @@ def filled(columns: Sequence[Column], section: Section) -> list[Column]:
 
 
 def result_columns(section: Section) -> list[Column]:
-    return filled(servers.COLUMNS if section.has_servers else COLUMNS, section)
+    return filled(training.columns_of(section) or (servers.COLUMNS if section.has_servers else COLUMNS), section)
 
 
 def results(section: Section, rank_by: RankBy, columns: Sequence[Column], verdicts: bool = True) -> Grid:
-    # A lone server has no verdict, and the rows of a split table have their footnotes once.
-    has_notes, verdicts = verdicts, verdicts and not (section.has_servers and len(section.entries) == 1)
+    is_lone = len(section.entries) == 1 and bool(section.ranked or section.has_servers)
+    # A lone server or log has no verdict, and the rows of a split table have their footnotes once.
+    has_notes, verdicts = verdicts, verdicts and not (is_lone and (section.has_servers or training.columns_of(section)))
     titles = ["same work", "verdict", "work per dollar" if rank_by == "cost" else "speed-up"] if verdicts else []
     rows = [
         [Cell(entry.label), *(_verdict(entry.row, rank_by) if verdicts else ()), *(c.cell(entry.row) for c in columns)]
@@ -120,6 +122,8 @@ def costs(section: Section) -> Grid | None:
     if not any(entry.price for entry in entries):
         return None
     columns, rows = filled(COST_COLUMNS, section), []
+    if any("billion" in column.metric for column in columns):
+        columns = [column for column in columns if "million" not in column.metric]
     for entry in entries:
         price = entry.price
         hourly = Cell(f"${price.usd_per_hour:g}", price.usd_per_hour) if price else Cell("no price", kind="warning")
@@ -184,7 +188,7 @@ def sites(findings: Findings) -> Grid:
     rows = []
     for site in findings.sites:
         system = f"{site.machine.get('system')} {site.machine.get('release')}, {site.machine.get('architecture')}"
-        system = system if site.machine else "–"
+        system = system if "system" in site.machine else "–"
         memory, launch = figure(site.machine.get("memory_bytes"), format_bytes), figure(site.launch_s, format_seconds)
         rows.append(
             [Cell(site.name), Cell(sentences.hardware(site)), memory, Cell(system), Cell(site.created[:10]), launch]
@@ -203,6 +207,8 @@ def versions(findings: Findings) -> Grid:
             found |= {name: str(version) for name, version in said.items() if version} if isinstance(said, dict) else {}
             how = one.command or one.url or f"built-in {one.use}, {one.precision} on {one.device}"
             how += f", in {one.image}" if one.image else ""
+            if record := training.imported_of(entry):
+                how, found = f"read from {record.file}", {"SHA-256": record.sha256[:12]}
             unlisted = "unknown" if one.is_endpoint else "the caller's environment"
             cells = one.name, entry.row.site, how, ", ".join(map(" ".join, found.items())) or unlisted
             rows[cells] = list(map(Cell, cells))

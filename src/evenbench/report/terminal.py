@@ -13,7 +13,7 @@ from evenbench.analysis.cost import OF_SECONDS
 from evenbench.analysis.entries import Section
 from evenbench.analysis.findings import Findings
 from evenbench.records.results import RankBy
-from evenbench.report import sentences, servers, tables
+from evenbench.report import sentences, servers, tables, training
 from evenbench.report.cells import Column, Grid
 from evenbench.report.text import plain, say
 
@@ -40,7 +40,9 @@ def print_findings(console: Console, findings: Findings, with_ease: bool = False
             _print_results(console, section, findings.rank_by, short)
         ease = tables.ease(section) if with_ease else None
         grids = tables.matrix(section), servers.latencies(section), servers.searches(section), tables.scores(section)
-        for grid in filter(None, (*grids, tables.work(section), tables.costs(section), ease)):
+        for grid in filter(
+            None, (*grids, *dict(training.details(section)).values(), tables.work(section), tables.costs(section), ease)
+        ):
             console.print()
             print_grid(console, grid.renamed(short))
         _print_words(console, section, findings.rank_by, short)

@@ -57,6 +57,9 @@ class Job(ABC, Generic[Keys]):
     def _agent_command(self) -> list[str]:
         """Return the command that reaches the agent."""
 
+    def pinned(self) -> dict[str, str]:
+        return {}
+
     @property
     def is_done(self) -> bool:
         return (self.inbox / RESULTS).exists()

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from evenbench.agent.main import LAST_RECORDS, LAST_STATE
+from evenbench.files import write_atomically
 from evenbench.records.launches import Standing
 from evenbench.sites import manifests
 from evenbench.sites.errors import SiteError, UnreachableError, call, last_words
@@ -38,6 +39,14 @@ class KubernetesJob(Job[KubernetesKeys]):
     def reach(self) -> None:
         self._objects()
 
+    def pinned(self) -> dict[str, str]:
+        """After `kubectl config use-context`, the job must still be found."""
+        with suppress(UnreachableError, LookupError, TypeError):  # Inside a cluster there is no context.
+            chosen = json.loads(call(self._kubectl("config", "view", "--minify", "--output=json")))["contexts"][0]
+            namespace = self.site.namespace or chosen["context"].get("namespace") or "default"
+            return {"context": chosen["name"], "namespace": namespace}
+        return {}
+
     def start(self, shipment: Shipment, variables: str) -> None:
         pieces = self._pieces(shipment)
         objects = as_yaml(*manifests.workload(self.site, self.name, len(pieces), self._as_jobset)).encode()
@@ -53,6 +62,8 @@ class KubernetesJob(Job[KubernetesKeys]):
         objects = self._objects()
         pods = sorted((one for one in objects if one["kind"] == "Pod"), key=_index)
         jobs = [one for one in objects if one["kind"] != "Pod"]
+        if pods and self._is_replacement(pods[0]):
+            return Standing(state="failed", words="its pod was evicted, and the next one began without its records")
         noted = self._bring_records(pods[0]) if pods and _index(pods[0]) == 0 else None
         ends = [_said(one) for job in jobs for one in _conditions(job, "Failed", "FailureTarget")][:1]
         if noted and noted.state == "failed" and "SIGTERM" not in noted.words:
@@ -84,10 +95,15 @@ class KubernetesJob(Job[KubernetesKeys]):
     def _agent_command(self) -> list[str]:
         return self._kubectl("exec", "-i", self._leader, "-c", CONTAINER, "--", *agent_command(self.site.python))
 
+    def _is_replacement(self, pod: Object) -> bool:
+        """A queue may evict a pod and admit another, whose trials must not be mixed with the first one's."""
+        note = self.inbox / f".{self.name}.pod"
+        if not note.exists() and not _index(pod) and pod["status"].get("phase") != "Pending":
+            write_atomically(note, pod["metadata"]["name"])
+        return note.exists() and not _index(pod) and note.read_text(encoding="utf-8") != pod["metadata"]["name"]
+
     def _bring_records(self, pod: Object) -> Standing | None:
-        if self._leader != pod["metadata"]["name"]:  # A queue may evict a pod, and admit another.
-            self.close()
-            self._leader = pod["metadata"]["name"]
+        self._leader = pod["metadata"]["name"]
         if "running" in _container_state(pod):
             with suppress(UnreachableError):  # It may just have ended. Its log will have the records.
                 return self._collect()[0]
@@ -120,7 +136,9 @@ class KubernetesJob(Job[KubernetesKeys]):
                 return Standing(state="stuck", words=_said(condition))
         selector = f"--field-selector=involvedObject.name={waiting['metadata']['name']},type=Warning"
         with suppress(SiteError):
-            if events := json.loads(call(self._kubectl("get", "events", selector, "--output=json")))["items"]:
+            listed = json.loads(call(self._kubectl("get", "events", selector, "--output=json")))["items"]
+            # A pod that waited for a node and got one still has that event, while its image is pulled.
+            if events := [event for event in listed if event.get("reason") != "FailedScheduling"]:
                 return Standing(state="stuck", words=_said(events[-1]))
         return Standing(state="queued", words=_said(_container_state(waiting).get("waiting", {})) or "Pending")
 

@@ -28,10 +28,15 @@ def config_maps(name: str, files: list[dict[str, bytes]]) -> list[Manifest]:
 def workload(site: KubernetesKeys, name: str, maps: int, as_jobset: bool) -> list[Manifest]:
     leader = f"{name}-n-0-0.{name}" if as_jobset else f"{name}-0.{name}"
     pod = _pod(site, name, maps, leader)
-    job: dict[str, Any] = {"backoffLimit": 0, "activeDeadlineSeconds": site.time and math.ceil(site.time)}
-    if site.nodes > 1:
-        job |= {"completionMode": "Indexed", "completions": site.nodes, "parallelism": site.nodes}
-    job = without_blanks(job) | {"template": {"metadata": {"labels": {LABEL: name}}, "spec": pod}}
+    job: dict[str, Any] = {"backoffLimit": 0}
+    if site.nodes > 1:  # By index, or one pod's failure would delete the first, and the records in its log.
+        job = {
+            "backoffLimitPerIndex": 0,
+            "completionMode": "Indexed",
+            "completions": site.nodes,
+            "parallelism": site.nodes,
+        }
+    job |= {"template": {"metadata": {"labels": {LABEL: name}}, "spec": pod}}
     others = []
     if as_jobset:
         top = _object("jobset.x-k8s.io/v1alpha2", "JobSet", name)
@@ -75,6 +80,8 @@ def _pod(site: KubernetesKeys, name: str, maps: int, leader: str) -> dict[str, A
     return without_blanks(
         {
             "restartPolicy": "Never",
+            # On the Job, it would delete the pod and its log.
+            "activeDeadlineSeconds": site.time and math.ceil(site.time),
             "serviceAccountName": site.service_account,
             "imagePullSecrets": [{"name": secret} for secret in site.pull_secrets],
             "nodeSelector": site.node_selector,

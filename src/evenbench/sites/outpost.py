@@ -103,6 +103,8 @@ class Outpost:
         job, self.standing = self._job(launch), Standing(state="queued", words="connecting")
         try:
             job.reach()
+            launch.pinned = job.pinned()
+            job.site = job.site.model_copy(update=launch.pinned)
             shipment = shipment_for(manifest, self._run.path, site, job.folder, locks, self._inbox)
             shipment.errand["deadline"] = spending.deadline(manifest.plan, site, [*earlier, launch])
         except SiteError as error:
@@ -116,6 +118,9 @@ class Outpost:
             job.start(shipment, variables)
         except SiteError as error:
             self._end(launch, job, Standing(state="failed", words=str(error)))
+            return
+        if cancel_mark(self._run, launch).exists():  # It came too early to find anything to remove.
+            self._end(launch, job, Standing(state="cancelled"))
         else:
             self._tell(f"Launched {launch.name}. It goes on if this command ends")
             self._follow(launch, job)
@@ -170,7 +175,9 @@ class Outpost:
             job.close()
 
     def _close(self, launch: Launch, standing: Standing) -> None:
-        launch.ending = Ending(state=standing.state, words=vault.seal(standing.words).rstrip("."), time=time.time())
+        launches = [*(one for one in self._launches if one.name != launch.name), launch]
+        ended = min(time.time(), spending.latest_end(self._run.manifest.plan, self.site, launches))
+        launch.ending = Ending(state=standing.state, words=vault.seal(standing.words).rstrip("."), time=ended)
         add_launch(self._run, launch)
         self.standing = launch.ending
 
@@ -183,4 +190,4 @@ class Outpost:
 
     def _job(self, launch: Launch) -> Job[Any]:
         site = vault.unsealed(self.site.model_copy(update={"env": {}} if self.site.kind != "local" else {}))
-        return job_for(site, launch.name, self._inbox, self._tell)
+        return job_for(site.model_copy(update=launch.pinned), launch.name, self._inbox, self._tell)

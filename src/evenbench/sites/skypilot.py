@@ -59,7 +59,9 @@ class SkyPilotJob(Job[SkyPilotKeys]):
         with (self._outbox / "piece-000").open("wb") as file:
             shipment.pack(file)
         (task := self._outbox / "task.yaml").write_text(self.script(shipment), encoding="utf-8")
-        self.tell(f"Renting the cluster {self.name}, which takes minutes")
+        self.tell(
+            f"Renting the cluster {self.name}, which takes minutes. Stay online: until it is up, it has no autostop"
+        )
         self._sky(*self._launch(str(task))[1:], failure=SiteError, **{VARIABLES: variables})
 
     def look(self) -> Standing:
@@ -68,7 +70,8 @@ class SkyPilotJob(Job[SkyPilotKeys]):
         except UnreachableError as error:
             state = self._state()
             if state in ("UP", "INIT"):
-                return Standing(state="stuck", words=f"SkyPilot has the cluster as {state}, but ssh says: {error}")
+                words = f"SkyPilot has the cluster as {state}, but ssh says: {error}"
+                return Standing(state="lost" if state == "UP" else "stuck", words=words)
             words = f"SkyPilot has the cluster as {state}" if state else "SkyPilot no longer has the cluster"
             return Standing(state="failed", words=f"{words}. It was pre-empted, or taken down after standing idle")
         if noted is None:

@@ -23,6 +23,11 @@ class SlurmJob(ShellJob[SlurmKeys]):
     poll_s = 15.0
 
     def script(self, shipment: Shipment) -> str:
+        lines = [f"#SBATCH {_quoted(option)}" for option in self._options()]
+        spread = "srun --whole --cpu-bind=none --export=ALL --kill-on-bad-exit " * (self.site.nodes > 1)
+        return "\n".join(["#!/bin/sh", *lines, f'exec {spread}"$EVENBENCH_PYTHON" agent.py run', ""])
+
+    def _options(self) -> list[str]:
         site = self.site
         values = {"job-name": self.name, "output": OUTPUT, "open-mode": "append", "nodes": site.nodes}
         values |= {"ntasks-per-node": 1, "partition": site.partition, "account": site.account}
@@ -30,12 +35,11 @@ class SlurmJob(ShellJob[SlurmKeys]):
         values |= {"mem": site.memory and f"{math.ceil(site.memory / 2**20)}M"}
         values |= {"time": site.time and math.ceil(site.time / 60)}
         options = [f"--{name}={value}" for name, value in values.items() if value]
-        lines = [f"#SBATCH {_quoted(one)}" for one in (*options, *["--exclusive"] * (not site.cpus), *site.options)]
-        spread = "srun --whole --cpu-bind=none --export=ALL --kill-on-bad-exit " * (site.nodes > 1)
-        return "\n".join(["#!/bin/sh", *lines, f'exec {spread}"$EVENBENCH_PYTHON" agent.py run', ""])
+        return [*options, *["--exclusive"] * (not site.cpus), *site.options]
 
     def start(self, shipment: Shipment, variables: str) -> None:
         shipment.job_files["job.sh"] = self.script(shipment).encode()
+        shipment.errand["sbatch"] = self._options()  # As flags too, since SBATCH_ variables override a script.
         super().start(shipment, variables)
 
     def look(self) -> Standing:
@@ -69,7 +73,7 @@ class SlurmJob(ShellJob[SlurmKeys]):
 
     def _queued(self, *flags: str) -> tuple[str, str]:
         """Return the job's state and the reason for it. Without flags, only if it has not ended."""
-        listed = self._slurm("squeue", "--noheader", f"--name={self.name}", "--format=%T|%r", *flags)
+        listed = self._slurm("squeue", "--all", "--noheader", f"--name={self.name}", "--format=%T|%r", *flags)
         state, _, reason = listed.partition("\n")[0].partition("|")
         return state, reason
 

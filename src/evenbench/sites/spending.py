@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
 from evenbench.engine.schedule import budget_of
+from evenbench.errors import InputError
 from evenbench.records.launches import Launch
 from evenbench.records.plan import Plan
 from evenbench.sites.errors import SiteError
@@ -17,11 +20,16 @@ TEAR_DOWN_S = 180
 
 
 def cap_usd(plan: Plan, site: SkyPilotKeys) -> float:
-    return site.max_usd or plan.prices[site.name].usd(budget_of(plan) + SETUP_S)
+    return site.max_usd or plan.prices[site.name].usd(budget_of(plan) + SETUP_S + idle_s(site) + TEAR_DOWN_S)
 
 
 def offers(plan: Plan) -> list[str]:
     """Say what each rented site will cost."""
+    for site in map(stored_site, plan.sites):
+        try:
+            deadline(plan, site, [Launch(site=site.name, name="", time=0)])
+        except SiteError as error:
+            raise InputError(f"{error}.") from None
     return [
         f"{site.name}: {site.nodes} × {site.cloud} {site.instance}{', spot' * site.spot}, at "
         f"${(price := plan.prices[site.name]).usd_per_hour:g} an hour ({price.source}; {price.date}), and at most "
@@ -31,17 +39,24 @@ def offers(plan: Plan) -> list[str]:
     ]
 
 
+def latest_end(plan: Plan, site: SiteKeys, launches: list[Launch]) -> float:
+    """Return when the last launch's cluster is down at the latest, even if nobody is watching."""
+    if not isinstance(site, SkyPilotKeys):
+        return math.inf
+    *earlier, launch = launches
+    price, increment_s = plan.prices[site.name], plan.prices[site.name].billing.increment_s
+    spent = sum(price.billed_usd(one.ending.time - one.time) for one in earlier if one.ending)
+    return launch.time + max(0.0, cap_usd(plan, site) - spent) / price.usd(1) // increment_s * increment_s
+
+
 def deadline(plan: Plan, site: SiteKeys, launches: list[Launch]) -> float | None:
-    """Return when the last launch's job must end, so that all of them keep the cap even if nobody is watching."""
+    """Return when the last launch's job must end, so that all of them together keep the cap."""
     if not isinstance(site, SkyPilotKeys):
         return None
-    *earlier, launch = launches
-    price, reserve_s = plan.prices[site.name], idle_s(site) + TEAR_DOWN_S
-    spent = sum(price.billed_usd(one.ending.time - one.time) for one in earlier if one.ending)
-    left_s = (cap_usd(plan, site) - spent) / price.usd(1) // price.billing.increment_s * price.billing.increment_s
-    if left_s <= reserve_s:
+    reserve_s = idle_s(site) + TEAR_DOWN_S
+    if (end := latest_end(plan, site, launches) - reserve_s) <= launches[-1].time:
         raise SiteError(
-            f"{format_usd(max(0, cap_usd(plan, site) - spent))} is left of its cap, which does not cover the "
-            f"{format_seconds(reserve_s)} that it may stand idle. Start a run with a higher `max_usd`"
+            f"what is left of the cap of {site.name} does not cover the {format_seconds(reserve_s)} that it may stand "
+            "idle. Start a run with a higher `max_usd`"
         )
-    return launch.time + left_s - reserve_s
+    return end

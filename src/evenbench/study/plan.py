@@ -208,7 +208,16 @@ def _contender(
             skip = f"tf32 exists only on cuda, and this would run on {device}"
     values = keys.model_dump(exclude={"name", "files", "params", "device", "price", "nodes"})
     price = priced(keys.price, (*declared.path, "price"), "the study") if keys.price else None
-    return Contender(name=declared.name, device=device, params=params, skip=skip, price=price, nodes=nodes, **values)
+    contender = Contender(
+        name=declared.name, device=device, params=params, skip=skip, price=price, nodes=nodes, **values
+    )
+    try:
+        if setting.workload and not skip:
+            setting.workload.admit(contender)
+    except SettingError as error:
+        place_of_key = path if error.path[0] in keys.params else setting.path
+        raise SettingError((*place_of_key, *error.path), f"for {declared.name}, {error}") from None
+    return contender
 
 
 def _unsupported(family: Family, asked: dict[str, Any]) -> str | None:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
 
+from evenbench.secrecy import vault
 from evenbench.study.schema import PRICE, Duration, Keys, Name, Size, Text, Variable
 
 
@@ -19,6 +20,14 @@ def _word(text: str) -> str:
 def _option(text: str) -> str:
     if not re.fullmatch(r"--[a-z-]+(=.*)?", text) or not text.isprintable():
         raise ValueError("must have the form --name or --name=value")
+    if text.partition("=")[0] in ("--job-name", "--clusters", "--array", "--chdir", "--output", "--export", "--wait"):
+        raise ValueError("evenbench would lose track of the job with that option. Leave it out")
+    return text
+
+
+def _without_secrets(text: str) -> str:
+    if vault.seal(text, typed=True) != text:
+        raise ValueError("it holds a secret, which would show in ssh's command line. Use `env` or `secrets` for it")
     return text
 
 
@@ -67,7 +76,9 @@ class FarKeys(SiteKeys):
 class SshKeys(FarKeys):
     host: Word | None = Field(None, description="As ssh takes it. For an ssh site, by default its name")
     ssh_config: Word | None = Field(None, description="A file in place of ~/.ssh/config")
-    setup: Text | None = Field(None, description="Lines for a login shell to run first, such as `module load`")
+    setup: Annotated[Text, AfterValidator(_without_secrets)] | None = Field(
+        None, description="Lines for a login shell to run first, such as `module load`"
+    )
 
 
 class SlurmKeys(SshKeys):
@@ -110,7 +121,7 @@ class SkyPilotKeys(FarKeys):
     cloud: Word = Field(description="Name one, such as aws")
     instance: Word = Field(description="Name one, such as g5.xlarge, so that its price is known beforehand")
     nodes: Nodes = 1
-    max_usd: float | None = Field(None, gt=0, description="By default, the price of the budget and of 90 minutes")
+    max_usd: float | None = Field(None, gt=0, description="By default, the price of the budget, `wait` and 90 minutes")
     disk: Size | None = None
     image: Word | None = Field(None, description="SkyPilot's image_id")
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from evenbench.progress import Progress
-from evenbench.records.plan import Precision, Shape
+from evenbench.records.plan import Contender, Precision, Shape
 from evenbench.records.trials import Trial
 
 if TYPE_CHECKING:
@@ -101,6 +101,28 @@ class Workload(ABC):
     def warnings(self, params: dict[str, Any]) -> list[str]:
         """Say what was amiss in the prepared data."""
         return []
+
+    def admit(self, contender: Contender) -> None:  # noqa: B027
+        """Raises SettingError if the settings don't fit this contender."""
+
+
+class TrackedWorkload(Workload):
+    """Its jobs run to their end through failures, and mark their steps."""
+
+    shape = "tracked"
+    gpu_precision = "bf16"
+
+    @abstractmethod
+    def work(self, contender: Contender) -> dict[str, Any]:
+        """Return its `steps`, `batch_size`, `sequence_length`, `flops_per_sample` and `devices`."""
+
+    @abstractmethod
+    def faults(self, contender: Contender, seed: int) -> list[dict[str, Any]]:
+        """Return one for each start of the job that is to fail. They replace its setting `faults`."""
+
+    @abstractmethod
+    def undisturbed(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Return the settings of the same training with nothing to disturb it."""
 
 
 class BatchWorkload(Workload):

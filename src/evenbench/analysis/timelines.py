@@ -1,0 +1,89 @@
+"""From the moments that a job marked to how it spent its time."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import dataclass
+
+from evenbench.records.timelines import Mark, Phase, Save, Span, Timeline
+
+#: The phase that each mark ends.
+ENDED: dict[str, Phase] = {"started": "detection", "ready": "restart", "restored": "restore", "step": "steps"}
+ENDED |= {"stalled": "checkpoint", "fault": "redone"}
+
+
+@dataclass
+class Piece:
+    phase: Phase
+    start_s: float
+    end_s: float
+    step: int
+    #: The first step of a start also warms caches and makes buffers.
+    is_first: bool = False
+
+
+def fold(marks: list[Mark]) -> Timeline:
+    """Raises ValueError if no step was marked."""
+    marks = sorted(marks, key=lambda mark: mark.at_s)
+    pieces: list[Piece] = []
+    saves: list[Save] = []
+    restored: list[int] = []
+    has_begun = is_down = False
+    began: dict[int, float] = {}
+    for mark in marks:
+        is_down &= mark.name != "started"
+        if mark.name not in ENDED or is_down:
+            continue
+        start_s, phase = pieces[-1].end_s if pieces else 0.0, ENDED[mark.name]
+        is_first = phase == "steps" and not (pieces and pieces[-1].phase in ("steps", "checkpoint"))
+        has_begun |= phase == "steps"
+        pieces.append(Piece(phase if has_begun else "startup", start_s, mark.at_s, mark.step, is_first))
+        is_down = mark.name == "fault"
+        if mark.name == "stalled":
+            began[len(saves)] = start_s
+            saves.append(Save(step=mark.step, stall_s=mark.at_s - start_s, size_bytes=mark.size_bytes))
+        elif mark.name == "restored" and has_begun:
+            restored.append(mark.step)
+            for piece in pieces:
+                piece.phase = "redone" if piece.phase == "steps" and piece.step > mark.step else piece.phase
+    _add_write_times(saves, began, marks)
+
+    steps = [piece for piece in pieces if piece.phase == "steps"]
+    step_s = statistics.fmean(one.end_s - one.start_s for one in [p for p in steps if not p.is_first] or steps)
+    done = sum(mark.name == "step" for mark in marks)
+    return Timeline(
+        spans=_joined(pieces, step_s),
+        steps=len(steps),
+        step_s=step_s,
+        saves=saves,
+        restored=restored,
+        redone_steps=done - len(steps),
+    )
+
+
+def _add_write_times(saves: list[Save], began: dict[int, float], marks: list[Mark]) -> None:
+    """A step may be saved again after a failure, so each end belongs to its latest start."""
+    by_step: dict[int, list[int]] = {}
+    for index, save in enumerate(saves):
+        by_step.setdefault(save.step, []).append(index)
+    writing: dict[int, float] = {}
+    for mark in marks:
+        if mark.name == "saving":
+            writing[mark.step] = mark.at_s
+        elif mark.name == "saved" and mark.step in writing:
+            for index in [index for index in by_step.get(mark.step, ()) if began[index] <= mark.at_s][-1:]:
+                saves[index].write_s = mark.at_s - writing[mark.step]
+
+
+def _joined(pieces: list[Piece], step_s: float) -> list[Span]:
+    spans: list[Span] = []
+    for piece in pieces:
+        # What a first step takes beyond a steady one belongs to the start.
+        cut = max(piece.start_s, piece.end_s - step_s) if piece.is_first and spans else piece.start_s
+        warming: Phase = "startup" if spans and spans[-1].phase == "startup" else "restart"
+        for phase, start_s, end_s in ((warming, piece.start_s, cut), (piece.phase, cut, piece.end_s)):
+            if spans and spans[-1].phase == phase:
+                spans[-1].end_s = end_s
+            elif end_s > start_s:
+                spans.append(Span(phase=phase, start_s=start_s, end_s=end_s))
+    return spans

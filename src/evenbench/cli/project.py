@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evenbench.cli.output import Json, note, print_json, print_table
+from evenbench.errors import InputError
+
+
+def project(
+    run: Annotated[Path, Argument(metavar="RUN", help="One of llm-pretrain, with checkpoints and a failure.")],
+    nodes: Annotated[int, Option(metavar="N", min=1, max=10**7, help="Of the job that is planned.")],
+    mtbf: Annotated[str, Option(metavar="90d", help="The mean time between failures of one node.")],
+    as_json: Json = False,
+) -> None:
+    """Project goodput, cost and the best checkpoint interval for a larger job."""
+    from evenbench.analysis.projection import projections
+    from evenbench.api import open_run
+    from evenbench.units import format_seconds, format_usd, parse_duration
+
+    try:
+        seconds = parse_duration(mtbf)
+    except ValueError as error:
+        raise InputError(f"--mtbf: {error}.") from None
+    found = projections(open_run(run).findings, nodes, seconds)
+    if as_json:
+        print_json({"format": 1, "source": "projected", "projections": list(map(asdict, found))})
+        return
+    rows = (
+        (
+            one.contender,
+            f"{one.goodput_fraction:.1%}",
+            f"{format_seconds(one.best_interval_s)} ({one.best_interval_steps:,} steps)",
+            f"{one.best_goodput_fraction:.1%}",
+            format_usd(cost) if (cost := one.best_cost_per_billion_tokens_usd) else "no price",
+        )
+        for one in found
+    )
+    print_table(("projected", "goodput as run", "best interval", "goodput then", "per B tokens then"), rows)
+    note(
+        f"A projection, not a measurement: {nodes:,} nodes fail every {format_seconds(seconds / nodes)} on average. It "
+        "takes steps, saves and restarts to last as long as in this run, and each node to do as much."
+    )

@@ -1,0 +1,1 @@
+"""The arithmetic that a model needs, and that an accelerator can do."""

@@ -1,0 +1,163 @@
+"""Makes an ordinary run of other programs' logs."""
+
+from __future__ import annotations
+
+import os
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from evenbench import __version__, api
+from evenbench.analysis.findings import find
+from evenbench.errors import InputError, SettingError, suggest
+from evenbench.files import slug
+from evenbench.flops.architectures import architecture_of
+from evenbench.flops.peaks import accelerator_in, table
+from evenbench.logs.reading import Content, read_job
+from evenbench.logs.timing import Span, Timing
+from evenbench.logs.utilisation import add_rates
+from evenbench.progress import Progress
+from evenbench.records.imported import Imported
+from evenbench.records.plan import Comparison, Contender, Manifest, Plan
+from evenbench.records.trials import Trial
+from evenbench.report.html import page
+from evenbench.secrecy import vault
+from evenbench.store.run_folder import RunFolder, check_is_free
+from evenbench.study.schema import Keys, Name, Text, validate
+from evenbench.study.sites import priced
+
+#: What makes two training logs the same work.
+WORK = ("flops_per_sample", "batch_size", "sequence_length")
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Place = str | os.PathLike[str]
+#: A row: its program, its work, what it ran on, and its figures.
+Row = tuple[str, dict[str, Any], dict[str, Any], Imported]
+
+
+class Flags(Keys):
+    steps: Text | None = None
+    model: Name | None = None
+    accelerator: Name | None = None
+    devices: Count | None = None
+    batch_size: Count | None = None
+    sequence_length: Count | None = None
+    precision: Literal["fp32", "tf32", "fp16", "bf16", "fp8"] | None = None
+    flops_per_sample: float | None = Field(None, gt=0, lt=1e30)
+    peak_tflops: float | None = Field(None, gt=0)
+    price: Text | None = None
+    nodes: Count | None = None
+    join: bool = False
+
+
+def analyze(
+    logs: Place | Sequence[Place], out: Place | None = None, *, progress: Progress | None = None, **flags: Any
+) -> api.Run:
+    """Read logs into a run. Each file or folder is one job. The flags are those of `evenbench analyze`."""
+    paths, target = list(map(Path, [logs] if isinstance(logs, str | os.PathLike) else logs)), out and Path(out)
+    try:
+        keys = validate(Flags, flags, ())
+        given, span = _given_facts(keys), _span(keys.steps)
+        price = priced(keys.price, ("price",), "--price") if keys.price else None
+        if price and price.offer and not keys.nodes:
+            raise SettingError(("price",), "is that of one machine. Say how many the job had, with --nodes.")
+    except SettingError as error:
+        raise InputError(f"--{str(error.path[0]).replace('_', '-')}: {error}" if error.path else str(error)) from None
+    if target:
+        check_is_free(target)
+    plan = Plan(name="analyze", folder=os.getcwd(), comparisons=[], rounds=1)
+    now, trials = datetime.now(UTC).isoformat(timespec="milliseconds"), []
+    manifest = Manifest(evenbench=__version__, created=now, plan=plan, machine={})
+    for job in [paths] if keys.join else [[path] for path in dict.fromkeys(paths)]:
+        is_ambiguous = sum(path.name == job[0].name for path in set(paths)) > 1
+        site = str(job[0]) if is_ambiguous else job[0].absolute().name
+        for tool, params, facts, record in _rows(read_job(job, progress or Progress()), site, given, span):
+            plan.comparisons.append(comparison := _comparison(len(plan.comparisons) + 1, site, tool, params))
+            manifest.machines[site] = {"logged": _hardware(facts)}
+            names = {
+                "id": f"{slug(comparison.id)}.{uuid.uuid4().hex[:8]}",
+                "comparison": comparison.id,
+                "contender": tool,
+            }
+            trials.append(Trial(**names, kind="full", round=0, seed=0, started=now, imported=record, facts=facts))
+        if price:
+            plan.prices[site] = price.model_copy(update={"usd_per_hour": price.usd_per_hour * (keys.nodes or 1)})
+    folder = RunFolder.create(vault.sealed(manifest), target or None)
+    for trial in trials:
+        folder.add_trial(trial)
+    (stored := folder.stored()).complete = True
+    run = api.Run(folder.origin, folder.manifest, find([stored]))
+    folder.finish(run.analysis, page(run.findings))
+    return run
+
+
+def _rows(content: Content, name: str, given: dict[str, Any], span: Span | None) -> Iterator[Row]:
+    for result in content.results:
+        method = "Figures are those of its own load generator, by that one's formulas."
+        record = Imported(file=name, sha256=content.sha256, reported=result.figures, method=method)
+        yield result.tool, result.params, {key: given[key] for key in given.keys() & {"accelerator", "devices"}}, record
+    if (log := content.log).framework:
+        facts = log.facts | given
+        record = Imported(file=name, sha256=content.sha256, reported=log.figures, warnings=log.notes)
+        try:
+            (timing := Timing(log, span)).fill(record)
+            add_rates(record, timing, facts)
+        except InputError as error:
+            raise InputError(f"{name}: {error}.") from None
+        record.warnings += (
+            f"it has {key}={log.facts[key]}, and the flag's {given[key]} was used."
+            for key in given
+            if key != "architecture" and log.facts.get(key, given[key]) != given[key]
+        )
+        yield log.framework, {key: facts.get(key) for key in WORK}, facts, record
+
+
+def _comparison(number: int, site: str, tool: str, params: dict[str, Any]) -> Comparison:
+    family = "training log" if "batch_size" in params else "serving results"
+    return Comparison(
+        id=f"{number}-{slug(site)}",
+        workload=family,
+        use=None,
+        family=family,
+        site=site,
+        params=params,
+        swept=[key for key in ("rate", "concurrency", "prompts") if key in params],
+        workload_keys=list(params),
+        contenders=[Contender(name=tool, params=params)],
+        shape="imported",
+    )
+
+
+def _hardware(facts: dict[str, Any]) -> str:
+    devices, accelerator = facts.get("devices"), facts.get("accelerator")
+    if devices:
+        return f"{devices:,} × {accelerator or 'an unnamed device'}"
+    return accelerator or "unnamed hardware"
+
+
+def _given_facts(keys: Flags) -> dict[str, Any]:
+    facts = keys.model_dump(exclude_none=True, exclude={"steps", "model", "price", "nodes", "join"})
+    if keys.accelerator:
+        if not (known := accelerator_in(keys.accelerator)) and not keys.peak_tflops:
+            advice = suggest(keys.accelerator, map(str.lower, table()))
+            raise SettingError(("accelerator",), f"unknown {keys.accelerator!r}. {advice} Or give --peak-tflops.")
+        facts["accelerator"] = known or keys.accelerator
+    try:
+        return facts | ({"architecture": architecture_of(keys.model)} if keys.model else {})
+    except InputError as error:
+        raise SettingError(("model",), str(error)) from None
+
+
+def _span(text: str | None) -> Span | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"\s*(\d{1,12})?\s*(?::|-|\.\.)\s*(\d{1,12})?\s*", text)):
+        raise SettingError(("steps",), f"{text!r} is not a range. Write it as 10:30, which includes both.")
+    span = Span(*(None if bound is None else int(bound) for bound in match.groups()))
+    if span.last is not None and (span.first or 0) > span.last:
+        raise SettingError(("steps",), f"the range {text} is empty. Put the first step first.")
+    return span

@@ -1,0 +1,1 @@
+"""Reads other programs' training logs and serving results."""

@@ -1,0 +1,49 @@
+"""Finds the few lines that matter in a large log, without splitting it into lines."""
+
+from __future__ import annotations
+
+import io
+import math
+import re
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+
+from evenbench import packed
+
+BLOCK_BYTES = 2**22
+NUMBER = rb"(\d+(?:,\d{3})*(?:\.\d*)?(?:[eE][-+]?\d{1,2})?)"
+COLOUR = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
+DATE = re.compile(rb"20\d\d-?\d\d-?\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?")
+CLOCKS = re.compile(rb"\d+:\d\d:\d\d[.,\d]*")
+LONGEST_PREFIX = 2000
+
+
+def blocks(stream: io.BufferedReader) -> Iterator[bytes]:
+    """Each ends at the end of a line, or of a progress bar's frame."""
+    text = packed.as_text(stream) if stream.peek().startswith(packed.UTF16) else None
+    read: Callable[[], bytes] = (lambda: text.read(BLOCK_BYTES).encode()) if text else lambda: stream.read(BLOCK_BYTES)
+    rest = b""
+    while data := read():
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 or len(data)
+        yield rest + data[:end]
+        rest = data[end:]
+    yield rest
+
+
+def prefix_of(block: bytes, position: int) -> bytes:
+    """Return what stands before a position on its line."""
+    start = block.rfind(b"\n", max(0, position - LONGEST_PREFIX), position) + 1 or max(0, position - LONGEST_PREFIX)
+    return block[start:position].rpartition(b"\r")[2]
+
+
+def date_in(text: bytes) -> float:
+    """Return the last one, since the program's own follows a collector's, and is the more exact."""
+    try:
+        return datetime.fromisoformat(DATE.findall(text)[-1].decode()).replace(tzinfo=UTC).timestamp()
+    except (IndexError, ValueError):
+        return math.nan
+
+
+def number(pattern: re.Pattern[bytes], text: bytes) -> float:
+    found = pattern.search(text)
+    return float(found[1].replace(b",", b"")) if found else math.nan

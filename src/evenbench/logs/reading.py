@@ -1,0 +1,113 @@
+"""Tells a file's format from its content, and reads it in one pass."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any, Protocol
+
+from evenbench import packed
+from evenbench.errors import InputError
+from evenbench.logs.consoles import CONSOLES
+from evenbench.logs.hugging_face import TrainerConsole, read_state
+from evenbench.logs.lines import blocks
+from evenbench.logs.mlperf import MlPerf
+from evenbench.logs.serving_results import ServingResult, is_result, read_result
+from evenbench.logs.settings import facts_in
+from evenbench.logs.steps import Log
+from evenbench.progress import Progress
+
+#: What is kept of the text before the first step, in which the job's settings stand.
+HEAD_BLOCKS = 4
+MAX_DOCUMENT_BYTES = 2**27
+FORMATS = "NeMo, Megatron-LM, MaxText, torchtitan, Hugging Face and MLPerf logs, and vLLM's and SGLang's result files"
+
+
+class Reader(Protocol):
+    @property
+    def framework(self) -> str: ...
+
+    def first_in(self, block: bytes) -> int | None:
+        """Return where its first step ends, if the text is of this format."""
+
+    def read(self, block: bytes, log: Log, file: str) -> None: ...
+
+
+@dataclass
+class Content:
+    log: Log = field(default_factory=Log)
+    results: list[ServingResult] = field(default_factory=list)
+    sha256: str = ""
+
+
+def read_job(paths: Sequence[Path], progress: Progress) -> Content:
+    """Read the files of one job: its ranks', or its attempts' in the order of their names."""
+    content, digest, size = Content(), hashlib.sha256(), 0
+    reader: Reader | None = None
+    head: list[bytes] = []
+    for file in sorted((file for path in paths for file in packed.files_in(path)), key=_in_counting_order):
+        for name, stream in packed.members(file):
+            with packed.reading(name):
+                parts = blocks(stream)
+                first = next(parts)
+                for block in _unless_documents(first, parts, content, digest, name):
+                    digest.update(block)
+                    progress.status(f"Reading {Path(name).name}: {(size := size + len(block)) / 1e6:,.0f} MB")
+                    if reader:
+                        reader.read(block, content.log, name)
+                    elif reader := _begin(head, block, content.log, name):
+                        head = []
+                    else:
+                        head = [*head[1 - HEAD_BLOCKS :], block]
+    if not content.results and not content.log.framework:
+        raise InputError(f"{paths[0]}: no step in a known format. evenbench reads {FORMATS}.")
+    content.sha256 = digest.hexdigest()
+    return content
+
+
+def _begin(head: list[bytes], block: bytes, log: Log, file: str) -> Reader | None:
+    readers: tuple[Reader, ...] = (*CONSOLES, TrainerConsole(), MlPerf())
+    for reader in readers:
+        if (end := reader.first_in(block)) is not None:
+            log.framework, log.facts = reader.framework, facts_in(b"".join([*head, block[:end]]))
+            for text in (*head, block):
+                reader.read(text, log, file)
+            return reader
+    return None
+
+
+def _unless_documents(first: bytes, rest: Iterator[bytes], content: Content, digest: Any, name: str) -> Iterator[bytes]:
+    """Read a file of JSON documents whole. Return any other file's blocks."""
+    first = first or next(rest, b"")
+    if not re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", first) or not re.search(rb'"(log_history|output_throughput)"', first):
+        return chain([first], rest)
+    data = bytearray(first)
+    for block in rest:
+        data += block
+        if len(data) > MAX_DOCUMENT_BYTES:
+            raise InputError(
+                f"{name} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for JSON. Leave its details out."
+            )
+    digest.update(data)
+    text, position = data.decode("utf-8-sig", errors="replace").strip().rstrip("\x1a").strip(), 0
+    try:
+        while position < len(text):
+            document, end = json.JSONDecoder().raw_decode(text, position)
+            position = len(text) - len(text[end:].lstrip())
+            for one in document if isinstance(document, list) else [document]:
+                content.results.append(read_result(one)) if is_result(one) else read_state(one, content.log)
+    except json.JSONDecodeError as error:
+        if not content.results or "\n" in text[position:]:  # A cut last line is passed over.
+            raise InputError(f"{name}, line {error.lineno}: not JSON ({error.msg}). Is it cut short?") from None
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise InputError(f"{name} lacks a figure that its format has ({error}). Did its run finish?") from None
+    return iter(())
+
+
+def _in_counting_order(path: Path) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]

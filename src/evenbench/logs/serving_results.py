@@ -1,0 +1,44 @@
+"""The result files of vLLM's and SGLang's own load generators."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+LATENCIES = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2el": "latency", "e2e_latency": "latency"}
+PARTS = {"mean": "mean", "median": "p50", "p90": "p90", "p95": "p95", "p99": "p99"}
+SETTINGS = {"request_rate": "rate", "max_concurrency": "concurrency", "dataset_name": "prompts", "model_id": "model"}
+SETTINGS |= {"completed": "requests", "total_input_tokens": "input_tokens", "total_output_tokens": "output_tokens"}
+
+
+@dataclass(frozen=True)
+class ServingResult:
+    tool: str
+    params: dict[str, Any]
+    figures: dict[str, float]
+
+
+def is_result(document: object) -> bool:
+    return isinstance(document, dict) and {"output_throughput", "completed", "duration"} <= document.keys()
+
+
+def read_result(document: dict[str, Any]) -> ServingResult:
+    tool = "sglang" if "total_output_tokens_retokenized" in document else "vllm"
+    done, seconds = document["completed"], document["duration"]
+    figures = {
+        "requests_ok": done,
+        "requests_per_s": done / seconds,
+        "output_tokens_per_s": document["output_throughput"],
+    }
+    figures["tokens_per_s"] = (document["total_input_tokens"] + document["total_output_tokens"]) / seconds
+    figures["good_requests_per_s"] = document.get("request_goodput") or document.get("request_goodput:")
+    figures["requests_failed"] = document["num_prompts"] - done if "num_prompts" in document else None
+    for theirs, ours in LATENCIES.items():
+        for part, own in PARTS.items():
+            if (milliseconds := document.get(f"{part}_{theirs}_ms")) is not None:
+                figures[f"{ours}_{own}_s"] = milliseconds / 1000
+    params = {ours: document[theirs] for theirs, ours in SETTINGS.items() if document.get(theirs) is not None}
+    params["rate"] = "unlimited" if math.isinf(rate := float(params.get("rate", math.inf))) else rate
+    known = {name: float(value) for name, value in figures.items() if value is not None and math.isfinite(value)}
+    return ServingResult(tool, params, known)

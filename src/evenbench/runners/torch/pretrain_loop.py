@@ -1,0 +1,149 @@
+"""Trains in one process, under DDP or under FSDP, and suffers the faults that the harness has planned."""
+
+from __future__ import annotations
+
+import faulthandler
+import hashlib
+import itertools
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import nullcontext
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from evenbench import trial
+from evenbench.runners.torch.conditions import set_conditions
+from evenbench.runners.torch.pretrain_checkpoints import Checkpoints
+from evenbench.runners.torch.pretrain_model import batch_of, build, sample_of
+
+RANK, RANKS, ATTEMPT = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "TORCHELASTIC_RESTART_COUNT"))
+#: Of each tensor, for the check of updates, and of all together, for the check of a recovery.
+CHECKED_VALUES, MOVES = 2**14, 2000
+
+
+def tell(name: str, step: int = 0, size_bytes: int = 0) -> None:
+    if RANK == 0:
+        trial.mark(name, step, size_bytes)
+
+
+class Trainer:
+    def __init__(self) -> None:
+        self.device = _join()
+        self._shape, self._layout = trial.job["spec"]["architecture"], trial.job["options"].get("layout")
+        self.model = self._wrapped = build(self._shape, self.device)
+        if self._layout == "ddp":
+            self._wrapped = torch.nn.parallel.DistributedDataParallel(self.model, gradient_as_bucket_view=True)
+        if trial.checking:  # Adam would hide a gradient of the wrong size, which is how layouts go wrong.
+            self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.1, momentum=0.9)
+        else:
+            self.optimizer = torch.optim.AdamW(self.model.parameters(), trial.params["lr"], (0.9, 0.95), fused=True)
+
+    def step(self, number: int) -> float:
+        """Return this rank's loss, which also waits for the device."""
+        tokens = batch_of(number, RANK, RANKS, self._shape["vocabulary"]).to(self.device)
+        pieces, total = tokens.split(trial.params["micro_batch_size"] or len(tokens)), 0.0
+        is_mixed = trial.job["precision"] == "bf16" and self._layout != "fsdp"
+        for index, piece in enumerate(pieces, 1):
+            with self._wrapped.no_sync() if self._layout == "ddp" and index < len(pieces) else nullcontext():
+                with torch.autocast(self.device.type, torch.bfloat16, enabled=is_mixed):
+                    loss = self._wrapped(input_ids=piece, labels=piece).loss / len(pieces)
+                loss.backward()
+            total += loss.detach()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return float(total)
+
+
+class Fault:
+    """The one that this start of the job is to suffer on this rank, if any."""
+
+    def __init__(self) -> None:
+        planned = trial.params["faults"][ATTEMPT : ATTEMPT + 1]
+        self._plan = next((fault for fault in planned if fault["rank"] == RANK), {})
+        self._timer = threading.Timer(self._plan.get("after_s", 0), self._strike, ["kill"])
+        self._timer.daemon = True
+
+    def at(self, step: int, *kinds: str) -> None:
+        if self._plan.get("step") == step and self._plan["kind"] in kinds:
+            self._strike(self._plan["kind"])
+
+    def arm(self) -> None:
+        if self._plan.pop("after_s", None) is not None:
+            self._timer.start()
+
+    def disarm(self) -> None:
+        self._timer.cancel()
+
+    def _strike(self, kind: str) -> None:
+        trial.mark("fault")
+        while kind == "hang":
+            time.sleep(1000)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def train(trainer: Trainer) -> None:
+    params, model, fault = trial.params, trainer.model, Fault()
+    count = max(1, MOVES // len(list(model.parameters())))
+    first = torch.cat(list(sample_of(model, count).values()))
+    checkpoints = Checkpoints(model, trainer.optimizer, tell) if params["checkpoint_every"] else None
+    tell("ready")
+    tell("restored", done := checkpoints.restore() if checkpoints else 0)
+    for step in range(done + 1, params["steps"] + 1):
+        faulthandler.dump_traceback_later(params["hang_timeout"], exit=True)
+        fault.at(step, "kill", "hang")
+        loss = trainer.step(step)
+        tell("step", step)
+        fault.arm()
+        if checkpoints and step % params["checkpoint_every"] == 0 and step < params["steps"]:
+            checkpoints.save(step, partial(fault.at, step, "kill_in_save"))
+    fault.disarm()
+    if checkpoints:
+        checkpoints.wait()
+    faulthandler.cancel_dump_traceback_later()
+
+    own, everyone = hashlib.sha256(), [("", 0.0)] * RANKS
+    for tensor in model.parameters():
+        own.update((tensor.to_local() if hasattr(tensor, "to_local") else tensor).detach().cpu().numpy().tobytes())
+    dist.all_gather_object(everyone, (own.hexdigest(), loss))
+    moves = torch.cat(list(sample_of(model, count).values())) - first
+    if checkpoints:
+        checkpoints.clear()
+    if RANK == 0:
+        digests, losses = zip(*everyone, strict=True)
+        trial.report(loss=sum(losses) / RANKS)
+        trial.describe(weights=hashlib.sha256("".join(digests).encode()).hexdigest(), moves=moves.nan_to_num().tolist())
+
+
+def _join() -> Any:
+    device = set_conditions(trial.job["device"], trial.job["precision"], 1)
+    if device.type == "cuda":
+        if (own := int(os.environ["LOCAL_RANK"])) >= torch.cuda.device_count():
+            sys.exit(f"RuntimeError: this node has {torch.cuda.device_count()} GPUs. Lower `devices`")
+        torch.cuda.set_device(device := torch.device("cuda", own))
+        trial.describe(accelerator=torch.cuda.get_device_name())
+    trial.describe(device=device.type)
+    if trial.params["faults"] or trial.job["kind"] == "undisturbed":
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    # torchrun's store outlives a restart, and still holds the addresses of the dead workers.
+    store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=timedelta(minutes=10))
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    dist.init_process_group(backend, store=dist.PrefixStore(f"start-{ATTEMPT}", store), rank=RANK, world_size=RANKS)
+    return device
+
+
+def main() -> None:
+    trainer = Trainer()
+    if trial.checking:
+        weights = partial(sample_of, trainer.model, CHECKED_VALUES)
+        for step in trial.steps(itertools.count(1), weights=weights, sync=lambda: None):
+            trainer.step(step)
+    train(trainer)
+    dist.barrier()  # Or a rank that leaves first may make another abort.
+    dist.destroy_process_group()
