@@ -22,6 +22,10 @@ def analyze(log, **flags):
     return row, values_of(row)
 
 
+def near(values, share):
+    return [value and pytest.approx(value, rel=share) for value in values]
+
+
 def real(name, **flags):
     return analyze(shared_file(f"data/logs/training/{name}"), **flags)
 
@@ -87,7 +91,7 @@ def test_real_logs(name, steps, step_s, tokens_per_s, tflops, more):
         "reported_tflops_per_device": tflops,
         "restarts": 0,
     } | more
-    assert {name: values.get(name) for name in expected} == pytest.approx(expected, rel=2e-4)
+    assert [values.get(name) for name in expected] == near(expected.values(), 2e-4)
 
 
 def test_real_logs_give_their_jobs_facts():
@@ -129,7 +133,7 @@ def test_real_logs_without_times_say_so(name, words):
 def test_real_serving_results(name, line, rate, expected):
     row = evenbench.analyze(shared_file(f"data/logs/serving/{name}")).results[line - 1]
     names = ("requests_ok", "requests_per_s", "output_tokens_per_s", "ttft_p50_s", "itl_p50_s", "latency_p50_s")
-    assert list(map(values_of(row).get, names)) == pytest.approx(expected, rel=5e-4)
+    assert list(map(values_of(row).get, names)) == near(expected, 5e-4)
     assert row["params"]["rate"] == rate
 
 

@@ -58,7 +58,7 @@ def analyze(
     logs: Place | Sequence[Place], out: Place | None = None, *, progress: Progress | None = None, **flags: Any
 ) -> api.Run:
     """Read logs into a run. Each file or folder is one job. The flags are those of `evenbench analyze`."""
-    paths, target = list(map(Path, [logs] if isinstance(logs, str | os.PathLike) else logs)), out and Path(out)
+    paths, target = list(map(Path, [logs] if isinstance(logs, str | os.PathLike) else logs)), Path(out) if out else None
     try:
         keys = validate(Flags, flags, ())
         given, span = _given_facts(keys), _span(keys.steps)
@@ -78,7 +78,7 @@ def analyze(
         for tool, params, facts, record in _rows(read_job(job, progress or Progress()), site, given, span):
             plan.comparisons.append(comparison := _comparison(len(plan.comparisons) + 1, site, tool, params))
             manifest.machines[site] = {"logged": _hardware(facts)}
-            names = {
+            names: dict[str, Any] = {
                 "id": f"{slug(comparison.id)}.{uuid.uuid4().hex[:8]}",
                 "comparison": comparison.id,
                 "contender": tool,
@@ -86,7 +86,7 @@ def analyze(
             trials.append(Trial(**names, kind="full", round=0, seed=0, started=now, imported=record, facts=facts))
         if price:
             plan.prices[site] = price.model_copy(update={"usd_per_hour": price.usd_per_hour * (keys.nodes or 1)})
-    folder = RunFolder.create(vault.sealed(manifest), target or None)
+    folder = RunFolder.create(vault.sealed(manifest), target)
     for trial in trials:
         folder.add_trial(trial)
     (stored := folder.stored()).complete = True

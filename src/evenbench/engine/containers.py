@@ -22,7 +22,10 @@ def contained(
     """Folders keep their paths inside. Variables go by a file, since a command line shows its secrets to all."""
     gpus = visible_gpus() if contender.device in (None, "cuda") else []
     # By their ids, since a container numbers the host's GPUs for itself.
-    env = {"HOME": str(scratch), "CUDA_VISIBLE_DEVICES": ",".join(str(gpu.ask("UUID")) for gpu in gpus)} | conditions.env
+    env = {
+        "HOME": str(scratch),
+        "CUDA_VISIBLE_DEVICES": ",".join(str(gpu.ask("UUID")) for gpu in gpus),
+    } | conditions.env
     lines = [f"export {shlex.quote(f'{name}={value}')}" for name, value in env.items() if name != "PYTHONPATH"]
     lines.append(f'export PYTHONPATH={shlex.quote(env["PYTHONPATH"])}"${{PYTHONPATH:+:$PYTHONPATH}}"')
     (script := scratch / "enter.sh").write_text("\n".join([*lines, f"exec {shlex.join(conditions.argv)}\n"]), "utf-8")

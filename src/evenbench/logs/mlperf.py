@@ -61,5 +61,5 @@ class MlPerf:
 
 def _step(about: dict[str, Any], log: Log) -> int:
     if "step" in about or "step_num" in about:
-        return int(about.get("step", about.get("step_num")))
+        return int(about["step" if "step" in about else "step_num"])
     return int(about.get("samples_count", 0)) // max(1, log.facts.get("batch_size", 1))

@@ -42,6 +42,7 @@ class Log:
     #: The newest step, or -1 after a sign of a new start, when any step may be news.
     newest: int = -1
     _last: tuple[int, float, object] | None = None
+    _first_steps: list[int] = field(default_factory=list)
     _values: array[float] = field(default_factory=lambda: array("d"))
 
     def expect_restart(self) -> None:
@@ -56,12 +57,15 @@ class Log:
             if step <= last:
                 # Ranks that print without a prefix may be a step apart.
                 went_back = speaker == leader and (is_announced or step < last - 1)
+                went_back |= is_announced and step not in self._first_steps  # Another rank's file begins as this one's.
                 if not (clock > then + RESTART_S or is_announced if is_dated else went_back):
                     self.newest = last
                     return
             self.restarts += step <= last or is_announced
         if len(self._values) >= MAX_STEPS * len(COLUMNS):
             raise InputError(f"it is over the limit of {MAX_STEPS:,} logged steps. Give a part of it")
+        if len(self._first_steps) <= self.restarts:
+            self._first_steps.append(step)
         self.newest, self._last = step, (step, clock, speaker)
         self._values.extend((step, self.restarts, clock, *[values.get(name, math.nan) for name in COLUMNS[3:]]))
 

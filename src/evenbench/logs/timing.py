@@ -98,8 +98,8 @@ class Timing:
     def _losses(self, single: Column, record: Imported) -> dict[str, float]:
         """Over the whole log after its first warm-up, whatever the range."""
         table, is_warm = self.table, self._is_warm & np.isfinite(single)
-        if not is_warm.any():
-            return {}
+        if is_warm.sum() < 3:  # Too few for a median to show a stall.
+            return {"restarts": self._log.restarts}
         median, seconds = float(np.median(single[is_warm])), single * self.steps
         is_coarse = not self._is_stated and (table["clock"] % 1 == 0).all()
         excess = np.where(is_warm, seconds - median * self.steps, 0)
@@ -108,10 +108,10 @@ class Timing:
         if len(stalled):
             worst = sorted(stalled[np.argsort(-excess[stalled])[:NAMED_STALLS]])
             named = ", ".join(f"{table['step'][index]:.0f} ({format_seconds(seconds[index])})" for index in worst)
-            inside = "The mean includes " + (
-                "all" if (n := self.chosen[stalled].sum()) == len(stalled) else str(n or "none")
-            )
-            record.warnings.append(f"{count_of(len(stalled), 'step')} stalled, such as {named}. {inside} of them.")
+            effect = f"{self.chosen[stalled].sum()} of them lie in the range"
+            if single is not self.step_s:
+                effect = "That is by its timestamps; the times that it states may leave stalls out"
+            record.warnings.append(f"{count_of(len(stalled), 'step')} stalled, such as {named}. {effect}.")
         counted = np.arange(len(single)) >= np.argmax(is_warm)
         gaps = np.diff(table["clock"], prepend=np.nan)[self._starts & counted] if self._log.has_dates else [math.nan]
         elapsed = np.nansum(seconds[counted & ~self._starts]) + np.nansum(seconds[:1] * counted[:1])

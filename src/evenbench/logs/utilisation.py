@@ -56,7 +56,7 @@ def _add_mfu(record: Imported, facts: dict[str, Any], peak: float) -> None:
     achieved = record.derived["tflops_per_device"]
     basis = (
         f"{facts['flops_per_sample']:.4g} FLOPs a sample, a batch of {facts['batch_size']:,}, {facts['devices']:,} "
-        f"devices, and a {facts.get('precision', 'typed')} peak of {peak:,g} TFLOPS"
+        f"devices, and the {facts.get('precision', 'typed')} peak of {peak:,g} TFLOPS"
     )
     if achieved > peak:
         raise InputError(f"its MFU would be {achieved / peak:.0%}, which can't be. One of these is wrong: {basis}")

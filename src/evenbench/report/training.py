@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from evenbench.analysis.entries import Entry, Section
 from evenbench.records.imported import Imported
@@ -84,7 +84,10 @@ def outcome(section: Section) -> str | None:
     name, value = section.entries[0].label, section.entries[0].value
     if not (step_s := value("step_s")):
         return f"{name} made {format_rate(value('output_tokens_per_s') or 0)} output tokens a second."
-    figures = {"{} tokens a second": ("tokens_per_s", format_rate), "an MFU of {}": ("mfu", share)}
+    figures: dict[str, tuple[str, Callable[[float], str]]] = {
+        "{} tokens a second": ("tokens_per_s", format_rate),
+        "an MFU of {}": ("mfu", share),
+    }
     figures |= {
         "a goodput of {}": ("goodput_fraction", share),
         "{} per billion tokens": ("cost_per_billion_tokens_usd", format_usd),

@@ -66,7 +66,7 @@ class Fault:
 
     def __init__(self) -> None:
         planned = trial.params["faults"][ATTEMPT : ATTEMPT + 1]
-        self._plan = next((fault for fault in planned if fault["rank"] == RANK), {})
+        self._plan: dict[str, Any] = next((fault for fault in planned if fault["rank"] == RANK), {})
         self._timer = threading.Timer(self._plan.get("after_s", 0), self._strike, ["kill"])
         self._timer.daemon = True
 
