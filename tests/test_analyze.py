@@ -203,6 +203,29 @@ def test_steps_that_a_restart_repeats_count_once(is_dated, in_files):
     assert values.get("goodput_fraction") == (pytest.approx(35 * 2 / (188 - 10)) if is_dated else None)
 
 
+def test_pauses_that_the_step_timer_leaves_out_are_lost_time():
+    log = [*megatron(range(1, 56)), *megatron(range(56, 106), start=110 + 100)]
+    assert analyze(written(log))[1]["goodput_fraction"] == pytest.approx(2 / 3, abs=0.01)
+
+
+def test_a_batch_that_was_ramped_up_counts_as_it_was_in_the_range():
+    log = [line.replace("size:     8", "size:     2") for line in CLEAN[:3]] + CLEAN[3:]
+    assert analyze(written(log))[0]["params"]["batch_size"] == 8
+
+
+def test_attempts_go_by_their_dates_and_not_their_names():
+    written(megatron(range(1, 21)), "job/pod-z.log")
+    written(megatron(range(11, 31), start=100), "job/pod-a.log")
+    assert analyze("job")[1]["redone_steps"] == 10
+
+
+def test_maxtexts_dates_have_no_year():
+    moments = [*range(10), *range(30, 40)]
+    line = "I0317 10:00:{:02}.5 7 metric_logger.py:1] completed step: {}, seconds: 1.0, loss: 1\n"
+    _, values = analyze(written(map(line.format, moments, [*range(10), *range(5, 15)])))
+    assert (values["redone_steps"], values["goodput_fraction"]) == (5, pytest.approx(10 / 35))
+
+
 def test_a_checkpoint_lasts_from_the_first_ranks_start_to_the_last_ones_end():
     for rank, (start, end) in enumerate([("00:10", "03:00"), ("00:08", "02:50")]):
         saves = [f"[NeMo I 2026-02-01 00:{start} x:1] Checkpoint save for step 25 started at 1.\n"]

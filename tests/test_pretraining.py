@@ -9,7 +9,7 @@ from support import by_name, run_study, trials_of, values_of
 import evenbench
 from evenbench.analysis.goodput import Recovery
 from evenbench.analysis.pretraining import check_recovery
-from evenbench.analysis.timelines import fold
+from evenbench.analysis.timelines import fold, unplanned_restarts
 from evenbench.errors import InputError
 from evenbench.records.timelines import LOSSES, Mark
 
@@ -33,6 +33,12 @@ def test_lost_time_is_split_by_its_cause():
     assert [timeline.seconds(phase) for phase in LOSSES] == [6.25, 4 + 2, 3, 1.75, 2]
     assert (timeline.seconds("startup"), timeline.seconds("steps"), timeline.goodput) == (8, 4, 4 / 23)
     assert (timeline.steps, timeline.redone_steps, timeline.saves[0].write_s) == (4, 1, 3.5)
+
+
+def test_a_fault_that_is_heard_before_the_last_step_loses_no_step():
+    told = marks("started 0 0, restored 1 0, fault 1.9 0, step 2 1, started 3 0, restored 4 1, step 5 2")
+    assert (fold(told).steps, fold(told).restored, unplanned_restarts(told)) == (2, [1], 0)
+    assert unplanned_restarts([mark for mark in told if mark.name != "fault"]) == 1
 
 
 def test_a_run_with_no_failure_has_a_goodput():
@@ -117,5 +123,5 @@ def test_a_worker_is_lost_and_restored_from_a_bucket(s3):
     assert values["restore_s"] > 0
     assert 0 < values["goodput_fraction"] < 1
     assert values["checkpoint_bytes_per_s"] == pytest.approx(values["checkpoint_bytes"] / values["checkpoint_write_s"])
-    assert not s3.find("runs/saves")
+    assert not s3.du("runs/saves"), "the checkpoints are removed"
     assert evenbench.open_run(run.path).ok

@@ -101,11 +101,12 @@ def _rows(content: Content, name: str, given: dict[str, Any], span: Span | None)
         record = Imported(file=name, sha256=content.sha256, reported=result.figures, method=method)
         yield result.tool, result.params, {key: given[key] for key in given.keys() & {"accelerator", "devices"}}, record
     if (log := content.log).framework:
-        facts = log.facts | given
         record = Imported(file=name, sha256=content.sha256, reported=log.figures, warnings=log.notes)
         try:
             (timing := Timing(log, span)).fill(record)
-            add_rates(record, timing, facts)
+            if (batch := timing.mean(timing.table["batch_size"])) > 0:  # It may have been ramped up.
+                log.facts["batch_size"] = round(batch) if batch % 1 == 0 else batch
+            add_rates(record, timing, facts := log.facts | given)
         except InputError as error:
             raise InputError(f"{name}: {error}.") from None
         record.warnings += (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from dataclasses import dataclass
+from itertools import pairwise
 
 from evenbench.records.timelines import Mark, Phase, Save, Span, Timeline
 
@@ -24,21 +25,19 @@ class Piece:
 
 def fold(marks: list[Mark]) -> Timeline:
     """Raises ValueError if no step was marked."""
-    marks = sorted(marks, key=lambda mark: mark.at_s)
+    marks = _in_order(marks)
     pieces: list[Piece] = []
     saves: list[Save] = []
     restored: list[int] = []
-    has_begun = is_down = False
+    has_begun = False
     began: dict[int, float] = {}
     for mark in marks:
-        is_down &= mark.name != "started"
-        if mark.name not in ENDED or is_down:
+        if mark.name not in ENDED:
             continue
         start_s, phase = pieces[-1].end_s if pieces else 0.0, ENDED[mark.name]
         is_first = phase == "steps" and not (pieces and pieces[-1].phase in ("steps", "checkpoint"))
         has_begun |= phase == "steps"
         pieces.append(Piece(phase if has_begun else "startup", start_s, mark.at_s, mark.step, is_first))
-        is_down = mark.name == "fault"
         if mark.name == "stalled":
             began[len(saves)] = start_s
             saves.append(Save(step=mark.step, stall_s=mark.at_s - start_s, size_bytes=mark.size_bytes))
@@ -59,6 +58,22 @@ def fold(marks: list[Mark]) -> Timeline:
         restored=restored,
         redone_steps=done - len(steps),
     )
+
+
+def unplanned_restarts(marks: list[Mark]) -> int:
+    names = [mark.name for mark in _in_order(marks) if mark.name in ("started", "fault")]
+    return list(pairwise(names)).count(("started", "started"))
+
+
+def _in_order(marks: list[Mark]) -> list[Mark]:
+    """A rank may strike just before rank 0 tells of the step that both have finished. Its fault goes after that."""
+    ordered: list[Mark] = []
+    for mark in sorted(marks, key=lambda mark: mark.at_s):
+        ordered.append(mark)
+        if ordered[1:] and ordered[-2].name == "fault" and mark.name != "started":
+            moment = mark.at_s if mark.name in ENDED else ordered[-2].at_s
+            ordered[-2:] = mark, Mark(name="fault", at_s=moment)
+    return ordered
 
 
 def _add_write_times(saves: list[Save], began: dict[int, float], marks: list[Mark]) -> None:

@@ -6,7 +6,7 @@ import shutil
 from contextlib import suppress
 from typing import Any
 
-from evenbench.analysis.timelines import fold
+from evenbench.analysis.timelines import fold, unplanned_restarts
 from evenbench.engine.arena import Arena, noting_failure
 from evenbench.engine.failures import TrialError
 from evenbench.records.plan import Contender
@@ -44,6 +44,10 @@ def _run(
                 contestant.run_to_end(contender.device, show)
         finally:
             shutil.rmtree(arena.output, ignore_errors=True)
+        if unplanned_restarts(marks):
+            raise TrialError("restarted with no fault injected. Did it crash, or a save outlast `hang_timeout`?")
+        if faults and "after_s" in faults[-1] and sum(mark.name == "fault" for mark in marks) == len(faults):
+            raise TrialError(f"used up its {len(faults)} restarts, and then ran undisturbed. Raise `max_restarts`")
         with suppress(ValueError):
             trial.timeline = timeline = fold(marks)
             weights, moves = trial.facts.pop("weights", ""), trial.facts.pop("moves", [])

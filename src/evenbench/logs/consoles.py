@@ -15,6 +15,7 @@ SAVE_END = re.compile(
 )
 SAVE_SECONDS = re.compile(rb"Finished saving the checkpoint.* ?in " + NUMBER + rb" seconds")
 SAVE_MS = re.compile(rb"save-checkpoint \.+: \([\d.]+, " + NUMBER + rb"\)")
+APART_S = 60
 CHECKPOINT = re.compile(rb"heckpoint[^\r\n]{0,1000}")
 
 
@@ -69,7 +70,9 @@ def _read_saves(block: bytes, log: Log) -> None:
         for pattern, moments, choose in ((SAVE_START, log.save_starts, min), (SAVE_END, log.save_ends, max)):
             if found := pattern.search(line):
                 step, moment = int(found[1] or found[2]), date_in(line[: found.start()])
-                moments[step] = choose(moments.get(step, moment), moment)
+                known = moments.get(step, moment)
+                # Ranks begin together. A start much later is that of another attempt.
+                moments[step] = (max if abs(moment - known) > APART_S else choose)(known, moment)
         for seconds in (number(SAVE_SECONDS, line), number(SAVE_MS, line) / 1000):
             log.save_seconds += [seconds] * (seconds >= 0)
 
@@ -103,6 +106,7 @@ CONSOLES = (
         fields(
             stated_s=rb"per iteration \(ms\): #[ /]",
             loss=rb"lm loss: #",
+            batch_size=rb"global batch size: +# ",
             tflops=rb"TFLOP(?:s|/s/GPU\)): #[ /]",
             tokens_per_s=rb"tokens/s/GPU\): #[ /]",
         ),

@@ -57,7 +57,8 @@ class TrainerConsole:
         if not (step := int(bar[1])):
             log.expect_restart()
         elif step != log.newest:
-            log.add(step, file, 3600 * int(bar[3] or 0) + 60 * int(bar[4]) + int(bar[5]))
+            clock = 3600 * int(bar[3] or 0) + 60 * int(bar[4]) + int(bar[5])
+            log.add(step, file, clock - round(log.figures.get("evaluation_s", 0)))
 
 
 def read_state(state: dict[str, Any], log: Log) -> None:

@@ -14,6 +14,8 @@ BLOCK_BYTES = 2**22
 NUMBER = rb"(\d+(?:,\d{3})*(?:\.\d*)?(?:[eE][-+]?\d{1,2})?)"
 COLOUR = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
 DATE = re.compile(rb"20\d\d-?\d\d-?\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?")
+#: As Abseil's logging writes it.
+YEARLESS = re.compile(rb"\b[IWE](\d{4} \d\d:\d\d:\d\d\.\d+)")
 CLOCKS = re.compile(rb"\d+:\d\d:\d\d[.,\d]*")
 LONGEST_PREFIX = 2000
 
@@ -27,7 +29,8 @@ def blocks(stream: io.BufferedReader) -> Iterator[bytes]:
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 or len(data)
         yield rest + data[:end]
         rest = data[end:]
-    yield rest
+    if rest:
+        yield rest
 
 
 def prefix_of(block: bytes, position: int) -> bytes:
@@ -39,7 +42,8 @@ def prefix_of(block: bytes, position: int) -> bytes:
 def date_in(text: bytes) -> float:
     """Return the last one, since the program's own follows a collector's, and is the more exact."""
     try:
-        return datetime.fromisoformat(DATE.findall(text)[-1].decode()).replace(tzinfo=UTC).timestamp()
+        dates = DATE.findall(text) or [b"2000%b" % date for date in YEARLESS.findall(text)]
+        return datetime.fromisoformat(dates[-1].decode()).replace(tzinfo=UTC).timestamp()
     except (IndexError, ValueError):
         return math.nan
 

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,15 +15,15 @@ from evenbench import packed
 from evenbench.errors import InputError
 from evenbench.logs.consoles import CONSOLES
 from evenbench.logs.hugging_face import TrainerConsole, read_state
-from evenbench.logs.lines import blocks
+from evenbench.logs.lines import blocks, date_in
 from evenbench.logs.mlperf import MlPerf
 from evenbench.logs.serving_results import ServingResult, is_result, read_result
 from evenbench.logs.settings import facts_in
 from evenbench.logs.steps import Log
 from evenbench.progress import Progress
 
-#: What is kept of the text before the first step, in which the job's settings stand.
-HEAD_BLOCKS = 4
+#: What is kept of the text before the first step, in which the job's settings stand, and of a further file's.
+HEAD_BYTES, OPENING_BYTES = 2**24, 2**18
 MAX_DOCUMENT_BYTES = 2**27
 FORMATS = "NeMo, Megatron-LM, MaxText, torchtitan, Hugging Face and MLPerf logs, and vLLM's and SGLang's result files"
 
@@ -46,15 +46,17 @@ class Content:
 
 
 def read_job(paths: Sequence[Path], progress: Progress) -> Content:
-    """Read the files of one job: its ranks', or its attempts' in the order of their names."""
+    """Read the files of one job: its ranks', or its attempts'."""
     content, digest, size = Content(), hashlib.sha256(), 0
     reader: Reader | None = None
     head: list[bytes] = []
-    for file in sorted((file for path in paths for file in packed.files_in(path)), key=_in_counting_order):
+    for file in _in_order(paths):
         for name, stream in packed.members(file):
             with packed.reading(name):
                 parts = blocks(stream)
-                first = next(parts)
+                first = next(parts, b"")
+                if reader and "architecture" not in content.log.facts:  # One rank prints settings, and another steps.
+                    content.log.facts = facts_in(first[:OPENING_BYTES]) | content.log.facts
                 for block in _unless_documents(first, parts, content, digest, name):
                     digest.update(block)
                     progress.status(f"Reading {Path(name).name}: {(size := size + len(block)) / 1e6:,.0f} MB")
@@ -63,11 +65,25 @@ def read_job(paths: Sequence[Path], progress: Progress) -> Content:
                     elif reader := _begin(head, block, content.log, name):
                         head = []
                     else:
-                        head = [*head[1 - HEAD_BLOCKS :], block]
+                        head.append(block)
+                        while sum(map(len, head)) > HEAD_BYTES and head[2:]:
+                            del head[len(head) // 2]
     if not content.results and not content.log.framework:
         raise InputError(f"{paths[0]}: no step in a known format. evenbench reads {FORMATS}.")
     content.sha256 = digest.hexdigest()
     return content
+
+
+def _in_order(paths: Sequence[Path]) -> list[Path]:
+    """By their first dates if all have one. Otherwise as given, and a folder's by name."""
+    files = [file for path in paths for file in sorted(packed.files_in(path), key=_in_counting_order)]
+    dates = {}
+    for file in files if files[1:] else ():
+        for name, stream in islice(packed.members(file), 1):
+            with packed.reading(name):
+                moments = map(date_in, stream.read(OPENING_BYTES).splitlines())
+                dates[file] = next((moment for moment in moments if moment > 0), None)
+    return sorted(files, key=lambda file: dates[file] or 0) if dates and all(map(dates.get, files)) else files
 
 
 def _begin(head: list[bytes], block: bytes, log: Log, file: str) -> Reader | None:
@@ -83,7 +99,6 @@ def _begin(head: list[bytes], block: bytes, log: Log, file: str) -> Reader | Non
 
 def _unless_documents(first: bytes, rest: Iterator[bytes], content: Content, digest: Any, name: str) -> Iterator[bytes]:
     """Read a file of JSON documents whole. Return any other file's blocks."""
-    first = first or next(rest, b"")
     if not re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", first) or not re.search(rb'"(log_history|output_throughput)"', first):
         return chain([first], rest)
     data = bytearray(first)

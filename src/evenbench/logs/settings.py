@@ -27,6 +27,7 @@ MESH = re.compile(r"parallelism: pp=(\d+), dp_replicate=(\d+), dp_shard=(\d+), c
 DEVICE = re.compile(r"GPU \d+: NVIDIA .{1,40}|CUDA capacity: .{1,40}|device_kind.{1,30}")
 MODEL = re.compile(r"Building (\w+ [\w.]+)|Config param model_name: ([\w.-]+)")
 FLOAT8 = re.compile(r"Swapped to (Float8|MXFP8)|Float8 .*training active")
+UNCOVERED = {"multi_latent_attention", "moe_shared_expert_intermediate_size", "hybrid_override_pattern"}
 OFF = ("none", "null", "false")
 
 
@@ -67,7 +68,7 @@ def _architecture(numbers: dict[str, int], switches: dict[str, str], text: str) 
     vocabulary = vocabulary or next(map(int, re.findall(r"padded vocab \(size: (\d{1,9})\)", text)), None)
     vocabulary = vocabulary or 50257 * ("GPT2BPETokenizer" in text)
     shape = [numbers.get(key, 0) for key in ("num_layers", "hidden_size", "num_attention_heads")]
-    if not all(shape) or not vocabulary or "multi_latent_attention" in switches:
+    if not all(shape) or not vocabulary or UNCOVERED & switches.keys():
         return None
     layers, width, heads = shape
     experts = numbers.get("num_moe_experts") or numbers.get("num_experts", 0)

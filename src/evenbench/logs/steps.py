@@ -16,7 +16,7 @@ MAX_STEPS = 3_000_000
 #: A step that comes again so long after the newest one is no slow rank's echo.
 RESTART_S = 5.0
 #: `covers` is how many steps a line's `stated_s` is the mean of, where the log says. Rates are per device.
-COLUMNS = ("step", "attempt", "clock", "stated_s", "covers", "loss", "tflops", "mfu", "tokens_per_s")
+COLUMNS = ("step", "attempt", "clock", "stated_s", "covers", "loss", "tflops", "mfu", "tokens_per_s", "batch_size")
 Table = dict[str, NDArray[np.float64]]
 
 

@@ -32,7 +32,9 @@ class Timing:
     def __init__(self, log: Log, span: Span | None) -> None:
         self._log, self.table = log, (table := log.table())
         step, self._starts = table["step"], np.diff(table["attempt"], prepend=-1) > 0
-        since = np.where(self._starts, 1, np.diff(step, prepend=0))
+        since = np.diff(step, prepend=0)
+        usual = 1 if self._starts.all() else np.median(since[~self._starts])
+        since = np.where(self._starts, np.clip(step, 1, usual), since)
         self.steps = np.where(np.isnan(table["covers"]), since, table["covers"])
         self._clocked = np.where(self._starts, np.nan, np.diff(table["clock"], prepend=np.nan) / self.steps)
         self._is_stated = not np.isnan(table["stated_s"]).all()
@@ -119,10 +121,12 @@ class Timing:
             figures["redone_steps"] = self.steps[~self._is_kept].sum()
             elapsed += np.sum(gaps)
             record.warnings.append(f"it restarted {count_of(self._log.restarts, 'time')}. Repeated steps count once.")
+        if self._log.has_dates:  # Some programs stop their step timer while they save. Dates may be a second off.
+            elapsed = np.fmax(elapsed, table["clock"][-1] - table["clock"][max(0, np.argmax(is_warm) - 1)] - 1)
         is_steady = is_warm.copy()
         is_steady[stalled] = False
         useful = np.where(is_steady, seconds, median * self.steps)[counted & self._is_kept].sum()
-        if "evaluation_s" not in self._log.figures and elapsed > 0:  # An evaluation looks like a stall, and is no loss.
+        if not (self._log.has_dates and "evaluation_s" in self._log.figures) and elapsed > 0:  # That is no loss.
             figures["goodput_fraction"] = min(1.0, useful / elapsed)
         return figures
 

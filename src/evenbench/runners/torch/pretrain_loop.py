@@ -130,7 +130,8 @@ def _join() -> Any:
         trial.describe(accelerator=torch.cuda.get_device_name())
     trial.describe(device=device.type)
     if trial.params["faults"] or trial.job["kind"] == "undisturbed":
-        torch.use_deterministic_algorithms(True, warn_only=True)
+        # If it only warns, attention stays as it is. But the routing of experts may have no other kernel.
+        torch.use_deterministic_algorithms(True, warn_only=bool(trial.job["spec"]["architecture"]["experts"]))
     # torchrun's store outlives a restart, and still holds the addresses of the dead workers.
     store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=timedelta(minutes=10))
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
