@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, run_study, wait_until, write_study
 
-from evenbench.catalog import definitions
+from evenbench.catalog import RUNNERS
 
 PINNED = {"name": "old", "packages": ["six==1.16.0"], "command": "python -c 'import six; print(six.__version__)'"}
 
@@ -57,13 +57,16 @@ def test_a_contender_sees_trial_and_nothing_else_of_the_harness(home, monkeypatc
     assert [row["status"] for row in rows] == ["ok", "failed"]
 
 
-@pytest.mark.parametrize("name", definitions())
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_every_lock_pins_by_hash_and_names_no_address(name, device):
-    lock = definitions()[name].lock_file("nets", device).read_text()
-    packages = lock.replace("\\\n", "").splitlines()
+@pytest.mark.parametrize("source", sorted(RUNNERS.glob("*/locks/*.in")), ids=lambda path: path.stem)
+def test_every_lock_pins_by_hash_and_names_no_address(source):
+    if source.stem == "tensorrt-llm":
+        pytest.skip("its packages are on NVIDIA's own index, so it is locked on first use")
+    lock = source.with_suffix(".txt").read_text()
+    packages = [line for line in lock.replace("\\\n", "").splitlines() if not line.startswith("python:")]
     assert packages
-    assert all(("==" in line or line.startswith("maven:")) and "--hash=sha256:" in line for line in packages)
+    assert all(
+        ("==" in line or line.startswith(("maven:", "conda:"))) and "--hash=sha256:" in line for line in packages
+    )
     assert "://" not in lock
 
 

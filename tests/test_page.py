@@ -59,7 +59,7 @@ def test_it_opens_with_the_answer_and_has_every_chart(show, priced):
         *("mnist-mlp by batch_size", "Speed-up", "Step time", "Accuracy against time", "Accuracy against dollars"),
         *("Cost against time", "Where the wall time went", "Memory over time"),
     }
-    assert page.get_by_text("Rows from different runs are unpaired").first.is_visible()
+    assert page.get_by_text("Rows from different sites or runs are unpaired").first.is_visible()
 
 
 def test_tables_sort_by_value_not_by_text(show, cli):

@@ -207,7 +207,7 @@ def _complete_sites(folder: RunFolder, progress: Progress) -> Run:
 def _page(run: Run) -> str:
     from evenbench.report.html import page  # Not before the first trial.
 
-    return page(run.findings)
+    return page(run.findings, run.path)
 
 
 def _analysed(folder: RunFolder) -> Run:

@@ -148,7 +148,7 @@ def _moved(old: Plan, folder: Path, data: str | os.PathLike[str] | None) -> Plan
         for params in (comparison.params, *(one.params for one in comparison.contenders)) if comparison.use else ():
             for key in comparison.path_keys:
                 # An endpoint may know its model by a path of its own.
-                if key != "model" or os.path.exists(params[key]):
+                if key != "model" or os.path.exists(params[key] or ""):
                     params[key] = _found(params.get(key), data if key == comparison.path_keys[0] else None)
     return plan
 

@@ -97,6 +97,7 @@ def begin(
     weights: returns a mapping, nested or flat, of names to arrays or tensors.
     sync: waits until queued work is done. Without it, the weights are waited on.
     predict: returns class scores or labels for the workload's test set, for the harness to grade.
+        For inference, it returns a mapping of the last step's outputs.
     total: the steps of the whole job, from which one too long to finish is projected.
     """
     if job:
@@ -225,6 +226,7 @@ class _Loop:
         self.last_step_at = 0.0
         self.describing = False
         self.batch: dict[str, Any] | None = None
+        self.end_profile: Callable[[], Any] = lambda: None
         self.begun = False
         self.finished = False
 
@@ -321,7 +323,13 @@ class _Loop:
         if request["do"] == "weights":
             _write_tensors(request["path"], _float_tensors(self.current_weights()))
         elif request["do"] == "predict" and self.predict is not None:
-            _write_tensors(request["path"], [("predictions", _to_host(self.predict()))])
+            given = self.predict()
+            named = given.items() if isinstance(given, Mapping) else [("predictions", given)]
+            _write_tensors(request["path"], [(name, _to_host(value)) for name, value in named])
+        elif request["do"] == "profile" and _rank()[0] == 0:
+            self.end_profile = _start_profiler(request["path"])
+        elif request["do"] == "end_profile":
+            self.end_profile()
         elif request["do"] == "inspect":
             tensors = _float_tensors(self.current_weights())
             return {"not_finite": [name for name, tensor in tensors if not tensor.is_finite()][:5]}
@@ -390,6 +398,24 @@ def _observed_facts(weights: Any) -> dict[str, Any]:
     if "torch" in loaded and sys.modules["torch"].cuda.is_initialized():
         facts["queued_gpu_work"] = True
     return facts
+
+
+def _start_profiler(folder: str) -> Callable[[], Any]:
+    """Return what stops it and writes its trace."""
+    backend = getattr(getattr(sys.modules.get("keras"), "backend", None), "backend", str)()
+    name = next((name for name in (backend, "torch", "jax", "tensorflow") if name in sys.modules), None)
+    if name is None:
+        return lambda: None
+    profilers = sys.modules[name].profiler
+    if name == "torch":
+        profiler = profilers.profile(on_trace_ready=lambda done: done.export_chrome_trace(folder + "/trace.json.gz"))
+        profiler.start()
+        return lambda: profiler.stop()
+    if name == "jax":
+        profilers.start_trace(folder)
+        return lambda: profilers.stop_trace()
+    profilers.experimental.start(folder)
+    return lambda: profilers.experimental.stop()
 
 
 def _is_torch(value: Any) -> bool:

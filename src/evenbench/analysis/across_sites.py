@@ -1,4 +1,4 @@
-"""The check by updates between sites, on samples of the weights that each site kept."""
+"""The check of steps between sites, on the outputs or the samples of the weights that each site kept."""
 
 from __future__ import annotations
 
@@ -10,10 +10,12 @@ from safetensors import SafetensorError
 from safetensors.numpy import save
 
 from evenbench.analysis.entries import Entry, Section
+from evenbench.analysis.same_work import compare_steps
 from evenbench.analysis.snapshots import Snapshots, snapshot_file
-from evenbench.analysis.updates import Evidence, check_updates, is_marginal
+from evenbench.analysis.updates import Evidence, is_marginal
 from evenbench.files import short_hash
 from evenbench.records.checks import Check
+from evenbench.records.plan import Checking
 
 #: Of each tensor, fewer where a model has many.
 MOST_VALUES, FEWEST_VALUES, VALUES_IN_ALL = 2048, 128, 100_000
@@ -23,8 +25,11 @@ def samples_folder(comparison: str, contender: str) -> Path:
     return Path("samples", short_hash(comparison, contender))
 
 
-def samples_of(folder: Path, steps: list[int]) -> Iterator[tuple[str, bytes]]:
+def samples_of(folder: Path, steps: list[int], checking: Checking) -> Iterator[tuple[str, bytes]]:
     """Yield a file for each step, with the same positions of each tensor in all."""
+    if checking.by == "outputs":
+        yield from ((file.name, file.read_bytes()) for file in (snapshot_file(folder, step) for step in steps))
+        return
     snapshots = Snapshots(folder)
     count = 2 * (max(FEWEST_VALUES, min(MOST_VALUES, VALUES_IN_ALL // max(1, len(snapshots.shapes)))) // 2)
     for step in (0, *steps):
@@ -42,8 +47,9 @@ def checks_by_updates(first: Section, other: Section) -> dict[Entry, Check]:
     """Layouts differ between frameworks, so a contender is held against itself, or one that it matched at home."""
     standards = {entry.row.contender: entry for entry in _in_step(first)}
     in_step, direct = _in_step(other), {}
+    checking = first.comparison.checking if first.comparison else Checking()
     for entry in other.ranked:
-        if (standard := standards.get(entry.row.contender)) and (check := _compare(standard, entry)):
+        if (standard := standards.get(entry.row.contender)) and (check := _compare(checking, standard, entry)):
             direct[entry] = check
     for bridge in (entry for entry in in_step if entry in direct and direct[entry].status == "same"):
         through = {"covered": f"through {bridge.label}, {direct[bridge].covered}"}
@@ -52,21 +58,21 @@ def checks_by_updates(first: Section, other: Section) -> dict[Entry, Check]:
 
 
 def _in_step(section: Section) -> list[Entry]:
-    """Its baseline, and those whose updates matched that one's."""
+    """Its baseline, and those whose steps matched that one's."""
     return [
         e
         for e in section.ranked
-        if e.row.verdict == "baseline" or (e.row.check.status, e.row.check.by) == ("same", "updates")
+        if e.row.verdict == "baseline" or (e.row.check.status == "same" and e.row.check.by != "quality")
     ]
 
 
-def _compare(standard: Entry, entry: Entry) -> Check | None:
+def _compare(checking: Checking, standard: Entry, entry: Entry) -> Check | None:
     """None where the samples settle nothing. A near miss may be one ReLU that rounding tipped over."""
     ours, theirs = _evidence(standard), _evidence(entry)
     if not ours or not theirs:
         return None
     try:
-        check = check_updates(ours, theirs)
+        check = compare_steps(checking, ours, theirs)
     except (SafetensorError, OSError, ValueError):
         return None
     if check.status == "unchecked" or is_marginal(check):
@@ -80,4 +86,5 @@ def _evidence(entry: Entry) -> Evidence | None:
     if not (trial := next(checked, None)) or not entry.run or not entry.run.folder:
         return None
     folder = entry.run.folder / samples_folder(trial.comparison, trial.contender)
-    return Evidence(entry.label, trial.loop, folder, entry.row.params) if folder.is_dir() else None
+    precision = trial.facts.get("precision", "fp32")
+    return Evidence(entry.label, trial.loop, folder, entry.row.params, precision) if folder.is_dir() else None

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from evenbench.analysis.differences import TOLERANCE, Difference, is_sign_like
+from evenbench.analysis.differences import Difference, is_sign_like
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Context:
 def diagnose(by_step: list[list[Difference]], context: Context) -> Cause | None:
     """Return the cause, or None when the trained tensors agree."""
     first, last = ([t for t in tensors if t.role == "trained"] for tensors in (by_step[0], by_step[-1]))
-    wrong = [tensor for tensor in first if tensor.error > TOLERANCE]
-    wrong_later = [tensor for tensor in last if tensor.error > TOLERANCE]
+    wrong = [tensor for tensor in first if tensor.is_wrong]
+    wrong_later = [tensor for tensor in last if tensor.is_wrong]
     if not wrong:
         # A small decay hides under the tolerance, but nothing else lies exactly along the weights.
         return _weight_decay(first, context) or (_second_step(last, context) if wrong_later else None)
@@ -79,7 +79,7 @@ def _scaled(tensors: list[Difference], wrong: list[Difference], context: Context
     if not all(map(is_scaled, wrong)):
         return None
     scale, step = min(wrong, key=lambda tensor: 1 - abs(tensor.cosine)).scale, f"step {wrong[0].step}"
-    agreeing = [t for t in tensors if t.error <= TOLERANCE < abs(scale - 1) / 2 and t.u > t.floor]
+    agreeing = [t for t in tensors if t.error <= t.tolerance < abs(scale - 1) / 2 and t.u > t.floor]
     if agreeing or not all(_near(tensor.scale, scale, 0.1) for tensor in wrong):
         return Cause(
             "tensor-learning-rate",
@@ -108,7 +108,7 @@ def _scaled(tensors: list[Difference], wrong: list[Difference], context: Context
 
 
 def _weight_decay(tensors: list[Difference], context: Context) -> Cause | None:
-    clear = [t for t in tensors if t.w and t.r > max(2 * t.rounding, TOLERANCE / 30 * t.u) and t.size >= 16]
+    clear = [t for t in tensors if t.w and t.r > max(2 * t.rounding, t.tolerance / 30 * t.u) and t.size >= 16]
     residual = math.sqrt(sum(t.r**2 for t in clear))
     if not residual:
         return None
@@ -125,7 +125,7 @@ def _weight_decay(tensors: list[Difference], context: Context) -> Cause | None:
     # Through Adam, L2 pushes only the elements with small gradients, but always towards zero.
     towards_zero = abs(sum(t.r_dot_sign_w for t in clear))
     is_adam = is_sign_like([t.u_steps for t in tensors])
-    if is_adam and any(t.error > TOLERANCE for t in clear) and towards_zero > 8 * residual:
+    if is_adam and any(t.is_wrong for t in clear) and towards_zero > 8 * residual:
         return Cause("weight-decay", f"{fact}: {side} L2 weight decay than {context.baseline}.", exact=False)
     return None
 

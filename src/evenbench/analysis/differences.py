@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -15,6 +16,7 @@ from evenbench.records.checks import TensorFigure
 #: The largest relative error of an update between honest float32 implementations.
 TOLERANCE = 3e-3
 #: A tensor that moves less than this share of the model's typical step is judged against that share.
+#: A wide tolerance takes its place.
 FLOOR_SHARE = 1e-3
 
 
@@ -41,11 +43,16 @@ class Difference:
     #: The part of r that comes from elements which moved opposite ways.
     r_opposed: float
     floor: float = 0.0
+    tolerance: float = TOLERANCE
     role: Literal["trained", "buffer", "noise"] = "trained"
 
     @property
     def error(self) -> float:
-        return self.r / (max(self.u, self.floor, self.rounding / TOLERANCE) or 1.0)
+        return self.r / (max(self.u, self.floor, self.rounding / self.tolerance) or 1.0)
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.error > self.tolerance
 
     @property
     def scale(self) -> float:
@@ -70,16 +77,19 @@ class Difference:
 
 
 def differences(
-    baseline: Snapshots, contender: Snapshots, pairs: list[Pair], steps: list[int]
+    baseline: Snapshots, contender: Snapshots, pairs: list[Pair], steps: list[int], tolerance: float
 ) -> list[list[Difference]]:
     """Return one list per step."""
     by_step = [[_difference(baseline, contender, pair, step) for pair in pairs] for step in steps]
+    for tensor in itertools.chain(*by_step):
+        tensor.tolerance = tolerance
+    share = tolerance if tolerance > TOLERANCE else FLOOR_SHARE
     noisy = _noise_only(by_step[0], by_step[-1])
     for tensors in by_step:
         moving = [tensor for tensor in tensors if tensor.role == "trained" and tensor.u]
         typical = math.sqrt(sum(t.u**2 for t in moving) / max(1, sum(t.size for t in moving)))
         for tensor in tensors:
-            tensor.floor = FLOOR_SHARE * typical * math.sqrt(tensor.size)
+            tensor.floor = share * typical * math.sqrt(tensor.size)
             tensor.role = "noise" if tensor.pair in noisy else tensor.role
     return by_step
 
@@ -101,7 +111,7 @@ def _noise_only(first_step: list[Difference], last_step: list[Difference]) -> se
         return set()
     full_step = max(tensor.u_steps[1] for tensor in trained)
     parted = {
-        late.pair for early, late in zip(first_step, last_step, strict=True) if early.error <= TOLERANCE < late.error
+        late.pair for early, late in zip(first_step, last_step, strict=True) if late.is_wrong and not early.is_wrong
     }
     return {
         tensor.pair

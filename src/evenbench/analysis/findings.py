@@ -15,10 +15,11 @@ from evenbench.analysis.joining import joined, tell_apart, work_of
 from evenbench.analysis.ledger import Ledger
 from evenbench.analysis.results import judge
 from evenbench.analysis.shapes import shape_of
+from evenbench.analysis.suite import suite_of
 from evenbench.errors import InputError
 from evenbench.records.plan import Comparison
 from evenbench.records.prices import Price
-from evenbench.records.results import Baseline, RankBy, Results, Site
+from evenbench.records.results import Baseline, RankBy, Results, Site, Suite
 from evenbench.records.stored import StoredRun
 from evenbench.records.trials import Trial
 
@@ -32,6 +33,10 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
 
     @property
+    def suite(self) -> Suite | None:
+        return suite_of(self.sections)
+
+    @property
     def results(self) -> Results:
         return Results(
             method=intervals.METHOD,
@@ -39,6 +44,7 @@ class Findings:
             results=[row for section in self.sections for row in section.rows],
             comparisons=[section.summary for section in self.sections],
             sites=self.sites,
+            suite=self.suite,
             rank_by=self.rank_by,
             warnings=self.warnings,
         )
@@ -134,7 +140,7 @@ def _section(run: StoredRun, comparison: Comparison, trials: list[Trial], site: 
         row.run, row.site, row.setup = str(run.path), site.name, setups.get(name)
         if run.trouble and row.status == "skipped" and not contender.skip and not ledger.failure(contender):
             row.status, row.reason = "failed", f"did not run to its end on {site.name}: {run.trouble}"
-        row.log = row.log and str(run.path / row.log)
+        row.log, row.profile = (name and str(run.path / name) for name in (row.log, row.profile))
         row.baseline = row.baseline and Baseline(contender=row.baseline.contender, site=site.name)
         own = [each[name] for each in rounds if row.primary_metric in row.metrics]
         tensors = checks.checks[name].tensors if checks and name in checks.checks else []

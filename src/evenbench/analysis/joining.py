@@ -178,10 +178,7 @@ def tell_apart(sections: list[Section]) -> None:
             if section.entries[0].site is not first.entries[0].site and section.ranked and first.ranked:
                 keys = _differing_keys(settings_of(first.ranked[0]), settings_of(section.ranked[0]))
                 what = ", ".join(keys) or ("what was timed" if section.rows[0].workload else "commands or scripts")
-                what = (
-                    "facts that a log lacks"
-                    if not keys and None in section.rows[0].params.values() and section.entries[0].row.mode is None
-                    else what
-                )
+                if not keys and section.comparison and section.comparison.shape == "imported":
+                    what = "facts that a log lacks"
                 site = first.entries[0].row.site
                 section.summary.warnings.append(f"Not ranked with {site}, from which it differs in: {what}.")

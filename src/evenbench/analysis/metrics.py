@@ -45,6 +45,8 @@ def metrics_of(
     batch_size = next((trial.loop.batch_size for trial in full if trial.loop), None)
     if batch_size:
         add("samples_per_s", (batch_size / steady_step_s(loop) for loop in loops), "derived")
+        if tokens := next((trial.loop.tokens_per_sample for trial in full if trial.loop), None):
+            add("tokens_per_s", (tokens * batch_size / steady_step_s(loop) for loop in loops), "derived")
 
     finished = [trial for trial in full if trial.wall_s is not None]
     add("wall_s", (trial.wall_s for trial in finished))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from evenbench.analysis import cautions, intervals
+from evenbench.analysis.batches import largest_batch
 from evenbench.analysis.ledger import Ledger
 from evenbench.analysis.shapes import Stepped, shape_of
 from evenbench.records.checks import Check, CheckRound
@@ -74,6 +75,10 @@ def _row(shape: Stepped, contender: Contender, rounds: list[dict[str, Trial]]) -
         row.status, row.rounds, row.mode = "ok", len(rounds), ledger.mode
         row.facts, row.work, row.notes = full[0].facts, full[0].work, full[0].notes
         shape.fill(row, contender, timing, full)
+    for trial in ledger.of(contender, "profile", "batch"):
+        row.profile, row.notes = row.profile or trial.profile, [*row.notes, *trial.notes]
+    if largest := largest_batch(contender, ledger):
+        row.metrics["largest_batch_size"] = largest
     return row
 
 

@@ -1,12 +1,15 @@
-"""The checks of training: by updates, by counts and by quality."""
+"""The checks of stepped and whole jobs: by updates or outputs, by counts and by quality."""
 
 from __future__ import annotations
 
 from typing import Literal
 
+from evenbench.analysis.differences import TOLERANCE
 from evenbench.analysis.ledger import Ledger
-from evenbench.records.checks import Check, CheckRound
-from evenbench.records.plan import Comparison, Contender
+from evenbench.analysis.outputs import check_outputs
+from evenbench.analysis.updates import Evidence, check_updates
+from evenbench.records.checks import Check, CheckRound, UpdateCheck
+from evenbench.records.plan import Checking, Comparison, Contender
 from evenbench.records.results import Metric
 from evenbench.records.trials import Loop, Trial
 
@@ -17,13 +20,22 @@ COUNTS, COUNT_TOLERANCE = ("vocabulary", "tokens"), 0.001
 DECLARED = Check(status="unchecked", cause="declared", hint="the study says `check: none`.")
 
 
-def method(baseline: Contender, contender: Contender) -> Literal["updates", "quality", "none"]:
+def method(checking: Checking, baseline: Contender, contender: Contender) -> Literal["steps", "quality", "none"]:
+    """Steps are compared by their updates or their outputs."""
     if contender.check != "auto":
         return contender.check
     if baseline.check != "auto":
         return baseline.check
-    # Below float32, honest updates lie further apart than most mistakes do.
-    return "updates" if baseline.precision == contender.precision == "fp32" else "quality"
+    # Below float32, honest updates lie further apart than most mistakes do, unless a workload has calibrated them.
+    return "steps" if {baseline.precision, contender.precision} <= {"fp32", *checking.tolerances} else "quality"
+
+
+def compare_steps(checking: Checking, baseline: Evidence, contender: Evidence) -> UpdateCheck:
+    """Two precisions are held to the coarser one's tolerance."""
+    tolerance = max(checking.tolerances.get(one.precision, TOLERANCE) for one in (baseline, contender))
+    if checking.by == "outputs":
+        return check_outputs(baseline, contender, tolerance)
+    return check_updates(baseline, contender, tolerance, by_name=bool(checking.tolerances))
 
 
 def check_steps(ledger: Ledger, baseline: Contender, contender: Contender, updates: CheckRound | None) -> Check:

@@ -35,8 +35,8 @@ class Stepped:
         return next(fit, working[0])
 
     def check(self, baseline: Contender, contender: Contender, rows: Rows) -> Check:
-        by = method(baseline, contender)
-        if by == "updates":
+        by = method(self.comparison.checking, baseline, contender)
+        if by == "steps":
             return check_steps(self.ledger, baseline, contender, self.updates)
         return DECLARED if by == "none" else self._by_quality(baseline, contender, rows)
 
@@ -75,7 +75,7 @@ class Batch(Stepped):
             row.warnings.insert(0, "even its shortest job reached the target, so its time to it is an upper bound.")
 
     def check(self, baseline: Contender, contender: Contender, rows: Rows) -> Check:
-        if (by := method(baseline, contender)) == "none":
+        if (by := method(self.comparison.checking, baseline, contender)) == "none":
             return DECLARED
         ours, theirs = (self.ledger.of(one, "full")[0] for one in (baseline, contender))
         counts = by != "quality" and unequal_counts(baseline.name, ours, theirs)

@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.analysis.diagnosis import Context, diagnose, list_names
-from evenbench.analysis.differences import TOLERANCE, Difference, differences
+from evenbench.analysis.differences import Difference, differences
 from evenbench.analysis.pairing import Pairing, pair_tensors
 from evenbench.analysis.snapshots import Snapshots, is_buffer, norm
 from evenbench.records.checks import UpdateCheck
+from evenbench.records.plan import Precision
 from evenbench.records.trials import Loop
 from evenbench.units import count_of
 
 CHECKED_STEPS = 2
-#: Up to this error, a failure with no exact pattern may be one ReLU or max-pool that rounding tipped over.
-MARGINAL = 10 * TOLERANCE
+#: Up to so many tolerances, a failure with no exact pattern may be one ReLU or max-pool that rounding tipped over.
+MARGINAL = 10
 GIVE_WEIGHTS = "For a check, wrap the loop in `trial.steps(batches, weights=…)`."
 
 
@@ -29,9 +30,11 @@ class Evidence:
     loop: Loop | None
     folder: Path
     params: dict[str, Any]
+    precision: Precision = "fp32"
 
 
-def check_updates(baseline: Evidence, contender: Evidence) -> UpdateCheck:
+def check_updates(baseline: Evidence, contender: Evidence, tolerance: float, by_name: bool) -> UpdateCheck:
+    """With `by_name` the workload names the tensors, so that one without a partner is other work."""
     ours, theirs = baseline.loop, contender.loop
     if theirs is None or not theirs.has_weights:
         return _unchecked("no-weights", f"it shows no weights. {GIVE_WEIGHTS}")
@@ -50,7 +53,7 @@ def check_updates(baseline: Evidence, contender: Evidence) -> UpdateCheck:
         return UpdateCheck(status="different", by="updates", cause="steps", hint=hint)
     if ours.batch_size and theirs.batch_size and ours.batch_size != theirs.batch_size:
         sizes = f"its batches hold {theirs.batch_size} examples, and {baseline.name}'s {ours.batch_size}."
-        result = _compare(baseline, ours, contender, theirs)
+        result = _compare(baseline, contender, tolerance, by_name)
         if result.status == "same":
             return result
         return result.model_copy(
@@ -61,28 +64,32 @@ def check_updates(baseline: Evidence, contender: Evidence) -> UpdateCheck:
                 "hint": f"{sizes} Use one batch size.",
             }
         )
-    return _compare(baseline, ours, contender, theirs)
+    return _compare(baseline, contender, tolerance, by_name)
 
 
 def is_marginal(check: UpdateCheck) -> bool:
     vague = check.cause in ("precision", "momentum", "gradient")
-    return check.status == "different" and vague and (check.error or 0) < MARGINAL
+    return check.by == "updates" and vague and (check.error or 0) < MARGINAL * (check.tolerance or 0)
 
 
-def _compare(baseline: Evidence, ours: Loop, contender: Evidence, theirs: Loop) -> UpdateCheck:
+def _compare(baseline: Evidence, contender: Evidence, tolerance: float, by_name: bool) -> UpdateCheck:
+    ours, theirs = baseline.loop, contender.loop
+    assert ours and theirs
     steps = ours.checked_steps
     base, other = Snapshots(baseline.folder), Snapshots(contender.folder)
     pairing = pair_tensors(base, other, steps[0])
+    if by_name and (renamed := _other_names(base, other, baseline.name)):
+        return renamed
     if unmatched := _unmatched(pairing, base, other, steps[-1], baseline.name):
         return unmatched
 
-    by_step = differences(base, other, pairing.pairs, steps)
+    by_step = differences(base, other, pairing.pairs, steps, tolerance)
     trained = [tensor for tensors in by_step for tensor in tensors if tensor.role == "trained"]
     result = UpdateCheck(
         status="same",
         by="updates",
         error=max(tensor.error for tensor in trained),
-        tolerance=TOLERANCE,
+        tolerance=tolerance,
         covered=_coverage(by_step[-1], steps),
         tensors=[tensor.figure() for tensors in by_step for tensor in tensors],
     )
@@ -96,6 +103,18 @@ def _compare(baseline: Evidence, ours: Loop, contender: Evidence, theirs: Loop) 
             "in the order of `trial.order(n)`, scale them alike, and don't augment while `trial.checking`.",
         )
     return result.model_copy(update={"status": "different", "cause": cause.word, "hint": cause.hint})
+
+
+def _other_names(base: Snapshots, other: Snapshots, baseline: str) -> UpdateCheck | None:
+    """A script with names of its own shares none, and is paired by values."""
+    unlike = sorted(name for name, _ in base.shapes.items() ^ other.shapes.items())
+    if not unlike or not base.shapes.keys() & other.shapes.keys():
+        return None
+    hint = (
+        f"it trains other tensors than {baseline}: only one side has {list_names(unlike)}, or their shapes differ. "
+        "Is a part frozen, or LoRA's target or rank another?"
+    )
+    return UpdateCheck(status="different", by="updates", cause="missing", hint=hint)
 
 
 def _unmatched(pairing: Pairing, base: Snapshots, other: Snapshots, step: int, baseline: str) -> UpdateCheck | None:

@@ -86,12 +86,14 @@ def _render(findings: Findings, form: Format, samples: bool, output: Path | None
     from evenbench.report import html, markdown, terminal, text, tidy
 
     if form is Format.html:
-        return html.page(findings)
+        return html.page(findings, output.parent if output else Path())
     if form is Format.csv:
         return tidy.as_csv(list(tidy.samples(findings)) if samples else tidy.summaries(findings))
     if form is Format.md:
         folder = output and output.with_name(f"{output.stem}-charts")
-        write_up, charts = markdown.write_up(findings, folder.name if folder else None)
+        write_up, charts = markdown.write_up(
+            findings, folder.name if folder else None, output.parent if output else Path()
+        )
         for name, chart in charts.items():
             write_atomically(Path(folder or "", name), chart)
         if not output:

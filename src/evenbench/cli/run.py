@@ -26,10 +26,12 @@ def run(
         Path | None, Option(metavar="RUN", help="A new folder, s3:// or gs://. By default, under runs/.")
     ] = None,
     budget: Annotated[str | None, Option(metavar="5m", help="Time for all trials together.")] = None,
-    rounds: Annotated[int | None, Option(metavar="N", help="Run this many, and don't stop adaptively.")] = None,
+    rounds: Annotated[int | None, Option(metavar="N", help="Run this many. 0 only checks the work.")] = None,
     timeout: Annotated[str | None, Option(metavar="10m", help="The longest wait for progress.")] = None,
     turns: Annotated[str | None, Option(metavar="auto|off", help="Whether contenders take turns.")] = None,
     price: Annotated[str | None, Option(metavar="PRICE", help="US dollars an hour, or CLOUD/INSTANCE.")] = None,
+    profile: Annotated[bool, Option("--profile", help="Also save each framework's profiler trace.")] = False,
+    largest_batch: Annotated[bool, Option("--largest-batch", help="Also find the largest batch that fits.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and install and run nothing.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Rent machines unasked.")] = False,
     as_json: Json = False,
@@ -38,7 +40,8 @@ def run(
     from evenbench.study.plan import make_plan
     from evenbench.study.request import Request, document_for
 
-    flags = {"budget": budget, "rounds": rounds, "timeout": timeout, "turns": turns, "price": price}
+    flags: dict[str, object] = {"profile": profile or None, "largest_batch": largest_batch or None}
+    flags |= {"budget": budget, "rounds": rounds, "timeout": timeout, "turns": turns, "price": price}
     request = Request(study or (), contenders or (), commands or (), settings or (), sites or (), flags)
     plan = make_plan(document_for(request))
 

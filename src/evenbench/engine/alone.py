@@ -64,15 +64,20 @@ def _drive(
     is_check = contestant.trial.kind == "check"
     if job and not contender.command:
         loop.total_steps, loop.batch_size = job.steps, job.batch_size
+        loop.tokens_per_sample = job.tokens_per_sample
     elif checked := [trial.loop for trial in arena.ledger.of(contender, "check") if trial.loop]:
         loop.batch_size = checked[0].batch_size  # Looking at batches takes memory, so only a check does.
-    if snapshots and loop.has_weights:
+    if snapshots and arena.comparison.checking.by == "outputs":
+        _take_outputs(contestant, snapshots.folder)
+    elif snapshots and loop.has_weights:
         _take_snapshots(contestant, snapshots)
     while loop.steps < MIN_STEPS and not contestant.ended:
         _single_step(contestant)
     if not is_check:
-        _train(arena, contestant, job if loop.has_predict else None, title)
+        _train(arena, contestant, job if job and job.grade and loop.has_predict else None, title)
     contestant.conclude()
+    if isinstance(notes := contestant.trial.facts.pop("notes", None), list):
+        contestant.trial.notes += map(str, notes)
 
 
 def _single_step(contestant: Contestant) -> bool:
@@ -80,6 +85,15 @@ def _single_step(contestant: Contestant) -> bool:
     if leg:
         contestant.loop.warm_up.append(leg)
     return leg is not None
+
+
+def _take_outputs(contestant: Contestant, folder: Path) -> None:
+    loop = contestant.loop
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    while loop.has_predict and loop.steps < CHECKED_STEPS and _single_step(contestant):
+        contestant.fetch("predict", snapshot_file(folder, loop.steps))
+        loop.checked_steps.append(loop.steps)
 
 
 def _take_snapshots(contestant: Contestant, wanted: Snapshotting) -> None:
@@ -143,6 +157,7 @@ def _grade(arena: Arena, contestant: Contestant, job: SteppedJob) -> None:
     predictions = arena.scratch / "predictions.safetensors"
     predictions.unlink(missing_ok=True)
     contestant.fetch("predict", predictions)
+    assert job.grade
     quality, chance = job.grade(predictions)
     grades.append(Grade(step=loop.steps, train_s=loop.train_s, quality=quality, chance=chance))
 

@@ -21,7 +21,7 @@ from evenbench.engine.conditions import conditions_for
 from evenbench.engine.containers import contained
 from evenbench.engine.contestant import Contestant
 from evenbench.engine.crew import Crew
-from evenbench.engine.failures import TrialError, check_for_full_disk
+from evenbench.engine.failures import TrialError, check_for_full_disk, with_smaller_batch
 from evenbench.engine.logs import kept_log
 from evenbench.engine.meter import Meter
 from evenbench.engine.probe import probe_s
@@ -122,6 +122,7 @@ class Arena:
             trial.other_load = max(0.0, others / elapsed) if has_own_cores else None
             trial.throttled_s = (machine.throttled_seconds() - throttled) / len(trials)
             if trial.failure:
+                trial.failure = with_smaller_batch(trial.failure, self._batch_size_of(trial))
                 check_for_full_disk(trial.failure, self.run.path, Path(tempfile.gettempdir()))
         for trial in trials:
             self.run.add_trial(trial)
@@ -187,7 +188,9 @@ class Arena:
         # A runner starts in an empty folder, so that a user's `jax.py` can't shadow the framework.
         cwd = Path(self.plan.folder) if contender.command else scratch
         if environment and environment.image:
-            conditions = contained(conditions, environment.image, contender, scratch, cwd, self._folders(contender))
+            conditions = contained(
+                conditions, environment.image, contender, scratch, cwd, self._folders(contender, job)
+            )
         try:
             return ProcessTree(
                 conditions.argv, conditions.env, cwd, scratch / "log", conditions.cores, scratch, conditions.removal
@@ -195,20 +198,23 @@ class Arena:
         except LaunchError as error:
             raise TrialError(f"could not be started: {error}") from None
 
-    def _folders(self, contender: Contender) -> set[Path]:
+    def _folders(self, contender: Contender, job: Job | None) -> set[Path]:
         """What a trial reads and writes beside the study's folder and the cache."""
         outside = [Path(os.path.normpath(Path(self.plan.folder, name))) for name in contender.files if name[:2] == ".."]
         folders = {self.scratch, *(file.parent for file in outside)}
-        if weights := self.weights.get(contender.name):
+        if weights := self.weights.get(contender.name) or (job and job.inputs.get("checkpoint")):
             folders |= {weights, *(file.resolve().parent for file in weights.glob("*") if file.is_symlink())}
         return folders
+
+    def _batch_size_of(self, trial: Trial) -> object:
+        return next(one for one in self.comparison.contenders if one.name == trial.contender).params.get("batch_size")
 
     def _meter(self, contender: Contender) -> Meter:
         limit = self.plan.memory_limit_bytes or int(0.95 * machine.available_memory_bytes())
         return Meter(visible_gpus() if contender.device in (None, "cuda") else [], limit)
 
     def _job_fields(self, contender: Contender, trial: Trial, job: Job | None) -> dict[str, Any]:
-        start = job.initial_weights if isinstance(job, SteppedJob) else self.start_file(trial.seed)
+        start = (isinstance(job, SteppedJob) and job.initial_weights) or self.start_file(trial.seed)
         return {
             "v": PROTOCOL,
             "id": trial.id,

@@ -41,6 +41,12 @@ def explain_exit(status: int, log: Path) -> str:
     return f"exited with status {status}{said}"
 
 
+def with_smaller_batch(failure: str, size: object) -> str:
+    if failure.endswith(LESS_MEMORY) and isinstance(size, int) and size > 1:
+        return f"{failure}, such as --set batch_size={size // 2}"
+    return failure
+
+
 def check_for_flood(log: Path) -> None:
     if log.exists() and log.stat().st_size > MAX_LOG_BYTES:
         raise TrialError(f"flooded its output, past the limit of {MAX_LOG_BYTES >> 20} MiB. Make it print less")

@@ -7,7 +7,7 @@ import shutil
 from dataclasses import dataclass
 from typing import Literal
 
-from evenbench import __version__, cache, datasets, envs, machine
+from evenbench import __version__, cache, datasets, envs, hub, kaggle_models, machine
 from evenbench.envs.compilers import ADVICE, find_compiler
 from evenbench.envs.uv import run_uv
 from evenbench.errors import EvenbenchError
@@ -51,6 +51,8 @@ def examine() -> list[Finding]:
         ),
         _warn_if(compiler is None, Finding("compiler", compiler or "none"), f"Some contenders need one. {ADVICE}."),
         _uv(),
+        _login("Hugging Face", hub.login_source(), hub.LOGIN),
+        _login("Kaggle", kaggle_models.login_source(), kaggle_models.LOGIN),
         _cache(),
         Finding("environments", _ready(envs.SHELF)),
         Finding("data", _ready(datasets.SHELF)),
@@ -59,6 +61,10 @@ def examine() -> list[Finding]:
 
 def _warn_if(condition: bool, finding: Finding, advice: str) -> Finding:
     return Finding(finding.topic, finding.fact, advice, "warning") if condition else finding
+
+
+def _login(service: str, source: str | None, step: str) -> Finding:
+    return Finding(service, f"a login is in {source}" if source else f"no login. For gated models, {step}")
 
 
 def _uv() -> Finding:

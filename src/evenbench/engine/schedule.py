@@ -21,6 +21,7 @@ from evenbench.engine.arena import Arena
 from evenbench.engine.checking import check_can_ride, run_check
 from evenbench.engine.crew import Crew
 from evenbench.engine.effort import measure_setup
+from evenbench.engine.extras import run_extras
 from evenbench.engine.pacing import choose_pace, recent_loops
 from evenbench.engine.preparation import prepare_data, prepare_environment
 from evenbench.engine.services import run_service
@@ -49,11 +50,13 @@ def budget_of(plan: Plan) -> float:
 def expected_trials(plan: Plan, comparison: Comparison) -> dict[str, tuple[int, int]]:
     """Return the fewest and the most trials of each kind. Commands are taken to train in steps."""
     runners = [one for one in comparison.contenders if not one.skip]
-    checks, rounds = int(not check_can_ride(runners)), (plan.rounds or LOOKS[0], plan.rounds or LOOKS[-1])
+    checks = int(not check_can_ride(comparison, runners))
+    rounds = (LOOKS[0], LOOKS[-1]) if plan.rounds is None else (plan.rounds, plan.rounds)
     counts = {"check": (checks, checks), "full": (plan.full_rounds, plan.full_rounds), "timing": rounds}
+    counts |= {"profile": (1, 1)} if plan.profile else {}
     if comparison.shape != "stepped":
         counts = {"check": (1, 1)} if comparison.shape == "tracked" and (runners[1:] or plan.has_peers) else {}
-        counts["full"] = rounds
+        counts["full"] = max(rounds, (1, 1))
     return {kind: (least * len(runners), most * len(runners)) for kind, (least, most) in counts.items()}
 
 
@@ -115,6 +118,7 @@ def _compare(arena: Arena) -> None:
             _full_round(arena, number, _train_alone)
     while _wants_a_round(arena, ledger := arena.ledger) and ROUNDS[arena.comparison.shape](arena, ledger):
         _tell_standing(arena)
+    run_extras(arena)
     for folder in arena.scratch.glob("check-*"):
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -188,7 +192,7 @@ ROUNDS: dict[str, Callable[[Arena, Ledger], bool]] = {
 
 
 def _budget_left_s(arena: Arena, ledger: Ledger) -> float:
-    unbounded = arena.plan.rounds and arena.plan.budget_s is None
+    unbounded = arena.plan.rounds is not None and arena.plan.budget_s is None
     return math.inf if unbounded else arena.budget_s - ledger.spent_s
 
 
@@ -200,7 +204,7 @@ def _wants_a_round(arena: Arena, ledger: Ledger) -> bool:
         return True
     if plan.rounds is None and done in LOOKS[:-1]:
         return not is_settled(*judge(plan, ledger, arena.run.checks.get(arena.comparison.id)))
-    return done < (plan.rounds or LOOKS[-1])
+    return done < (LOOKS[-1] if plan.rounds is None else max(plan.rounds, ledger.is_batch))
 
 
 def _tell_standing(arena: Arena) -> None:

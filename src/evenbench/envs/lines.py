@@ -1,4 +1,4 @@
-"""The lines of a requirements list or a lock. Those that start with `conda:` or `maven:` are not for uv."""
+"""The lines of a requirements list or a lock. Those that start with a kind, such as `conda:`, are not for uv."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ PLATFORMS = {
 PART = r"\w[\w.+-]*"
 FORMS = {
     "conda": (rf"({PART})[\w.*,<>=!|+ -]*", "conda:openjdk=17"),
+    "exclude": (rf"({PART})", "exclude:tensorflow"),
+    "python": (r"(3)\.\d+", "python:3.11"),
     "maven": (rf"({PART}:{PART})(:{PART}){{1,2}}( --exclude={PART}:{PART})*", "maven:GROUP:ARTIFACT:VERSION"),
 }
 

@@ -13,6 +13,7 @@ from evenbench import cache
 from evenbench.envs import SHELF, Environment, conda, lines
 from evenbench.envs.existing import describe_interpreter
 from evenbench.envs.java import find_maven
+from evenbench.envs.locks import lock_for
 from evenbench.envs.uv import explained, run_uv
 from evenbench.files import short_hash, size_of, slug
 from evenbench.process.tool import ToolError
@@ -29,7 +30,7 @@ def ensure_environment(label: str, lock: str, progress: Progress) -> Environment
     def build(folder: Path) -> dict[str, Any]:
         progress.line(f"Building the {label} environment (once; a framework can take minutes)")
         started, locked = time.monotonic(), lock.splitlines()
-        environment, fetched = _install_python(label, lines.for_uv(locked), folder, progress)
+        environment, fetched = _install_python(label, _base(locked, progress), lines.for_uv(locked), folder, progress)
         added = []
         if wanted := lines.of_kind("conda", locked):
             environment.conda = folder / "conda"
@@ -52,11 +53,22 @@ def ensure_environment(label: str, lock: str, progress: Progress) -> Environment
     return Environment.model_validate(entry.ensure(build, progress) | {"reused": reused})
 
 
-def _install_python(label: str, locked: list[str], folder: Path, progress: Progress) -> tuple[Environment, int]:
+def _base(locked: list[str], progress: Progress) -> str:
+    """Our own interpreter, unless the lock needs another version, which conda-forge then provides."""
+    for line in lines.of_kind("python", locked):
+        if line.target != "{}.{}".format(*sys.version_info):
+            lock = lock_for(None, [f"conda:python={line.target}"], progress)
+            return f"{ensure_environment(f'python-{line.target}', lock, progress).conda}/bin/python"
+    return sys.executable
+
+
+def _install_python(
+    label: str, base: str, locked: list[str], folder: Path, progress: Progress
+) -> tuple[Environment, int]:
     """Also return how many packages had to be downloaded."""
     python, lock = folder / "bin" / "python", folder / "lock.txt"
     lock.write_text("\n".join(locked), encoding="utf-8")
-    create = ["venv", "--no-project", "--allow-existing", "--python", sys.executable, str(folder)]
+    create = ["venv", "--no-project", "--allow-existing", "--python", base, str(folder)]
     # Compiled now, or the first trial's start-up would pay for it.
     install = ["pip", "sync", "--python", str(python), "--require-hashes", "--compile-bytecode", str(lock)]
     try:

@@ -20,10 +20,10 @@ OLDEST_PYTHON = "3.11"
 
 def compile_lock(requirements: list[str], preferred: str, progress: Progress, universal: bool) -> str:
     """Resolve requirements, keeping the Python versions of the `preferred` lock wherever they still fit."""
-    lock = []
-    if python := lines.for_uv(requirements):
+    lock = [f"python:{line.target}" for line in lines.of_kind("python", requirements)]
+    if lines.for_uv(requirements):
         kept = "\n".join(lines.for_uv(preferred.splitlines()))
-        lock += _compile_python(python, kept, progress, universal).splitlines()
+        lock += _compile_python(requirements, kept, progress, universal).splitlines()
     if wanted := lines.of_kind("conda", requirements):
         lock += conda.resolve(wanted, universal, progress)
     if wanted := lines.of_kind("maven", requirements):
@@ -33,12 +33,14 @@ def compile_lock(requirements: list[str], preferred: str, progress: Progress, un
 
 def _compile_python(requirements: list[str], preferred: str, progress: Progress, universal: bool) -> str:
     with tempfile.TemporaryDirectory(prefix="evenbench-") as folder:
-        source, lock = Path(folder, "requirements.in"), Path(folder, "lock.txt")
-        source.write_text("\n".join(requirements), encoding="utf-8")
+        source, lock, excluded = Path(folder, "requirements.in"), Path(folder, "lock.txt"), Path(folder, "excluded")
+        source.write_text("\n".join(lines.for_uv(requirements)), encoding="utf-8")
+        excluded.write_text("\n".join(line.target for line in lines.of_kind("exclude", requirements)), encoding="utf-8")
         lock.write_text(preferred, encoding="utf-8")
         arguments = ["pip", "compile", str(source), "-o", str(lock), "--python", sys.executable, "--quiet"]
-        arguments += ["--generate-hashes", "--no-header", "--no-annotate"]
-        arguments += ["--universal", "--python-version", OLDEST_PYTHON] if universal else []
+        arguments += ["--generate-hashes", "--no-header", "--no-annotate", "--excludes", str(excluded)]
+        version = next((line.target for line in lines.of_kind("python", requirements)), universal and OLDEST_PYTHON)
+        arguments += ["--universal"] * universal + (["--python-version", version] if version else [])
         try:
             run_uv(arguments, "Locking", progress)
         except ToolError as error:

@@ -122,7 +122,7 @@ class Timing:
             elapsed += np.sum(gaps)
             record.warnings.append(f"it restarted {count_of(self._log.restarts, 'time')}. Repeated steps count once.")
         if self._log.has_dates:  # Some programs stop their step timer while they save. Dates may be a second off.
-            elapsed = np.fmax(elapsed, table["clock"][-1] - table["clock"][max(0, np.argmax(is_warm) - 1)] - 1)
+            elapsed = np.fmax(elapsed, table["clock"][-1] - table["clock"][max(0, int(np.argmax(is_warm)) - 1)] - 1)
         is_steady = is_warm.copy()
         is_steady[stalled] = False
         useful = np.where(is_steady, seconds, median * self.steps)[counted & self._is_kept].sum()

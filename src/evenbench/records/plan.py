@@ -50,6 +50,16 @@ class Contender(Record):
         return bool(self.url) and not self.command
 
 
+class Checking(Record):
+    """How a stepped workload's work is compared."""
+
+    by: Literal["updates", "outputs"] = "updates"
+    #: The precisions that it is calibrated for, on tensors that all name alike. Empty for float32's usual limit.
+    tolerances: dict[Precision, float] = {}
+    #: True if even a runner works differently while checked, as without dropout.
+    needs_own_trial: bool = False
+
+
 class Comparison(Record):
     """One workload at one setting on one site, with its contenders. The first is the baseline."""
 
@@ -76,6 +86,7 @@ class Comparison(Record):
     shape: Shape = "stepped"
     #: The settings that may name the user's files, the data first.
     path_keys: list[str] = ["data"]
+    checking: Checking = Checking()
 
     @property
     def title(self) -> str:
@@ -93,7 +104,7 @@ class Plan(Record):
     seed: int = 0
     #: None for the default, which never cuts a fixed number of `rounds` short.
     budget_s: float | None = None
-    #: None for adaptive stopping.
+    #: None for adaptive stopping, and 0 for no timing rounds.
     rounds: int | None
     full_rounds: int = 1
     #: None for the default, past which a batch workload's job may go on while it is busy.
@@ -101,6 +112,8 @@ class Plan(Record):
     turns: Literal["auto", "off"] = "auto"
     margin: float = 0.03
     memory_limit_bytes: int | None = None
+    profile: bool = False
+    largest_batch: bool = False
     #: By site, for those that have one.
     prices: dict[str, Price] = {}
     #: Set unless it runs on this machine alone. Each site plans `study` for itself, and has a run of its own.

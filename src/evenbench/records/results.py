@@ -47,6 +47,8 @@ class Result(Record):
     status: Literal["ok", "failed", "skipped"]
     reason: str | None = None
     log: str | None = None
+    #: A trace of its framework's profiler.
+    profile: str | None = None
     rounds: int = 0
     mode: Mode | None = None
     check: Check = Check(status="unchecked")
@@ -103,6 +105,17 @@ class Site(Record):
     billed_usd: float | None = None
 
 
+class Suite(Record):
+    """Several stepped workloads together."""
+
+    comparisons: list[str]
+    #: Those that every contender finished.
+    common: list[str]
+    contenders: list[str]
+    #: The geometric means over the common ones, against the first contender.
+    speedups: dict[str, Speedup] = {}
+
+
 class Results(Record):
     format: int = FORMAT
     #: The version of the statistics that gave the verdicts.
@@ -112,5 +125,6 @@ class Results(Record):
     results: list[Result]
     comparisons: list[Summary]
     sites: list[Site] = []
+    suite: Suite | None = None
     rank_by: RankBy = "time"
     warnings: list[str] = []

@@ -11,7 +11,7 @@ from evenbench.records.imported import Imported
 from evenbench.records.loads import Service
 from evenbench.records.timelines import Timeline
 
-Kind = Literal["setup", "check", "timing", "full", "short", "undisturbed"]
+Kind = Literal["setup", "check", "timing", "full", "short", "undisturbed", "profile", "batch"]
 Mode = Literal["turns", "sequential"]
 
 
@@ -69,6 +69,7 @@ class Loop(Record):
     #: Steps that a `break` cut short, by which the count may be too high.
     breaks: int = 0
     batch_size: int | None = None
+    tokens_per_sample: int | None = None
     #: From the launch to the first step. None if rivals were loading meanwhile.
     startup_s: float | None
     #: The first steps, one at a time, which hold the compilation.
@@ -78,7 +79,7 @@ class Loop(Record):
     turns: list[Leg] = []
     #: Sums over the first batches' arrays, by step, from a check.
     batch_sums: dict[int, list[list[float]]] = {}
-    #: The steps after which a check saved the weights.
+    #: The steps after which a check saved the weights or the outputs.
     checked_steps: list[int] = []
 
     @property
@@ -105,6 +106,7 @@ class Trial(Record):
     unavailable: bool = False
     #: Relative to the run folder.
     log: str | None = None
+    profile: str | None = None
     #: None unless the job ran to its end. Pauses for the harness are left out.
     wall_s: float | None = None
     #: None for a batch job.

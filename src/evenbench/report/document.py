@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from evenbench import __version__
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.findings import Findings
-from evenbench.report import charts, sentences, server_charts, servers, tables, training
+from evenbench.report import charts, sentences, server_charts, servers, suite, tables, training
 from evenbench.report.cells import Grid
 from evenbench.report.svg import Chart
 
@@ -47,9 +49,12 @@ class Part:
     tensors: list[tuple[str, int, Grid]]
     problems: list[tuple[str, str]]
     log_tails: list[tuple[str, str]]
+    #: Contenders' names, and links to their traces.
+    profiles: list[tuple[str, str]]
 
 
-def contents(findings: Findings) -> dict[str, Any]:
+def contents(findings: Findings, folder: Path) -> dict[str, Any]:
+    """Links start from `folder`."""
     rows_so_far = itertools.accumulate(len(section.entries) for section in findings.sections)
     detailed = [n == 0 or (n < MOST_CHARTED and rows <= MOST_CHARTED_ROWS) for n, rows in enumerate(rows_so_far)]
     manifests = [run.manifest for run in findings.runs]
@@ -63,7 +68,8 @@ def contents(findings: Findings) -> dict[str, Any]:
         "version": __version__,
         "dates": ", ".join(sorted({site.created[:10] for site in findings.sites})),
         "hardware": "; ".join(dict.fromkeys(map(sentences.hardware, findings.sites))),
-        "parts": [_part(findings, *pair) for pair in zip(findings.sections, detailed, strict=True)],
+        "parts": [_part(findings, folder, *pair) for pair in zip(findings.sections, detailed, strict=True)],
+        "suite": suite.table(findings),
         "sweeps": list(itertools.islice(sweeps, MOST_CHARTED)),
         "warnings": warnings,
         "prices": list(filter(None, map(sentences.price_line, findings.sites))),
@@ -84,7 +90,7 @@ def contents(findings: Findings) -> dict[str, Any]:
     }
 
 
-def _part(findings: Findings, section: Section, detailed: bool) -> Part:
+def _part(findings: Findings, folder: Path, section: Section, detailed: bool) -> Part:
     rank_by, title = findings.rank_by, section.summary.title
     if sum(other.summary.title == title for other in findings.sections) > 1 and section.entries:
         title += f", on {sentences.join(list(dict.fromkeys(row.site for row in section.rows)))}"
@@ -112,6 +118,9 @@ def _part(findings: Findings, section: Section, detailed: bool) -> Part:
         tensors=[(entry.label, len(entry.tensors), tables.tensors(entry)) for entry in checked],
         problems=sentences.problems(section),
         log_tails=[(entry.label, tail) for entry in section.entries if (tail := _log_tail(entry))],
+        profiles=[
+            (e.label, f"./{quote(os.path.relpath(e.row.profile, folder))}") for e in section.entries if e.row.profile
+        ],
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
@@ -13,7 +14,7 @@ from evenbench.report.document import TEMPLATES, contents
 from evenbench.report.text import printable
 
 
-def page(findings: Findings) -> str:
+def page(findings: Findings, folder: Path = Path()) -> str:
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES),
         autoescape=True,
@@ -24,7 +25,7 @@ def page(findings: Findings) -> str:
     )
     script, *styles = ((TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.js", "page.css", "charts.css"))
     return environment.get_template("page.html").render(
-        contents(findings),
+        contents(findings, folder),
         style=Markup("".join(styles)),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from urllib.parse import quote
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -19,7 +20,7 @@ SPECIAL = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)
 ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u200b"})
 
 
-def write_up(findings: Findings, chart_folder: str | None) -> tuple[str, dict[str, str]]:
+def write_up(findings: Findings, chart_folder: str | None, folder: Path = Path()) -> tuple[str, dict[str, str]]:
     """Return the text, and the charts by file name. Without a folder for them there are no charts."""
     files: dict[str, str] = {}
     style = f"<style>{(TEMPLATES / 'charts.css').read_text(encoding='utf-8')}</style>"
@@ -39,7 +40,7 @@ def write_up(findings: Findings, chart_folder: str | None) -> tuple[str, dict[st
         finalize=lambda value: value if isinstance(value, Markup) else escape(str(value)),
     )
     template = environment.get_template("write_up.md")
-    text = template.render(contents(findings), image=image, fenced=_fenced, has_charts=chart_folder is not None)
+    text = template.render(contents(findings, folder), image=image, fenced=_fenced, has_charts=chart_folder is not None)
     return re.sub(r"\n{3,}", "\n\n", text), files
 
 

@@ -165,18 +165,17 @@ def method(section: Section, rank_by: RankBy) -> str | None:
 
 def evidence(section: Section) -> list[str]:
     """Say what each `same` covered, once for all the contenders that share it."""
-    groups: dict[tuple[str, str], list[int]] = {}
+    groups: dict[tuple[str, str, float], list[int]] = {}
     for index, row in enumerate(section.rows):
         if row.check.status == "same" and row.check.covered and row.check.by:
-            groups.setdefault((row.check.by, row.check.covered), []).append(index)
+            groups.setdefault((row.check.by, row.check.covered, row.check.tolerance or 0), []).append(index)
     lines = []
-    for (by, covered), indices in groups.items():
+    for (by, covered, limit), indices in groups.items():
         group = [section.entries[index] for index in indices]
-        worst, limit = max(entry.row.check.error or 0 for entry in group), group[0].row.check.tolerance or 0
-        figures = {
-            "updates": f"worst error {worst:.1e}, limit {limit:.0e}",
-            "outputs": f"they part at {worst:.1%} of tokens, limit {limit:.1%}",
-        }.get(by, f"margin {limit:g}")
+        worst = max(entry.row.check.error or 0 for entry in group)
+        figures = f"margin {limit:g}" if by == "quality" else f"worst error {worst:.1e}, limit {limit:.2g}"
+        if by == "outputs" and section.has_servers:
+            figures = f"they part at {worst:.1%} of tokens, limit {limit:.1%}"
         lines.append(f"Same work by {by} ({', '.join(entry.label for entry in group)}): {covered}; {figures}.")
     return lines
 
@@ -200,6 +199,8 @@ def problems(section: Section) -> list[tuple[str, str]]:
             notes.append(("different", f"{head}\n  {check.hint}"))
         elif check.status == "unchecked" and check.hint and row.verdict != "baseline":
             unchecked.setdefault(check.hint, []).append(name)
+        if row.status == "failed" and (largest := entry.value("largest_batch_size")):
+            notes.append(("warning", f"{name}: a batch of {largest:,.0f} fits."))
         notes += [("warning", f"{name}: {warning}") for warning in row.warnings]
     notes += [("unchecked", f"Unchecked, {', '.join(names)}: {hint}") for hint, names in unchecked.items()]
     return notes + [("warning", text) for text in section.summary.warnings]

@@ -12,7 +12,7 @@ from evenbench.analysis.findings import Findings
 from evenbench.records.results import RankBy, Result
 from evenbench.report import sentences, servers, training
 from evenbench.report.cells import NOTHING, Cell, Column, Grid, figure, percent
-from evenbench.units import format_bytes, format_metric, format_seconds, format_usd
+from evenbench.units import format_bytes, format_metric, format_rate, format_seconds, format_usd
 
 COST_WORDS = {"faster": "cheaper", "slower": "dearer"}
 FRAMEWORKS = (
@@ -20,6 +20,9 @@ FRAMEWORKS = (
     "jax",
     "tensorflow",
     "keras",
+    "keras-hub",
+    "diffusers",
+    "peft",
     "flax",
     "optax",
     "numpy",
@@ -37,6 +40,7 @@ SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 COLUMNS = (
     Column("step_s", "step", format_seconds),
+    Column("largest_batch_size", "largest batch", "{:,.0f}".format),
     Column("startup_s", "start-up", format_seconds),
     Column("compile_s", "compile", format_seconds, optional=True),
     Column("wall_s", "wall", format_seconds, optional=True),
@@ -47,6 +51,7 @@ COLUMNS = (
     Column("accuracy", "accuracy", percent),
     Column("time_to_quality_s", "to target", format_seconds, optional=True),
 )
+RATES = (Column("samples_per_s", "samples/s", format_rate), Column("tokens_per_s", "tokens/s", format_rate))
 COST_COLUMNS = (
     Column("cost_usd", "one full trial", format_usd),
     Column("cost_per_million_samples_usd", "per M samples", format_usd),
@@ -63,7 +68,10 @@ def filled(columns: Sequence[Column], section: Section) -> list[Column]:
 
 
 def result_columns(section: Section) -> list[Column]:
-    return filled(training.columns_of(section) or (servers.COLUMNS if section.has_servers else COLUMNS), section)
+    if special := training.columns_of(section) or (section.has_servers and servers.COLUMNS):
+        return filled(special, section)
+    rate = filled(RATES, section)[-1:] if section.comparison and section.comparison.family == "foundation" else []
+    return filled([COLUMNS[0], *rate, *COLUMNS[1:]], section)
 
 
 def results(section: Section, rank_by: RankBy, columns: Sequence[Column], verdicts: bool = True) -> Grid:

@@ -13,7 +13,7 @@ from evenbench.analysis.cost import OF_SECONDS
 from evenbench.analysis.entries import Section
 from evenbench.analysis.findings import Findings
 from evenbench.records.results import RankBy
-from evenbench.report import sentences, servers, tables, training
+from evenbench.report import sentences, servers, suite, tables, training
 from evenbench.report.cells import Column, Grid
 from evenbench.report.text import plain, say
 
@@ -46,6 +46,9 @@ def print_findings(console: Console, findings: Findings, with_ease: bool = False
             console.print()
             print_grid(console, grid.renamed(short))
         _print_words(console, section, findings.rank_by, short)
+    if grid := suite.table(findings):
+        console.print()
+        print_grid(console, grid)
     if prices := list(filter(None, map(sentences.price_line, findings.sites))):
         console.print(plain("\n".join([*prices, sentences.INSTANCE_CAVEAT]), "dim"))
     for warning in sentences.overall_warnings(findings):
@@ -112,6 +115,8 @@ def _print_words(console: Console, section: Section, rank_by: RankBy, short: dic
         console.print(plain(shortened(answer), "bold"))
     for line in filter(None, (*sentences.evidence(section), sentences.method(section, rank_by))):
         console.print(plain(shortened(line), "dim"))
+    for entry in (entry for entry in section.entries if entry.row.profile):
+        say(console, f"Profile of {shortened(entry.label)}: {entry.row.profile}", "dim")
     logs = iter([row.log for row in section.rows if row.status == "failed" and row.log])
     for kind, text in sentences.problems(section):
         console.print(plain(shortened(text), STYLES.get(kind, "")), soft_wrap=not console.is_terminal)

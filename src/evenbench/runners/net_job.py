@@ -7,41 +7,29 @@ Images are NHWC and flatten in that order. A layer's tensors are `NAME.weight`, 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from evenbench import trial
+from evenbench.runners.stepped_job import FP16_LOSS_SCALE, SteppedJob
 
-FP16_LOSS_SCALE = 1024.0
 MOST_FUSED_STEPS = 50
 
 
-class NetJob:
+class NetJob(SteppedJob):
     def __init__(self) -> None:
-        spec = trial.job["spec"]
+        super().__init__()
+        spec = self.spec
         self.layers: list[dict[str, Any]] = spec["layers"]
         self.input_shape: tuple[int, ...] = tuple(spec["input_shape"])
-        self.batch_size: int = spec["batch_size"]
         self.momentum: float = spec["momentum"]
         self.nesterov: bool = spec["nesterov"]
-        self.device: str = trial.job["device"]
-        self.precision: str = trial.job["precision"]
-        self.threads: int = trial.job["threads"]
-        self.options: dict[str, Any] = trial.job["options"]
-        #: None in a timing trial, which goes on until the harness ends it.
-        self.steps: int | None = None if trial.job["kind"] == "timing" else spec["steps"]
         # float16 gradients need a scaled loss. SGD undoes it through its two rates, with no extra pass.
         self.loss_scale = FP16_LOSS_SCALE if self.precision == "fp16" else 1.0
         self.lr: float = spec["lr"] / self.loss_scale
         self.weight_decay: float = spec["weight_decay"] * self.loss_scale
-
-    def option_or(self, name: str, auto: bool) -> bool:
-        """Return and record a switch that the study may leave at "auto"."""
-        value = auto if self.options[name] == "auto" else bool(self.options[name])
-        trial.describe(**{name: value})
-        return value
 
     @property
     def xla_helps_tensorflow(self) -> bool:
@@ -59,16 +47,6 @@ class NetJob:
 
     def initial_weights(self) -> dict[str, Any]:
         return dict(trial.start({}))
-
-    def batch_indices(self) -> Any:
-        """Return one row of sample indices per step. A short last batch is dropped: it would recompile."""
-        orders = trial.load("order")
-        whole = orders.shape[1] // self.batch_size * self.batch_size
-        return np.ascontiguousarray(orders[:, :whole]).reshape(-1, self.batch_size)
-
-    def row_numbers(self, rows: int) -> Iterator[int]:
-        """Yield, for each step, its row of `batch_indices`."""
-        return (step % rows for step in itertools.islice(itertools.count(), self.steps))
 
     def train_in_calls(
         self, take_steps: Callable[[int, int], None], fuse: bool, wait: Callable[[], Any], **shown: Any
@@ -95,8 +73,5 @@ class NetJob:
     def test_scores(self, forward: Callable[[Any], Any]) -> Any:
         """Apply `forward`, from a NumPy batch to class scores, to the test set in batches of one shape."""
         inputs = trial.load("x_test", mmap=True)
-        scores = []
-        for first in range(0, len(inputs), self.batch_size):
-            batch = inputs.take(range(first, first + self.batch_size), axis=0, mode="wrap")
-            scores.append(np.asarray(forward(np.asarray(batch)), dtype=np.float32))
+        scores = [np.asarray(forward(np.asarray(inputs[rows])), np.float32) for rows in self.test_batches(len(inputs))]
         return np.concatenate(scores)[: len(inputs)]

@@ -16,10 +16,22 @@ def normalise(document: Document) -> None:
         entries = document.data.get(section) or []
         entries = entries if isinstance(entries, list) else [entries]
         document.data[section] = [_as_mapping(entry, (section, i)) for i, entry in enumerate(entries)]
+    document.data["workloads"] = [one for entry in document.data["workloads"] for one in _members(entry)]
     params = document.data.get("params") or {}
     if not isinstance(params, dict):
         raise SettingError(("params",), "needs names and values, as in `params: {lr: 0.01}`.")
     document.data["params"] = {str(key): value for key, value in params.items()}
+
+
+def _members(entry: dict[str, Any]) -> list[dict[str, Any]]:
+    """A group's name stands for its workloads, each with those of its settings that it has."""
+    group = [one for one in workloads().values() if one.group == str(entry.get("name")).strip().lower()]
+    known = {key for one in group for key in one.settings.model_fields}
+    return [
+        {key: value for key, value in entry.items() if key in one.settings.model_fields or key not in known}
+        | {"name": one.name}
+        for one in group
+    ] or [entry]
 
 
 def workload_of(entry: dict[str, Any], path: KeyPath) -> Workload:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -13,14 +13,16 @@ from evenbench import machine
 from evenbench.catalog import Family, definitions
 from evenbench.errors import SettingError
 from evenbench.files import slug
-from evenbench.records.plan import Comparison, Contender, Device, Plan
+from evenbench.records.plan import Checking, Comparison, Contender, Device, Plan
 from evenbench.secrecy import vault
 from evenbench.study.contenders import Declared, declared_contenders
 from evenbench.study.document import Document, KeyPath
 from evenbench.study.entries import workload_of
 from evenbench.study.schema import Conditions, StudyKeys, fold_keys, takes_list, validate
 from evenbench.study.scripts import files_of
+from evenbench.study.site_keys import SiteKeys
 from evenbench.study.sites import checked_sites, priced, prices_of
+from evenbench.study.sizes import check_fit, choose_size, gpu_memory_of
 from evenbench.study.sweeps import check_size, expand
 from evenbench.workloads import Workload, workloads
 
@@ -47,6 +49,7 @@ class Place:
     nodes: int
     #: False if it has files of its own, which only it can check.
     is_here: bool
+    sites: list[SiteKeys]
 
 
 def make_plan(document: Document, nodes: int = 1) -> Plan:
@@ -69,14 +72,17 @@ def _plan(document: Document, nodes: int) -> Plan:
     is_alone = [site.kind for site in sites] == ["local"]
     devices = machine.devices() if sites[0].kind == "local" else ["cuda"] * sites[0].has_gpus + ["cpu"]
     nodes = max(nodes, *(site.node_count for site in sites))
-    place = Place(document.folder, devices, nodes, is_here=all(site.in_place for site in sites))
+    place = Place(document.folder, devices, nodes, all(site.in_place for site in sites), sites)
 
     def list_param(key: str) -> bool:
         return any(takes_list(workload.settings, key) for workload in workloads().values())
 
     declared = declared_contenders(study.contenders, conditions, place.folder if place.is_here else None, list_param)
     script_params, script_swept = expand(study.params, lambda _: False, ("params",))
-    settings = _settings(study.workloads) or [Setting()]
+    settings = _sized(_settings(study.workloads), place) or [Setting()]
+    if len(sites) > 1:  # A lone site plans for itself, and knows its own GPUs.
+        for setting in filter(_has_sizes, settings):
+            document.data["workloads"][setting.path[-1]]["size"] = setting.values["size"]
     check_size(len(settings) * len(script_params) * len(declared), ())
     try:
         json.dumps(study.params, allow_nan=False)
@@ -104,6 +110,7 @@ def _plan(document: Document, nodes: int) -> Plan:
                     contenders=[one.model_copy(update={"params": params | one.params}) for one in contenders],
                     quality_target=shared.get("target"),
                     **{key: getattr(setting.workload, key) for key in WORKLOAD_TRAITS if setting.workload},
+                    checking=setting.workload.checking(shared) if setting.workload else Checking(),
                     **{key: shared[key] for key in ("quality_margin",) if key in shared},
                 )
             )
@@ -120,6 +127,8 @@ def _plan(document: Document, nodes: int) -> Plan:
         turns=study.turns,
         margin=study.margin,
         memory_limit_bytes=study.memory_limit,
+        profile=study.profile,
+        largest_batch=study.largest_batch,
         prices=prices_of(sites, study.price, document),
         sites=[] if is_alone else [site.model_dump() for site in sites],
         study={} if is_alone else {key: value for key, value in document.data.items() if key not in ("sites", "price")},
@@ -143,6 +152,35 @@ def _settings(entries: list[dict[str, Any]]) -> list[Setting]:
         settings += [Setting(name, workload, values, swept, path) for values in combinations]
         check_size(len(settings), path)
     return settings
+
+
+def _has_sizes(setting: Setting) -> bool:
+    return bool(setting.workload and setting.workload.sizes)
+
+
+def _sized(settings: list[Setting], place: Place) -> list[Setting]:
+    """The size goes into the titles, so that no figure is read without it."""
+    sized = [(one, one.workload) for one in settings if one.workload and one.workload.sizes]
+    if not sized:
+        return settings
+    room = min(map(gpu_memory_of, place.sites))
+
+    def fits(size: str) -> bool:
+        resolved = ((workload, _workload_params(one, {"size": size}, one.path, place)) for one, workload in sized)
+        return room > 0 and all(
+            "architecture" not in params
+            or workload.footprint(params, workload.gpu_precision(params)).likely_bytes < room
+            for workload, params in resolved
+        )
+
+    asked = [cast(Any, validate(w.settings, w.defaults | one.values, one.path)).size for one, w in sized]
+    size = choose_size(asked, sized[0][1].sizes, fits)
+    return [
+        replace(one, values=one.values | {"size": size}, swept=list(dict.fromkeys(["size", *one.swept])))
+        if _has_sizes(one)
+        else one
+        for one in settings
+    ]
 
 
 def _workload_params(setting: Setting, own: dict[str, Any], path: KeyPath, place: Place) -> dict[str, Any]:
@@ -179,6 +217,8 @@ def _contender(
         # A script may have settings that the workload has never heard of.
         free = {key: value for key, value in keys.params.items() if keys.command and key not in known}
         own = fold_keys({key: value for key, value in keys.params.items() if key not in free}, path)
+        if "size" in own and _has_sizes(setting):
+            raise SettingError((*path, "size"), "holds for a whole study. Give it to the workload.")
         params = _workload_params(setting, own, path, place) | free
 
     device = None if keys.device == "auto" else keys.device
@@ -188,7 +228,7 @@ def _contender(
         supported = (kind for kind in place.devices if all(kind in definitions()[use].devices for use in automatic))
         device = cast(Device, next(supported, "cpu"))
     if device == "cuda" and setting.workload and "precision" not in keys.model_fields_set:
-        keys = keys.model_copy(update={"precision": setting.workload.gpu_precision})
+        keys = keys.model_copy(update={"precision": setting.workload.gpu_precision(params)})
     skip, nodes = None, place.nodes if keys.nodes == "all" else keys.nodes
     if nodes > place.nodes:
         skip = f"it needs {nodes} nodes, and the site has {place.nodes}"
@@ -214,6 +254,8 @@ def _contender(
     try:
         if setting.workload and not skip:
             setting.workload.admit(contender)
+            if place.is_here and keys.use and not keys.command:
+                check_fit(str(setting.name), setting.workload.footprint(params, keys.precision), device, place.sites[0])
     except SettingError as error:
         place_of_key = path if error.path[0] in keys.params else setting.path
         raise SettingError((*place_of_key, *error.path), f"for {declared.name}, {error}") from None

@@ -98,12 +98,14 @@ class StudyKeys(Conditions):
     params: dict[str, Any] = Field({}, description="Settings for scripts, which read them as trial.params")
     seed: int = Field(42, ge=0, lt=2**31 - 10_000)
     budget: Duration | None = Field(None, description="For all trials; by default 30m per comparison")
-    rounds: int | None = Field(None, ge=1, le=10_000, description="A fixed number, for adaptive stopping")
+    rounds: int | None = Field(None, ge=0, le=10_000, description="In place of adaptive stopping. 0 only checks")
     full_rounds: int = Field(1, ge=1, le=1000, description="Repeats of the whole training")
     timeout: Duration | None = Field(None, description="The longest wait for a trial's progress; by default 10m")
     turns: Turns = "auto"
     margin: Fraction = Field(0.03, description="Speeds this close are a tie")
     memory_limit: Size | None = Field(None, description="Per trial; by default nearly all that is free")
+    profile: bool = Field(False, description="Add an untimed trial that saves the framework's own trace")
+    largest_batch: bool = Field(False, description="Search for the largest batch that fits in memory")
 
 
 def takes_list(model: type[BaseModel], key: str) -> bool:

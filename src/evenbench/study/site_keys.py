@@ -50,6 +50,7 @@ class SiteKeys(Keys):
     region: Word | None = None
     spot: bool = False
     accelerator: Word | None = Field(None, description="GPUs attached to a GCP machine, such as T4:1")
+    gpu_memory: Size | None = Field(None, description="Of one GPU, to choose a size that fits")
 
     @property
     def node_count(self) -> int:

@@ -15,12 +15,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from evenbench.progress import Progress
-from evenbench.records.plan import Contender, Precision, Shape
+from evenbench.records.plan import Checking, Contender, Precision, Shape
 from evenbench.records.trials import Trial
 
 if TYPE_CHECKING:
     from evenbench.hub import Weights
     from evenbench.traffic.target import Address
+
+MAX_BATCH_SIZE = 2**16
 
 
 class GradingError(Exception):
@@ -48,12 +50,22 @@ class Job:
 
 @dataclass(frozen=True)
 class SteppedJob(Job):
-    initial_weights: Path
     steps: int
     batch_size: int
-    grade_every: int
+    #: None if the spec says how to get them.
+    initial_weights: Path | None = None
+    tokens_per_sample: int | None = None
+    grade_every: int = 1
     #: Returns the quality of a file of predictions, and the quality that guessing would have.
-    grade: Callable[[Path], tuple[float, float]]
+    grade: Callable[[Path], tuple[float, float]] | None = None
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """An estimate of a job's memory: without activations, and with them."""
+
+    least_bytes: int = 0
+    likely_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -70,8 +82,10 @@ class Grading:
 @dataclass(frozen=True)
 class Workload(ABC):
     shape: ClassVar[Shape] = "stepped"
-    #: On CUDA, where the study names none.
-    gpu_precision: ClassVar[Precision] = "fp32"
+    #: The values of its setting `size`, from the largest to the smallest.
+    sizes: ClassVar[tuple[str, ...]] = ()
+    #: True if its `batch_size` may grow until memory runs out.
+    takes_any_batch: ClassVar[bool] = False
     #: How far above chance a baseline must be for a match with it to mean anything. None for a fifth of the way up.
     quality_floor: ClassVar[float | None] = None
 
@@ -85,10 +99,12 @@ class Workload(ABC):
     contenders: tuple[str, ...] = ("torch", "jax", "tensorflow")
     #: The settings that may name the user's files, the data first.
     path_keys: tuple[str, ...] = ("data",)
+    #: A name that stands for several workloads.
+    group: str | None = None
 
     @abstractmethod
     def resolve(self, settings: Any, folder: Path) -> dict[str, Any]:
-        """Check the settings as a whole, fetching nothing, and return them as JSON. Raises SettingError."""
+        """Check the settings as a whole, fetching at most a config, and return them as JSON. Raises SettingError."""
 
     @abstractmethod
     def prepare(self, params: dict[str, Any], progress: Progress) -> dict[str, str]:
@@ -105,12 +121,21 @@ class Workload(ABC):
     def admit(self, contender: Contender) -> None:  # noqa: B027
         """Raises SettingError if the settings don't fit this contender."""
 
+    def gpu_precision(self, params: dict[str, Any]) -> Precision:
+        """On CUDA, where the study names none."""
+        return "bf16" if self.shape in ("tracked", "service") else "fp32"
+
+    def checking(self, params: dict[str, Any]) -> Checking:
+        return Checking()
+
+    def footprint(self, params: dict[str, Any], precision: Precision) -> Footprint:
+        return Footprint()
+
 
 class TrackedWorkload(Workload):
     """Its jobs run to their end through failures, and mark their steps."""
 
     shape = "tracked"
-    gpu_precision = "bf16"
 
     @abstractmethod
     def work(self, contender: Contender) -> dict[str, Any]:
@@ -160,7 +185,6 @@ class ServiceWorkload(Workload):
     """Its contenders are servers, and the harness makes the requests."""
 
     shape = "service"
-    gpu_precision = "bf16"
 
     @abstractmethod
     def weights(self, params: dict[str, Any], progress: Progress) -> Weights:

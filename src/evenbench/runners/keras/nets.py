@@ -3,25 +3,11 @@
 from __future__ import annotations
 
 import os
-from importlib import import_module
 from typing import Any
 
 from evenbench import trial
+from evenbench.runners.keras.conditions import POLICIES, set_conditions
 from evenbench.runners.net_job import NetJob
-
-POLICIES = {"bf16": "mixed_bfloat16", "fp16": "mixed_float16"}
-
-
-def set_backend_conditions(backend: str, job: NetJob) -> None:
-    conditions = import_module(f"evenbench.runners.{backend}.conditions")
-    if backend == "torch":
-        os.environ["KERAS_TORCH_DEVICE"] = job.device
-        conditions.set_conditions(job.device, job.precision, job.threads)
-        trial.describe(device=job.device)
-    elif backend == "tensorflow":
-        conditions.set_conditions(job.precision, job.threads)
-    else:
-        conditions.set_conditions(job.precision)
 
 
 def build_model(job: NetJob) -> Any:
@@ -44,8 +30,8 @@ def build_model(job: NetJob) -> Any:
                 return keras.layers.Flatten()
         return keras.layers.Activation(layer["kind"])
 
-    keras.config.set_image_data_format("channels_last")
-    keras.config.set_dtype_policy(POLICIES.get(job.precision, "float32"))
+    keras.backend.set_image_data_format("channels_last")
+    keras.mixed_precision.set_global_policy(POLICIES.get(job.precision, "float32"))
     return keras.Sequential([keras.Input(job.input_shape), *map(build_layer, job.layers)])
 
 
@@ -75,7 +61,7 @@ def batches(backend: str, job: NetJob) -> Any:
 def main() -> None:
     job = NetJob()
     backend = os.environ["KERAS_BACKEND"]
-    set_backend_conditions(backend, job)  # Keras reads its device, and may start threads, on import.
+    set_conditions(backend, job)  # Keras reads its device, and may start threads, on import.
     import keras
 
     from evenbench.runners.keras.step_counter import StepCounter
@@ -86,9 +72,9 @@ def main() -> None:
         variable.assign(initial[name])
     model.compile(
         optimizer=keras.optimizers.SGD(job.lr, job.momentum, job.nesterov),
-        loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True, dtype="float32"),
+        loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
         loss_weights=None if job.loss_scale == 1 else job.loss_scale,
-        auto_scale_loss=False,
+        **({"auto_scale_loss": False} if job.precision == "fp16" else {}),
         jit_compile=job.option_or(
             "jit_compile", auto=backend == "jax" or (backend == "tensorflow" and job.xla_helps_tensorflow)
         ),

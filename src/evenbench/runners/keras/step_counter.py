@@ -10,6 +10,10 @@ import keras
 from evenbench import trial
 
 
+def backend_name() -> str:
+    return str(keras.backend.backend())
+
+
 class StepCounter(keras.callbacks.CallbackList):
     """Takes the place of fit's whole list of callbacks.
 
@@ -17,7 +21,7 @@ class StepCounter(keras.callbacks.CallbackList):
     device, or on another thread, where it could not pause training.
     """
 
-    def __init__(self, model: Any, weights: Callable[[Any], Any], predict: Callable[[Any], Any]) -> None:
+    def __init__(self, model: Any, weights: Callable[[Any], Any], predict: Callable[[Any], Any] | None) -> None:
         super().__init__(add_history=True, model=model)
         self.weights_of, self.predict_with = weights, predict
         self.last_logs: Any = None
@@ -25,9 +29,8 @@ class StepCounter(keras.callbacks.CallbackList):
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin(logs)
         # Reading `self.model` makes the JAX backend copy its running state back into the model.
-        trial.begin(
-            weights=lambda: self.weights_of(self.model), sync=self.wait, predict=lambda: self.predict_with(self.model)
-        )
+        predict = self.predict_with
+        trial.begin(lambda: self.weights_of(self.model), self.wait, (lambda: predict(self.model)) if predict else None)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self.last_logs = logs
@@ -38,7 +41,7 @@ class StepCounter(keras.callbacks.CallbackList):
         super().on_train_end(logs)
 
     def wait(self) -> None:
-        backend = keras.backend.backend()
+        backend = backend_name()
         if backend == "jax":
             import jax
 

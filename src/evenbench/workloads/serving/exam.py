@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evenbench.errors import InputError
-from evenbench.workloads.serving.json_files import contents, first_of, records
+from evenbench.json_files import contents, first_of, records
 
 MAX_QUESTIONS, MAX_BYTES = 10_000, 2**25
 #: Open-ended, since any model completes a well-known fact alike. Stored answers pair by position: only append.

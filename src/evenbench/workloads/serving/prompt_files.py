@@ -13,11 +13,11 @@ from evenbench import cache, packed
 from evenbench.datasets import SHELF
 from evenbench.errors import InputError
 from evenbench.files import sha256_of, short_hash, slug
+from evenbench.json_files import contents, first_of, records
 from evenbench.progress import Progress
 from evenbench.traffic.target import Request
 from evenbench.traffic.tokenizer import Tokenizer
 from evenbench.units import count_of
-from evenbench.workloads.serving.json_files import contents, first_of, records
 from evenbench.workloads.serving.settings import MAX_TOKENS
 
 MAX_PROMPTS, MAX_PREPARED_BYTES = 20_000, 2**27

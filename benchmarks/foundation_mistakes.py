@@ -1,0 +1,78 @@
+"""Calibrates the foundation workloads' tolerances: honest pairs against planted mistakes, in each precision."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import evenbench
+from evenbench.catalog import runner_folders
+from evenbench.engine.preparation import prepare_environment
+from evenbench.envs.staging import stage
+from evenbench.progress import Progress
+from evenbench.records.plan import Contender
+
+PROGRAM = Path(__file__).with_name("programs") / "planted_models.py"
+LORA, ENDS = ["lora-target", "lora-scale"], ["early-end", "padded-end"]
+MISTAKES = {
+    "bert-fit": ["frozen-encoder", "unmasked-padding"],
+    "bert-predict": ["unmasked-padding"],
+    "sam-fit": ["frozen-encoder"],
+    "sam-predict": [],
+    "stable-diffusion-fit": [],
+    "stable-diffusion-predict": ["less-guidance"],
+    "gemma-fit": LORA,
+    "gemma-predict": ENDS,
+    "mistral-fit": LORA,
+    "mistral-predict": ENDS,
+}
+
+
+@contextmanager
+def planters():
+    """Yield the command of a contender in each library."""
+    env = os.environ | {"PYTHONPATH": str(stage(runner_folders(), Progress())), "HF_HUB_DISABLE_TELEMETRY": "1"}
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, ExitStack() as stack:
+        commands = {}
+        for library, use in (("torch", "torch"), ("keras", "keras-torch")):
+            python = prepare_environment(Contender(name=use, use=use), "foundation", Progress()).python
+            server = subprocess.Popen([python, PROGRAM, "serve", path := f"{folder}/{library}", library], env=env)
+            stack.enter_context(server)
+            stack.callback(server.kill)
+            while not os.path.exists(path) and server.poll() is None:
+                time.sleep(0.1)
+            commands[library] = shlex.join([sys.executable, "-S", str(PROGRAM), "run", path])
+        yield commands
+
+
+def checks(commands, workload, precision, mistakes, seed=42):
+    """Hold Keras, float32 and each mistake against native PyTorch in this precision."""
+    contenders = [{"name": library, "command": command} for library, command in commands.items()]
+    contenders += [{"name": "fp32", "command": commands["torch"], "precision": "fp32"}] * (precision != "fp32")
+    contenders += [{"name": one, "command": commands["torch"], "params": {"mistake": one}} for one in mistakes]
+    study = {"workloads": [{"name": workload, "size": "tiny", "steps": 4}], "contenders": contenders, "seed": seed}
+    with tempfile.TemporaryDirectory() as folder:
+        rows = evenbench.run(study | {"precision": precision, "device": "cpu", "threads": 1}, folder, 0).results
+    assert all(row["status"] == "ok" for row in rows), [(row["contender"], row["reason"]) for row in rows]
+    return {row["contender"]: row["check"] for row in rows[1:]}
+
+
+def main(precisions):
+    with planters() as commands:
+        for precision in precisions:
+            for workload, mistakes in MISTAKES.items():
+                small = ["tf32", *["exact-gelu"] * workload.startswith("bert")] * (precision == "fp32")
+                found = checks(commands, workload, precision, mistakes + small)
+                said = (
+                    f"{name} {c['status']} {format(c['error'], '.1e') if c['error'] else c['cause']}"
+                    for name, c in found.items()
+                )
+                print(f"{precision} {workload}: {', '.join(said)}", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["fp32", "tf32", "fp16", "bf16"])

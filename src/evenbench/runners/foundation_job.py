@@ -1,0 +1,95 @@
+"""The job of the foundation family, as every library's adapter reads it.
+
+Every step starts from a batch of NumPy arrays on the host, and inference ends with its outputs there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from evenbench import trial
+from evenbench.runners.initial_weights import InitialWeights
+from evenbench.runners.stepped_job import SteppedJob
+
+Batch = dict[str, Any]
+#: The check sees at most so many values of one tensor, evenly spread.
+MOST_WEIGHTS, MOST_OUTPUTS = 2**16, 2**13
+
+
+class FoundationJob(SteppedJob):
+    def __init__(self) -> None:
+        super().__init__()
+        self.architecture: str = self.spec["architecture"]
+        self.config: dict[str, Any] = self.spec["config"]
+        self.is_training: bool = self.spec["task"] == "fit"
+        self.is_decoder = self.architecture in ("gemma", "mistral", "causal-lm")
+        self.optimizer: dict[str, float] = self.spec["checked_optimizer" if trial.checking else "optimizer"]
+        self.dropout: float = 0.0 if trial.checking else self.spec.get("dropout", 0.0)
+        self.checkpoint: str | None = trial.job["inputs"].get("checkpoint")
+        self.weights = InitialWeights(self.checkpoint, self.config, trial.seed)
+
+    def columns(self) -> Batch:
+        return {name: trial.load(name) for name in self.spec["columns"]}
+
+    def batches(self) -> Iterator[Batch]:
+        columns, indices = self.columns(), self.batch_indices()
+        for row in self.row_numbers(len(indices)):
+            yield {name: column.take(indices[row], axis=0) for name, column in columns.items()}
+
+    def grader(self, forward: Callable[[Batch], Any]) -> Callable[[], Any] | None:
+        """Return what gives the held-out rows' scores, if there are any."""
+        columns = {
+            name: trial.load(key) for name in self.spec["columns"] if (key := f"test_{name}") in trial.job["inputs"]
+        }
+
+        def scores() -> Any:
+            count = len(columns["input_ids"])
+            batches = ({name: column[rows] for name, column in columns.items()} for rows in self.test_batches(count))
+            return np.concatenate([np.asarray(forward(batch), np.float32) for batch in batches])[:count]
+
+        return scores if columns else None
+
+    def infer(self, step: Callable[[Batch], Any], explain: Callable[[Batch, Any], Batch]) -> None:
+        """Time `step`. For the check, `explain` names its last result's parts, in one layout for all libraries."""
+        last: list[Any] = []
+
+        def outputs() -> Batch:
+            if not last:  # The step has raised, and its own error is to be heard.
+                return {}
+            return {
+                name: sampled(np.asarray(value, np.float32), MOST_OUTPUTS, name)
+                for name, value in explain(*last).items()
+            }
+
+        for batch in trial.steps(self.batches(), sync=lambda: None, predict=outputs):
+            last[:] = batch, step(batch)
+        trial.finish()
+
+
+def generated(prompts: Any, sequences: Any, logits: Any) -> Batch:
+    """`logits` are those of one pass over the whole sequences."""
+    deciding = np.asarray(logits, np.float32)[:, prompts.shape[1] - 1 : -1]
+    second, best = np.moveaxis(np.partition(deciding, -2)[..., -2:], -1, 0)
+    margins = (best - second) / np.sqrt(np.square(deciding).mean(axis=-1))
+    return {"logits": deciding[:, 0], "tokens": sequences[:, prompts.shape[1] :], "margins": margins}
+
+
+def sampled(array: Any, most: int, name: str = "") -> Any:
+    if array.size <= most or name in ("tokens", "margins"):
+        return array
+    return array.reshape(-1)[:: (array.size // most + 1) | 1]  # An odd stride meets every column.
+
+
+class Shown:
+    """A trained tensor that is copied to the host only if the check asks for it."""
+
+    dtype = "float32"
+
+    def __init__(self, fetch: Callable[[], Any]) -> None:
+        self._fetch = fetch
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        return sampled(np.asarray(self._fetch(), np.float32), MOST_WEIGHTS).copy()

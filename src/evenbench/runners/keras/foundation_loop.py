@@ -1,0 +1,112 @@
+"""Fits or runs a foundation model in Keras 2 or 3, once it is built."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+
+from evenbench import trial
+from evenbench.runners.foundation_job import Batch, FoundationJob
+from evenbench.runners.keras.conditions import POLICIES
+from evenbench.runners.keras.step_counter import StepCounter, backend_name
+from evenbench.runners.keras.weight_links import Link
+from evenbench.runners.stepped_job import FP16_LOSS_SCALE
+
+
+@dataclass
+class Task:
+    model: Any
+    links: Iterable[Link]
+    #: From the harness's batch, of arrays or of TensorFlow's tensors, to the model's inputs.
+    inputs: Callable[[Batch], Any]
+    #: Names the parts of a step's result.
+    explain: Callable[[Batch, Any], Batch]
+    #: In place of `predict_on_batch`.
+    infer: Callable[[Any], Any] | None = None
+
+
+def run(job: FoundationJob, builders: dict[str, Callable[[FoundationJob], Task]]) -> None:
+    policy = POLICIES.get(job.precision, "float32")
+    keras.mixed_precision.set_global_policy(policy.removeprefix("mixed_") if job.is_decoder else policy)
+    task = builders[job.architecture](job)
+    links = list(task.links)
+    for link in links:
+        link.load(job.weights)
+    settings: dict[str, Any] = {"jit_compile": job.option_or("jit_compile", auto=backend_name() != "torch")}
+    if job.is_decoder:
+        settings |= {"sampler": "greedy", "weighted_metrics": None}
+    if job.is_training:
+        _fit(job, task, links, settings)
+    else:
+        task.model.compile(**settings)
+        step = task.infer or task.model.predict_on_batch
+        job.infer(lambda batch: step(task.inputs(batch)), task.explain)
+
+
+def _fit(job: FoundationJob, task: Task, links: list[Link], settings: dict[str, Any]) -> None:
+    model, adam = task.model, job.optimizer
+    optimizer = keras.optimizers.AdamW(adam["lr"], weight_decay=adam["weight_decay"], epsilon=adam["epsilon"])
+    if job.precision == "fp16":
+        optimizer = keras.mixed_precision.LossScaleOptimizer(optimizer, initial_scale=FP16_LOSS_SCALE)
+    has_classes = job.is_decoder or job.architecture == "bert"
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True) if has_classes else "mean_squared_error"
+    model.compile(optimizer=optimizer, loss=loss, metrics=None, **settings)
+    trained = set(map(id, model.trainable_weights))
+    shown = {name: one for link in links if id(link.variable) in trained for name, one in link.shown().items()}
+    grader = job.grader(lambda batch: model.predict_on_batch(task.inputs(batch)))
+    counter = StepCounter(model, lambda _: shown, (lambda _: grader()) if grader else None)
+    # A task's own `fit` only adds the preprocessing of raw text, and takes no generator.
+    keras.Model.fit(model, _batches(job, task), steps_per_epoch=job.steps, shuffle=False, verbose=0, callbacks=counter)
+    trial.finish()
+
+
+def _batches(job: FoundationJob, task: Task) -> Any:
+    if backend_name() != "tensorflow":
+        return ((task.inputs(batch), batch["targets"]) for batch in job.batches())
+    import tensorflow as tf
+
+    with tf.device("CPU"):
+        columns = {name: tf.constant(column) for name, column in job.columns().items()}
+
+    def gather(rows: Any) -> Any:
+        batch = {name: tf.gather(column, rows) for name, column in columns.items()}
+        return task.inputs(batch), batch["targets"]
+
+    return (
+        tf.data.Dataset.from_tensor_slices(job.batch_indices()).repeat().take(job.steps or -1).map(gather).prefetch(2)
+    )
+
+
+def bert_shape(job: FoundationJob) -> dict[str, Any]:
+    names = {"vocabulary_size": "vocab_size", "num_layers": "num_hidden_layers", "num_heads": "num_attention_heads"}
+    names |= {"hidden_dim": "hidden_size", "intermediate_dim": "intermediate_size"}
+    names |= {"max_sequence_length": "max_position_embeddings", "num_segments": "type_vocab_size"}
+    return {name: job.config[key] for name, key in names.items()} | {"dropout": job.dropout}
+
+
+def bert_task(model: Any, links: Iterable[Link]) -> Task:
+    def inputs(batch: Batch) -> Any:
+        words = batch["input_ids"]
+        return {"token_ids": words, "segment_ids": 0 * words, "padding_mask": batch["attention_mask"]}
+
+    return Task(model, links, inputs, lambda _, logits: {"logits": logits})
+
+
+def segmenting_task(model: Any, links: Iterable[Link]) -> Task:
+    def inputs(batch: Batch) -> Any:
+        """Without a box, the original and transformers add a point that is none. Keras leaves that to its caller."""
+        points = np.pad(batch["points"], ((0, 0), (0, 1), (0, 0)))
+        labels = np.pad(batch["point_labels"], ((0, 0), (0, 1)), constant_values=-1).astype(np.float32)
+        shapes = {"boxes": (0, 2, 2), "masks": (0, 256, 256, 1)}
+        absent = {name: np.zeros((len(points), *shape), np.float32) for name, shape in shapes.items()}
+        return {"images": batch["images"], "points": points, "labels": labels, **absent}
+
+    # Its own step only fills in the absent prompts, and fails under `predict_on_batch`.
+    model.predict_step = partial(keras.Model.predict_step, model)
+    # The first mask is for a caller who wants only one.
+    return Task(model, links, inputs, lambda _, result: {"masks": result["masks"][:, 1:]})

@@ -1,0 +1,124 @@
+"""Fine-tuning on labelled text. The harness tokenises it once, and keeps the held-out labels."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evenbench import cache, hub, packed
+from evenbench.datasets import SHELF
+from evenbench.datasets.reviews import IMDB, REVIEWS
+from evenbench.errors import InputError, SettingError
+from evenbench.files import sha256_of, short_hash, slug
+from evenbench.progress import Progress
+from evenbench.records.plan import Checking
+from evenbench.workloads import SteppedJob
+from evenbench.workloads.foundation import models
+from evenbench.workloads.foundation.labelled_text import labelled_rows
+from evenbench.workloads.foundation.settings import FineTuneSettings
+from evenbench.workloads.foundation.workload import UPDATES, Foundation, check_length, located
+from evenbench.workloads.nets.workload import accuracy
+
+GRADINGS = 20
+MAX_CLASSES = 10_000
+MAX_TOKENS = 2**29
+COLUMNS = ("input_ids", "attention_mask", "targets")
+SHAPING = ("text_column", "label_column", "rows", "held_out", "sequence_length")
+
+
+class FineTuning(Foundation):
+    sizes = ()
+    takes_any_batch = False
+
+    def resolve(self, settings: FineTuneSettings, folder: Path) -> dict[str, Any]:
+        params = settings.model_dump() | {"model": located(settings.model, folder), "data": IMDB.name}
+        if settings.data.lower() != IMDB.name:
+            if not (path := folder / Path(settings.data).expanduser()).exists():
+                raise SettingError(("data",), f"{path} does not exist. Give a CSV or JSON Lines file, or {IMDB.name}.")
+            params["data"] = str(path.resolve())
+        params["architecture"] = models.architecture_of(models.ANY, params | {"kind": "auto"})
+        if params["architecture"] != "encoder":
+            raise SettingError(("model",), f"{settings.model} is no text encoder. Give one, such as a BERT.")
+        if models.config_of(params)["model_type"] == "bert":
+            params["architecture"] = "bert"
+        check_length(params)
+        return params
+
+    def checking(self, params: dict[str, Any]) -> Checking:
+        return Checking(tolerances={"fp32": UPDATES["fp32"]}, needs_own_trial=True)
+
+    def prepare(self, params: dict[str, Any], progress: Progress) -> dict[str, str]:
+        facts = _tokenised(params, progress)[1]
+        if params["batch_size"] > facts["train_rows"]:
+            raise InputError(f"batch_size is over the data's {facts['train_rows']:,} training rows. Lower it.")
+        return super().prepare(params, progress) | {"rows": facts["sha256"]}
+
+    def warnings(self, params: dict[str, Any]) -> list[str]:
+        return list(_tokenised(params, Progress())[1]["warnings"])
+
+    def job(self, params: dict[str, Any], seed: int, folder: Path) -> SteppedJob:
+        prepared, facts = _tokenised(params, Progress())
+        per_epoch, dice = facts["train_rows"] // params["batch_size"], np.random.RandomState(seed)
+        steps = params["steps"] or params["epochs"] * per_epoch
+        order = [dice.permutation(facts["train_rows"]) for _ in range(min(-(-steps // per_epoch), 100))]
+        optimizer = {"lr": params["lr"], "epsilon": 1e-8, "weight_decay": params["weight_decay"]}
+        job = self._job(
+            params,
+            {"order": np.array(order, np.int32)},
+            folder,
+            {"columns": COLUMNS, "classes": facts["classes"], "steps": steps, "optimizer": optimizer},
+            grade_every=params["grade_every"] or max(1, steps // GRADINGS),
+            grade=partial(accuracy, prepared / "test_targets.npy"),
+        )
+        job.inputs.update({file.stem: file for file in prepared.glob("*.npy") if file.stem != "test_targets"})
+        return job
+
+
+def _tokenised(params: dict[str, Any], progress: Progress) -> tuple[Path, dict[str, Any]]:
+    source = IMDB.ensure(progress) / REVIEWS if params["data"] == IMDB.name else Path(params["data"])
+    tokenizer = hub.tokenizer_file(params["model"], progress)
+    with packed.reading(str(source)):
+        key = short_hash([sha256_of(file) for file in (*packed.files_in(source), tokenizer)], *map(params.get, SHAPING))
+    entry = cache.Entry(SHELF, f"{slug(source.name)}-{key}")
+    return entry.path, entry.ensure(partial(_tokenise, source, tokenizer, params, progress), progress)
+
+
+def _tokenise(source: Path, file: Path, params: dict[str, Any], progress: Progress, folder: Path) -> dict[str, Any]:
+    from tokenizers import Tokenizer
+
+    progress.status(f"Reading {source.name}")
+    read = list(labelled_rows(source, params["text_column"], params["label_column"]))
+    distinct = list(dict(read).items())  # A text on both sides of the split would flatter the grade.
+    rows = [distinct[index] for index in np.random.RandomState(0).permutation(len(distinct))[: params["rows"]]]
+    labels, held_out = sorted({label for _, label in rows}), round(params["held_out"] * len(rows))
+    if not 2 <= len(labels) <= min(MAX_CLASSES, len(rows) // 2) or not 0 < held_out < len(rows):
+        raise InputError(
+            f"{source} has {len(rows):,} different texts with {len(labels):,} different labels. It needs from 2 to "
+            f"{MAX_CLASSES:,} labels, each for several texts, and rows to hold out. Is `label_column` right?"
+        )
+    if len(rows) * (length := params["sequence_length"]) > MAX_TOKENS:
+        raise InputError(f"{source} comes to over the limit of {MAX_TOKENS:,} tokens. Set `rows`.")
+    progress.status(f"Tokenising {len(rows):,} texts")
+    tokenizer = Tokenizer.from_file(str(file))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(length)
+    words = np.full((len(rows), length), models.first_of(models.config_of(params), "pad_token_id"), np.int32)
+    mask = np.zeros_like(words)
+    for index, (text, _) in enumerate(rows):
+        ids = tokenizer.encode(text).ids
+        words[index, : len(ids)], mask[index, : len(ids)] = ids, 1
+    targets = np.searchsorted(labels, [label for _, label in rows]).astype(np.int32)
+    for name, array in zip(COLUMNS, (words, mask, targets), strict=True):
+        np.save(folder / f"test_{name}.npy", array[:held_out])
+        np.save(folder / f"{name}.npy", array[held_out:])
+    repeats = len(read) - len(distinct)
+    return {
+        "source": str(source),
+        "train_rows": len(rows) - held_out,
+        "classes": len(labels),
+        "sha256": short_hash([sha256_of(path) for path in sorted(folder.glob("*.npy"))]),
+        "warnings": [f"{repeats:,} rows of {source.name} repeat a text, and were left out."] * bool(repeats),
+    }

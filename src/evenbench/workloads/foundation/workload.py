@@ -1,0 +1,115 @@
+"""Turns a model, a size and a seed into a job on made-up inputs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evenbench import hub
+from evenbench.errors import SettingError
+from evenbench.files import short_hash
+from evenbench.progress import Progress
+from evenbench.records.plan import Checking, Precision
+from evenbench.workloads import Footprint, SteppedJob, Workload
+from evenbench.workloads.foundation import models
+from evenbench.workloads.foundation.footprint import footprint
+from evenbench.workloads.foundation.inputs import CLASSES, made_up
+
+#: From benchmarks/foundation_mistakes.py.
+UPDATES: dict[Precision, float] = {"fp32": 3e-4, "tf32": 3e-2, "fp16": 3e-2, "bf16": 0.15}
+OUTPUTS: dict[Precision, float] = {"fp32": 3e-5, "tf32": 1e-2, "fp16": 1e-2, "bf16": 6e-2}
+#: With this epsilon a small gradient makes a small step, where the usual one would blow rounding up to a whole step.
+REVEALING_ADAM = {"lr": 1e-3, "epsilon": 1e-4, "weight_decay": 0.01}
+GUIDANCE = 7.0
+#: Batches are drawn from so many made-up samples.
+MOST_ROWS = 32
+
+
+class Foundation(Workload):
+    sizes = ("full", "tiny")
+    takes_any_batch = True
+
+    @property
+    def task(self) -> str:
+        return "predict" if self.name.endswith("-predict") else "fit"
+
+    def resolve(self, settings: Any, folder: Path) -> dict[str, Any]:
+        if settings.target:
+            raise SettingError(("target",), "is an accuracy, and these inputs are made up. Try bert-finetune.")
+        params = settings.model_dump() | {"model": located(settings.model, folder)}
+        params["architecture"] = architecture = models.architecture_of(self.name.rpartition("-")[0], params)
+        defaults = models.defaults_of(architecture, self.task, params["size"])
+        if limit := longest(models.config_of(params)):
+            defaults |= {"sequence_length": min(limit, defaults["sequence_length"])}
+        params |= {key: value for key, value in defaults.items() if not params.get(key)}
+        check_length(params)
+        return params
+
+    def gpu_precision(self, params: dict[str, Any]) -> Precision:
+        return "bf16" if models.kind_of(params.get("architecture", "")) == "causal-lm" else "fp32"
+
+    def checking(self, params: dict[str, Any]) -> Checking:
+        if self.task == "predict":
+            return Checking(by="outputs", tolerances=OUTPUTS)
+        has_dropout = params.get("dropout", params.get("architecture") not in models.ARCHITECTURES)
+        return Checking(tolerances=UPDATES, needs_own_trial=bool(has_dropout))
+
+    def footprint(self, params: dict[str, Any], precision: Precision) -> Footprint:
+        return footprint(params, models.config_of(params), self.task == "fit", precision in ("bf16", "fp16"))
+
+    def prepare(self, params: dict[str, Any], progress: Progress) -> dict[str, str]:
+        weights = checkpoint_of(params, progress)
+        return {
+            "architecture": short_hash(models.config_of(params)),
+            "weights": weights.version if weights else "seeded",
+        }
+
+    def job(self, params: dict[str, Any], seed: int, folder: Path) -> SteppedJob:
+        size = params["batch_size"]
+        rows = min(2 * size, MOST_ROWS)
+        arrays = made_up(params, models.config_of(params), self.task == "fit", rows, seed)
+        order = np.random.RandomState(seed).permutation(2 * size).astype(np.int32)[None] % rows
+        return self._job(params, arrays | {"order": order}, folder, {"columns": list(arrays), "classes": CLASSES})
+
+    def _job(
+        self, params: dict[str, Any], arrays: dict[str, Any], folder: Path, spec: dict[str, Any], **grading: Any
+    ) -> SteppedJob:
+        inputs = {name: folder / f"{name}.npy" for name in arrays}
+        for name, array in arrays.items():
+            np.save(inputs[name], array)
+        if weights := checkpoint_of(params, Progress()):
+            inputs["checkpoint"] = weights.path
+        common = {"task": self.task, "config": models.config_of(params), "guidance": GUIDANCE}
+        spec = params | common | {"optimizer": REVEALING_ADAM, "checked_optimizer": REVEALING_ADAM} | spec
+        has_text = models.kind_of(params["architecture"]) in ("encoder", "causal-lm")
+        tokens = (params.get("new_tokens") or params["sequence_length"]) if has_text else None
+        return SteppedJob(spec, inputs, spec["steps"], params["batch_size"], tokens_per_sample=tokens, **grading)
+
+
+def located(model: str | None, folder: Path) -> str | None:
+    """A folder of that name comes before an id."""
+    if not model or not (model := model.strip()):
+        return None
+    path = folder / Path(model).expanduser()
+    return str(path.resolve()) if path.exists() else model
+
+
+def checkpoint_of(params: dict[str, Any], progress: Progress) -> hub.Weights | None:
+    if not params["model"]:
+        return None
+    subfolder = models.subfolder_of(params["architecture"])
+    return hub.checkpoint(params["model"], subfolder, params.get("remote_code", False), progress)
+
+
+def longest(config: models.Config) -> int:
+    """RoBERTa and its kin keep two positions for padding."""
+    positions = models.first_of(config, "max_position_embeddings", "n_positions") if "vocab_size" in config else 0
+    return positions and positions - 2 * ("bert" in config.get("model_type", "") and positions % 16 == 2)
+
+
+def check_length(params: dict[str, Any]) -> None:
+    length = (params.get("sequence_length") or 0) + (params.get("new_tokens") or 0)
+    if length > (limit := longest(models.config_of(params))) > 0:
+        raise SettingError(("sequence_length",), f"makes {length:,} tokens, and the model takes {limit:,}. Lower it.")
