@@ -36,8 +36,7 @@ SCRIPTS = {
 }
 
 
-def make_arena(workload, runner, folder):
-    script, variants = SCRIPTS[runner]
+def make_arena(workload, runner, script, variants, folder):
     lines = {name: command(f"standalone/{script}", workload, name, python="python") for name in variants}
     contenders = [runner, *({"name": name, "use": runner, "command": line} for name, line in lines.items())]
     plan = make_plan(document_for(Request({"workloads": [workload], "contenders": contenders, "device": "cpu"})))
@@ -45,7 +44,7 @@ def make_arena(workload, runner, folder):
     arena = Arena(run, plan.comparisons[0], stage(runner_folders(), Progress()), Progress(), budget_s=0)
     prepare_data(arena.comparison, run, Progress())
     for one in arena.comparison.contenders:
-        arena.environments[one.name] = prepare_environment(one, "nets", Progress())
+        arena.environments[one.name] = prepare_environment(one, arena.comparison.family, Progress())
     return arena
 
 
@@ -79,7 +78,7 @@ if __name__ == "__main__":
     for workload in chosen.workloads:
         for runner in chosen.runners:
             with tempfile.TemporaryDirectory() as folder:
-                arena = make_arena(workload, runner, Path(folder))
+                arena = make_arena(workload, runner, *SCRIPTS[runner], Path(folder))
                 built_in, *scripts = arena.comparison.contenders
                 first = one_round(arena, [built_in, *scripts], 0, chosen.turns)
                 print(f"  {workload}:", ", ".join(f"{name} {1000 * value:.2f} ms" for name, value in first.items()))

@@ -46,9 +46,9 @@ def print_findings(console: Console, findings: Findings, with_ease: bool = False
             console.print()
             print_grid(console, grid.renamed(short))
         _print_words(console, section, findings.rank_by, short)
-    if grid := suite.table(findings):
+    if overall := suite.table(findings):
         console.print()
-        print_grid(console, grid)
+        print_grid(console, overall)
     if prices := list(filter(None, map(sentences.price_line, findings.sites))):
         console.print(plain("\n".join([*prices, sentences.INSTANCE_CAVEAT]), "dim"))
     for warning in sentences.overall_warnings(findings):

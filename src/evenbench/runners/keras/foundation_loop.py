@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -30,7 +30,16 @@ class Task:
     infer: Callable[[Any], Any] | None = None
 
 
-def run(job: FoundationJob, builders: dict[str, Callable[[FoundationJob], Task]]) -> None:
+class DenseAdamW(keras.optimizers.AdamW):
+    """A sparse gradient has a slice for each use of a token, and the sum of their squares is not Adam's moment."""
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        import tensorflow as tf
+
+        super().update_step(tf.convert_to_tensor(gradient), variable, learning_rate)
+
+
+def run(job: FoundationJob, builders: Mapping[str, Callable[[FoundationJob], Task]]) -> None:
     policy = POLICIES.get(job.precision, "float32")
     keras.mixed_precision.set_global_policy(policy.removeprefix("mixed_") if job.is_decoder else policy)
     task = builders[job.architecture](job)
@@ -50,7 +59,11 @@ def run(job: FoundationJob, builders: dict[str, Callable[[FoundationJob], Task]]
 
 def _fit(job: FoundationJob, task: Task, links: list[Link], settings: dict[str, Any]) -> None:
     model, adam = task.model, job.optimizer
-    optimizer = keras.optimizers.AdamW(adam["lr"], weight_decay=adam["weight_decay"], epsilon=adam["epsilon"])
+    kind = keras.optimizers.AdamW
+    if backend_name() == "tensorflow" and job.architecture == "bert" and not keras.__version__.startswith("2"):
+        kind = DenseAdamW
+        trial.describe(notes=["summed each embedding's gradient first, as Keras 3 on TensorFlow squares its parts"])
+    optimizer = kind(adam["lr"], weight_decay=adam["weight_decay"], epsilon=adam["epsilon"])
     if job.precision == "fp16":
         optimizer = keras.mixed_precision.LossScaleOptimizer(optimizer, initial_scale=FP16_LOSS_SCALE)
     has_classes = job.is_decoder or job.architecture == "bert"

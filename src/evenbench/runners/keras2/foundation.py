@@ -51,10 +51,13 @@ def sam(job: FoundationJob) -> Task:
     return segmenting_task(model, chain(*links))
 
 
+TASKS = {"bert": bert, "sam": sam}
+
+
 def main() -> None:
     job = FoundationJob()
     set_conditions("tensorflow", job)
-    run(job, {"bert": bert, "sam": sam})
+    run(job, TASKS)
 
 
 if __name__ == "__main__":

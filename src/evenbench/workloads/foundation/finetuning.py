@@ -102,7 +102,7 @@ def _tokenise(source: Path, file: Path, params: dict[str, Any], progress: Progre
     if len(rows) * (length := params["sequence_length"]) > MAX_TOKENS:
         raise InputError(f"{source} comes to over the limit of {MAX_TOKENS:,} tokens. Set `rows`.")
     progress.status(f"Tokenising {len(rows):,} texts")
-    tokenizer = Tokenizer.from_file(str(file))
+    tokenizer: Any = Tokenizer.from_file(str(file))
     tokenizer.no_padding()
     tokenizer.enable_truncation(length)
     words = np.full((len(rows), length), models.first_of(models.config_of(params), "pad_token_id"), np.int32)

@@ -98,7 +98,7 @@ def config_of(params: dict[str, Any]) -> Config:
     config = hub.config(params["model"], subfolder_of(architecture))
     if "image_size" not in config and architecture == "image-classifier":
         return config | {"image_size": 224}
-    return config.get("text_config", {}) | config
+    return {**config.get("text_config", {}), **config}
 
 
 def subfolder_of(architecture: str) -> str:

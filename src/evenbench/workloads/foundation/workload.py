@@ -28,7 +28,7 @@ MOST_ROWS = 32
 
 
 class Foundation(Workload):
-    sizes = ("full", "tiny")
+    sizes: tuple[str, ...] = ("full", "tiny")
     takes_any_batch = True
 
     @property
@@ -38,7 +38,7 @@ class Foundation(Workload):
     def resolve(self, settings: Any, folder: Path) -> dict[str, Any]:
         if settings.target:
             raise SettingError(("target",), "is an accuracy, and these inputs are made up. Try bert-finetune.")
-        params = settings.model_dump() | {"model": located(settings.model, folder)}
+        params: dict[str, Any] = settings.model_dump() | {"model": located(settings.model, folder)}
         params["architecture"] = architecture = models.architecture_of(self.name.rpartition("-")[0], params)
         defaults = models.defaults_of(architecture, self.task, params["size"])
         if limit := longest(models.config_of(params)):
@@ -81,7 +81,7 @@ class Foundation(Workload):
             np.save(inputs[name], array)
         if weights := checkpoint_of(params, Progress()):
             inputs["checkpoint"] = weights.path
-        common = {"task": self.task, "config": models.config_of(params), "guidance": GUIDANCE}
+        common: dict[str, Any] = {"task": self.task, "config": models.config_of(params), "guidance": GUIDANCE}
         spec = params | common | {"optimizer": REVEALING_ADAM, "checked_optimizer": REVEALING_ADAM} | spec
         has_text = models.kind_of(params["architecture"]) in ("encoder", "causal-lm")
         tokens = (params.get("new_tokens") or params["sequence_length"]) if has_text else None

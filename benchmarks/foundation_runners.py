@@ -1,0 +1,46 @@
+"""Each foundation runner against its libraries' documented usage as a script, at the tiny size, in turns."""
+
+import math
+import random
+import statistics
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from common import options, ratio
+from foundation_mistakes import MISTAKES
+from runners import make_arena
+
+from evenbench.analysis.metrics import mean_step_s
+
+TURN_S = 0.15
+SCRIPTS = {"torch": ("models_in_torch.py", ["eager"]), "torch-compile": ("models_in_torch.py", ["compile"])}
+SCRIPTS |= dict.fromkeys(("keras-jax", "keras-tensorflow", "keras-torch", "keras2"), ("models_in_keras.py", ["plain"]))
+
+
+def step_times(arena, turns):
+    """Return the runner's and the script's, turn by turn."""
+    with ExitStack() as stack:
+        pair = [arena.launch(one, arena.new_trial(one, "timing", 0, 0)) for one in arena.comparison.contenders]
+        times = {stack.enter_context(one): [] for one in pair}
+        for contestant in times:
+            contestant.await_loop("cpu")
+            steps = math.ceil(TURN_S / mean_step_s([contestant.run(3, skip=3)]))
+            contestant.tree.stop()
+        for _ in range(turns):
+            for contestant in random.sample(list(times), 2):
+                contestant.tree.resume()
+                times[contestant].append(mean_step_s([contestant.run(steps, skip=1)]))
+                contestant.tree.stop()
+    return times.values()
+
+
+if __name__ == "__main__":
+    chosen = options(__doc__, turns=20, runners=list(SCRIPTS), workloads=list(MISTAKES))
+    for runner in chosen.runners:
+        for workload in chosen.workloads:
+            with tempfile.TemporaryDirectory() as folder:
+                arena = make_arena(workload, runner, *SCRIPTS[runner], Path(folder))
+                if not arena.comparison.contenders[0].skip:
+                    own, script = step_times(arena, chosen.turns)
+                    print(f"{runner} {workload}: {ratio(own, script)}, {1000 * statistics.fmean(own):.1f} ms")
