@@ -31,7 +31,7 @@ class Task:
 
 
 class DenseAdamW(keras.optimizers.AdamW):
-    """A sparse gradient has a slice for each use of a token, and the sum of their squares is not Adam's moment."""
+    """A sparse gradient has a slice for each use of a row, and the sum of their squares is not Adam's moment."""
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         import tensorflow as tf
@@ -53,16 +53,16 @@ def run(job: FoundationJob, builders: Mapping[str, Callable[[FoundationJob], Tas
         _fit(job, task, links, settings)
     else:
         task.model.compile(**settings)
-        step = task.infer or task.model.predict_on_batch
+        step = task.infer or partial(keras.Model.predict_on_batch, task.model)  # A task's own expects raw text.
         job.infer(lambda batch: step(task.inputs(batch)), task.explain)
 
 
 def _fit(job: FoundationJob, task: Task, links: list[Link], settings: dict[str, Any]) -> None:
     model, adam = task.model, job.optimizer
     kind = keras.optimizers.AdamW
-    if backend_name() == "tensorflow" and job.architecture == "bert" and not keras.__version__.startswith("2"):
+    if backend_name() == "tensorflow" and job.architecture in ("bert", "sam") and not keras.__version__.startswith("2"):
         kind = DenseAdamW
-        trial.describe(notes=["summed each embedding's gradient first, as Keras 3 on TensorFlow squares its parts"])
+        trial.describe(notes=["summed its sparse gradients first, or Keras 3's Adam would square their parts"])
     optimizer = kind(adam["lr"], weight_decay=adam["weight_decay"], epsilon=adam["epsilon"])
     if job.precision == "fp16":
         optimizer = keras.mixed_precision.LossScaleOptimizer(optimizer, initial_scale=FP16_LOSS_SCALE)
@@ -71,7 +71,7 @@ def _fit(job: FoundationJob, task: Task, links: list[Link], settings: dict[str, 
     model.compile(optimizer=optimizer, loss=loss, metrics=None, **settings)
     trained = set(map(id, model.trainable_weights))
     shown = {name: one for link in links if id(link.variable) in trained for name, one in link.shown().items()}
-    grader = job.grader(lambda batch: model.predict_on_batch(task.inputs(batch)))
+    grader = job.grader(lambda batch: keras.Model.predict_on_batch(model, task.inputs(batch)))
     counter = StepCounter(model, lambda _: shown, (lambda _: grader()) if grader else None)
     # A task's own `fit` only adds the preprocessing of raw text, and takes no generator.
     keras.Model.fit(model, _batches(job, task), steps_per_epoch=job.steps, shuffle=False, verbose=0, callbacks=counter)
