@@ -1,5 +1,6 @@
 """What the tests share: the command line as users call it, and small contenders."""
 
+import gzip
 import itertools
 import json
 import shlex
@@ -22,6 +23,7 @@ SCRIPTS = Path(__file__).with_name("scripts")
 PYTHON = shlex.quote(sys.executable)
 #: Would do harm, or at least change, if any shell or template took it for more than text.
 AWKWARD = """it's "a" $(touch pwned) `id` $HOME \\ #x; no"""
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EVENBENCH = [sys.executable, "-m", "evenbench"]
 
 
@@ -93,6 +95,17 @@ def interrupt_and_resume(cli, study, meanwhile=lambda: None):
         "one job each"
     )
     return results
+
+
+def check_recovered(document):
+    """The tiny resilient recipe saves at step 20 and is killed in step 35, on its second node."""
+    (row,) = document["results"]
+    figures = values_of(row)
+    assert (figures["restarts"], figures["redone_steps"], figures["last_logged_step"]) == (1, 14, 60)
+    assert 0 < figures["goodput_fraction"] < 1 and figures["checkpoint_write_s"] > 0
+    assert [rank["rank"] for rank in row["ranks"]] == [0, 1]
+    logs = sorted(Path("run").glob("sites/*/logs/*/node-*.log.gz"))
+    assert [f"rank {n} took".encode() in gzip.decompress(log.read_bytes()) for n, log in enumerate(logs)] == [True] * 2
 
 
 def text_of(folder):

@@ -7,13 +7,34 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from huggingface_hub import constants
+from ruamel.yaml import YAML
 from services import BARE_PYTHON, sh
 from services.images import BASE, OWN_PACKAGES
-from services.kubernetes import kubernetes
-from support import AWKWARD, ROOT, SCRIPTS, interrupt_and_resume, stored_trials, text_of, wait_until, write_study
+from services.kubernetes import helm, jobset_kind, kubernetes
+from support import (
+    AWKWARD,
+    ROOT,
+    SCRIPTS,
+    SMOL,
+    check_recovered,
+    interrupt_and_resume,
+    stored_trials,
+    text_of,
+    wait_until,
+    write_study,
+)
 
 import evenbench
-from evenbench import cache
+from evenbench import cache, hub
+from evenbench.engine.preparation import prepare_environment
+from evenbench.files import write_atomically
+from evenbench.progress import Progress
+from evenbench.recipes.catalog import built_in, recipe_named
+from evenbench.recipes.chart import chart
+from evenbench.recipes.placement import Choices, place
+from evenbench.recipes.rendering import plain_manifests
+from evenbench.records.plan import Contender
 
 pytestmark = pytest.mark.slow
 
@@ -125,23 +146,109 @@ def test_a_queued_job_starts_when_it_is_admitted_and_is_cancelled_whole(cli):
 
 
 def test_a_cluster_with_jobsets_gets_one(cli):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {"group": "jobset.x-k8s.io", "scope": "Namespaced", "names": {"plural": "jobsets", "kind": "JobSet"}}
-    spec["versions"] = [{"name": "v1alpha2", "served": True, "storage": True, "schema": schema}]
-    metadata = {"name": "jobsets.jobset.x-k8s.io", "annotations": {"api-approved.kubernetes.io": "unapproved"}}
-    kind = {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": metadata,
-        "spec": spec,
-    }
-    sh("kubectl", "create", "--filename=-", input=json.dumps(kind))
-    try:
-        sh("kubectl", "wait", "crd", metadata["name"], "--for=condition=Established")
+    with jobset_kind():
         process = cli.start("run", write_study({"command": "true"}, sites=[site(nodes=2)]), "--out", "run")
         wait_until(lambda: sh("kubectl", "get", "jobsets", "--output=name"))
         process.kill()
         cli("cancel", "run")
         assert not sh("kubectl", "get", "jobsets", "--output=name")
+
+
+def test_a_dead_node_is_one_failed_row(cli):
+    dead = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node2"}}
+    sh("kubectl", "create", "--filename=-", input=json.dumps(dead))
+    try:
+        document = cli.json("run", write_study(net(), sites=[site()], each_node=True, rounds=1), status=1)
     finally:
-        subprocess.run(["kubectl", "delete", "crd", metadata["name"]], check=True)
+        sh("kubectl", "delete", "node/node2")
+    assert {row["site"]: row["status"] for row in document["results"]} == {"k8s/node1": "ok", "k8s/node2": "failed"}
+    assert "not ready" in document["results"][1]["reason"]
+    assert document["acceptance"]["failed_nodes"] == ["node2"]
+
+
+@pytest.fixture
+def recipe_site(monkeypatch):
+    """Its pods see this machine's cache, in which a recipe's environment is built beforehand."""
+    own = site(home=str(cache.home()), volumes=[{"mount": str(cache.home()), "host_path": str(cache.home())}])
+    own["volumes"].append({"mount": "/models", "host_path": constants.HF_HUB_CACHE, "read_only": True})
+    Path("config.yaml").write_text(json.dumps({"sites": [own]}))
+    monkeypatch.setenv("EVENBENCH_CONFIG", "config.yaml")
+    return "--site", "k8s"
+
+
+def environment_of(use, family):
+    return prepare_environment(Contender(name=use, use=use), family, Progress())
+
+
+def test_a_tiny_recipe_loses_a_worker_restores_and_reports_its_goodput(cli, recipe_site):
+    environment_of("torch", "pretrain")
+    check_recovered(cli.json("recipe", "run", "tiny-pretrain-resilient", *recipe_site, "--out", "run"))
+
+
+def test_a_tiny_serving_recipe_is_loaded_in_its_pod(cli, recipe_site):
+    environment_of("transformers", "serving")
+    model = Path("/models", hub.weights(SMOL, Progress()).path.relative_to(constants.HF_HUB_CACHE))
+    (row,) = cli.json("recipe", "run", "tiny-serve", *recipe_site, "--set", f"model={model}")["results"]
+    assert (row["metrics"]["requests_ok"]["value"], row["metrics"]["requests_failed"]["value"]) == (8, 0)
+
+
+def test_a_chart_runs_with_no_evenbench_and_its_values_stay_text(cli, recipe_site):
+    text = f"{AWKWARD} {{{{ .Values.nodes }}}} $(NNODES)"
+    Path("say.sh").write_text('printf "%s|%s|%s\\n" "$NODE_RANK/$NNODES" "$RECIPE_A" "$RECIPE_B" # {{ fail }}')
+    recipe = {"base": "tiny-pretrain", "launch": "say.sh", "image": BASE, "settings": {"a": text, "b": ""}}
+    Path("mine.yaml").write_text(json.dumps(recipe))
+    cli("recipe", "render", "mine.yaml", "--format", "helm", "--nodes", 1)
+    Path("more.yaml").write_text(json.dumps({"nodes": 2, "settings": {"b": f"{text}\nkind: no"}}))
+    sh(helm(), "template", "own", "mine", "--values=more.yaml", "--output-dir=out")
+    sh("kubectl", "create", "--recursive", "--filename=out")
+    try:
+        sh("kubectl", "wait", "job/own", "--for=condition=Complete", "--timeout=120s")
+        said = sh("kubectl", "logs", "--selector=evenbench/launch=own")
+    finally:
+        sh("kubectl", "delete", "--recursive", "--filename=out", "--cascade=foreground")
+    assert all(f"{node}/2|{text}|{text}\nkind: no\n" in said for node in (0, 1))
+    assert "nodes" in subprocess.run([helm(), "template", "mine", "--set=nodes=3"], capture_output=True).stderr.decode()
+
+
+def test_every_recipe_is_accepted_as_manifests_and_as_a_chart():
+    with jobset_kind():
+        for name in built_in():
+            bucket = "gs://my-bucket/a" if "bucket" in recipe_named(name).needs else None
+            placement = place(name, Choices(bucket=bucket, queue="q"), "kubernetes")
+            for path, text in chart(placement, "own").items():
+                write_atomically(Path(name, path), text)
+            plain, templated = plain_manifests(placement, "own"), sh(helm(), "template", "own", name)
+            assert list(YAML().load_all(templated)) == list(YAML().load_all(plain))
+            placement.site.jobset = False  # A Job's pods are checked more closely than a JobSet's.
+            for text in (templated, plain_manifests(placement, "own")):
+                sh("kubectl", "create", "--dry-run=server", "--validate=strict", "--filename=-", input=text)
+
+
+def test_missing_prerequisites_are_all_named_before_anything_is_launched(cli):
+    flags = "--site", "kubernetes", "--queue", "q"
+    said = cli(
+        "recipe", "run", "llama-3.1-70b-nemo-a3-mega-checkpoints", *flags, "--bucket", "gs://abc", status=1
+    ).stderr
+    assert all(words in said for words in ("32 nodes with 8 H100", "JobSet is not", "Kueue is not", "GcsFuseCsiDriver"))
+    serve = "recipe", "run", "llama-3.1-70b-vllm-a3-ultra", "--site", "kubernetes"
+    assert "kubectl create secret generic hf-secret" in cli(*serve, status=1).stderr
+    sh("kubectl", "create", "secret", "generic", "mine", "--from-literal=token=not-to-be-read")
+    assert "Secret" not in cli(*serve, "--token-secret", "mine/token", status=1).stderr
+    assert not Path("runs").exists()
+
+
+def test_a_cancelled_recipe_leaves_only_the_users_secret_and_data(cli, recipe_site):
+    (data := cache.home() / "recipes" / "kept").mkdir(parents=True, exist_ok=True)
+    (data / "seen").unlink(missing_ok=True)
+    Path("wait.sh").write_text('echo "$HF_TOKEN" | tee "$RECIPE_CHECKPOINTS/seen"; sleep 600')
+    recipe = {"base": "tiny-pretrain-checkpoints", "launch": "wait.sh", "needs": ["token"]}
+    Path("mine.yaml").write_text(json.dumps(recipe))
+    sh("kubectl", "create", "secret", "generic", "hf-secret", "--from-literal=HF_TOKEN=stays-in-the-cluster-1")
+    process = cli.start("recipe", "run", "mine.yaml", *recipe_site, "--image", BASE, "--bucket", data, "--out", "run")
+    wait_until(lambda: (data / "seen").exists() or process.poll() is not None)
+    cli("cancel", "run")
+    process.communicate()
+    assert (data / "seen").read_text() == "stays-in-the-cluster-1\n"
+    assert "stays-in-the-cluster-1" not in text_of("run")
+    sh("kubectl", "delete", "secret", "hf-secret")
+    shutil.rmtree(data)

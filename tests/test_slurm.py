@@ -6,9 +6,25 @@ from pathlib import Path
 import pytest
 from services import sh
 from services.slurm import slurm
-from support import AWKWARD, by_name, interrupt_and_resume, script, stored_trials, text_of, wait_until, write_study
+from support import (
+    AWKWARD,
+    ROOT,
+    SMOL,
+    by_name,
+    check_recovered,
+    interrupt_and_resume,
+    script,
+    stored_trials,
+    text_of,
+    wait_until,
+    write_study,
+)
 
 import evenbench
+from evenbench import hub
+from evenbench.engine.preparation import prepare_environment
+from evenbench.progress import Progress
+from evenbench.records.plan import Contender
 
 pytestmark = pytest.mark.slow
 HERE = {"name": "hpc", "kind": "slurm"}
@@ -93,3 +109,65 @@ def test_pretraining_spans_both_nodes_and_restarts_on_both():
     (row,) = evenbench.run(study, rounds=1).results
     assert "ended with the undisturbed run's weights, bit for bit" in row["notes"], row
     assert row["metrics"]["restarts"]["value"] == 1
+
+
+def on_each_node(cli, slower, status):
+    paced = script("a", "paced_node.py", slower=slower)
+    study = write_study(paced, sites=[HERE], each_node=True, rounds=5)
+    return cli.json("run", study, "--out", "run", status=status)
+
+
+def test_a_node_that_is_a_fifth_slower_is_named(cli):
+    assert on_each_node(cli, "n2", 1)["acceptance"]["slow_nodes"] == ["n2"]
+    assert "Fail: n2 ran slower than the rest" in Path("run/acceptance.html").read_text()
+
+
+def test_equal_nodes_pass(cli):
+    assert on_each_node(cli, None, 0)["acceptance"]["outcome"] == "pass"
+
+
+def test_a_dead_node_is_one_failed_row(cli):
+    sh("scontrol", "update", "nodename=n2", "state=down", "reason=no power")
+    try:
+        document = cli.json("run", write_study({"command": "true"}, sites=[HERE], each_node=True, rounds=1), status=1)
+    finally:
+        sh("scontrol", "update", "nodename=n2", "state=resume")
+    assert {row["site"]: row["status"] for row in document["results"]} == {"hpc/n1": "ok", "hpc/n2": "failed"}
+    assert "down (no power)" in document["results"][1]["reason"]
+
+
+def test_the_acceptance_study_runs_on_each_node_and_then_on_both(cli):
+    text = (ROOT / "studies/accept-cluster.yaml").read_text().replace("1MiB, 64MiB, ", "").replace("1GiB", "1MiB")
+    Path("study.yaml").write_text(f"{text}\nsites: [{{name: hpc, kind: slurm}}]")
+    document = cli.json("run", "study.yaml", "--rounds", 1, status=1)
+    sums = {row["site"]: row for row in document["results"] if row["workload"] == "all-reduce"}
+    assert [rank["host"] for rank in sums["hpc"]["ranks"]] == ["n1", "n2"]
+    assert sums["hpc/n2"]["check"]["status"] == "same" and sums["hpc"]["verdict"] == "baseline"
+    judged = [one for one in document["acceptance"]["judgements"] if one["expected"]]
+    assert [(one["site"], one["outcome"]) for one in judged if one["expected"]["across_nodes"]] == [("hpc", "fail")]
+    assert {one["outcome"] for one in judged if one["expected"]["metric"] == "mfu"} == {"unknown"}
+
+
+def test_a_tiny_recipe_loses_a_worker_restores_and_reports_its_goodput(cli):
+    check_recovered(cli.json("recipe", "run", "tiny-pretrain-resilient", "--site", "slurm", "--out", "run"))
+
+
+def test_a_tiny_serving_recipe_is_loaded_on_its_node(cli):
+    model = hub.weights(SMOL, Progress()).path
+    (row,) = cli.json("recipe", "run", "tiny-serve", "--site", "slurm", "--set", f"model={model}")["results"]
+    assert (row["metrics"]["requests_ok"]["value"], row["metrics"]["requests_failed"]["value"]) == (8, 0)
+
+
+def test_a_rendered_script_runs_with_no_evenbench_and_its_values_stay_text(cli):
+    python = prepare_environment(Contender(name="torch", use="torch"), "pretrain", Progress()).python
+    (folder := Path(AWKWARD).absolute()).mkdir()
+    cli("recipe", "render", "tiny-pretrain-checkpoints", "--format", "slurm", "--bucket", folder, "-o", "job.sh")
+    sh("sbatch", "--wait", "job.sh", env=os.environ | {"PATH": f"{python.parent}:{os.environ['PATH']}"})
+    assert list(folder.glob("*/checkpoint.pt")) and not Path("pwned").exists()
+    (row,) = cli.json("analyze", *Path().glob("tiny-*/logs"))["results"]
+    assert row["metrics"]["checkpoints"]["value"] == 3
+
+
+def test_a_recipe_that_needs_more_nodes_than_there_are_is_not_submitted(cli):
+    said = cli("recipe", "run", "tiny-pretrain", "--site", "slurm", "--nodes", 4, status=1).stderr
+    assert "it needs 4 nodes, and has 2" in said

@@ -49,10 +49,11 @@ class Run:
 
     @property
     def ok(self) -> bool:
-        """False if a contender or a site failed or did different work, or nothing ran."""
+        """False if a contender or a site failed or did different work, nothing ran, or an acceptance did not pass."""
         rows = self.analysis.results
         bad = any(row.status == "failed" or row.check.status == "different" for row in rows)
         bad |= any(run.trouble for run in self.findings.runs)
+        bad |= bool(self.analysis.acceptance and self.analysis.acceptance.outcome != "pass")
         return not bad and any(row.status == "ok" for row in rows)
 
 
@@ -93,8 +94,10 @@ def load(
 
 def run_plan(plan: Plan, out: Path | None, progress: Progress, yes: Consent = False) -> Run:
     if plan.sites:
+        from evenbench.sites.nodes import spread
         from evenbench.sites.spending import offers
 
+        plan = spread(plan)
         if (costs := offers(plan)) and not (yes(costs) if callable(yes) else yes):
             raise InputError("nothing was rented or run. To agree to the cost, give --yes.")
     return complete(RunFolder.create(manifest_for(plan), out), progress)
@@ -179,7 +182,7 @@ def complete_here(folder: RunFolder, progress: Progress, crew: Crew | None = Non
         complete_run(folder, progress, crew)
         (stored := folder.stored()).complete = True
         finished = Run(folder.origin, folder.manifest, find([stored]))
-        folder.finish(finished.analysis, _page(finished))
+        folder.finish(finished.analysis, _pages(finished))
         origin.remember(folder.path)
     return finished
 
@@ -197,17 +200,17 @@ def _complete_sites(folder: RunFolder, progress: Progress) -> Run:
         finished = Run(folder.origin, folder.manifest, find(parts))
         # While a job may be left on a site, `resume` has work to do.
         is_complete = all(part.complete and not part.trouble for part in parts)
-        folder.finish(finished.analysis.model_copy(update={"complete": is_complete}), _page(finished))
+        folder.finish(finished.analysis.model_copy(update={"complete": is_complete}), _pages(finished))
         for part in parts:
             if part.folder:
                 origin.remember(part.folder)
     return finished
 
 
-def _page(run: Run) -> str:
-    from evenbench.report.html import page  # Not before the first trial.
+def _pages(run: Run) -> dict[str, str]:
+    from evenbench.report.html import pages  # Not before the first trial.
 
-    return page(run.findings, run.path)
+    return pages(run.findings, run.path)
 
 
 def _analysed(folder: RunFolder) -> Run:

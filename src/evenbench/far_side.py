@@ -71,6 +71,9 @@ def planned(order: Order, job: Path, place: Path) -> Iterator[Manifest]:
         study["sites"] = [{"name": order.site}]
         plan = make_plan(Document(study, whole.plan.name, folder), nodes=order.nodes)
         plan.has_peers = whole.plan.has_peers
+        if order.only_spanning:
+            for comparison in plan.comparisons:
+                comparison.contenders = [one for one in comparison.contenders if one.nodes > 1]
         plan.prices = {site: price for site, price in whole.plan.prices.items() if site == order.site}
         yield api.manifest_for(plan).model_copy(update={"git": whole.git})
     finally:

@@ -3,52 +3,37 @@
 from __future__ import annotations
 
 import os
-import re
 import uuid
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import Field
+from typing import Any
 
 from evenbench import __version__, api
 from evenbench.analysis.findings import find
-from evenbench.errors import InputError, SettingError, suggest
+from evenbench.errors import InputError, SettingError
 from evenbench.files import slug
-from evenbench.flops.architectures import architecture_of
-from evenbench.flops.peaks import accelerator_in, table
+from evenbench.logs.figures import Count, LogFacts, given_facts, span_of, training_record
 from evenbench.logs.reading import Content, read_job
-from evenbench.logs.timing import Span, Timing
-from evenbench.logs.utilisation import add_rates
+from evenbench.logs.timing import Span
 from evenbench.progress import Progress
 from evenbench.records.imported import Imported
 from evenbench.records.plan import Comparison, Contender, Manifest, Plan
 from evenbench.records.trials import Trial
-from evenbench.report.html import page
+from evenbench.report.html import pages
 from evenbench.secrecy import vault
 from evenbench.store.run_folder import RunFolder, check_is_free
-from evenbench.study.schema import Keys, Name, Text, validate
+from evenbench.study.schema import Keys, Text, validate
 from evenbench.study.sites import priced
 
 #: What makes two training logs the same work.
 WORK = ("flops_per_sample", "batch_size", "sequence_length")
-Count = Annotated[int, Field(ge=1, le=10**9)]
 Place = str | os.PathLike[str]
 #: A row: its program, its work, what it ran on, and its figures.
 Row = tuple[str, dict[str, Any], dict[str, Any], Imported]
 
 
-class Flags(Keys):
-    steps: Text | None = None
-    model: Name | None = None
-    accelerator: Name | None = None
-    devices: Count | None = None
-    batch_size: Count | None = None
-    sequence_length: Count | None = None
-    precision: Literal["fp32", "tf32", "fp16", "bf16", "fp8"] | None = None
-    flops_per_sample: float | None = Field(None, gt=0, lt=1e30)
-    peak_tflops: float | None = Field(None, gt=0)
+class Flags(LogFacts, Keys):
     price: Text | None = None
     nodes: Count | None = None
     join: bool = False
@@ -61,7 +46,7 @@ def analyze(
     paths, target = list(map(Path, [logs] if isinstance(logs, str | os.PathLike) else logs)), Path(out) if out else None
     try:
         keys = validate(Flags, flags, ())
-        given, span = _given_facts(keys), _span(keys.steps)
+        given, span = given_facts(keys), span_of(keys.steps)
         price = priced(keys.price, ("price",), "--price") if keys.price else None
         if price and price.offer and not keys.nodes:
             raise SettingError(("price",), "is that of one machine. Say how many the job had, with --nodes.")
@@ -91,7 +76,7 @@ def analyze(
         folder.add_trial(trial)
     (stored := folder.stored()).complete = True
     run = api.Run(folder.origin, folder.manifest, find([stored]))
-    folder.finish(run.analysis, page(run.findings))
+    folder.finish(run.analysis, pages(run.findings, run.path))
     return run
 
 
@@ -101,19 +86,7 @@ def _rows(content: Content, name: str, given: dict[str, Any], span: Span | None)
         record = Imported(file=name, sha256=content.sha256, reported=result.figures, method=method)
         yield result.tool, result.params, {key: given[key] for key in given.keys() & {"accelerator", "devices"}}, record
     if (log := content.log).framework:
-        record = Imported(file=name, sha256=content.sha256, reported=log.figures, warnings=log.notes)
-        try:
-            (timing := Timing(log, span)).fill(record)
-            if (batch := timing.mean(timing.table["batch_size"])) > 0:  # It may have been ramped up.
-                log.facts["batch_size"] = round(batch) if batch % 1 == 0 else batch
-            add_rates(record, timing, facts := log.facts | given)
-        except InputError as error:
-            raise InputError(f"{name}: {error}.") from None
-        record.warnings += (
-            f"it has {key}={log.facts[key]}, and the flag's {given[key]} was used."
-            for key in given
-            if key != "architecture" and log.facts.get(key, given[key]) != given[key]
-        )
+        facts, record = training_record(content, name, given, span)
         yield log.framework, {key: facts.get(key) for key in WORK}, facts, record
 
 
@@ -138,27 +111,3 @@ def _hardware(facts: dict[str, Any]) -> str:
     if devices:
         return f"{devices:,} × {accelerator or 'an unnamed device'}"
     return accelerator or "unnamed hardware"
-
-
-def _given_facts(keys: Flags) -> dict[str, Any]:
-    facts = keys.model_dump(exclude_none=True, exclude={"steps", "model", "price", "nodes", "join"})
-    if keys.accelerator:
-        if not (known := accelerator_in(keys.accelerator)) and not keys.peak_tflops:
-            advice = suggest(keys.accelerator, map(str.lower, table()))
-            raise SettingError(("accelerator",), f"unknown {keys.accelerator!r}. {advice} Or give --peak-tflops.")
-        facts["accelerator"] = known or keys.accelerator
-    try:
-        return facts | ({"architecture": architecture_of(keys.model)} if keys.model else {})
-    except InputError as error:
-        raise SettingError(("model",), str(error)) from None
-
-
-def _span(text: str | None) -> Span | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"\s*(\d{1,12})?\s*(?::|-|\.\.)\s*(\d{1,12})?\s*", text)):
-        raise SettingError(("steps",), f"{text!r} is not a range. Write it as 10:30, which includes both.")
-    span = Span(*(None if bound is None else int(bound) for bound in match.groups()))
-    if span.last is not None and (span.first or 0) > span.last:
-        raise SettingError(("steps",), f"the range {text} is empty. Put the first step first.")
-    return span

@@ -23,7 +23,7 @@ import struct
 import sys
 from collections.abc import Mapping
 from time import monotonic, perf_counter
-from typing import Any, Callable, Iterable, Iterator, TypeVar
+from typing import Any, Callable, Iterable, Iterator, Sequence, TypeVar
 
 PROTOCOL = 1
 RANK_VARIABLES = (
@@ -32,6 +32,7 @@ RANK_VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+PACE_PARTS = 8
 Batch = TypeVar("Batch")
 
 
@@ -187,6 +188,22 @@ def mark(name: str, step: int = 0, size_bytes: int = 0) -> None:
         _channel().send("mark", name=name, step=step, size_bytes=size_bytes, at=monotonic())
 
 
+def pace(step_s: Sequence[float], own_s: Sequence[float] = ()) -> None:
+    """Give this rank's time for each steady step and, to find stragglers, for a part in which it waits for no other."""
+
+    def in_parts(times: Sequence[float]) -> list[float]:
+        count = min(PACE_PARTS, len(times))
+        parts = (times[n * len(times) // count : (n + 1) * len(times) // count] for n in range(count))
+        return [sum(part) / len(part) for part in parts]
+
+    if job and len(step_s):
+        _channel().send("pace", step_s=in_parts(step_s), own_s=in_parts(own_s), host=_host())
+
+
+def _host() -> str:
+    return os.environ.get("SLURMD_NODENAME") or os.environ.get("EVENBENCH_NODE") or socket.gethostname()
+
+
 class _Channel:
     """JSON lines to and from the harness, on a socket that no stray print can reach."""
 
@@ -246,6 +263,7 @@ class _Loop:
                 "begin",
                 ranks=_channel().ranks,
                 pid=os.getpid(),
+                host=_host(),
                 weights=self.weights is not None,
                 sync=self.sync is not None,
                 predict=self.predict is not None,

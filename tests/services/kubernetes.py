@@ -10,6 +10,7 @@ from services import await_success, enclosure, installed, require, sh
 from services.images import BASE
 
 PACKAGES = [f"conda:kubernetes-{part}=1.34" for part in ("server", "node", "client")] + ["conda:etcd=3.4"]
+JOBSET = "sigs.k8s.io/jobset@v0.9.1"
 ADDRESS = "10.88.0.1"
 CONTAINERD = """
 version = 2
@@ -75,6 +76,24 @@ def _publish_names(endpoints, hosts):
         (hosts / service).write_text(
             "".join(f"{ip} {name}.{service}.default.svc.cluster.local\n" for name, ip in named)
         )
+
+
+def helm():
+    return installed("conda:kubernetes-helm=4").conda / "bin/helm"
+
+
+@contextmanager
+def jobset_kind():
+    """JobSet's own definition, with no controller. It comes in its Go module."""
+    go = shutil.which("go") or installed("conda:go-nocgo").conda / "bin/go"
+    module = json.loads(sh(go, "mod", "download", "-json", JOBSET, env=os.environ | {"GOTOOLCHAIN": "local"}))
+    definition = f"--filename={module['Dir']}/config/components/crd/bases/jobset.x-k8s.io_jobsets.yaml"
+    sh("kubectl", "create", definition)
+    try:
+        sh("kubectl", "wait", definition, "--for=condition=Established")
+        yield
+    finally:
+        sh("kubectl", "delete", definition)
 
 
 @contextmanager

@@ -101,7 +101,9 @@ class Desk:
 
     def call(self, command: list[str]) -> dict[str, Any]:
         # The user's own filters would hide the job.
-        env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+        env = {
+            name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))
+        }
         done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=90)
         out, err = (stream.decode(errors="replace").strip() for stream in (done.stdout, done.stderr))
         return {"status": done.returncode, "out": out, "err": err}

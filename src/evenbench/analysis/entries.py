@@ -43,6 +43,10 @@ class Entry:
         return (self.contender and self.contender.price) or (self.site.price if self.site else None)
 
     @property
+    def node(self) -> str | None:
+        return self.site.node if self.site and self.site.cluster else None
+
+    @property
     def has_no_capacity(self) -> bool:
         """A server that kept its limits at no rate."""
         return self.row.reached_target is False and self.row.target is None
@@ -81,7 +85,7 @@ class Entry:
     def speedup_over(self, other: Entry, rank_by: RankBy, contenders: int) -> Speedup:
         if self.site is other.site:
             return intervals.speedup(other.scores(rank_by), self.scores(rank_by), self.level)
-        weather = (other.weather, self.weather) if self.shares_machine_with(other) else None
+        weather = (other.weather, self.weather) if self.shares_machine_with(other) and not self.node else None
         level = intervals.confidence(contenders, adaptive=False)
         return unpaired.speedup(other.scores(rank_by), self.scores(rank_by), level, weather)
 

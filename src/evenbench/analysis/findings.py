@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from evenbench.analysis import intervals
+from evenbench.analysis.acceptance import acceptance_of
 from evenbench.analysis.cost import add_costs
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.joining import joined, tell_apart, work_of
@@ -17,6 +18,7 @@ from evenbench.analysis.results import judge
 from evenbench.analysis.shapes import shape_of
 from evenbench.analysis.suite import suite_of
 from evenbench.errors import InputError
+from evenbench.records.acceptance import Acceptance
 from evenbench.records.plan import Comparison
 from evenbench.records.prices import Price
 from evenbench.records.results import Baseline, RankBy, Results, Site, Suite
@@ -37,6 +39,11 @@ class Findings:
         return suite_of(self.sections)
 
     @property
+    def acceptance(self) -> Acceptance | None:
+        expected = {one.model_dump_json(): one for run in self.runs for one in run.manifest.plan.expect}
+        return acceptance_of(self.sections, list(expected.values()))
+
+    @property
     def results(self) -> Results:
         return Results(
             method=intervals.METHOD,
@@ -45,6 +52,7 @@ class Findings:
             comparisons=[section.summary for section in self.sections],
             sites=self.sites,
             suite=self.suite,
+            acceptance=self.acceptance,
             rank_by=self.rank_by,
             warnings=self.warnings,
         )
@@ -90,12 +98,15 @@ def find(runs: Sequence[StoredRun], prices: Mapping[str, Price] | None = None, r
             except (ArithmeticError, LookupError, ValueError):
                 findings.warnings.append(f"{run.path / 'trials'}: those of {comparison.title} make no sense together.")
                 continue
+            # A cluster's nodes together do other work than each alone.
+            together = " on all nodes" * bool(run.cluster and not run.node)
+            section.summary.title += together
             if run.whole and not section.ranked:
-                unranked.append(((run.whole, comparison.id), section))
+                unranked.append(((run.whole, comparison.id + together), section))
                 continue
-            seen[key := (work_of(run, section), comparison.site)] += 1
+            seen[key := (work_of(run, section) + together, comparison.site)] += 1
             alike[group := f"{key[0]} {seen[key]}"].append(section)
-            homes.setdefault((run.known_as, comparison.id), group)
+            homes.setdefault((run.known_as, comparison.id + together), group)
     for own, section in unranked:  # A site that failed stands in the table of those that did not.
         alike[homes.get(own, str(own))].append(section)
     entries = (entry for sections in alike.values() for section in sections for entry in section.entries)
@@ -111,7 +122,8 @@ def _site(run: StoredRun, own: str, name: str, prices: Mapping[str, Price]) -> S
     manifest, price = run.manifest, prices.get(name) or run.manifest.plan.prices.get(own)
     machine = manifest.machines.get(own, manifest.machine)
     site = Site(name=name, run=str(run.path), created=manifest.created, machine=machine, price=price)
-    if first := next((trial for trial in run.trials if trial.kind != "setup" and not trial.imported), None):
+    site.cluster, site.node = run.cluster, run.node
+    if first := next((trial for trial in run.trials if trial.kind != "setup" and not manifest.machines), None):
         try:
             waited = datetime.fromisoformat(first.started) - datetime.fromisoformat(manifest.created)
             site.launch_s = max(0.0, waited.total_seconds())

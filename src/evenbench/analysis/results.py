@@ -6,6 +6,7 @@ from evenbench.analysis import cautions, intervals
 from evenbench.analysis.batches import largest_batch
 from evenbench.analysis.ledger import Ledger
 from evenbench.analysis.shapes import Stepped, shape_of
+from evenbench.analysis.stragglers import ranks_of
 from evenbench.records.checks import Check, CheckRound
 from evenbench.records.plan import Contender, Plan
 from evenbench.records.results import Baseline, Result, Summary, Verdict
@@ -75,6 +76,12 @@ def _row(shape: Stepped, contender: Contender, rounds: list[dict[str, Trial]]) -
         row.status, row.rounds, row.mode = "ok", len(rounds), ledger.mode
         row.facts, row.work, row.notes = full[0].facts, full[0].work, full[0].notes
         shape.fill(row, contender, timing, full)
+        row.ranks = ranks_of(timing or full)
+        row.warnings += (
+            f"{rank.name} is a straggler: its own work takes {1 / rank.speedup.value - 1:.0%} longer than the others'."
+            for rank in row.ranks
+            if rank.verdict == "slower" and rank.speedup
+        )
     for trial in ledger.of(contender, "profile", "batch"):
         row.profile, row.notes = row.profile or trial.profile, [*row.notes, *trial.notes]
     if largest := largest_batch(contender, ledger):

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import statistics
+
 from evenbench.analysis import answers, cautions, pretraining, serving
 from evenbench.analysis.answers import Served
+from evenbench.analysis.intervals import summarise
 from evenbench.analysis.ladders import time_to_target
 from evenbench.analysis.ledger import Ledger
 from evenbench.analysis.metrics import first_reached_s, metrics_of, reached_target, steady_step_s
 from evenbench.analysis.same_work import DECLARED, check_steps, compare_quality, method, unequal_counts
 from evenbench.records.checks import Check, CheckRound
 from evenbench.records.plan import Contender
-from evenbench.records.results import Metric, Result
+from evenbench.records.results import Metric, Result, Source
 from evenbench.records.trials import Trial
 
 Rows = dict[str, Result]
@@ -185,18 +188,23 @@ class Tracked(Stepped):
 
 
 class Imported(Stepped):
-    """One job's log. Jobs are ranked only as those of different sites are."""
+    """Jobs that are measured by their logs."""
 
     def fill(self, row: Result, contender: Contender, timing: list[Trial], full: list[Trial]) -> None:
-        record = full[0].imported
-        assert record
-        row.metrics = {name: Metric(value=value, source="reported") for name, value in record.reported.items()}
-        row.metrics |= {name: Metric(value=value, source="derived") for name, value in record.derived.items()}
+        records = [trial.imported for trial in full if trial.imported]
+        row.metrics = metrics_of(self.comparison, [], full, [], "measured")
+        sources: tuple[Source, ...] = ("reported", "derived")
+        for source in sources:
+            for name in getattr(records[0], source):
+                values = [figures[name] for record in records if name in (figures := getattr(record, source))]
+                row.metrics[name] = summarise(values, source, positive=min(values) >= 0)
         row.primary_metric = "step_s" if "step_s" in row.metrics else "output_tokens_per_s"
-        row.mode, row.warnings = None, list(record.warnings)
+        row.mode, row.warnings = row.mode if full[0].wall_s else None, list(records[0].warnings)
 
     def times(self, contender: Contender, trials: list[Trial], metric: str | None) -> list[float]:
         records = [trial.imported for trial in trials if trial.imported]
+        if self.comparison.use:  # It was run, and so has rounds.
+            return [statistics.fmean(one.times) for one in records]
         return [time for one in records for time in one.times or [1 / (one.reported["output_tokens_per_s"] or 1e-9)]]
 
 

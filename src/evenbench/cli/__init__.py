@@ -21,6 +21,7 @@ from evenbench.cli import (
     listing,
     load,
     project,
+    recipe,
     report,
     reproduce,
     resume,
@@ -56,6 +57,7 @@ app.command("list")(guarded(listing.list_installed))
 app.command()(guarded(init.init))
 app.command()(guarded(doctor.doctor))
 app.command()(guarded(schema.schema))
+app.add_typer(recipe.app, name="recipe")
 app.add_typer(env.app, name="env")
 app.add_typer(data.app, name="data")
 

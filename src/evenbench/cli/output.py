@@ -68,12 +68,14 @@ def print_run(run: Run, as_json: bool) -> None:
 def print_paths(run: Run, to_stderr: bool) -> None:
     from evenbench.files import shell_path
     from evenbench.report.text import make_console, say
-    from evenbench.store.run_folder import REPORT
+    from evenbench.store.run_folder import ACCEPTANCE, REPORT
 
     console = make_console(stderr=to_stderr)
     say(console, f"\nRun folder: {shell_path(run.path)}", "dim")
     if (run.path / REPORT).exists():
         say(console, f"Report: {shell_path(run.path / REPORT)}")
+    if (run.path / ACCEPTANCE).exists():
+        say(console, f"For your provider: {shell_path(run.path / ACCEPTANCE)}")
 
 
 def results_document(findings: Findings) -> dict[str, object]:

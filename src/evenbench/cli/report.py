@@ -23,6 +23,7 @@ class Format(StrEnum):
     md = "md"
     csv = "csv"
     json = "json"
+    acceptance = "acceptance"
 
 
 class Ranking(StrEnum):
@@ -56,7 +57,7 @@ def report(
     form = form or (Format.csv if samples else Format.terminal)
     if samples and form not in (Format.csv, Format.json):
         raise InputError("--samples needs --format csv or json.")
-    if output is None and form is Format.html and sys.stdout.isatty():
+    if output is None and form in (Format.html, Format.acceptance) and sys.stdout.isatty():
         raise InputError("say where the page goes, as in: -o report.html")
     if output:
         _check_output(output, runs)
@@ -87,6 +88,10 @@ def _render(findings: Findings, form: Format, samples: bool, output: Path | None
 
     if form is Format.html:
         return html.page(findings, output.parent if output else Path())
+    if form is Format.acceptance:
+        if not findings.acceptance:
+            raise InputError("there is nothing to accept: the study had neither `expect` nor `each_node`.")
+        return html.page(findings, template="acceptance.html")
     if form is Format.csv:
         return tidy.as_csv(list(tidy.samples(findings)) if samples else tidy.summaries(findings))
     if form is Format.md:

@@ -55,8 +55,9 @@ def run(
         counts = {comparison.id: expected_trials(plan, comparison) for comparison in plan.comparisons}
         scripts, costs = {}, []
         if plan.sites:
-            from evenbench.sites import dispatch, spending
+            from evenbench.sites import dispatch, nodes, spending
 
+            plan = nodes.spread(plan)
             scripts, costs = dispatch.scripts(manifest_for(plan)), spending.offers(plan)
         if as_json:
             print_json(

@@ -67,6 +67,8 @@ def _drive(
         loop.tokens_per_sample = job.tokens_per_sample
     elif checked := [trial.loop for trial in arena.ledger.of(contender, "check") if trial.loop]:
         loop.batch_size = checked[0].batch_size  # Looking at batches takes memory, so only a check does.
+    if job:
+        loop.flops_per_step, loop.reduced_bytes = job.flops_per_step, job.reduced_bytes
     if snapshots and arena.comparison.checking.by == "outputs":
         _take_outputs(contestant, snapshots.folder)
     elif snapshots and loop.has_weights:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +80,10 @@ class Arena:
         """Where the first script to call `trial.start` leaves its weights."""
         return self.scratch / f"start-{seed}.safetensors"
 
+    def node_log(self, trial: Trial, node: int) -> Path:
+        """Where all of a node's output is kept, if it is to be read."""
+        return self.run.path / "logs" / trial.id / f"node-{node}.log.gz"
+
     def job(self, contender: Contender, seed: int) -> Job | None:
         if self.comparison.use is None:
             return None
@@ -143,10 +148,11 @@ class Arena:
         order = {"trial": trial.model_dump(mode="json"), "checking": checking, "env": env}
         order["changes"] = contender.model_dump(mode="json", include={"params", "precision"})
         env = env | (crew.variables(contender.nodes) if crew else {})
+        start, node_log = self.start_file(trial.seed), partial(self.node_log, trial)
         with self.scratch_for(trial) as scratch, closing(Channel(scratch / "socket")) as channel:
             with (
                 self.spawn(contender, trial, scratch, checking, env) as tree,
-                crew.launch(order, env, self.start_file(trial.seed), scratch) if crew else nullcontext() as partners,
+                crew.launch(order, env, start, scratch, node_log) if crew else nullcontext() as partners,
             ):
                 yield Contestant(trial, tree, channel, scratch / "log", meter, self.plan.timeout_s, partners)
                 if meter and not tree.exit:
@@ -163,13 +169,14 @@ class Arena:
                 trial.usage = Usage(**trial.usage.model_dump(include={"peak_gpu_memory_bytes", "energy_j"}))
 
     @contextmanager
-    def scratch_for(self, trial: Trial) -> Iterator[Path]:
+    def scratch_for(self, trial: Trial, node: int = 0) -> Iterator[Path]:
         """A folder for its job file, its `socket` and its `log`, which is kept."""
         short = len(os.fsencode(tempfile.gettempdir())) <= MAX_TEMPORARY_PATH
         trial.log = f"logs/{trial.id}.log"
+        whole = self.node_log(trial, node) if self.comparison.shape == "imported" else None
         with (
             tempfile.TemporaryDirectory("", "evenbench-", None if short else "/tmp", True) as folder,
-            kept_log(Path(folder, "log"), self.run.path / trial.log),
+            kept_log(Path(folder, "log"), self.run.path / trial.log, whole),
         ):
             yield Path(folder)
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
 from evenbench.engine.failures import TrialError
 
@@ -27,7 +27,7 @@ class Message(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     v: Literal[1]
-    event: Literal["begin", "pause", "end", "done", "report", "describe", "mark"]
+    event: Literal["begin", "pause", "end", "done", "report", "describe", "mark", "pace"]
     rank: int = Field(0, ge=0)
     ranks: int = Field(1, ge=1, le=100_000)
     pid: int | None = None
@@ -49,6 +49,9 @@ class Message(BaseModel):
     size_bytes: int = Field(0, ge=0)
     #: By the sender's monotonic clock.
     at: float | None = None
+    host: str = Field("", max_length=300)
+    step_s: list[NonNegativeFloat] = Field([], max_length=100)
+    own_s: list[NonNegativeFloat] = Field([], max_length=100)
 
 
 class Channel:

@@ -16,7 +16,7 @@ from evenbench.engine.failures import TrialError, check_for_flood, explain_exit
 from evenbench.engine.meter import Meter
 from evenbench.process.tree import Exit, ProcessTree
 from evenbench.records.timelines import Mark
-from evenbench.records.trials import Leg, Loop, Trial
+from evenbench.records.trials import Leg, Loop, Pace, Trial
 from evenbench.units import format_seconds
 
 TICK_S = 0.1
@@ -45,7 +45,7 @@ class Contestant:
         partners: Partners | None,
     ) -> None:
         self.trial, self.tree, self._partners = trial, tree, partners
-        self._channel, self._log, self._meter, self._timeout_s = channel, log, meter, timeout_s
+        self._channel, self.log, self._meter, self._timeout_s = channel, log, meter, timeout_s
         #: Set while a whole job runs, and called every second.
         self._on_wait: Callable[[], None] | None = None
         self._cpu_s = 0.0
@@ -55,6 +55,8 @@ class Contestant:
         self.marks: list[Mark] = []
         self._paused_at = 0.0
         self._paused_s = 0.0
+        self._hosts: dict[int, str] = {}
+        self._told_paces: dict[int, Pace] = {}
 
     @property
     def loop(self) -> Loop:
@@ -78,6 +80,7 @@ class Contestant:
             in_tree=all(answer.pid is None or answer.pid in pids for answer in self._answers.values()),
             startup_s=self._paused_at - self.tree.started,
         )
+        self._hosts = {rank: answer.host for rank, answer in self._answers.items()}
         self._check_device(device)
         return True
 
@@ -92,9 +95,9 @@ class Contestant:
         while True:
             ending = self._poll()
             self._take(self._channel.receive())
-            check_for_flood(self._log)
+            check_for_flood(self.log)
             if ending:
-                raise TrialError(explain_exit(ending.status or 0, self._log))
+                raise TrialError(explain_exit(ending.status or 0, self.log))
             if self._meter and time.monotonic() >= self._meter.next_sample:
                 self._meter.sample(self.tree)
                 # It shares the cores with us, and a server's memory changes slowly.
@@ -120,6 +123,8 @@ class Contestant:
         self.loop.steps, self.loop.breaks = slowest.step, slowest.breaks
         if describe:
             self._note_batches(answers)
+        if answers[1:] and self.trial.kind == "timing" and not self._told_paces and all(a.steps for a in answers):
+            self._note_paces(answers)
         return Leg(steps=slowest.steps, seconds=slowest.seconds, end_step=slowest.step) if slowest.steps else None
 
     def ask(self, what: str, path: Path | None = None) -> Message:
@@ -194,9 +199,9 @@ class Contestant:
             # Read after the poll, so that whatever it sent before it exited is in.
             self._take(self._channel.receive())
             now = time.monotonic()
-            check_for_flood(self._log)
+            check_for_flood(self.log)
             if ending and ending.status != 0:
-                raise TrialError(explain_exit(ending.status or 0, self._log))
+                raise TrialError(explain_exit(ending.status or 0, self.log))
             if self._answers and len(self._answers) >= (count or next(iter(self._answers.values())).ranks):
                 self._paused_at = now
                 return True
@@ -247,6 +252,11 @@ class Contestant:
             if message.event == "mark":
                 self._note_mark(message)
                 continue
+            if message.event == "pace":
+                if message.step_s:
+                    self._told_paces[message.rank] = Pace(**message.model_dump(include=set(Pace.model_fields)))
+                    self.trial.paces = list(self._told_paces.values())
+                continue
             if message.event not in ("report", "describe"):
                 self._answers[message.rank] = message
                 continue
@@ -270,6 +280,14 @@ class Contestant:
         )
         if len(self.marks) > MAX_MARKS:
             raise TrialError(f"sent over the limit of {MAX_MARKS:,} marks")
+
+    def _note_paces(self, answers: list[Message]) -> None:
+        """The last leg's. Where the ranks say that they never wait for each other, a step is their own work."""
+        is_own = bool(self.trial.facts.get("independent_ranks"))
+        times = {answer.rank: [answer.seconds / answer.steps] for answer in answers}
+        self.trial.paces = [
+            Pace(rank=rank, host=self._hosts[rank], step_s=own, own_s=own * is_own) for rank, own in times.items()
+        ]
 
     def _note_exit(self) -> None:
         assert self.tree.exit is not None

@@ -9,14 +9,14 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from evenbench.engine.failures import TrialError
 from evenbench.errors import EvenbenchError
-from evenbench.files import short_hash
+from evenbench.files import short_hash, write_atomically
 from evenbench.progress import Progress
 
 #: The variable with the secret by which a job's nodes know each other.
@@ -65,8 +65,8 @@ def splice(near: socket.socket, far: socket.socket) -> None:
 class Partners:
     """The other nodes' parts of one trial."""
 
-    def __init__(self, connections: dict[int, socket.socket], log: Path) -> None:
-        self.running, self._log = connections, log
+    def __init__(self, connections: dict[int, socket.socket], log: Path, node_log: Callable[[int], Path]) -> None:
+        self.running, self._log, self._node_log = connections, log, node_log
         self.ended = 0.0
 
     def check(self, wait_s: float = 0) -> None:
@@ -76,8 +76,11 @@ class Partners:
             if not (news := receive(self.running.pop(node))):
                 raise EvenbenchError(f"node {node} is gone.")
             self.ended = time.monotonic()
-            with suppress(FileNotFoundError), self._log.open("a", encoding="utf-8") as log:
-                log.write(news["log"] and f"\n[node {node}]\n{news['log']}")
+            if news["whole"]:
+                write_atomically(self._node_log(node), base64.b64decode(news["whole"]))
+            if news["failure"] or not news["whole"]:
+                with suppress(FileNotFoundError), self._log.open("a", encoding="utf-8") as log:
+                    log.write(news["log"] and f"\n[node {node}]\n{news['log']}")
             if news["failure"]:
                 raise TrialError(f"{news['failure']} (on node {node})")
 
@@ -106,7 +109,9 @@ class Crew:
             return node_variables(nodes, 0, self._address, unused.getsockname()[1])
 
     @contextmanager
-    def launch(self, order: dict[str, Any], env: dict[str, str], start: Path, scratch: Path) -> Iterator[Partners]:
+    def launch(
+        self, order: dict[str, Any], env: dict[str, str], start: Path, scratch: Path, node_log: Callable[[int], Path]
+    ) -> Iterator[Partners]:
         """`env` is the first node's, `start` holds shared initial weights, and `scratch` the trial's socket and log."""
         self._channel = order["trial"]["id"], scratch / "socket"
         chosen = {node: self._followers[node] for node in range(1, int(env["NNODES"]))}
@@ -114,7 +119,7 @@ class Crew:
         for connection in chosen.values():
             with suppress(OSError):
                 send(connection, **order, leader=self._address, port=int(env["MASTER_PORT"]), start=weights)
-        partners = Partners(chosen, scratch / "log")
+        partners = Partners(chosen, scratch / "log", node_log)
         try:
             yield partners
         finally:

@@ -30,9 +30,10 @@ def follow(arenas: list[Arena], node: int, leader: str, token: str) -> None:
             arena = next(arena for arena in arenas if arena.comparison.id == trial.comparison)
             with noting_failure(trial):
                 _run(arena, trial, order, control, node, token)
-            log = arena.run.path / str(trial.log)
+            log, kept = arena.run.path / str(trial.log), arena.node_log(trial, node)
+            whole = base64.b64encode(kept.read_bytes()).decode() if kept.exists() else None
             with suppress(OSError):
-                send(control, failure=trial.failure, log=read_tail(log) if log.exists() else "")
+                send(control, failure=trial.failure, whole=whole, log=read_tail(log) if log.exists() else "")
 
 
 def _run(arena: Arena, trial: Trial, order: dict[str, Any], control: socket.socket, node: int, token: str) -> None:
@@ -46,7 +47,7 @@ def _run(arena: Arena, trial: Trial, order: dict[str, Any], control: socket.sock
         arena.start_file(trial.seed).unlink(missing_ok=True)
     env = node_variables(contender.nodes, node, order["leader"], order["port"])
     with (
-        arena.scratch_for(trial) as scratch,
+        arena.scratch_for(trial, node) as scratch,
         _listener(scratch / "socket") as listener,
         arena.spawn(contender, trial, scratch, order["checking"], order["env"] | env) as tree,
     ):

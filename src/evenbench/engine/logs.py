@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,14 +16,17 @@ WORD = bytes(range(33, 127))
 
 
 @contextmanager
-def kept_log(raw: Path, kept: Path) -> Iterator[None]:
-    """Let a trial write to `raw`, and then keep that, or the start and the end of a long one."""
+def kept_log(raw: Path, kept: Path, whole: Path | None = None) -> Iterator[None]:
+    """Let a trial write to `raw`, and keep that, or the two ends of a long one. `whole` gets all, packed."""
     # Held open, since the trial's keeper removes the folder that it lies in.
     with raw.open("w+b") as file:
         try:
             yield
         finally:
             size = os.fstat(file.fileno()).st_size
+            if whole:
+                write_atomically(whole, gzip.compress(vault.seal(file.read(size).decode(errors="replace")).encode()))
+                file.seek(0)
             if size <= 4 * KEPT_BYTES:
                 content = file.read(size)
             else:

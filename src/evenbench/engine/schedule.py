@@ -22,6 +22,7 @@ from evenbench.engine.checking import check_can_ride, run_check
 from evenbench.engine.crew import Crew
 from evenbench.engine.effort import measure_setup
 from evenbench.engine.extras import run_extras
+from evenbench.engine.logged import run_logged
 from evenbench.engine.pacing import choose_pace, recent_loops
 from evenbench.engine.preparation import prepare_data, prepare_environment
 from evenbench.engine.services import run_service
@@ -187,6 +188,7 @@ ROUNDS: dict[str, Callable[[Arena, Ledger], bool]] = {
     "stepped": _stepped_round,
     "batch": _batch_round,
     "service": _service_round,
+    "imported": partial(_batch_round, play=run_logged),
     "tracked": partial(_batch_round, play=run_tracked),
 }
 

@@ -145,3 +145,8 @@ CONSOLES = (
         scales={"mfu": 0.01},
     ),
 )
+
+
+def last_step(text: bytes) -> int | None:
+    steps = [match["step"] for console in CONSOLES for match in console.line.finditer(text) if match["step"]]
+    return int(steps[-1]) if steps else None

@@ -50,6 +50,8 @@ class Order(Record):
     nodes: int
     #: True if it shares this machine's files.
     in_place: bool
+    #: True for a cluster's nodes together, where those that run on one node have run already.
+    only_spanning: bool = False
     #: What to prepare for on a machine that lacks the GPUs itself.
     device: str
     #: The paths of the user's data as the study writes them, and where they lie among the parcels.

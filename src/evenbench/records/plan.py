@@ -6,6 +6,7 @@ import os
 from typing import Any, Literal
 
 from evenbench.records import FORMAT, Record
+from evenbench.records.acceptance import Expectation
 from evenbench.records.prices import Price
 
 Device = Literal["cpu", "cuda", "mps"]
@@ -114,6 +115,8 @@ class Plan(Record):
     memory_limit_bytes: int | None = None
     profile: bool = False
     largest_batch: bool = False
+    each_node: bool = False
+    expect: list[Expectation] = []
     #: By site, for those that have one.
     prices: dict[str, Price] = {}
     #: Set unless it runs on this machine alone. Each site plans `study` for itself, and has a run of its own.

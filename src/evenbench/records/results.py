@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from evenbench.records import FORMAT, Record
+from evenbench.records.acceptance import Acceptance
 from evenbench.records.checks import Check
 from evenbench.records.prices import Price
 from evenbench.records.setups import Setup
@@ -38,6 +39,20 @@ class Baseline(Record):
     site: str
 
 
+class Rank(Record):
+    rank: int
+    host: str = ""
+    step_s: float
+    #: Of work in which it waits for no other, and how that compares with the others' median.
+    own_s: float | None = None
+    speedup: Speedup | None = None
+    verdict: Verdict | None = None
+
+    @property
+    def name(self) -> str:
+        return f"rank {self.rank}" + (self.host and f" on {self.host}")
+
+
 class Result(Record):
     workload: str | None
     contender: str
@@ -57,6 +72,7 @@ class Result(Record):
     verdict: Verdict | None = None
     speedup: Speedup | None = None
     metrics: dict[str, Metric] = {}
+    ranks: list[Rank] = []
     facts: dict[str, Any] = {}
     #: What a batch workload's job really did, and where that departs from what was asked.
     work: dict[str, Any] = {}
@@ -96,6 +112,9 @@ class Site(Record):
     run: str
     created: str
     machine: dict[str, Any]
+    #: Under `each_node`: the study's site, and the node, unless it is all of them together.
+    cluster: str | None = None
+    node: str | None = None
     price: Price | None = None
     #: From the launch to the first trial.
     launch_s: float | None = None
@@ -126,5 +145,6 @@ class Results(Record):
     comparisons: list[Summary]
     sites: list[Site] = []
     suite: Suite | None = None
+    acceptance: Acceptance | None = None
     rank_by: RankBy = "time"
     warnings: list[str] = []

@@ -49,6 +49,8 @@ class StoredRun:
     #: For one site's part of a run: that run, and why the site did not finish.
     whole: Path | None = None
     trouble: str | None = None
+    cluster: str | None = None
+    node: str | None = None
     #: When it was first launched there, in seconds since 1970, and how long machines were rented for it.
     launched: float | None = None
     rented_s: float | None = None

@@ -28,6 +28,16 @@ class Leg(Record):
         return self.seconds / self.steps
 
 
+class Pace(Record):
+    """One rank's mean times over consecutive stretches of a trial."""
+
+    rank: int
+    host: str = ""
+    step_s: list[float] = Field(min_length=1)
+    #: Of work in which it waits for no other rank.
+    own_s: list[float] = []
+
+
 class Grade(Record):
     step: int
     #: Training time so far, compilation included and grading left out.
@@ -70,6 +80,9 @@ class Loop(Record):
     breaks: int = 0
     batch_size: int | None = None
     tokens_per_sample: int | None = None
+    #: Of each rank.
+    flops_per_step: float | None = None
+    reduced_bytes: int | None = None
     #: From the launch to the first step. None if rivals were loading meanwhile.
     startup_s: float | None
     #: The first steps, one at a time, which hold the compilation.
@@ -116,6 +129,7 @@ class Trial(Record):
     #: Only for a job that marks its steps, and for a log.
     timeline: Timeline | None = None
     imported: Imported | None = None
+    paces: list[Pace] = []
     usage: Usage = Usage()
     grades: list[Grade] = []
     reported: dict[str, float] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.metrics import compile_s
@@ -21,6 +21,11 @@ RATES = {
     "output_tokens_per_s": "output tokens per second",
     "tokens_per_s": "tokens per second",
     "samples_per_s": "samples per second",
+}
+SWEPT_RATES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "samples_per_s": ("samples per second", "{:,.0f}".format),
+    "bus_bytes_per_s": ("bus bandwidth, a second", format_bytes),
+    "tflops_per_device": ("TFLOPS a device", "{:,.4g}".format),
 }
 PHASES = ("start-up", "compiling", "training", "the rest")
 
@@ -48,21 +53,30 @@ def sweeps(sections: Sequence[Section]) -> Iterator[Chart]:
     groups: dict[tuple[str, str, str], dict[str, list[Point]]] = {}
     timed = [(s.comparison, entry) for s in sections for entry in s.ranked if s.comparison and not s.has_servers]
     has_sites = len({entry.row.site for _, entry in timed}) > 1
-    has_rates = all(entry.value("samples_per_s") for _, entry in timed)
+    rates: dict[str, str | None] = {}
     for comparison, entry in timed:
-        figure = entry.value("samples_per_s") if has_rates else entry.times and statistics.geometric_mean(entry.times)
+        workload = comparison.workload or "commands"
+        if workload not in rates:
+            own = [other for one, other in timed if one.workload == comparison.workload]
+            rates[workload] = next((name for name in SWEPT_RATES if all(other.value(name) for other in own)), None)
+        figure = entry.value(rates[workload]) or (entry.times and statistics.geometric_mean(entry.times))
         for key in comparison.swept:
             if figure and type(value := comparison.params.get(key)) in (int, float):
                 rest = ", ".join(f"{k}={json.dumps(comparison.params.get(k))}" for k in comparison.swept if k != key)
-                curves = groups.setdefault((comparison.workload or "commands", key, rest), {})
+                curves = groups.setdefault((workload, key, rest), {})
                 curves.setdefault(
                     f"{entry.row.contender} on {entry.row.site}" if has_sites else entry.label, []
                 ).append((float(value or 0), figure))
     for (workload, key, rest), curves in groups.items():
         series = [Series(label, style, sorted(points)) for style, (label, points) in enumerate(curves.items())]
         if any(len(one.points) > 1 for one in series):
-            x = Axis(key, [x for one in series for x, _ in one.points], "{:,g}".format, log=True)
-            y = ("samples per second", "{:,.0f}".format) if has_rates else ("time", seconds)
+            x = Axis(
+                key,
+                [x for one in series for x, _ in one.points],
+                format_bytes if key.endswith("_bytes") else "{:,g}".format,
+                log=True,
+            )
+            y = SWEPT_RATES.get(rates[workload] or "", ("time", seconds))
             plane = Plane(x, Axis(y[0], [y for one in series for _, y in one.points], y[1]))
             plane.draw(series[:MOST_SERIES])
             title = f"{workload} by {key}" + (f" ({rest})" if rest else "")

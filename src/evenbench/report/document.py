@@ -13,7 +13,7 @@ from urllib.parse import quote
 from evenbench import __version__
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.findings import Findings
-from evenbench.report import charts, sentences, server_charts, servers, suite, tables, training
+from evenbench.report import acceptance, charts, sentences, server_charts, servers, suite, tables, training
 from evenbench.report.cells import Grid
 from evenbench.report.svg import Chart
 
@@ -52,6 +52,10 @@ class Part:
     #: Contenders' names, and links to their traces.
     profiles: list[tuple[str, str]]
 
+    @property
+    def described(self) -> str:
+        return f"{self.title}: {self.settings}"
+
 
 def contents(findings: Findings, folder: Path) -> dict[str, Any]:
     """Links start from `folder`."""
@@ -69,6 +73,7 @@ def contents(findings: Findings, folder: Path) -> dict[str, Any]:
         "dates": ", ".join(sorted({site.created[:10] for site in findings.sites})),
         "hardware": "; ".join(dict.fromkeys(map(sentences.hardware, findings.sites))),
         "parts": [_part(findings, folder, *pair) for pair in zip(findings.sections, detailed, strict=True)],
+        "verdict": acceptance.verdict_of(findings),
         "suite": suite.table(findings),
         "sweeps": list(itertools.islice(sweeps, MOST_CHARTED)),
         "warnings": warnings,
@@ -106,7 +111,7 @@ def _part(findings: Findings, folder: Path, section: Section, detailed: bool) ->
         matrix=tables.matrix(section),
         latencies=servers.latencies(section),
         searches=servers.searches(section),
-        details=list(training.details(section)),
+        details=[*training.details(section), *acceptance.ranks(section)],
         scores=tables.scores(section),
         work=tables.work(section),
         costs=tables.costs(section),

@@ -12,9 +12,16 @@ from markupsafe import Markup
 from evenbench.analysis.findings import Findings
 from evenbench.report.document import TEMPLATES, contents
 from evenbench.report.text import printable
+from evenbench.store.run_folder import ACCEPTANCE, REPORT
 
 
-def page(findings: Findings, folder: Path = Path()) -> str:
+def pages(findings: Findings, folder: Path) -> dict[str, str]:
+    """Return those that a run keeps, by name."""
+    templates = {REPORT: "page.html"} | ({ACCEPTANCE: ACCEPTANCE} if findings.acceptance else {})
+    return {name: page(findings, folder, template) for name, template in templates.items()}
+
+
+def page(findings: Findings, folder: Path = Path(), template: str = "page.html") -> str:
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES),
         autoescape=True,
@@ -24,7 +31,7 @@ def page(findings: Findings, folder: Path = Path()) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     script, *styles = ((TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.js", "page.css", "charts.css"))
-    return environment.get_template("page.html").render(
+    return environment.get_template(template).render(
         contents(findings, folder),
         style=Markup("".join(styles)),
         script=Markup(script),

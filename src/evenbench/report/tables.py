@@ -40,6 +40,9 @@ SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 COLUMNS = (
     Column("step_s", "step", format_seconds),
+    Column("tflops_per_device", "TFLOPS/device", format_rate),
+    Column("mfu", "of its peak", "{:.1%}".format),
+    Column("bus_bytes_per_s", "bus bandwidth", lambda rate: f"{format_bytes(rate)}/s"),
     Column("largest_batch_size", "largest batch", "{:,.0f}".format),
     Column("startup_s", "start-up", format_seconds),
     Column("compile_s", "compile", format_seconds, optional=True),

@@ -13,7 +13,7 @@ from evenbench.analysis.cost import OF_SECONDS
 from evenbench.analysis.entries import Section
 from evenbench.analysis.findings import Findings
 from evenbench.records.results import RankBy
-from evenbench.report import sentences, servers, suite, tables, training
+from evenbench.report import acceptance, sentences, servers, suite, tables, training
 from evenbench.report.cells import Column, Grid
 from evenbench.report.text import plain, say
 
@@ -40,9 +40,8 @@ def print_findings(console: Console, findings: Findings, with_ease: bool = False
             _print_results(console, section, findings.rank_by, short)
         ease = tables.ease(section) if with_ease else None
         grids = tables.matrix(section), servers.latencies(section), servers.searches(section), tables.scores(section)
-        for grid in filter(
-            None, (*grids, *dict(training.details(section)).values(), tables.work(section), tables.costs(section), ease)
-        ):
+        details = dict([*training.details(section), *acceptance.ranks(section)]).values()
+        for grid in filter(None, (*grids, *details, tables.work(section), tables.costs(section), ease)):
             console.print()
             print_grid(console, grid.renamed(short))
         _print_words(console, section, findings.rank_by, short)
@@ -53,6 +52,14 @@ def print_findings(console: Console, findings: Findings, with_ease: bool = False
         console.print(plain("\n".join([*prices, sentences.INSTANCE_CAVEAT]), "dim"))
     for warning in sentences.overall_warnings(findings):
         say(console, warning, "yellow")
+    if verdict := acceptance.verdict_of(findings):
+        for _, grid in verdict.tables:
+            console.print()
+            print_grid(console, grid)
+        console.print()
+        for line in verdict.findings:
+            say(console, line, "yellow")
+        say(console, verdict.headline, {"pass": "bold green", "fail": "bold red"}.get(verdict.outcome, "bold yellow"))
 
 
 def print_grid(console: Console, grid: Grid) -> None:

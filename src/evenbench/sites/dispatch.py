@@ -6,6 +6,7 @@ import queue
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -21,9 +22,10 @@ from evenbench.sites.shipment import resolve_locks, secret_names, shipment_for, 
 from evenbench.store.run_folder import RunFolder
 from evenbench.store.site_runs import launches_of, site_locks
 from evenbench.store.user_files import keep_files
-from evenbench.study.site_keys import stored_site
+from evenbench.study.site_keys import ClusterKeys, stored_site
 
 PUBLISH_S = 5.0
+MOST_SHOWN = 6
 
 
 def complete_sites(run: RunFolder, progress: Progress) -> dict[str, Standing]:
@@ -47,7 +49,10 @@ def complete_sites(run: RunFolder, progress: Progress) -> dict[str, Standing]:
         nonlocal published
         while not lines.empty():
             progress.line(lines.get())
-        progress.status(" · ".join(f"{one.site.name}: {one.standing.words or one.standing.state}" for one in outposts))
+        said = [f"{one.site.name}: {one.standing.words or one.standing.state}" for one in outposts]
+        if len(outposts) > MOST_SHOWN:
+            said = [f"{count} {state}" for state, count in Counter(one.standing.state for one in outposts).items()]
+        progress.status(" · ".join(said))
         if time.monotonic() - published > PUBLISH_S:
             run.publish_if_possible()
             published = time.monotonic()
@@ -58,7 +63,10 @@ def complete_sites(run: RunFolder, progress: Progress) -> dict[str, Standing]:
             tell(outpost.site.name, f"{outpost.standing.state}: {outpost.standing.words}".removesuffix(": "))
 
     try:
-        _on_each(outposts, see_through, attend)
+        # A job on all of a cluster's nodes would compete for them with the jobs on each.
+        joint = [one for one in outposts if isinstance(one.site, ClusterKeys) and one.site.is_joint]
+        _on_each([one for one in outposts if one not in joint], see_through, attend)
+        _on_each([one for one in joint if not any(other.was_cancelled for other in outposts)], see_through, attend)
     finally:
         for outpost in outposts:
             outpost.detach.set()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
 
@@ -12,12 +13,20 @@ from ruamel.yaml import YAML
 
 from evenbench.agent.places import RESULTS, records_in
 from evenbench.records.launches import Standing
-from evenbench.sites.errors import UnreachableError
+from evenbench.sites.errors import SiteError, UnreachableError
 from evenbench.sites.line import Line
 from evenbench.sites.shipment import Shipment, far_keys
 from evenbench.study.site_keys import SiteKeys
 
 Keys = TypeVar("Keys", bound=SiteKeys)
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    gpus: int
+    #: Why it takes no job, in its cluster's words.
+    trouble: str = ""
 
 
 class Job(ABC, Generic[Keys]):
@@ -56,6 +65,14 @@ class Job(ABC, Generic[Keys]):
     @abstractmethod
     def _agent_command(self) -> list[str]:
         """Return the command that reaches the agent."""
+
+    def nodes(self) -> list[Node]:
+        """List those of a cluster that the site's keys allow."""
+        return []
+
+    def _check_node(self, name: str | None) -> None:
+        if name and (trouble := {node.name: node.trouble for node in self.nodes()}.get(name, "absent")):
+            raise SiteError(f"the node {name} is {trouble}")
 
     def pinned(self) -> dict[str, str]:
         return {}

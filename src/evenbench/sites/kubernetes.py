@@ -14,7 +14,7 @@ from evenbench.files import write_atomically
 from evenbench.records.launches import Standing
 from evenbench.sites import manifests
 from evenbench.sites.errors import SiteError, UnreachableError, call, last_words
-from evenbench.sites.job import Job, as_yaml
+from evenbench.sites.job import Job, Node, as_yaml
 from evenbench.sites.line import agent_command, receive
 from evenbench.sites.manifests import CONTAINER, JOBSETS, LABEL
 from evenbench.sites.shipment import Shipment
@@ -34,26 +34,39 @@ class KubernetesJob(Job[KubernetesKeys]):
     def script(self, shipment: Shipment) -> str:
         count = len(self._pieces(shipment))
         made = f"# Made beside it: {count} ConfigMaps {self.name}-N with the shipment, and the Secret {self.name}.\n"
-        return made + as_yaml(*manifests.workload(self.site, self.name, count, self._as_jobset))
+        return made + as_yaml(*self._workload(count))
 
     def reach(self) -> None:
         self._objects()
+        self._check_node(self.site.node)
+
+    def nodes(self) -> list[Node]:
+        site, nodes = self.site, []
+        selector = ",".join(f"{key}={value}" for key, value in site.node_selector.items())
+        for one in json.loads(call(kubectl(site, "get", "nodes", f"--selector={selector}", "--output=json")))["items"]:
+            gpus = one["status"].get("allocatable", {}).get(site.gpu_resource)
+            is_control = any("control-plane" in taint["key"] for taint in one["spec"].get("taints", []))
+            if selector or (gpus is not None if site.gpus else not is_control):
+                trouble = "" if _conditions(one, "Ready") else "not ready"
+                trouble = trouble or "cordoned" * one["spec"].get("unschedulable", False)
+                nodes.append(Node(one["metadata"]["name"], int(gpus or 0), trouble))
+        return nodes
 
     def pinned(self) -> dict[str, str]:
         """After `kubectl config use-context`, the job must still be found."""
         with suppress(UnreachableError, LookupError, TypeError):  # Inside a cluster there is no context.
-            chosen = json.loads(call(self._kubectl("config", "view", "--minify", "--output=json")))["contexts"][0]
+            chosen = json.loads(call(kubectl(self.site, "config", "view", "--minify", "--output=json")))["contexts"][0]
             namespace = self.site.namespace or chosen["context"].get("namespace") or "default"
             return {"context": chosen["name"], "namespace": namespace}
         return {}
 
     def start(self, shipment: Shipment, variables: str) -> None:
         pieces = self._pieces(shipment)
-        objects = as_yaml(*manifests.workload(self.site, self.name, len(pieces), self._as_jobset)).encode()
+        objects = as_yaml(*self._workload(len(pieces))).encode()
         maps = "".join(map(json.dumps, manifests.config_maps(self.name, pieces))).encode()
-        create = self._kubectl("create", "--filename=-")
+        create = kubectl(self.site, "create", "--filename=-")
         call([*create, "--dry-run=server"], objects, SiteError)
-        secret = self._kubectl("create", "secret", "generic", self.name, "--from-file=variables=/dev/stdin")
+        secret = kubectl(self.site, "create", "secret", "generic", self.name, "--from-file=variables=/dev/stdin")
         call(secret, variables.encode(), SiteError)
         call(create, maps, SiteError)
         call(create, objects, SiteError)
@@ -89,11 +102,14 @@ class KubernetesJob(Job[KubernetesKeys]):
         kinds = ",".join(
             [*[JOBSETS] * self._as_jobset, "jobs", "pods", "configmaps", *["services"] * (self.site.nodes > 1)]
         )
-        call(self._kubectl("delete", kinds, f"--selector={LABEL}={self.name}", "--cascade=background"))
-        call(self._kubectl("delete", "secret", self.name, "--ignore-not-found"))
+        call(kubectl(self.site, "delete", kinds, f"--selector={LABEL}={self.name}", "--cascade=background"))
+        call(kubectl(self.site, "delete", "secret", self.name, "--ignore-not-found"))
 
     def _agent_command(self) -> list[str]:
-        return self._kubectl("exec", "-i", self._leader, "-c", CONTAINER, "--", *agent_command(self.site.python))
+        return kubectl(self.site, "exec", "-i", self._leader, "-c", CONTAINER, "--", *agent_command(self.site.python))
+
+    def _workload(self, maps: int) -> list[manifests.Manifest]:
+        return manifests.workload(self.site, self.name, manifests.agent(self.site, self.name, maps), self._as_jobset)
 
     def _is_replacement(self, pod: Object) -> bool:
         """A queue may evict a pod and admit another, whose trials must not be mixed with the first one's."""
@@ -136,7 +152,7 @@ class KubernetesJob(Job[KubernetesKeys]):
                 return Standing(state="stuck", words=_said(condition))
         selector = f"--field-selector=involvedObject.name={waiting['metadata']['name']},type=Warning"
         with suppress(SiteError):
-            listed = json.loads(call(self._kubectl("get", "events", selector, "--output=json")))["items"]
+            listed = json.loads(call(kubectl(self.site, "get", "events", selector, "--output=json")))["items"]
             # A pod that waited for a node and got one still has that event, while its image is pulled.
             if events := [event for event in listed if event.get("reason") != "FailedScheduling"]:
                 return Standing(state="stuck", words=_said(events[-1]))
@@ -144,25 +160,21 @@ class KubernetesJob(Job[KubernetesKeys]):
 
     def _log(self, pod: Object) -> str:
         with suppress(UnreachableError):
-            return call(self._kubectl("logs", pod["metadata"]["name"], "-c", CONTAINER))
+            return call(kubectl(self.site, "logs", pod["metadata"]["name"], "-c", CONTAINER))
         if pod["status"].get("phase") == "Succeeded":
             raise UnreachableError(f"the log of {pod['metadata']['name']}, which holds its records, can't be read")
         return ""
 
     def _objects(self) -> list[Object]:
         kinds = ",".join([*[JOBSETS] * self._as_jobset, "jobs", "pods"])
-        listed = call(self._kubectl("get", kinds, f"--selector={LABEL}={self.name}", "--output=json"))
+        listed = call(kubectl(self.site, "get", kinds, f"--selector={LABEL}={self.name}", "--output=json"))
         return [{"status": {}} | one for one in json.loads(listed)["items"]]
 
     @cached_property
     def _as_jobset(self) -> bool:
         if self.site.nodes == 1 or self.site.jobset is not None:
             return bool(self.site.jobset) and self.site.nodes > 1
-        return JOBSETS in call(self._kubectl("api-resources", "--api-group=jobset.x-k8s.io", "--output=name"))
-
-    def _kubectl(self, *arguments: str) -> list[str]:
-        chosen = {"context": self.site.context, "namespace": self.site.namespace}
-        return ["kubectl", *(f"--{key}={value}" for key, value in chosen.items() if value), *arguments]
+        return has_kind(self.site, JOBSETS)
 
     def _pieces(self, shipment: Shipment) -> list[dict[str, bytes]]:
         size = sum(len(one) if isinstance(one, bytes) else one.stat().st_size for one in shipment.files().values())
@@ -175,6 +187,17 @@ class KubernetesJob(Job[KubernetesKeys]):
         data = stream.getvalue()
         starts = enumerate(range(0, len(data), PIECE_BYTES))
         return [shipment.opening_files, *({f"piece-{n:03}": data[start : start + PIECE_BYTES]} for n, start in starts)]
+
+
+def kubectl(site: KubernetesKeys, *arguments: str) -> list[str]:
+    chosen = {"context": site.context, "namespace": site.namespace}
+    return ["kubectl", *(f"--{key}={value}" for key, value in chosen.items() if value), *arguments]
+
+
+def has_kind(site: KubernetesKeys, kind: str) -> bool:
+    return (
+        kind in call(kubectl(site, "api-resources", f"--api-group={kind.partition('.')[2]}", "--output=name")).split()
+    )
 
 
 def _index(pod: Object) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from evenbench.agent.places import VARIABLES
@@ -11,7 +12,7 @@ from evenbench.sites.job import without_blanks
 from evenbench.study.site_keys import KubernetesKeys
 
 LABEL = "evenbench/launch"
-CONTAINER, SHIPMENT = "evenbench", "/evenbench-shipment"
+CONTAINER, GROUP, SHIPMENT = "evenbench", "n", "/evenbench-shipment"
 JOBSETS = "jobsets.jobset.x-k8s.io"
 Manifest = dict[str, Any]
 
@@ -19,15 +20,46 @@ Manifest = dict[str, Any]
 def config_maps(name: str, files: list[dict[str, bytes]]) -> list[Manifest]:
     """The shipment comes in these, so that a pod which starts hours later needs nobody."""
     return [
-        _object("v1", "ConfigMap", name, f"{name}-{number}")
+        object_of("v1", "ConfigMap", name, f"{name}-{number}")
         | {"immutable": True, "binaryData": {key: base64.b64encode(data).decode() for key, data in own.items()}}
         for number, own in enumerate(files)
     ]
 
 
-def workload(site: KubernetesKeys, name: str, maps: int, as_jobset: bool) -> list[Manifest]:
-    leader = f"{name}-n-0-0.{name}" if as_jobset else f"{name}-0.{name}"
-    pod = _pod(site, name, maps, leader)
+@dataclass(frozen=True)
+class Payload:
+    """What the pods run."""
+
+    command: list[str]
+    env: list[dict[str, Any]]
+    #: A volume as a site has them.
+    files: dict[str, Any]
+
+
+def agent(site: KubernetesKeys, name: str, maps: int) -> Payload:
+    sources = [{"configMap": {"name": f"{name}-{number}"}} for number in range(maps)]
+    return Payload(
+        [literal(site.python), f"{SHIPMENT}/agent.py", "boot"],
+        [{"name": VARIABLES, "valueFrom": {"secretKeyRef": {"name": name, "key": "variables"}}}],
+        {"mount": SHIPMENT, "projected": {"sources": sources}},
+    )
+
+
+def literal(text: str) -> str:
+    """Kubernetes expands $(NAME) in a command and in a variable's value."""
+    return text.replace("$", "$$")
+
+
+def merged(base: Any, more: Any) -> Any:
+    """Mappings are joined key by key, and lists end to end."""
+    if isinstance(base, dict) and isinstance(more, dict):
+        return base | {key: merged(base.get(key), value) for key, value in more.items()}
+    return base + more if isinstance(base, list) and isinstance(more, list) else more
+
+
+def workload(site: KubernetesKeys, name: str, payload: Payload, as_jobset: bool) -> list[Manifest]:
+    leader = f"{name}-{GROUP}-0-0.{name}" if as_jobset else f"{name}-0.{name}"
+    pod = merged(_pod(site, payload, leader), site.pod.get("spec", {}))
     job: dict[str, Any] = {"backoffLimit": 0}
     if site.nodes > 1:  # By index, or one pod's failure would delete the first, and the records in its log.
         job = {
@@ -36,40 +68,40 @@ def workload(site: KubernetesKeys, name: str, maps: int, as_jobset: bool) -> lis
             "completions": site.nodes,
             "parallelism": site.nodes,
         }
-    job |= {"template": {"metadata": {"labels": {LABEL: name}}, "spec": pod}}
+    job |= {"template": {"metadata": merged(site.pod.get("metadata", {}), {"labels": {LABEL: name}}), "spec": pod}}
     others = []
     if as_jobset:
-        top = _object("jobset.x-k8s.io/v1alpha2", "JobSet", name)
+        top = object_of("jobset.x-k8s.io/v1alpha2", "JobSet", name)
         template = {"metadata": {"labels": {LABEL: name}}, "spec": job}
-        top["spec"] = {"replicatedJobs": [{"name": "n", "replicas": 1, "template": template}]}
+        top["spec"] = {"replicatedJobs": [{"name": GROUP, "replicas": 1, "template": template}]}
     else:
-        top = _object("batch/v1", "Job", name) | {"spec": job}
+        top = object_of("batch/v1", "Job", name) | {"spec": job}
         if site.nodes > 1:
             pod["subdomain"] = name
             headless = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {LABEL: name}}
-            others.append(_object("v1", "Service", name) | {"spec": headless})
+            others.append(object_of("v1", "Service", name) | {"spec": headless})
     if site.queue:
         top["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = site.queue
         top["spec"]["suspend"] = True
     return [*others, top]
 
 
-def _object(version: str, kind: str, launch: str, name: str | None = None) -> Manifest:
+def object_of(version: str, kind: str, launch: str, name: str | None = None) -> Manifest:
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name or launch, "labels": {LABEL: launch}}}
 
 
-def _pod(site: KubernetesKeys, name: str, maps: int, leader: str) -> dict[str, Any]:
-    sources = [{"configMap": {"name": f"{name}-{number}"}} for number in range(maps)]
-    volumes: list[dict[str, Any]] = [{"mount": SHIPMENT, "projected": {"sources": sources}}, *site.volumes]
+def _pod(site: KubernetesKeys, payload: Payload, leader: str) -> dict[str, Any]:
+    volumes: list[dict[str, Any]] = [payload.files, *site.volumes]
     if all(volume["mount"] != "/dev/shm" for volume in volumes):  # The usual 64 MB is too little for data loaders.
         volumes.append({"mount": "/dev/shm", "emptyDir": {"medium": "Memory"}})
     limits = {"cpu": site.cpus, "memory": site.memory, site.gpu_resource: site.gpus or None}
-    env: list[dict[str, Any]] = [{"name": VARIABLES, "valueFrom": {"secretKeyRef": {"name": name, "key": "variables"}}}]
+    env = [*payload.env, {"name": "EVENBENCH_NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]
+    own_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [site.node]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [own_node]}}}
     container = {
         "name": CONTAINER,
         "image": site.image,
-        # Kubernetes expands $(NAME) in a command.
-        "command": [site.python.replace("$", "$$"), f"{SHIPMENT}/agent.py", "boot"],
+        "command": payload.command,
         "env": env + [{"name": "EVENBENCH_LEADER", "value": leader}] * (site.nodes > 1),
         "resources": without_blanks({"limits": {key: str(value) for key, value in limits.items() if value}}),
         "volumeMounts": [
@@ -86,7 +118,8 @@ def _pod(site: KubernetesKeys, name: str, maps: int, leader: str) -> dict[str, A
             "imagePullSecrets": [{"name": secret} for secret in site.pull_secrets],
             "nodeSelector": site.node_selector,
             "tolerations": site.tolerations,
-            "containers": [without_blanks(container)],
+            "affinity": site.node and affinity,
+            "containers": [merged(without_blanks(container), site.pod.get("container", {}))],
             "volumes": [{"name": f"v{number}"} | _source(volume) for number, volume in enumerate(volumes)],
         }
     )

@@ -37,6 +37,8 @@ DONE = Standing(state="done")
 SHORTEST_REST_S = 0.2
 #: A site ends its own job at the dollar cap. This long after, we do.
 GRACE_S = 60
+#: By default, sshd drops new connections while ten are being set up.
+CONNECTING = threading.Semaphore(6)
 
 
 def launch_name(manifest: Manifest, site: SiteKeys, number: int) -> str:
@@ -58,6 +60,10 @@ class Outpost:
         self.detach = threading.Event()
         #: True once the job that is followed was seen alive.
         self._has_run = False
+
+    @property
+    def was_cancelled(self) -> bool:
+        return self.standing.state == "cancelled"
 
     def see_through(self, locks: dict[str, str]) -> None:
         """Go on with the job that is there, or else launch one, and follow it to its end."""
@@ -102,7 +108,8 @@ class Outpost:
         launch = Launch(site=site.name, name=launch_name(manifest, site, len(earlier) + 1), time=time.time())
         job, self.standing = self._job(launch), Standing(state="queued", words="connecting")
         try:
-            job.reach()
+            with CONNECTING:
+                job.reach()
             launch.pinned = job.pinned()
             job.site = job.site.model_copy(update=launch.pinned)
             shipment = shipment_for(manifest, self._run.path, site, job.folder, locks, self._inbox)

@@ -30,7 +30,7 @@ from evenbench.records.plan import Manifest, Plan
 from evenbench.secrecy import vault
 from evenbench.sites.program import agent_program
 from evenbench.store import user_files
-from evenbench.study.site_keys import FarKeys, SiteKeys
+from evenbench.study.site_keys import ClusterKeys, FarKeys, SiteKeys
 
 PACKAGE = Path(__file__).parents[1]
 Files = dict[str, Path | bytes]
@@ -94,6 +94,7 @@ def shipment_for(
         site=site.name,
         nodes=site.node_count,
         in_place=site.in_place,
+        only_spanning=isinstance(site, ClusterKeys) and site.is_joint,
         device="cuda" if site.has_gpus else "cpu",
         data=data,
         locks=locks,

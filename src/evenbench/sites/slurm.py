@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 
 from evenbench.records.launches import Standing
 from evenbench.sites.errors import UnreachableError, last_words
+from evenbench.sites.job import Node
 from evenbench.sites.shell import ShellJob
 from evenbench.sites.shipment import Shipment
 from evenbench.study.site_keys import SlurmKeys
@@ -14,7 +16,8 @@ from evenbench.study.site_keys import SlurmKeys
 OUTPUT = "slurm.log"
 WAITING = ("PENDING", "CONFIGURING", "SUSPENDED", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")
 #: Reasons for waiting that no other job's end removes.
-HOPELESS = ("Partition", "BadConstraints", "Invalid", "PerJob", "NotAllowed", "launch failed")
+HOPELESS = ("Partition", "BadConstraints", "Invalid", "PerJob", "NotAllowed", "launch failed", "UnavailableNodes:")
+UNUSABLE = ("down", "drain", "fail", "inval", "maint", "unknown", "future")
 LEAVING_S = 90
 
 
@@ -23,23 +26,15 @@ class SlurmJob(ShellJob[SlurmKeys]):
     poll_s = 15.0
 
     def script(self, shipment: Shipment) -> str:
-        lines = [f"#SBATCH {_quoted(option)}" for option in self._options()]
+        lines = map(directive, sbatch_options(self.site, self.name))
         spread = "srun --whole --cpu-bind=none --export=ALL --kill-on-bad-exit " * (self.site.nodes > 1)
         return "\n".join(["#!/bin/sh", *lines, f'exec {spread}"$EVENBENCH_PYTHON" agent.py run', ""])
 
-    def _options(self) -> list[str]:
-        site = self.site
-        values = {"job-name": self.name, "output": OUTPUT, "open-mode": "append", "nodes": site.nodes}
-        values |= {"ntasks-per-node": 1, "partition": site.partition, "account": site.account}
-        values |= {"cpus-per-task": site.cpus, "gres": f"gpu:{site.gpus}" if site.has_gpus else None}
-        values |= {"mem": site.memory and f"{math.ceil(site.memory / 2**20)}M"}
-        values |= {"time": site.time and math.ceil(site.time / 60)}
-        options = [f"--{name}={value}" for name, value in values.items() if value]
-        return [*options, *["--exclusive"] * (not site.cpus), *site.options]
-
     def start(self, shipment: Shipment, variables: str) -> None:
         shipment.job_files["job.sh"] = self.script(shipment).encode()
-        shipment.errand["sbatch"] = self._options()  # As flags too, since SBATCH_ variables override a script.
+        shipment.errand["sbatch"] = sbatch_options(
+            self.site, self.name
+        )  # As flags too, since SBATCH_ variables override a script.
         super().start(shipment, variables)
 
     def look(self) -> Standing:
@@ -86,11 +81,34 @@ class SlurmJob(ShellJob[SlurmKeys]):
     def reach(self) -> None:
         super().reach()
         self._queued()
+        self._check_node(self.site.node)
+
+    def nodes(self) -> list[Node]:
+        chosen = [f"--partition={self.site.partition}"] if self.site.partition else []
+        listed = self._slurm("sinfo", "--noheader", "--Node", "--format=%N|%P|%T|%G|%E", *chosen)
+        rows = [line.split("|", 4) for line in listed.splitlines()]
+        nodes = {}
+        for name, _, state, resources, reason in [row for row in rows if row[1].endswith("*")] or rows:
+            gpus = sum(map(int, re.findall(r"gpu(?::[^:,(]+)?:(\d+)", resources)))
+            is_out = state.endswith("*") or state.startswith(UNUSABLE)
+            if gpus or not self.site.has_gpus:
+                nodes[name] = Node(name, gpus, f"{state} ({reason})" * is_out)
+        return list(nodes.values())
 
 
-def _quoted(option: str) -> str:
+def sbatch_options(site: SlurmKeys, name: str, output: str = OUTPUT) -> list[str]:
+    values = {"job-name": name, "output": output, "open-mode": "append", "nodes": site.nodes, "nodelist": site.node}
+    values |= {"ntasks-per-node": 1, "partition": site.partition, "account": site.account}
+    values |= {"cpus-per-task": site.cpus, "gres": f"gpu:{site.gpus}" if site.has_gpus else None}
+    values |= {"mem": site.memory and f"{math.ceil(site.memory / 2**20)}M"}
+    values |= {"time": site.time and math.ceil(site.time / 60)}
+    options = [f"--{name}={value}" for name, value in values.items() if value]
+    return [*options, *["--exclusive"] * (not site.cpus), *site.options]
+
+
+def directive(option: str) -> str:
     """sbatch reads these lines itself, with quotes and backslashes and no expansion."""
     name, _, value = option.partition("=")
     if all(character.isalnum() or character in "_.,:/@+-" for character in value):
-        return option
-    return '{}="{}"'.format(name, value.replace("\\", "\\\\").replace('"', '\\"'))
+        return f"#SBATCH {option}"
+    return '#SBATCH {}="{}"'.format(name, value.replace("\\", "\\\\").replace('"', '\\"'))

@@ -18,7 +18,6 @@ from evenbench.store.archive import MAX_BYTES, MAX_FILES
 URL = re.compile(r"(s3|gs):/+(.*)", re.I | re.S)
 EXTRAS = {"s3": "s3", "gs": "gcs"}
 #: The only file that is written again, as when a failed site is resumed.
-REPORT = "report.html"
 AT_ONCE = 64
 
 
@@ -86,7 +85,7 @@ class Bucket:
 
     def push(self, folder: Path, is_final: bool = False) -> None:
         for name in sorted(records_in(folder), key=_is_last):
-            if name not in self._known or (is_final and name == REPORT):
+            if name not in self._known or (is_final and name.endswith(".html")):
                 with self._explained():
                     self._files.pipe_file(f"{self._key}/{name}", (folder / name).read_bytes())
                 self._known.add(name)

@@ -32,7 +32,7 @@ from evenbench.store.user_files import keep_files
 
 MANIFEST = "run.json"
 RESULTS = "results.json"
-REPORT = "report.html"
+REPORT, ACCEPTANCE = "report.html", "acceptance.html"
 LOG_TAIL_BYTES = 3000
 MAX_RECORD_BYTES = 2**28
 RETRY_S = 60
@@ -169,9 +169,10 @@ class RunFolder:
         if not path.exists():
             write_atomically(path, setup.model_dump_json(indent=1))
 
-    def finish(self, results: Results, page: str) -> None:
-        """Results that are not complete leave only their page."""
-        write_atomically(self.path / REPORT, page)
+    def finish(self, results: Results, pages: dict[str, str]) -> None:
+        """Results that are not complete leave only their pages."""
+        for name, page in pages.items():
+            write_atomically(self.path / name, page)
         if results.complete:
             shutil.rmtree(self.path / "scratch", ignore_errors=True)
             write_atomically(self.path / RESULTS, results.model_dump_json(indent=1))

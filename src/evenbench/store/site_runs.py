@@ -48,6 +48,7 @@ def parts_of(run: RunFolder, standings: Mapping[str, Standing] | None = None) ->
         if standing and standing.state != "done" and (not part.complete or standing.state == "lost"):
             part.trouble = standing.words or f"it was {standing.state}"
         part.whole, part.launched = run.origin, launches[0].time if launches else None
+        part.cluster, part.node = site.get("cluster"), site.get("node")
         if site["kind"] == "skypilot":
             part.rented_s = sum(one.ending.time - one.time for one in launches if one.ending) or None
         parts.append(part)

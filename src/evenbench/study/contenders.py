@@ -91,7 +91,9 @@ def _resolve_runner(keys: ContenderKeys, path: KeyPath) -> str:
         raise SettingError((*path, "image"), "needs an image's name, and goes with neither `python` nor `packages`.")
     families = definitions()[keys.use].families.values() if keys.use else ()
     if keys.nodes != 1 and not keys.command and not any(family.spans_nodes for family in families):
-        raise SettingError((*path, "nodes"), "is for torch-ddp, torch-fsdp or a `command`. This one uses one node.")
+        raise SettingError(
+            (*path, "nodes"), "is for torch, torch-ddp, torch-fsdp or a `command`. This one uses one node."
+        )
     options = definitions()[keys.use].options if keys.use and not keys.command else {}
     # `--set jax.KEY` files a key that it does not know under `params`.
     keys.options |= {key: keys.params.pop(key) for key in options if key in keys.params}

@@ -18,15 +18,18 @@ from evenbench.secrecy import vault
 from evenbench.study.contenders import Declared, declared_contenders
 from evenbench.study.document import Document, KeyPath
 from evenbench.study.entries import workload_of
+from evenbench.study.expectations import expectations_of
 from evenbench.study.schema import Conditions, StudyKeys, fold_keys, takes_list, validate
 from evenbench.study.scripts import files_of
-from evenbench.study.site_keys import SiteKeys
+from evenbench.study.site_keys import ClusterKeys, SiteKeys
 from evenbench.study.sites import checked_sites, priced, prices_of
 from evenbench.study.sizes import check_fit, choose_size, gpu_memory_of
 from evenbench.study.sweeps import check_size, expand
 from evenbench.workloads import Workload, workloads
 
 WORKLOAD_TRAITS = ("quality_metric", "quality_floor", "shape", "path_keys")
+#: A study's keys that its sites are not sent.
+KEPT_HERE = ("sites", "price", "each_node")
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,8 @@ def _plan(document: Document, nodes: int) -> Plan:
         example = "evenbench run mnist-mlp -c torch -c jax, or evenbench run --cmd A --cmd B"
         raise SettingError((), f"nothing to compare. List `contenders` in a study, or try: {example}")
     sites = checked_sites(study.sites, document.folder)
+    if study.each_node and not any(isinstance(site, ClusterKeys) for site in sites):
+        raise SettingError(("each_node",), "needs a Slurm or Kubernetes site. Give one, as with --site NAME.")
     is_alone = [site.kind for site in sites] == ["local"]
     devices = machine.devices() if sites[0].kind == "local" else ["cuda"] * sites[0].has_gpus + ["cpu"]
     nodes = max(nodes, *(site.node_count for site in sites))
@@ -129,9 +134,11 @@ def _plan(document: Document, nodes: int) -> Plan:
         memory_limit_bytes=study.memory_limit,
         profile=study.profile,
         largest_batch=study.largest_batch,
+        each_node=study.each_node,
+        expect=expectations_of(study.expect, comparisons),
         prices=prices_of(sites, study.price, document),
         sites=[] if is_alone else [site.model_dump() for site in sites],
-        study={} if is_alone else {key: value for key, value in document.data.items() if key not in ("sites", "price")},
+        study={} if is_alone else {key: value for key, value in document.data.items() if key not in KEPT_HERE},
         has_peers=len(sites) > 1,
     )
 
@@ -144,7 +151,10 @@ def _settings(entries: list[dict[str, Any]]) -> list[Setting]:
         name = str(entry.get("name") or workload.name).strip()
         name = workload.name if name.lower() == workload.name else name
         given = {key: value for key, value in entry.items() if key not in ("name", "use")}
-        combinations, swept = expand(given, partial(takes_list, workload.settings), path)
+        listed = {
+            k: v for k, v in workload.defaults.items() if isinstance(v, list) and not takes_list(workload.settings, k)
+        }
+        combinations, swept = expand(listed | given, partial(takes_list, workload.settings), path)
         # Two entries of one workload are told apart by what they set.
         twins = [other for other in entries if other is not entry and other.get("name") == entry.get("name")]
         fields = workload.settings.model_fields
@@ -238,6 +248,8 @@ def _contender(
         definition = definitions()[keys.use]
         if setting.workload.family not in definition.families:
             skip = f"{keys.use} has no runner for {setting.workload.family} workloads"
+        elif nodes > 1 and not definition.families[setting.workload.family].spans_nodes:
+            skip = f"{keys.use} runs {setting.workload.name} on one node"
         elif device not in definition.devices:
             skip = f"{keys.use} does not run on {device}"
         elif limit := _unsupported(

@@ -106,6 +106,8 @@ class StudyKeys(Conditions):
     memory_limit: Size | None = Field(None, description="Per trial; by default nearly all that is free")
     profile: bool = Field(False, description="Add an untimed trial that saves the framework's own trace")
     largest_batch: bool = Field(False, description="Search for the largest batch that fits in memory")
+    each_node: bool = Field(False, description="Run on every node of a Slurm or Kubernetes site, and name slow ones")
+    expect: list[Any] = Field([], description="Such as `mfu >= 0.38`. They decide the exit status")
 
 
 def takes_list(model: type[BaseModel], key: str) -> bool:

@@ -6,6 +6,7 @@ import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
+from pydantic.json_schema import SkipJsonSchema
 
 from evenbench.secrecy import vault
 from evenbench.study.schema import PRICE, Duration, Keys, Name, Size, Text, Variable
@@ -35,6 +36,12 @@ def _volume(fields: dict[str, Any]) -> dict[str, Any]:
     if not str(fields.get("mount")).startswith("/") or len(fields.keys() - {"mount", "read_only"}) != 1:
         raise ValueError("needs a `mount` and one source, as in {mount: /data, claim: my-claim}")
     return fields
+
+
+def _pod(parts: dict[str, Any]) -> dict[str, Any]:
+    if parts.keys() - {"metadata", "spec", "container"}:
+        raise ValueError("takes only `metadata`, `spec` and `container`")
+    return parts
 
 
 Word = Annotated[Name, AfterValidator(_word)]
@@ -82,10 +89,20 @@ class SshKeys(FarKeys):
     )
 
 
-class SlurmKeys(SshKeys):
+class ClusterKeys(FarKeys):
+    nodes: Nodes = 1
+    node: Word | None = Field(None, description="The one node to run on")
+    #: Set by `each_node`, on the sites that it makes of this one.
+    cluster: SkipJsonSchema[str | None] = None
+
+    @property
+    def is_joint(self) -> bool:
+        return bool(self.cluster and not self.node)
+
+
+class SlurmKeys(SshKeys, ClusterKeys):
     partition: Word | None = None
     account: Word | None = None
-    nodes: Nodes = 1
     gpus: Word | None = Field(None, description="For each node, such as 4 or a100:4")
     cpus: int | None = Field(None, ge=1, description="For each node; by default whole nodes")
     memory: Size | None = Field(None, description="For each node")
@@ -97,11 +114,10 @@ class SlurmKeys(SshKeys):
         return self.host is None
 
 
-class KubernetesKeys(FarKeys):
+class KubernetesKeys(ClusterKeys):
     image: Word = Field("python:3.12", description="Any with Python and pip, or one that `evenbench export` made")
     context: Word | None = None
     namespace: Word | None = None
-    nodes: Nodes = 1
     gpus: int = Field(0, ge=0, description="For each node")
     gpu_resource: Word = "nvidia.com/gpu"
     cpus: int | None = Field(None, ge=1, description="For each node")
@@ -115,6 +131,9 @@ class KubernetesKeys(FarKeys):
     queue: Word | None = Field(None, description="A Kueue LocalQueue")
     service_account: Word | None = None
     pull_secrets: list[Word] = []
+    pod: Annotated[dict[str, dict[str, JsonValue]], AfterValidator(_pod)] = Field(
+        {}, description="More of the pod's `metadata` and `spec`, and of its `container`"
+    )
     jobset: bool | None = Field(None, description="For several nodes; by default, if the cluster has it")
 
 

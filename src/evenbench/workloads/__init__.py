@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -51,10 +51,13 @@ class Job:
 @dataclass(frozen=True)
 class SteppedJob(Job):
     steps: int
-    batch_size: int
+    batch_size: int | None
     #: None if the spec says how to get them.
     initial_weights: Path | None = None
     tokens_per_sample: int | None = None
+    #: Of each rank: its arithmetic, and its message to an all-reduce.
+    flops_per_step: float | None = None
+    reduced_bytes: int | None = None
     grade_every: int = 1
     #: Returns the quality of a file of predictions, and the quality that guessing would have.
     grade: Callable[[Path], tuple[float, float]] | None = None
@@ -148,6 +151,16 @@ class TrackedWorkload(Workload):
     @abstractmethod
     def undisturbed(self, params: dict[str, Any]) -> dict[str, Any]:
         """Return the settings of the same training with nothing to disturb it."""
+
+
+class LoggedWorkload(Workload):
+    """Its contenders are commands that run to their end, and their output is read."""
+
+    shape = "imported"
+
+    @abstractmethod
+    def read(self, logs: Sequence[Path], params: dict[str, Any], trial: Trial) -> None:
+        """Fill in `trial` from each node's log. Raises GradingError."""
 
 
 class BatchWorkload(Workload):

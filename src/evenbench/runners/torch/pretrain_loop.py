@@ -7,11 +7,9 @@ import hashlib
 import itertools
 import os
 import signal
-import sys
 import threading
 import time
 from contextlib import nullcontext
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -19,9 +17,9 @@ import torch
 import torch.distributed as dist
 
 from evenbench import trial
-from evenbench.runners.torch.conditions import set_conditions
 from evenbench.runners.torch.pretrain_checkpoints import Checkpoints
 from evenbench.runners.torch.pretrain_model import batch_of, build, sample_of
+from evenbench.runners.torch.ranks import join
 
 RANK, RANKS, ATTEMPT = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "TORCHELASTIC_RESTART_COUNT"))
 #: Of each tensor, for the check of updates, and of all together, for the check of a recovery.
@@ -35,8 +33,11 @@ def tell(name: str, step: int = 0, size_bytes: int = 0) -> None:
 
 class Trainer:
     def __init__(self) -> None:
-        self.device = _join()
+        self.device = join()
         self._shape, self._layout = trial.job["spec"]["architecture"], trial.job["options"].get("layout")
+        if trial.params["faults"] or trial.job["kind"] == "undisturbed":
+            # If it only warns, attention stays as it is. But the routing of experts may have no other kernel.
+            torch.use_deterministic_algorithms(True, warn_only=bool(self._shape["experts"]))
         self.model = self._wrapped = build(self._shape, self.device)
         if self._layout == "ddp":
             self._wrapped = torch.nn.parallel.DistributedDataParallel(self.model, gradient_as_bucket_view=True)
@@ -59,6 +60,26 @@ class Trainer:
         self.optimizer.step()
         self.optimizer.zero_grad()
         return float(total)
+
+
+class OwnWork:
+    """Times the first layer's attention, in which no layout lets a rank wait for another."""
+
+    def __init__(self, model: Any, device: Any) -> None:
+        self._is_cuda, self._moments = device.type == "cuda", list[Any]()
+        attention = model.model.layers[0].self_attn
+        attention.register_forward_pre_hook(self._note)
+        attention.register_forward_hook(self._note)
+
+    def _note(self, *_: Any) -> None:
+        self._moments.append(torch.cuda.Event(enable_timing=True) if self._is_cuda else time.perf_counter())
+        if self._is_cuda:
+            self._moments[-1].record()
+
+    def seconds(self) -> float:
+        """Of the step that has just ended."""
+        (start, end, *_), self._moments = self._moments, []
+        return float(start.elapsed_time(end) / 1000 if self._is_cuda else end - start)
 
 
 class Fault:
@@ -93,17 +114,22 @@ def train(trainer: Trainer) -> None:
     count = max(1, MOVES // len(list(model.parameters())))
     first = torch.cat(list(sample_of(model, count).values()))
     checkpoints = Checkpoints(model, trainer.optimizer, tell) if params["checkpoint_every"] else None
+    own_work, step_s, own_s = OwnWork(model, trainer.device), [], []
     tell("ready")
     tell("restored", done := checkpoints.restore() if checkpoints else 0)
     for step in range(done + 1, params["steps"] + 1):
         faulthandler.dump_traceback_later(params["hang_timeout"], exit=True)
         fault.at(step, "kill", "hang")
+        began = time.perf_counter()
         loss = trainer.step(step)
+        step_s.append(time.perf_counter() - began)
+        own_s.append(own_work.seconds())
         tell("step", step)
         fault.arm()
         if checkpoints and step % params["checkpoint_every"] == 0 and step < params["steps"]:
             checkpoints.save(step, partial(fault.at, step, "kill_in_save"))
     fault.disarm()
+    trial.pace(step_s[1:], own_s[1:])
     if checkpoints:
         checkpoints.wait()
     faulthandler.cancel_dump_traceback_later()
@@ -119,24 +145,6 @@ def train(trainer: Trainer) -> None:
         digests, losses = zip(*everyone, strict=True)
         trial.report(loss=sum(losses) / RANKS)
         trial.describe(weights=hashlib.sha256("".join(digests).encode()).hexdigest(), moves=moves.nan_to_num().tolist())
-
-
-def _join() -> Any:
-    device = set_conditions(trial.job["device"], trial.job["precision"], 1)
-    if device.type == "cuda":
-        if (own := int(os.environ["LOCAL_RANK"])) >= torch.cuda.device_count():
-            sys.exit(f"RuntimeError: this node has {torch.cuda.device_count()} GPUs. Lower `devices`")
-        torch.cuda.set_device(device := torch.device("cuda", own))
-        trial.describe(accelerator=torch.cuda.get_device_name())
-    trial.describe(device=device.type)
-    if trial.params["faults"] or trial.job["kind"] == "undisturbed":
-        # If it only warns, attention stays as it is. But the routing of experts may have no other kernel.
-        torch.use_deterministic_algorithms(True, warn_only=bool(trial.job["spec"]["architecture"]["experts"]))
-    # torchrun's store outlives a restart, and still holds the addresses of the dead workers.
-    store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=timedelta(minutes=10))
-    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, store=dist.PrefixStore(f"start-{ATTEMPT}", store), rank=RANK, world_size=RANKS)
-    return device
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,7 +28,7 @@ MOST_ROWS = 32
 
 
 class Foundation(Workload):
-    sizes: tuple[str, ...] = ("full", "tiny")
+    sizes: ClassVar[tuple[str, ...]] = ("full", "tiny")
     takes_any_batch = True
 
     @property

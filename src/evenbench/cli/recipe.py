@@ -1,0 +1,141 @@
+from __future__ import annotations
+
+import sys
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from evenbench.cli.output import Json, consent, guarded, note, print_json, print_run, print_table
+from evenbench.errors import InputError
+
+app = typer.Typer(help="Repeat a known large benchmark on your cluster.", no_args_is_help=True)
+Filter = Annotated[str | None, Option(metavar="TEXT")]
+Name = Annotated[str, Argument(metavar="RECIPE", help="A built-in name, or your own file.")]
+Site = Annotated[str | None, Option(metavar="NAME", help="Of your config; or just kubernetes or slurm.")]
+Nodes = Annotated[int | None, Option(metavar="N", min=1)]
+Bucket = Annotated[str | None, Option(metavar="gs://NAME", help="For checkpoints. Or a folder that all nodes see.")]
+Queue = Annotated[str | None, Option(metavar="NAME", help="A Kueue LocalQueue, or a Slurm partition.")]
+Image = Annotated[str | None, Option(metavar="NAME")]
+Secret = Annotated[str, Option(metavar="NAME[/KEY]", help="The cluster's Secret with the Hugging Face token.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One of the recipe's settings.")]
+
+
+class Format(StrEnum):
+    helm = "helm"
+    manifests = "manifests"
+    slurm = "slurm"
+
+
+@app.command("list")
+@guarded
+def list_recipes(
+    names: Annotated[list[str] | None, Argument(metavar="[RECIPE...]", help="These, with their settings.")] = None,
+    model: Filter = None,
+    gpu: Filter = None,
+    framework: Filter = None,
+    workload: Filter = None,
+    orchestrator: Filter = None,
+    as_json: Json = False,
+) -> None:
+    """Show the recipes, and how far each was verified: run, accepted by a real API server, or only rendered."""
+    from evenbench.recipes.catalog import built_in, recipe_named
+    from evenbench.recipes.matrix import matching, rows_of
+
+    recipes = list(map(recipe_named, names or built_in()))
+    rows = matching(
+        rows_of(recipes), model=model, gpu=gpu, framework=framework, workload=workload, orchestrator=orchestrator
+    )
+    if as_json:
+        print_json({"format": 1, "recipes": rows})
+    elif not rows:
+        note("No recipe matches. `evenbench recipe list` shows all.")
+    else:
+        shown = {row["recipe"]: row for row in rows}
+        verified = {(row["recipe"], row["orchestrator"]): row["verified"] for row in rows}
+        kinds = list(dict.fromkeys(row["orchestrator"] for row in rows))
+        lines = (
+            (name, row["gpu"] or "CPU", row["nodes"], *(verified.get((name, kind), "–") for kind in kinds))
+            for name, row in shown.items()
+        )
+        print_table(("recipe", "GPU", "nodes", *kinds), lines)
+        for row in shown.values() if names else ():
+            print()
+            print_table(("", ""), [(row["recipe"], row["summary"]), ("image", row["image"]), *row["settings"].items()])
+
+
+@app.command()
+@guarded
+def render(
+    recipe: Name,
+    form: Annotated[Format, Option("--format", case_sensitive=False)] = Format.manifests,
+    output: Annotated[Path | None, Option("-o", "--output", metavar="PATH", help="A new file or folder.")] = None,
+    name: Annotated[str | None, Option(metavar="NAME", help="Of the job or the chart.")] = None,
+    site: Site = None,
+    nodes: Nodes = None,
+    bucket: Bucket = None,
+    queue: Queue = None,
+    image: Image = None,
+    token_secret: Secret = "hf-secret",
+    settings: Settings = None,
+) -> None:
+    """Write a Helm chart, plain manifests or a Slurm script."""
+    from evenbench.files import shell_path, write_atomically
+    from evenbench.recipes import chart, rendering
+    from evenbench.recipes.placement import Choices, place
+
+    choices = Choices(site, nodes, bucket, queue, image, token_secret, settings or ())
+    placement = place(recipe, choices, "slurm" if form is Format.slurm else "kubernetes")
+    name = rendering.job_name(placement, name)
+    rendering.check_for_secrets(placement)
+    output = output or (Path(name) if form is Format.helm else None)
+    if output and output.exists() and (form is not Format.helm or not output.is_dir() or any(output.iterdir())):
+        raise InputError(f"{output} exists, and may hold your changes. Remove it, or name another with -o.")
+    if output and form is Format.helm:
+        for path, text in chart.chart(placement, name).items():
+            write_atomically(output / path, text)
+    else:
+        text = (rendering.slurm_script if form is Format.slurm else rendering.plain_manifests)(placement, name)
+        write_atomically(output, text) if output else sys.stdout.write(text)
+    if output:
+        start = {"helm": f"helm install {name}", "manifests": "kubectl create -f", "slurm": "sbatch"}[form]
+        note(f"Start it with: {start} {shell_path(output.absolute() if form is Format.helm else output)}")
+    note(rendering.next_step(placement, name))
+
+
+@app.command()
+@guarded
+def run(
+    recipe: Name,
+    site: Site = None,
+    nodes: Nodes = None,
+    bucket: Bucket = None,
+    queue: Queue = None,
+    image: Image = None,
+    token_secret: Secret = "hf-secret",
+    settings: Settings = None,
+    rounds: Annotated[int, Option(metavar="N", min=1, help="Repeats of the whole job, for intervals.")] = 1,
+    price: Annotated[str | None, Option(metavar="PRICE", help="US dollars an hour, or CLOUD/INSTANCE.")] = None,
+    out: Annotated[Path | None, Option(metavar="RUN", help="A new folder, s3:// or gs://.")] = None,
+    no_checks: Annotated[bool, Option("--no-checks", help="Launch without checking the cluster.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Rent machines unasked.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Check the cluster, launch the recipe there, and analyse its logs. `resume` and `cancel` take its run."""
+    from evenbench.api import run_plan
+    from evenbench.recipes import prerequisites
+    from evenbench.recipes.placement import Choices, place
+    from evenbench.recipes.running import plan_for
+    from evenbench.report.live import ConsoleProgress
+
+    placement = place(recipe, Choices(site, nodes, bucket, queue, image, token_secret, settings or ()))
+    plan = plan_for(placement, rounds, price)
+    with ConsoleProgress() as progress:
+        if not no_checks:
+            prerequisites.check(placement, progress)
+        finished = run_plan(plan, out, progress, partial(consent, progress, "This run rents machines:", yes))
+    print_run(finished, as_json)
+    raise typer.Exit(0 if finished.ok else 1)

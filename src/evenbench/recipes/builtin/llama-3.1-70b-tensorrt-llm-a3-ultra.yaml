@@ -1,0 +1,4 @@
+base: llama-3.1-70b-tensorrt-llm-a3-mega
+summary: Llama 3.1 70B served by TensorRT-LLM, on 8 H200s
+machine: a3-ultra-single
+verified: {kubernetes: accepted}

@@ -1,0 +1,175 @@
+"""A recipe with a user's choices, on one site. Rendering and running both start from it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evenbench.errors import InputError, SettingError, suggest
+from evenbench.flops.architectures import built_in
+from evenbench.flops.peaks import accelerator_in
+from evenbench.recipes.catalog import HERE, LAUNCH, Recipe, recipe_named
+from evenbench.recipes.layout import MAX_NODES, check_nodes
+from evenbench.sites.manifests import merged
+from evenbench.study.document import Document, fold, parse_yaml
+from evenbench.study.site_keys import KINDS, KubernetesKeys, SiteKeys
+from evenbench.study.sites import checked_sites, choose_sites
+from evenbench.workloads import workloads
+
+MOUNT = "/checkpoints"
+FUSE = "gcsfuse.csi.storage.gke.io"
+TOKEN, DEFAULT_SECRET = "HF_TOKEN", "hf-secret"
+CLUSTERS = ("kubernetes", "slurm")
+FACTS = ("batch_size", "sequence_length", "precision", "flops_per_sample", "peak_tflops")
+
+
+@dataclass(frozen=True)
+class Choices:
+    #: A site of the user's config, or just a kind.
+    site: str | None = None
+    nodes: int | None = None
+    bucket: str | None = None
+    queue: str | None = None
+    image: str | None = None
+    token_secret: str = DEFAULT_SECRET
+    #: As KEY=VALUE.
+    settings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Placement:
+    recipe: Recipe
+    site: SiteKeys
+    #: In Cloud Storage.
+    bucket: str | None
+    #: The cluster's Secret with the token, and its key.
+    secret: tuple[str, str] | None
+
+    @property
+    def shell(self) -> str:
+        return "bash" if self.recipe.machine.setup else "sh"
+
+    def variables(self) -> dict[str, str]:
+        """Settings reach the scripts only so, and are never written into them."""
+        recipe = self.recipe
+        values = recipe.settings | {"model": recipe.model, "devices_per_node": str(recipe.devices_per_node)}
+        return {f"RECIPE_{key.upper()}": value for key, value in values.items()}
+
+    def facts(self) -> dict[str, Any]:
+        """What `analyze` needs to know beside the log."""
+        recipe = self.recipe
+        facts: dict[str, Any] = {key: recipe.settings.get(key) for key in FACTS}
+        facts |= {
+            "devices": recipe.nodes * recipe.devices_per_node,
+            "accelerator": accelerator_in(recipe.machine.gpu or ""),
+        }
+        facts["model"] = recipe.model if built_in(recipe.model) else None
+        return {key: value for key, value in facts.items() if value}
+
+    def files(self) -> dict[str, str]:
+        texts, setup = self.recipe.texts(), self.recipe.machine.setup if self.site.kind == "kubernetes" else ""
+        opening = (HERE / "scripts" / "opening.sh").read_text(encoding="utf-8")
+        return texts | {LAUNCH: "\n".join(filter(None, (setup, opening, texts[LAUNCH])))}
+
+
+def place(name: str, choices: Choices, kind: str | None = None) -> Placement:
+    """`kind` is that of the site, where the command implies one."""
+    recipe, site = recipe_named(name), _site(choices.site or kind or "local")
+    if kind and site.kind != kind:
+        raise InputError(f"--site: {site.name} is of the kind {site.kind}, and that format is for {kind}.")
+    if site.kind not in recipe.orchestrators and (site.kind in CLUSTERS or recipe.machine.gpus):
+        raise InputError(f"{recipe.name} is for {' or '.join(recipe.orchestrators)}. Give such a site with --site.")
+    _apply_settings(recipe, choices.settings)
+    own_nodes = site.node_count if "nodes" in site.model_fields_set and recipe.workload != "serve" else recipe.nodes
+    recipe.nodes = choices.nodes or (own_nodes if site.kind in CLUSTERS else site.node_count)
+    if choices.image:
+        recipe.image, recipe.use = choices.image.strip(), None
+    if not 0 < recipe.nodes <= MAX_NODES or (recipe.nodes > 1 and "nodes" not in KINDS[site.kind].model_fields):
+        raise InputError(f"--nodes: {site.name} can't have {recipe.nodes:,} nodes. Give another number or site.")
+    check_nodes(recipe)
+    bucket = _bucket(recipe, choices.bucket, site)
+    name, _, key = choices.token_secret.strip().partition("/")
+    secret = (name, key or TOKEN) if "token" in recipe.needs and site.kind == "kubernetes" else None
+    if secret and not all(re.fullmatch(r"[\w.-]+", part) and not part.startswith(("-", "hf_")) for part in secret):
+        raise InputError("--token-secret: needs the Secret's NAME or NAME/KEY, and never the token itself.")
+    fields = site.model_dump(exclude_unset=True) | {"name": site.name, "kind": site.kind}
+    fields |= {"nodes": recipe.nodes} if site.kind in CLUSTERS or recipe.nodes > 1 else {}
+    if site.kind in CLUSTERS and recipe.machine.gpus and not site.has_gpus:
+        fields["gpus"] = recipe.machine.gpus
+    if choices.queue:
+        if site.kind not in CLUSTERS:
+            raise InputError(f"--queue: {site.name} has none. It is for Kueue, or a Slurm partition.")
+        fields["queue" if site.kind == "kubernetes" else "partition"] = choices.queue
+    if isinstance(site, KubernetesKeys):
+        fields = merged(merged(recipe.machine.kubernetes, _in_cluster(recipe, bucket, secret)), fields)
+    try:
+        return Placement(recipe, checked_sites([fields], Path.cwd())[0], bucket, secret)
+    except SettingError as error:
+        raise InputError(f"{recipe.name}: {'.'.join(map(str, error.path[2:]))}: {error}") from None
+
+
+def _site(name: str) -> SiteKeys:
+    document = Document({"sites": []}, "recipe", Path.cwd())
+    try:
+        choose_sites(document, [name])
+    except InputError:
+        if name.lower() not in CLUSTERS:
+            raise
+        document.data["sites"] = [{"name": name.lower(), "kind": name}]
+    try:
+        return checked_sites(document.data["sites"], document.folder)[0]
+    except SettingError as error:
+        raise document.located(error) from None
+
+
+def _apply_settings(recipe: Recipe, settings: Sequence[str]) -> None:
+    loads = workloads()["llm-serve"].settings.model_fields if recipe.workload == "serve" else {}
+    for setting in settings:
+        written, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"--set {setting}: write KEY=VALUE, as in --set steps=100.")
+        if (key := fold(written)) == "model":
+            recipe.model = value
+        elif key in recipe.settings:
+            recipe.settings[key] = value
+        elif key in loads:
+            recipe.load[key] = parse_yaml(value, f"--set {setting}")
+        else:
+            raise InputError(
+                f"--set {setting}: unknown setting {key!r}. {suggest(key, [*recipe.settings, *loads, 'model'])}"
+            )
+
+
+def _bucket(recipe: Recipe, given: str | None, site: SiteKeys) -> str | None:
+    """A folder that the nodes share may stand in for it."""
+    if given and "checkpoints" not in recipe.settings:
+        raise InputError(f"--bucket: {recipe.name} saves no checkpoints. Leave it out.")
+    if given and given.startswith("/"):
+        recipe.settings["checkpoints"] = given
+    elif given:
+        match = re.fullmatch(r"(?:gs://)?([a-z0-9][a-z0-9._-]{1,220}[a-z0-9])(/.*)?", given.strip())
+        if not match or site.kind != "kubernetes":
+            raise InputError(
+                "--bucket: needs gs://NAME on Kubernetes, or else the path of a folder that all nodes see."
+            )
+        recipe.settings["checkpoints"] = MOUNT + (match[2] or "").rstrip("/")
+        return match[1]
+    if "bucket" in recipe.needs and not recipe.settings.get("checkpoints"):
+        raise InputError(f"{recipe.name} saves checkpoints. Give --bucket gs://NAME, or a folder that all nodes see.")
+    return None
+
+
+def _in_cluster(recipe: Recipe, bucket: str | None, secret: tuple[str, str] | None) -> dict[str, Any]:
+    fields: dict[str, Any] = {"jobset": True} if "jobset" in recipe.needs else {}
+    if bucket:
+        attributes = {"bucketName": bucket, "mountOptions": "implicit-dirs,write:enable-streaming-writes:true"}
+        fields["volumes"] = [{"mount": MOUNT, "csi": {"driver": FUSE, "volumeAttributes": attributes}}]
+        unlimited = {f"gke-gcsfuse/{what}-limit": "0" for what in ("cpu", "memory", "ephemeral-storage")}
+        fields["pod"] = {"metadata": {"annotations": {"gke-gcsfuse/volumes": "true"} | unlimited}}
+    if secret:
+        variable = {"name": TOKEN, "valueFrom": {"secretKeyRef": {"name": secret[0], "key": secret[1]}}}
+        fields = merged(fields, {"pod": {"container": {"env": [variable]}}})
+    return fields

@@ -1,0 +1,89 @@
+"""What a cluster must have before a recipe is launched on it. Each lack comes with its remedy."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from evenbench.errors import EvenbenchError
+from evenbench.progress import Progress
+from evenbench.recipes.placement import FUSE, TOKEN, Placement
+from evenbench.sites.errors import SiteError, call
+from evenbench.sites.kubernetes import has_kind, kubectl
+from evenbench.sites.manifests import JOBSETS
+from evenbench.sites.nodes import nodes_of
+from evenbench.study.site_keys import ClusterKeys, FarKeys, KubernetesKeys
+from evenbench.units import count_of
+
+QUEUES = "localqueues.kueue.x-k8s.io"
+KEYS_ONLY = "--output=go-template={{range $key, $_ := .data}}{{$key}} {{end}}"
+
+
+def check(placement: Placement, progress: Progress) -> None:
+    site = placement.site
+    progress.status(f"Checking {site.name}")
+    lacks = list(_nodes(placement, site)) if isinstance(site, ClusterKeys) else []
+    try:
+        lacks += _of_kubernetes(placement, site, progress) if isinstance(site, KubernetesKeys) else []
+    except SiteError as error:
+        raise EvenbenchError(f"{site.name} can't be checked: {str(error).rstrip('.')}.") from None
+    if "token" in placement.recipe.needs and not placement.secret and not os.environ.get(TOKEN):
+        lacks += [f"{TOKEN} is not set, and {placement.recipe.model} is gated. Export it."] * (
+            not isinstance(site, FarKeys) or TOKEN not in site.env
+        )
+    if site.in_place and (folder := placement.recipe.settings.get("checkpoints")) and not os.path.isdir(folder):
+        lacks.append(f"the folder {folder} does not exist. Make it, where all nodes see it.")
+    if lacks:
+        raise EvenbenchError(
+            "\n  ".join([f"nothing was launched, as {site.name} lacks what the recipe needs:", *lacks])
+        )
+
+
+def _nodes(placement: Placement, site: ClusterKeys) -> Iterator[str]:
+    recipe, nodes = placement.recipe, nodes_of(site)
+    usable = [node for node in nodes if not node.trouble and node.gpus >= recipe.machine.gpus]
+    # Pods with no GPUs may share a node.
+    if len(usable) < (site.nodes if recipe.machine.gpus or site.kind == "slurm" else 1):
+        each = f" with {recipe.machine.gpus} {recipe.machine.gpu or ''} GPUs each".replace("  ", " ")
+        out = "".join([f" {node.name} is {node.trouble}." for node in nodes if node.trouble][:5])
+        yield (
+            f"it needs {count_of(site.nodes, 'node')}{each * bool(recipe.machine.gpus)}, and has {len(usable):,}.{out} "
+            "Add nodes or lower --nodes. Where nodes come on demand, give --no-checks."
+        )
+
+
+def _of_kubernetes(placement: Placement, site: KubernetesKeys, progress: Progress) -> Iterator[str]:
+    def has(kind: str, name: str) -> bool:
+        return bool(call(kubectl(site, "get", kind, name, "--ignore-not-found", "--output=name")))
+
+    if site.jobset and not has_kind(site, JOBSETS):
+        yield "JobSet is not installed. See jobset.sigs.k8s.io/docs/installation, or give the site `jobset: false`."
+    if site.queue and not has_kind(site, QUEUES):
+        yield "Kueue is not installed. See kueue.sigs.k8s.io/docs/installation, or leave the queue out."
+    elif site.queue and not has(QUEUES, site.queue):
+        yield f"there is no LocalQueue {site.queue}. `kubectl get localqueues` lists them."
+    for claim in (str(volume["claim"]) for volume in site.volumes if "claim" in volume):
+        if not has("persistentvolumeclaim", f"{claim}".lstrip("-")):
+            yield f"there is no claim {claim}. Create it, or take it from the site's `volumes`."
+    if placement.bucket and not has("csidriver", FUSE):
+        update = "gcloud container clusters update CLUSTER --update-addons GcsFuseCsiDriver=ENABLED"
+        yield f"the Cloud Storage FUSE driver is not installed. Run: {update}"
+    elif placement.bucket:
+        yield from _bucket(placement.bucket, progress)
+    if placement.secret:
+        name, key = placement.secret
+        if key not in call(kubectl(site, "get", "secret", name, "--ignore-not-found", KEYS_ONLY)).split():
+            create = f"kubectl create secret generic {name} --from-file={key}=FILE"
+            yield f"there is no Secret {name} with the key {key}. Run: {create}"
+
+
+def _bucket(name: str, progress: Progress) -> Iterator[str]:
+    """The pods have a login of their own, so only a bucket that is shown to be absent stops a launch."""
+    try:
+        import fsspec
+
+        fsspec.filesystem("gs").ls(name)
+    except FileNotFoundError:
+        yield f"there is no bucket {name}. Run: gcloud storage buckets create gs://{name}"
+    except Exception as error:  # Its client's errors share no base.
+        progress.warn(f"gs://{name} can't be checked from here: {str(error).partition(chr(10))[0][:200]}")

@@ -1,0 +1,41 @@
+"""Makes an ordinary study of a recipe: its launch script is the one contender, on all of the site's nodes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from evenbench import cache
+from evenbench.files import short_hash, write_atomically
+from evenbench.recipes.catalog import LAUNCH
+from evenbench.recipes.placement import TOKEN, Placement
+from evenbench.records.plan import Plan
+from evenbench.study.document import Document
+from evenbench.study.entries import normalise
+from evenbench.study.plan import make_plan
+
+#: Weights take long to fetch and load, and a large model's first step to compile.
+TIMEOUT = "2h"
+
+
+def plan_for(placement: Placement, rounds: int, price: str | None) -> Plan:
+    recipe, files = placement.recipe, placement.files()
+    folder = cache.home() / "recipes" / short_hash(files)  # It must outlast this command, for `resume`.
+    for name, text in files.items():
+        write_atomically(folder / name, text)
+    site = placement.site.model_dump(exclude_unset=True) | ({"price": price} if price else {})
+    contender: dict[str, Any] = {"name": recipe.name, "command": f"{placement.shell} {LAUNCH}", "files": list(files)}
+    contender |= {"nodes": recipe.nodes, "env": placement.variables()}
+    if recipe.use:
+        contender["use"] = recipe.use
+    elif recipe.image:
+        (site if placement.site.kind == "kubernetes" else contender)["image"] = recipe.image
+    if "token" in recipe.needs and not placement.secret and TOKEN not in site.get("env", {}):
+        contender["env"][TOKEN] = f"<secret:{TOKEN}>"
+    workload: dict[str, Any] = {"name": "logged-training", **placement.facts()}
+    if recipe.workload == "serve":
+        workload = {"name": "llm-serve", "model": recipe.model, **recipe.load}
+    study = {"workloads": [workload], "contenders": [contender], "sites": [site], "expect": recipe.expect}
+    normalise(
+        document := Document(study | {"rounds": rounds, "timeout": TIMEOUT}, recipe.name, folder, {(): recipe.name})
+    )
+    return make_plan(document)

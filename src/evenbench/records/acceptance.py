@@ -1,0 +1,46 @@
+"""What a study expects, and whether its machines delivered it."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from evenbench.records import Record
+
+Outcome = Literal["pass", "fail", "unknown"]
+
+
+class Expectation(Record):
+    metric: str
+    at_least: float | None = None
+    at_most: float | None = None
+    #: These narrow the rows that it is for.
+    workload: str | None = None
+    contender: str | None = None
+    params: dict[str, Any] = {}
+    #: True for only the rows that ran on several nodes, and False for only the others.
+    across_nodes: bool | None = None
+
+
+class Judgement(Record):
+    """One row against one expectation, or one node against the rest."""
+
+    outcome: Outcome
+    #: None for the comparison of nodes.
+    expected: Expectation | None = None
+    comparison: str | None = None
+    contender: str | None = None
+    site: str | None = None
+    #: The metric or, for a node, its speed as a share of the rest's.
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    verdict: str | None = None
+    reason: str | None = None
+
+
+class Acceptance(Record):
+    outcome: Outcome
+    #: Those that are slower than the rest, and those on which something failed.
+    slow_nodes: list[str] = []
+    failed_nodes: list[str] = []
+    judgements: list[Judgement]

@@ -1,0 +1,72 @@
+"""Expectations, stragglers, and the workloads that try hardware."""
+
+from pathlib import Path
+
+import pytest
+from support import PYTHON, values_of, write_study
+
+import evenbench
+from evenbench.analysis.stragglers import ranks_of
+from evenbench.errors import InputError
+from evenbench.records.trials import Pace, Trial
+
+#: Reports 0.40, 0.41 and 0.42 in its three rounds, for an interval from 0.385 to 0.435.
+REPORTER = {
+    "name": "a",
+    "command": f"{PYTHON} -c 'from evenbench import trial; trial.report(mfu=0.4 + (trial.seed - 42) / 100)'",
+}
+
+
+@pytest.mark.parametrize(
+    ("expect", "outcome"),
+    [
+        ("mfu >= 0.38", "pass"),
+        ({"MFU": {"min": "41%"}}, "unknown"),
+        ([{"metric": "mfu", "at_least": 0.44}, "wall_s <= 1h"], "fail"),
+        ({"mfu": "at most 0.3"}, "fail"),
+        ("mfuu >= 0.1", "unknown"),
+    ],
+)
+def test_an_expectation_is_held_against_the_whole_interval(cli, expect, outcome):
+    study = write_study(REPORTER, expect=expect, rounds=3)
+    assert cli.json("run", study, "--out", "run", status=int(outcome != "pass"))["acceptance"]["outcome"] == outcome
+    page = Path("run/acceptance.html").read_text()
+    assert f"<h1>{outcome.capitalize()}: " in page and str(Path.cwd()) not in page
+
+
+def test_a_failed_row_fails_its_expectation():
+    study = {"contenders": [REPORTER, {"command": "false"}], "expect": "mfu >= 0.1", "rounds": 1}
+    assert [one.outcome for one in evenbench.run(study).analysis.acceptance.judgements] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"expect": "mfu"}, "needs a metric and a limit"),
+        ({"expect": "mfu >= lots"}, "no limit for mfu"),
+        ({"expect": {"metric": "mfu", "at_least": 1, "contender": "b"}}, "no contender 'b'"),
+        ({"each_node": True}, "needs a Slurm or Kubernetes site"),
+    ],
+)
+def test_bad_acceptance_keys_are_refused(keys, words):
+    with pytest.raises(InputError, match=words):
+        evenbench.run({"contenders": [REPORTER], **keys})
+
+
+@pytest.mark.parametrize(("factor", "stragglers"), [(1.02, []), (1.3, [2])])
+def test_a_straggler_is_named_by_its_own_work_though_all_steps_are_equal(factor, stragglers):
+    def own(rank):
+        return [(1 + (rank + part) % 3 / 100) * (factor if rank == 2 else 1) for part in range(8)]
+
+    paces = [Pace(rank=rank, step_s=[5.0], own_s=own(rank)) for rank in range(4)]
+    trial = Trial(id="a", comparison="a", contender="a", kind="full", round=0, seed=0, started="", paces=paces)
+    assert [rank.rank for rank in ranks_of([trial]) if rank.verdict == "slower"] == stragglers
+
+
+@pytest.mark.slow
+def test_matmul_and_all_reduce_give_their_rates():
+    workloads = [{"name": "matmul", "side": 256}, {"name": "all-reduce", "message_bytes": "1MB", "devices_per_node": 3}]
+    product, total = evenbench.run({"workloads": workloads, "contenders": ["torch"]}, rounds=1).results
+    assert values_of(product)["tflops_per_device"] == pytest.approx(2 * 256**3 / values_of(product)["step_s"] / 1e12)
+    assert values_of(total)["bus_bytes_per_s"] == pytest.approx(1e6 / values_of(total)["step_s"] * 4 / 3)
+    assert [rank["rank"] for rank in total["ranks"]] == [0, 1, 2]
