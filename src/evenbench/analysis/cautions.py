@@ -42,7 +42,7 @@ def about_contender(ledger: Ledger, contender: Contender) -> list[str]:
                 "its framework works asynchronously, and it gives neither `sync` nor `weights` to wait on, so "
                 "its step time may be too low."
             )
-    if loops and not loops[0].in_tree:
+    if loops and not loops[0].in_tree and contender.nodes == 1:
         cautions.append("it trains outside the command's process tree, so memory and CPU time miss it.")
     if late := next(filter(None, map(_late_stall, loops)), None):
         cautions.append(late)

@@ -112,6 +112,11 @@ class Section:
         return self.comparison is not None and self.comparison.shape == "batch"
 
     @property
+    def has_nodes(self) -> bool:
+        """True if its rows are a cluster's nodes, which are held against each other and not ranked."""
+        return any(entry.node for entry in self.entries)
+
+    @property
     def has_servers(self) -> bool:
         return self.comparison is not None and self.comparison.shape == "service"
 

@@ -13,6 +13,7 @@ from evenbench.records.results import Speedup, Suite
 def suite_of(sections: list[Section]) -> Suite | None:
     """Only workloads that every contender finished count, or one could win by failing the hard ones."""
     stepped = [one for one in sections if one.comparison and one.comparison.use and one.comparison.shape == "stepped"]
+    stepped = [one for one in stepped if not one.has_nodes]
     tables = {one.summary.id: {entry.label: entry for entry in one.ranked if entry.value("step_s")} for one in stepped}
     names = list(dict.fromkeys(name for table in tables.values() for name in table))
     if len({one.rows[0].workload for one in stepped}) < 2 or len(names) < 2:

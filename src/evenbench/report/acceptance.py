@@ -15,6 +15,7 @@ from evenbench.units import count_of, format_bytes, format_seconds
 
 MOST_RANKS, MOST_NAMED = 16, 8
 ORDER = ("fail", "unknown", "pass")
+PASSING = "A node passes unless it is shown to be slower than the others' median. Its interval says how slow it may be."
 
 
 @dataclass(frozen=True)
@@ -31,18 +32,23 @@ def verdict_of(findings: Findings) -> Verdict | None:
         return None
     titles = {section.summary.id: section.summary.title for section in findings.sections}
     judgements = sorted(acceptance.judgements, key=lambda one: ORDER.index(one.outcome))
-    subjects = {id(one): _subject(one, titles, len(findings.sites) > 1) for one in judgements}
-    tables = []
-    if rows := [_expected_row(subjects[id(one)], one, one.expected) for one in judgements if one.expected]:
-        tables.append(("Expectations", Grid(["row", "outcome", "expected", "measured"], rows)))
+    has_rivals = len({one.contender for one in judgements} - {None}) > 1
+
+    def subject(one: Judgement) -> list[str]:
+        work = ", ".join(filter(None, (titles.get(one.comparison or ""), has_rivals and one.contender)))
+        return [one.site or "the study", work]
+
+    tables, names = [], ["site", "workload", "outcome"]
+    if rows := [
+        [*map(Cell, subject(one)), _outcome(one), Cell(_limits(one.expected)), _measured(one, one.expected.metric)]
+        for one in judgements
+        if one.expected
+    ]:
+        tables.append(("Expectations", Grid([*names, "expected", "measured"], rows)))
     if nodes := [one for one in judgements if not one.expected]:
-        rows = [[Cell(subjects[id(one)]), _outcome(one), Cell(one.verdict or "–"), _share(one)] for one in nodes]
-        note = (
-            "A node passes unless it is shown to be slower than the median of the others. Its interval says how much "
-        )
-        note += "slower it could still be."
-        tables.append(("Nodes", Grid(["node", "outcome", "verdict", "speed against the rest"], rows, [note])))
-    said = [f"{subjects[id(one)]}: {_finding(one)}." for one in judgements if one.outcome != "pass"]
+        rows = [[*map(Cell, subject(one)), _outcome(one), Cell(one.verdict or "–"), _share(one)] for one in nodes]
+        tables.append(("Nodes", Grid([*names, "verdict", "speed against the rest"], rows, [PASSING])))
+    said = [f"{', '.join(filter(None, subject(one)))}: {_finding(one)}." for one in judgements if one.outcome != "pass"]
     return Verdict(acceptance.outcome, _headline(acceptance), said, tables)
 
 
@@ -84,21 +90,12 @@ def _headline(acceptance: Acceptance) -> str:
     return f"{acceptance.outcome.capitalize()}: {'; '.join(parts)}."
 
 
-def _subject(judgement: Judgement, titles: dict[str, str], has_sites: bool) -> str:
-    parts = [judgement.site if has_sites else None, titles.get(judgement.comparison or ""), judgement.contender]
-    return ", ".join(filter(None, parts)) or "the study"
-
-
 def _finding(judgement: Judgement) -> str:
     reason = (judgement.reason or "").rstrip(".")
     if not (expected := judgement.expected):
         return reason or f"it has {_share(judgement).text} the speed of the rest"
     found = "" if judgement.value is None else f", and it is {_measured(judgement, expected.metric).text}"
     return f"expected {_limits(expected)}{found}{reason and '; '}{reason}"
-
-
-def _expected_row(subject: str, judgement: Judgement, expected: Expectation) -> list[Cell]:
-    return [Cell(subject), _outcome(judgement), Cell(_limits(expected)), _measured(judgement, expected.metric)]
 
 
 def _outcome(judgement: Judgement) -> Cell:

@@ -49,6 +49,8 @@ def headline(section: Section, rank_by: RankBy) -> str:
     wanted = "cheapest" if rank_by == "cost" else "fastest"
     if lone := _lone_server(section) or training.outcome(section):
         return lone
+    if section.has_nodes:
+        return f"{len(ranked)} of {count_of(len(section.entries), 'row')} finished, each on a node of its own."
     if len(ranked) < 2:
         return (
             f"Only {ranked[0].label} can be ranked, so there is no winner."
@@ -82,6 +84,8 @@ def overall(findings: Findings) -> str:
 
 def answer(section: Section, rank_by: RankBy) -> str | None:
     """The leader against the runner-up."""
+    if section.has_nodes:
+        return None
     summary = section.summary
     if summary.lead is None:
         return _lone_server(section) or training.outcome(section)
@@ -152,7 +156,9 @@ def method(section: Section, rank_by: RankBy) -> str | None:
         why = f" ({summary.mode_reason})" if row.mode != "turns" and summary.mode_reason else ""
         order = f", {how}{why if row.site == timed[0].site else ''}" if section.entries[1:] else ""
         ways[row.site] = f"{count_of(row.rounds, 'round')}{order}."
+    counts = sorted({row.rounds for row in timed})
     text = " ".join(f"{site}: {way}" if len(ways) > 1 else way for site, way in ways.items())
+    text = f"{'–'.join(map(str, counts[:1] + counts[1:][-1:]))} rounds on each node." if section.has_nodes else text
     levels = sorted({row.speedup.confidence for row in timed if row.speedup and row.speedup.confidence})
     if levels and len(section.ranked) > 1:
         metric = name_of_time(timed[0].primary_metric)

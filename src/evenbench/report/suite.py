@@ -37,4 +37,4 @@ def table(findings: Findings) -> Grid | None:
         )
         else " that all finished, not all checked"
     )
-    return Grid(["step time", *suite.contenders], rows, [f"{note}."])
+    return Grid(["step time", *suite.contenders], rows, [note + "." + " It has no interval." * (others[0].low is None)])

@@ -167,7 +167,7 @@ def matrix(section: Section) -> Grid | None:
     """Contender × site, on the primary metric."""
     sites = list(dict.fromkeys(row.site for row in section.rows))
     metric = next((entry.row.primary_metric for entry in section.ranked), None)
-    if len(sites) < 2 or not metric:
+    if len(sites) < 2 or not metric or section.has_nodes:
         return None
     column = Column(metric, "", format_usd if metric.endswith("usd") else partial(format_metric, metric))
     cells = {

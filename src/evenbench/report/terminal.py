@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import replace
 
 from rich import box
@@ -16,6 +17,7 @@ from evenbench.records.results import RankBy
 from evenbench.report import acceptance, sentences, servers, suite, tables, training
 from evenbench.report.cells import Column, Grid
 from evenbench.report.text import plain, say
+from evenbench.units import count_of
 
 STYLES = dict.fromkeys(("same", "held", "improved"), "green") | {"faster": "bold green", "tie": "cyan"}
 STYLES |= dict.fromkeys(("baseline", "reference", "absent"), "dim") | {"slower": "magenta"}
@@ -30,6 +32,9 @@ def print_findings(console: Console, findings: Findings, with_ease: bool = False
         sites = {entry.site.name: entry.site for entry in section.entries if entry.site}
         named = len(findings.sites) > 1
         where = "; ".join((f"{name}: " if named else "") + sentences.hardware(site) for name, site in sites.items())
+        if section.has_nodes:
+            kinds = Counter(map(sentences.hardware, sites.values()))
+            where = "; ".join(f"{count_of(count, 'node')} with {kind}" for kind, count in kinds.items())
         word = "from" if all(entry.contender and entry.contender.is_endpoint for entry in section.entries) else "on"
         console.print()
         console.print(plain(section.summary.title, "bold") + plain(where and f"  {word} {where}", "not bold dim"))

@@ -77,6 +77,11 @@ def generated(prompts: Any, sequences: Any, logits: Any) -> Batch:
     return {"logits": deciding[:, 0], "tokens": sequences[:, prompts.shape[1] :], "margins": margins}
 
 
+def checkable(tensors: dict[str, Any]) -> dict[str, Any]:
+    """Softmax cancels the bias of an encoder's keys, so its gradient is rounding alone."""
+    return {name: one for name, one in tensors.items() if not name.endswith((".key.bias", ".k_lin.bias"))}
+
+
 def sampled(array: Any, most: int, name: str = "") -> Any:
     if array.size <= most or name in ("tokens", "margins"):
         return array

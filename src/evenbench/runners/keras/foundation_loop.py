@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from evenbench import trial
-from evenbench.runners.foundation_job import Batch, FoundationJob
+from evenbench.runners.foundation_job import Batch, FoundationJob, checkable
 from evenbench.runners.keras.conditions import POLICIES
 from evenbench.runners.keras.step_counter import StepCounter, backend_name
 from evenbench.runners.keras.weight_links import Link
@@ -72,7 +72,7 @@ def _fit(job: FoundationJob, task: Task, links: list[Link], settings: dict[str, 
     trained = set(map(id, model.trainable_weights))
     shown = {name: one for link in links if id(link.variable) in trained for name, one in link.shown().items()}
     grader = job.grader(lambda batch: keras.Model.predict_on_batch(model, task.inputs(batch)))
-    counter = StepCounter(model, lambda _: shown, (lambda _: grader()) if grader else None)
+    counter = StepCounter(model, lambda _: checkable(shown), (lambda _: grader()) if grader else None)
     # A task's own `fit` only adds the preprocessing of raw text, and takes no generator.
     keras.Model.fit(model, _batches(job, task), steps_per_epoch=job.steps, shuffle=False, verbose=0, callbacks=counter)
     trial.finish()
@@ -108,6 +108,15 @@ def bert_task(model: Any, links: Iterable[Link]) -> Task:
         return {"token_ids": words, "segment_ids": 0 * words, "padding_mask": batch["attention_mask"]}
 
     return Task(model, links, inputs, lambda _, logits: {"logits": logits})
+
+
+def in_float32(layer: Any, **settings: Any) -> Any:
+    """For SAM's prompt encoder, which fails under a mixed policy."""
+    policy = keras.mixed_precision.global_policy()
+    keras.mixed_precision.set_global_policy("float32")
+    built = layer(**settings)
+    keras.mixed_precision.set_global_policy(policy)
+    return built
 
 
 def segmenting_task(model: Any, links: Iterable[Link]) -> Task:

@@ -14,7 +14,7 @@ from keras_hub.src.models.stable_diffusion_3.mmdit import MMDiT
 from evenbench import trial
 from evenbench.runners.foundation_job import Batch, FoundationJob, generated
 from evenbench.runners.keras import weight_maps
-from evenbench.runners.keras.foundation_loop import Task, bert_shape, bert_task, segmenting_task
+from evenbench.runners.keras.foundation_loop import Task, bert_shape, bert_task, in_float32, segmenting_task
 
 models, ops = keras_hub.models, keras.ops
 
@@ -65,8 +65,11 @@ def sam(job: FoundationJob) -> Task:
     )
     if job.is_training:
         return Task(encoder, weight_maps.image_encoder(encoder), lambda batch: batch["images"], lambda *_: {})
-    prompts = keras_hub.layers.SAMPromptEncoder(
-        hidden_size=channels, image_embedding_size=(side // vision["patch_size"],) * 2, input_image_size=(side, side)
+    prompts = in_float32(
+        keras_hub.layers.SAMPromptEncoder,
+        hidden_size=channels,
+        image_embedding_size=(side // vision["patch_size"],) * 2,
+        input_image_size=(side, side),
     )
     masks = keras_hub.layers.SAMMaskDecoder(
         hidden_size=channels,

@@ -7,7 +7,7 @@ from itertools import chain
 from evenbench.runners.foundation_job import FoundationJob
 from evenbench.runners.keras import weight_maps
 from evenbench.runners.keras.conditions import set_conditions
-from evenbench.runners.keras.foundation_loop import Task, bert_shape, bert_task, run, segmenting_task
+from evenbench.runners.keras.foundation_loop import Task, bert_shape, bert_task, in_float32, run, segmenting_task
 
 
 def bert(job: FoundationJob) -> Task:
@@ -34,8 +34,11 @@ def sam(job: FoundationJob) -> Task:
     )
     if job.is_training:
         return Task(encoder, weight_maps.image_encoder(encoder), lambda batch: batch["images"], lambda *_: {})
-    prompts = models.SAMPromptEncoder(
-        embed_dim=channels, image_embedding_size=(side // vision["patch_size"],) * 2, input_image_size=(side, side)
+    prompts = in_float32(
+        models.SAMPromptEncoder,
+        embed_dim=channels,
+        image_embedding_size=(side // vision["patch_size"],) * 2,
+        input_image_size=(side, side),
     )
     two_way = models.TwoWayTransformer(
         depth=decoding["num_hidden_layers"],

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from evenbench import trial
-from evenbench.runners.foundation_job import Batch, FoundationJob, Shown
+from evenbench.runners.foundation_job import Batch, FoundationJob, Shown, checkable
 from evenbench.runners.stepped_job import FP16_LOSS_SCALE
 from evenbench.runners.torch.conditions import set_conditions
 from evenbench.runners.torch.foundation_models import HALVES, TASKS, Task
@@ -47,7 +47,7 @@ def fit(job: FoundationJob, task: Task) -> None:
         return result
 
     model.train(not trial.checking)
-    loop = trial.steps(job.batches(), shown, getattr(torch, job.device).synchronize, job.grader(scores))
+    loop = trial.steps(job.batches(), checkable(shown), getattr(torch, job.device).synchronize, job.grader(scores))
     for step, batch in enumerate(loop, 1):
         # Keras adds its epsilon before the bias correction, and PyTorch after it.
         optimizer.param_groups[0]["eps"] = settings["epsilon"] / math.sqrt(1 - BETA_2**step)

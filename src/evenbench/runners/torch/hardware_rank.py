@@ -49,7 +49,7 @@ def main() -> None:
     step, sample = (matmul if is_matmul else all_reduce)(device)
     trial.describe(backend="nccl" if device.type == "cuda" else "gloo", independent_ranks=is_matmul)
     steps = itertools.islice(itertools.count(), None if trial.job["kind"] == "timing" else SPEC["steps"])
-    for _ in trial.steps(steps, sync=getattr(torch, device.type).synchronize, predict=lambda: {"values": sample}):
+    for _ in trial.steps(steps, sync=getattr(torch, device.type).synchronize, predict=lambda: {"results": sample}):
         step()
     trial.finish()
     dist.barrier()
