@@ -9,6 +9,8 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from common import options
+
 import evenbench
 from evenbench.catalog import runner_folders
 from evenbench.engine.preparation import prepare_environment
@@ -61,18 +63,18 @@ def checks(commands, workload, precision, mistakes, seed=42):
     return {row["contender"]: row["check"] for row in rows[1:]}
 
 
-def main(precisions):
+def main(precisions, workloads):
     with planters() as commands:
         for precision in precisions:
-            for workload, mistakes in MISTAKES.items():
+            for workload in workloads:
                 small = ["tf32", *["exact-gelu"] * workload.startswith("bert")] * (precision == "fp32")
-                found = checks(commands, workload, precision, mistakes + small)
+                found = checks(commands, workload, precision, MISTAKES[workload] + small)
                 said = (
-                    f"{name} {c['status']} {format(c['error'], '.1e') if c['error'] else c['cause']}"
+                    f"{name} {c['status']} {c['cause'] or ''} {c['error'] or 0:.1e}"
                     for name, c in found.items()
                 )
                 print(f"{precision} {workload}: {', '.join(said)}", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["fp32", "tf32", "fp16", "bf16"])
+    main(**vars(options(__doc__, precisions=["fp32", "tf32", "fp16", "bf16"], workloads=list(MISTAKES))))

@@ -119,6 +119,7 @@ def stable_diffusion(job: FoundationJob) -> Task:
         pooled_projection_shape=(config["pooled_projection_dim"],),
     )
     model.position_embedding.trainable = False  # A fixed table, as in diffusers.
+    model.autocast = model.timestep_embedding.autocast = False  # Half precision would round the timestep.
     if not job.is_training:
         loop = SamplingLoop(model, job.spec["denoising_steps"], job.spec["guidance"])
         return Task(loop, weight_maps.denoiser(model), dict, lambda _, latents: {"latents": latents})
