@@ -69,10 +69,7 @@ def main(precisions, workloads):
             for workload in workloads:
                 small = ["tf32", *["exact-gelu"] * workload.startswith("bert")] * (precision == "fp32")
                 found = checks(commands, workload, precision, MISTAKES[workload] + small)
-                said = (
-                    f"{name} {c['status']} {c['cause'] or ''} {c['error'] or 0:.1e}"
-                    for name, c in found.items()
-                )
+                said = (f"{name} {c['status']} {c['cause'] or ''} {c['error'] or 0:.1e}" for name, c in found.items())
                 print(f"{precision} {workload}: {', '.join(said)}", flush=True)
 
 

@@ -6,9 +6,13 @@ import pytest
 from support import PYTHON, values_of, write_study
 
 import evenbench
+from evenbench.analysis.acceptance import acceptance_of
+from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.stragglers import ranks_of
 from evenbench.errors import InputError
+from evenbench.records.results import Result, Site, Summary
 from evenbench.records.trials import Pace, Trial
+from evenbench.store.site_runs import site_folder
 
 #: Reports 0.40, 0.41 and 0.42 in its three rounds, for an interval from 0.385 to 0.435.
 REPORTER = {
@@ -61,6 +65,34 @@ def test_a_straggler_is_named_by_its_own_work_though_all_steps_are_equal(factor,
     paces = [Pace(rank=rank, step_s=[5.0], own_s=own(rank)) for rank in range(4)]
     trial = Trial(id="a", comparison="a", contender="a", kind="full", round=0, seed=0, started="", paces=paces)
     assert [rank.rank for rank in ranks_of([trial]) if rank.verdict == "slower"] == stragglers
+
+
+def test_nodes_whose_long_names_differ_only_at_the_end_keep_their_records_apart():
+    assert len({site_folder(Path(), f"gke/gke-cluster-a3-megagpu-8g-pool-1a2b3c4d-{end}") for end in ("a1", "b2")}) == 2
+
+
+@pytest.mark.parametrize(
+    ("status", "times", "outcome"),
+    [
+        ("ok", [1.01, 0.99, 1], "pass"),
+        ("ok", [1.3] * 3, "fail"),
+        ("ok", [1, 1.3, 1.9], "unknown"),
+        ("skipped", [], "unknown"),
+    ],
+)
+def test_a_node_passes_only_if_it_ran_and_kept_up(status, times, outcome):
+    def node(name, status, times):
+        row = Result(workload="w", contender="a", site=name, params={}, comparison="1", status=status)
+        return Entry(row, name, Site(name=name, run="", created="", machine={}, cluster="c", node=name), times=times)
+
+    entries = [node("odd", status, times), *(node(name, "ok", [1, 1, 1]) for name in "abc")]
+    assert acceptance_of([Section(Summary(id="1", title="w", margin=0.03), entries)], []).outcome == outcome
+
+
+def test_a_logged_job_may_outlast_the_timeout_while_it_makes_steps():
+    steps = "for n in 1 2 3 4 5 6; do echo completed step: $n, seconds: 1.0, loss: 1; sleep 1; done"
+    study = {"workloads": ["logged-training"], "contenders": [{"name": "a", "command": steps}], "timeout": 4}
+    assert evenbench.run(study, rounds=1).ok
 
 
 @pytest.mark.slow

@@ -145,6 +145,8 @@ def main(verb: str, folder: str, node: str, leader: str, *arguments: str) -> Non
     if verb != "run":
         machine.assume_device(order.device)
     try:
+        if verb == "run" and order.needs_gpu and "cuda" not in machine.devices():
+            raise EvenbenchError("it was given GPUs, but NVML finds none. Check the node's driver")
         if verb == "run" and node == "0":
             lead(order, job, token, progress)
         else:

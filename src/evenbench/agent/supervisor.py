@@ -24,6 +24,8 @@ NODE_VARIABLES = {
     "kubernetes": ("JOB_COMPLETION_INDEX", "EVENBENCH_LEADER"),
     "skypilot": ("SKYPILOT_NODE_RANK", "SKYPILOT_NODE_IPS"),
 }
+#: GKE mounts the GPU's driver here, where only CUDA images look for it.
+GKE_DRIVER = "/usr/local/nvidia/lib64"
 
 
 class Supervisor:
@@ -33,6 +35,8 @@ class Supervisor:
         given = json.loads(base64.b64decode(os.environ.get(VARIABLES, "")) or "{}")
         self.env = {**os.environ, **given, "EVENBENCH_HOME": str(self.home)}
         self.env.pop(VARIABLES, None)
+        if os.path.isdir(GKE_DRIVER):
+            self.env["LD_LIBRARY_PATH"] = ":".join(filter(None, (self.env.get("LD_LIBRARY_PATH"), GKE_DRIVER)))
         number, leader = NODE_VARIABLES[self.errand["kind"]] if self.errand["nodes"] > 1 else ("", "")
         self.node, self._leader = int(os.environ.get(number, 0)), os.environ.get(leader, "").partition("\n")[0]
         self._child: subprocess.Popen[bytes] | None = None

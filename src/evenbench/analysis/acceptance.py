@@ -14,6 +14,8 @@ from evenbench.records.acceptance import Acceptance, Expectation, Judgement, Out
 
 #: The variance of a median, in those of a mean.
 MEDIAN = math.pi / 2
+#: A node with less of the rest's speed does not pass, even if it is not shown to be slower.
+SUSPECT = 0.9
 
 
 def acceptance_of(sections: list[Section], expectations: list[Expectation]) -> Acceptance | None:
@@ -35,14 +37,16 @@ def _nodes(sections: list[Section]) -> Iterator[Judgement]:
     groups: dict[tuple[str, str, str | None], list[Entry]] = defaultdict(list)
     for section in sections:
         for entry in section.entries:
-            if entry.site and entry.site.cluster and entry.row.status != "skipped":
+            if entry.site and entry.site.cluster and not (entry.contender and entry.contender.skip):
                 groups[section.summary.id, entry.row.contender, entry.site.cluster].append(entry)
     level = intervals.confidence(1 + sum(len(group) - 1 for group in groups.values()), adaptive=False)
     for group in groups.values():
         timed = [entry for entry in group if entry.is_ranked and entry.times]
         for entry in group:
             others = [other.times for other in timed if other is not entry]
-            if not entry.is_ranked:
+            if entry.row.status == "skipped":
+                yield _about(entry, "unknown", reason=entry.row.reason)
+            elif not entry.is_ranked:
                 yield _about(entry, "fail", reason=_trouble(entry))
             elif stragglers := [rank.name for rank in entry.row.ranks if rank.verdict == "slower"]:
                 yield _about(entry, "fail", verdict="slower", reason=f"it is held up by {', '.join(stragglers)}")
@@ -62,15 +66,16 @@ def _against_the_rest(entry: Entry, others: list[list[float]], level: float) -> 
     figures = ratio.model_dump(include={"value", "low", "high"})
     if ratio.low is None:
         return _about(entry, "unknown", reason="one round gives no interval", **figures)
+    if verdict == "unknown" and ratio.value < SUSPECT:
+        reason = f"it has {ratio.value:.0%} of the rest's speed, but scatters too much to be sure. Run more rounds"
+        return _about(entry, "unknown", verdict=verdict, reason=reason, **figures)
     return _about(entry, "fail" if verdict == "slower" else "pass", verdict=verdict, **figures)
 
 
 def _expected(sections: list[Section], expected: Expectation) -> Iterator[Judgement]:
     groups = [[entry for entry in section.entries if _is_meant(entry, expected)] for section in sections]
     # Without a workload's name, it is for those that have such a figure.
-    groups = [
-        own for own in groups if own and (expected.workload or any(expected.metric in e.row.metrics for e in own))
-    ]
+    groups = [own for own in groups if own and (expected.workload or _may_have(own, expected.metric))]
     if not groups:
         known = {name for section in sections for row in section.rows for name in row.metrics}
         advice = "" if expected.metric in known or not known else f" {suggest(expected.metric, known)}"
@@ -80,7 +85,12 @@ def _expected(sections: list[Section], expected: Expectation) -> Iterator[Judgem
     for entry in (entry for own in groups for entry in own):
         if not entry.is_ranked:
             if not (entry.site and entry.site.cluster):  # Or that is said already.
-                yield _about(entry, "fail", expected=expected, reason=_trouble(entry))
+                yield _about(
+                    entry,
+                    "fail" if entry.row.status != "skipped" else "unknown",
+                    expected=expected,
+                    reason=_trouble(entry),
+                )
         elif not (metric := entry.row.metrics.get(expected.metric)):
             yield _about(entry, "unknown", expected=expected, reason="it has no such figure")
         else:
@@ -96,10 +106,15 @@ def _expected(sections: list[Section], expected: Expectation) -> Iterator[Judgem
             )
 
 
+def _may_have(entries: list[Entry], metric: str) -> bool:
+    ranked = [entry for entry in entries if entry.is_ranked]
+    return not ranked or any(metric in entry.row.metrics for entry in ranked)
+
+
 def _is_meant(entry: Entry, expected: Expectation) -> bool:
     row, spans = entry.row, not entry.node and bool(entry.contender and entry.contender.nodes > 1)
     return (
-        row.status != "skipped"
+        not (entry.contender and entry.contender.skip)
         and expected.workload in (None, row.workload)
         and expected.contender in (None, row.contender, row.contender.partition("[")[0])
         and expected.across_nodes in (None, spans)
@@ -108,6 +123,8 @@ def _is_meant(entry: Entry, expected: Expectation) -> bool:
 
 
 def _trouble(entry: Entry) -> str:
+    if entry.row.status == "skipped":
+        return str(entry.row.reason)
     return f"it {entry.row.reason}" if entry.row.status == "failed" else f"it did other work: {entry.row.check.hint}"
 
 

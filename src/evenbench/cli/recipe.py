@@ -119,6 +119,7 @@ def run(
     settings: Settings = None,
     rounds: Annotated[int, Option(metavar="N", min=1, help="Repeats of the whole job, for intervals.")] = 1,
     price: Annotated[str | None, Option(metavar="PRICE", help="US dollars an hour, or CLOUD/INSTANCE.")] = None,
+    timeout: Annotated[str, Option(metavar="2h", help="The longest wait for a step, or for the server.")] = "2h",
     out: Annotated[Path | None, Option(metavar="RUN", help="A new folder, s3:// or gs://.")] = None,
     no_checks: Annotated[bool, Option("--no-checks", help="Launch without checking the cluster.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Rent machines unasked.")] = False,
@@ -132,7 +133,7 @@ def run(
     from evenbench.report.live import ConsoleProgress
 
     placement = place(recipe, Choices(site, nodes, bucket, queue, image, token_secret, settings or ()))
-    plan = plan_for(placement, rounds, price)
+    plan = plan_for(placement, rounds, price, timeout)
     with ConsoleProgress() as progress:
         if not no_checks:
             prerequisites.check(placement, progress)

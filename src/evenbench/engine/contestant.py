@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import selectors
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -14,6 +13,7 @@ from evenbench.engine.channel import Channel, Message
 from evenbench.engine.crew import Partners
 from evenbench.engine.failures import TrialError, check_for_flood, explain_exit
 from evenbench.engine.meter import Meter
+from evenbench.process.descriptors import ready
 from evenbench.process.tree import Exit, ProcessTree
 from evenbench.records.timelines import Mark
 from evenbench.records.trials import Leg, Loop, Pace, Trial
@@ -53,6 +53,8 @@ class Contestant:
         #: True once the script has no more steps.
         self.ended = False
         self.marks: list[Mark] = []
+        #: The last step in its output, where that is read.
+        self.logged_step: int | None = None
         self._paused_at = 0.0
         self._paused_s = 0.0
         self._hosts: dict[int, str] = {}
@@ -191,7 +193,7 @@ class Contestant:
     def _await_answers(self, count: int | None, when: str) -> bool:
         """Wait for so many ranks, or as many as the first says there are. False means a clean exit instead."""
         timeout_s = self._timeout_s or DEFAULT_TIMEOUT_S
-        marked = len(self.marks)
+        progress = len(self.marks), self.logged_step
         deadline, next_status = (began := time.monotonic()) + timeout_s, 0.0
         let_go_at = math.inf
         while True:
@@ -215,8 +217,8 @@ class Contestant:
             if self._on_wait and now > next_status:
                 self._on_wait()
                 next_status = now + STATUS_S
-            if len(self.marks) > marked:
-                marked, deadline = len(self.marks), now + timeout_s
+            if progress != (latest := (len(self.marks), self.logged_step)):
+                progress, deadline = latest, now + timeout_s
             if now > deadline and self._may_go_on():
                 deadline = now + timeout_s
             elif now > deadline:
@@ -240,12 +242,8 @@ class Contestant:
         return ending
 
     def _sleep(self, seconds: float) -> None:
-        with selectors.PollSelector() as selector:
-            if not self.tree.exit:
-                selector.register(self.tree, selectors.EVENT_READ)
-            for connection in (*self._channel.sockets, *(self._partners.running.values() if self._partners else ())):
-                selector.register(connection, selectors.EVENT_READ)
-            selector.select(max(0.0, seconds))
+        partners = self._partners.running.values() if self._partners else ()
+        ready([*[self.tree] * (not self.tree.exit), *self._channel.sockets, *partners], max(0.0, seconds))
 
     def _take(self, messages: list[Message]) -> None:
         for message in messages:

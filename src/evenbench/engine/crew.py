@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import hmac
 import json
-import select
 import socket
 import threading
 import time
@@ -17,6 +16,7 @@ from typing import Any
 from evenbench.engine.failures import TrialError
 from evenbench.errors import EvenbenchError
 from evenbench.files import short_hash, write_atomically
+from evenbench.process.descriptors import lift_file_limit, ready
 from evenbench.progress import Progress
 
 #: The variable with the secret by which a job's nodes know each other.
@@ -56,7 +56,7 @@ def splice(near: socket.socket, far: socket.socket) -> None:
     with near, far, suppress(OSError):
         far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while True:
-            for source in select.select([near, far], [], [])[0]:
+            for source in ready([near, far]):
                 if not (data := source.recv(1 << 16)):
                     return
                 (far if source is near else near).sendall(data)
@@ -71,8 +71,8 @@ class Partners:
 
     def check(self, wait_s: float = 0) -> None:
         """Raises TrialError if one has failed."""
-        ready = select.select(list(self.running.values()), [], [], wait_s)[0] if self.running else []
-        for node in [node for node, connection in self.running.items() if connection in ready]:
+        speaking = ready(self.running.values(), wait_s) if self.running else []
+        for node in [node for node, connection in self.running.items() if connection in speaking]:
             if not (news := receive(self.running.pop(node))):
                 raise EvenbenchError(f"node {node} is gone.")
             self.ended = time.monotonic()
@@ -91,6 +91,7 @@ class Crew:
         self._followers: dict[int, socket.socket] = {}
         #: Where the running trial's ranks are heard.
         self._channel: tuple[str, Path] | None = None
+        lift_file_limit()
         both = socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if both else socket.AF_INET
         self._listener = socket.create_server(("", port_of(token)), family=family, backlog=4096, dualstack_ipv6=both)

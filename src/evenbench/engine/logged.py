@@ -20,7 +20,8 @@ def run_logged(arena: Arena, contender: Contender, number: int) -> None:
         with arena.launch(contender, trial, given={"trial": trial.id}) as contestant:
 
             def show() -> None:
-                step = last_step(read_tail(contestant.log).encode()) if contestant.log.exists() else None
+                step = last_step(read_tail(contestant.log, 2**18).encode()) if contestant.log.exists() else None
+                step = contestant.logged_step = contestant.logged_step if step is None else step
                 arena.progress.status(f"{title}, {'running' if step is None else f'step {step:,}'}")
 
             contestant.run_to_end(contender.device, show)

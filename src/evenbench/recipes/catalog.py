@@ -25,7 +25,6 @@ class Machine(Keys):
     gpu: Word | None = Field(None, description="Such as H100")
     gpus: int = Field(0, ge=0, le=1024, description="For each node")
     kubernetes: dict[str, Any] = Field({}, description="Keys of a Kubernetes site")
-    setup: Text = Field("", description="Lines for bash to run first in each pod")
 
 
 class Recipe(Keys):
@@ -41,8 +40,9 @@ class Recipe(Keys):
     files: list[Name] = []
     nodes: Nodes = 1
     settings: dict[str, Text] = Field({}, description="Its scripts get each as RECIPE_NAME")
+    allowed: dict[str, list[Text]] = Field({}, description="The only values of `model` or of a setting")
     load: dict[str, JsonValue] = Field({}, description="Settings of llm-serve")
-    needs: list[Literal["jobset", "bucket", "token"]] = []
+    needs: list[Literal["jobset", "bucket", "token", "python"]] = []
     expect: list[Any] = []
     orchestrators: list[Orchestrator] = ["kubernetes", "slurm"]
     verified: dict[Orchestrator, Verified] = {}

@@ -38,6 +38,9 @@ def usable_nodes(recipe: Recipe) -> list[int]:
             "virtual_stages divide the first, and tensor_parallel the second."
         )
 
+    if shard > 1 and shard % recipe.devices_per_node:
+        raise InputError(f"shard_devices must be a multiple of a node's {recipe.devices_per_node} devices.")
+
     def fits(nodes: int) -> bool:
         replicas, rest = divmod(nodes * recipe.devices_per_node, tensor * pipeline * context)
         # An interleaved pipeline takes its micro-batches in groups of its depth.

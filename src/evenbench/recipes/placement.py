@@ -13,8 +13,7 @@ from evenbench.flops.architectures import built_in
 from evenbench.flops.peaks import accelerator_in
 from evenbench.recipes.catalog import HERE, LAUNCH, Recipe, recipe_named
 from evenbench.recipes.layout import MAX_NODES, check_nodes
-from evenbench.sites.manifests import merged
-from evenbench.study.document import Document, fold, parse_yaml
+from evenbench.study.document import Document, fold, merged, parse_yaml
 from evenbench.study.site_keys import KINDS, KubernetesKeys, SiteKeys
 from evenbench.study.sites import checked_sites, choose_sites
 from evenbench.workloads import workloads
@@ -48,10 +47,6 @@ class Placement:
     #: The cluster's Secret with the token, and its key.
     secret: tuple[str, str] | None
 
-    @property
-    def shell(self) -> str:
-        return "bash" if self.recipe.machine.setup else "sh"
-
     def variables(self) -> dict[str, str]:
         """Settings reach the scripts only so, and are never written into them."""
         recipe = self.recipe
@@ -70,9 +65,9 @@ class Placement:
         return {key: value for key, value in facts.items() if value}
 
     def files(self) -> dict[str, str]:
-        texts, setup = self.recipe.texts(), self.recipe.machine.setup if self.site.kind == "kubernetes" else ""
+        texts = self.recipe.texts()
         opening = (HERE / "scripts" / "opening.sh").read_text(encoding="utf-8")
-        return texts | {LAUNCH: "\n".join(filter(None, (setup, opening, texts[LAUNCH])))}
+        return texts | {LAUNCH: f"{opening}\n{texts[LAUNCH]}"}
 
 
 def place(name: str, choices: Choices, kind: str | None = None) -> Placement:
@@ -87,6 +82,7 @@ def place(name: str, choices: Choices, kind: str | None = None) -> Placement:
     recipe.nodes = choices.nodes or (own_nodes if site.kind in CLUSTERS else site.node_count)
     if choices.image:
         recipe.image, recipe.use = choices.image.strip(), None
+        recipe.needs = [need for need in recipe.needs if need != "python"]
     if not 0 < recipe.nodes <= MAX_NODES or (recipe.nodes > 1 and "nodes" not in KINDS[site.kind].model_fields):
         raise InputError(f"--nodes: {site.name} can't have {recipe.nodes:,} nodes. Give another number or site.")
     check_nodes(recipe)
@@ -99,6 +95,11 @@ def place(name: str, choices: Choices, kind: str | None = None) -> Placement:
     fields |= {"nodes": recipe.nodes} if site.kind in CLUSTERS or recipe.nodes > 1 else {}
     if site.kind in CLUSTERS and recipe.machine.gpus and not site.has_gpus:
         fields["gpus"] = recipe.machine.gpus
+    elif site.kind in CLUSTERS and recipe.machine.gpus not in (0, site.gpu_count):
+        raise InputError(
+            f"{recipe.name} takes {recipe.machine.gpus} GPUs a node, and {site.name} gives {site.gpu_count}. Change the "
+            "site's `gpus`, or the `machine` in a recipe of your own."
+        )
     if choices.queue:
         if site.kind not in CLUSTERS:
             raise InputError(f"--queue: {site.name} has none. It is for Kueue, or a Slurm partition.")
@@ -134,6 +135,8 @@ def _apply_settings(recipe: Recipe, settings: Sequence[str]) -> None:
         if (key := fold(written)) == "model":
             recipe.model = value
         elif key in recipe.settings:
+            if recipe.settings[key].isdecimal() and not value.isdecimal():
+                raise InputError(f"--set {setting}: needs a whole number.")
             recipe.settings[key] = value
         elif key in loads:
             recipe.load[key] = parse_yaml(value, f"--set {setting}")
@@ -141,6 +144,11 @@ def _apply_settings(recipe: Recipe, settings: Sequence[str]) -> None:
             raise InputError(
                 f"--set {setting}: unknown setting {key!r}. {suggest(key, [*recipe.settings, *loads, 'model'])}"
             )
+    for key, values in recipe.allowed.items():
+        if (value := (recipe.settings | {"model": recipe.model}).get(key, values[0])) not in values:
+            raise InputError(f"{recipe.name}'s script takes as its {key} only {', '.join(values)}, not {value!r}.")
+    if recipe.settings.get("kill_at", "0") != "0" and recipe.settings.get("restarts") == "0":
+        raise InputError("kill_at would only end the job. Also give --set restarts=1.")
 
 
 def _bucket(recipe: Recipe, given: str | None, site: SiteKeys) -> str | None:

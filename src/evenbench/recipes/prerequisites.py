@@ -33,6 +33,10 @@ def check(placement: Placement, progress: Progress) -> None:
         )
     if site.in_place and (folder := placement.recipe.settings.get("checkpoints")) and not os.path.isdir(folder):
         lacks.append(f"the folder {folder} does not exist. Make it, where all nodes see it.")
+    if "python" in placement.recipe.needs and "python" not in site.model_fields_set:
+        lacks.append(
+            "its image's Python is older than 3.11. Give --image one that adds uv to it, or use `recipe render`."
+        )
     if lacks:
         raise EvenbenchError(
             "\n  ".join([f"nothing was launched, as {site.name} lacks what the recipe needs:", *lacks])

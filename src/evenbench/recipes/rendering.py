@@ -39,9 +39,15 @@ def objects(placement: Placement, name: str, variables: dict[str, str], files: A
     # Always with an index and a name for each pod, so that a chart's node count can change and a server be found.
     site = site.model_copy(update={"image": recipe.image or site.image, "nodes": max(2, site.nodes)} | keys)
     as_jobset, restarts = bool(site.jobset), recipe.settings.get("restarts", "0")
-    own = {"RECIPE_JOB": name} | ({"RECIPE_JOBSET": name} if as_jobset else {})
-    env = [{"name": key, "value": literal(value)} for key, value in (site.env | variables | own).items()]
-    payload = Payload([placement.shell, f"{FOLDER}/{LAUNCH}"], env, {"mount": FOLDER, "configMap": {"name": name}})
+    own = {"RECIPE_JOBSET": name} if as_jobset else {}
+    env: list[dict[str, Any]] = [
+        {"name": key, "value": literal(value)} for key, value in (site.env | variables | own).items()
+    ]
+    # It outlasts restarts, and is new for each launch, which must not resume from the last one's checkpoints.
+    label = "jobset.sigs.k8s.io/jobset-uid" if as_jobset else "batch.kubernetes.io/controller-uid"
+    env.append({"name": "RECIPE_LAUNCH", "valueFrom": {"fieldRef": {"fieldPath": f"metadata.labels['{label}']"}}})
+    env.append({"name": "RECIPE_JOB", "value": f"{name}-$(RECIPE_LAUNCH)"})
+    payload = Payload(["sh", f"{FOLDER}/{LAUNCH}"], env, {"mount": FOLDER, "configMap": {"name": name}})
     *others, top = manifests.workload(site, name, payload, as_jobset)
     job = top["spec"]["replicatedJobs"][0]["template"]["spec"] if as_jobset else top["spec"]
     nodes = keys.get("nodes", recipe.nodes)
@@ -96,7 +102,7 @@ def slurm_script(placement: Placement, name: str) -> str:
         mounts = '"$folder:$folder${RECIPE_CHECKPOINTS:+,$RECIPE_CHECKPOINTS:$RECIPE_CHECKPOINTS}"'
         image = re.sub(r"^([\w-]+\.[\w.:-]+)/", r"\1#", recipe.image)
         flags += [f"--container-image={shlex.quote(image)}", f"--container-mounts={mounts}"]
-    return "\n".join([*lines, f'exec srun {" ".join(flags)} {placement.shell} "$folder/{LAUNCH}"', ""])
+    return "\n".join([*lines, f'exec srun {" ".join(flags)} sh "$folder/{LAUNCH}"', ""])
 
 
 def check_for_secrets(placement: Placement) -> None:

@@ -13,17 +13,14 @@ from evenbench.study.document import Document
 from evenbench.study.entries import normalise
 from evenbench.study.plan import make_plan
 
-#: Weights take long to fetch and load, and a large model's first step to compile.
-TIMEOUT = "2h"
 
-
-def plan_for(placement: Placement, rounds: int, price: str | None) -> Plan:
+def plan_for(placement: Placement, rounds: int, price: str | None, timeout: str = "2h") -> Plan:
     recipe, files = placement.recipe, placement.files()
     folder = cache.home() / "recipes" / short_hash(files)  # It must outlast this command, for `resume`.
     for name, text in files.items():
         write_atomically(folder / name, text)
     site = placement.site.model_dump(exclude_unset=True) | ({"price": price} if price else {})
-    contender: dict[str, Any] = {"name": recipe.name, "command": f"{placement.shell} {LAUNCH}", "files": list(files)}
+    contender: dict[str, Any] = {"name": recipe.name, "command": f"sh {LAUNCH}", "files": list(files)}
     contender |= {"nodes": recipe.nodes, "env": placement.variables()}
     if recipe.use:
         contender["use"] = recipe.use
@@ -36,6 +33,6 @@ def plan_for(placement: Placement, rounds: int, price: str | None) -> Plan:
         workload = {"name": "llm-serve", "model": recipe.model, **recipe.load}
     study = {"workloads": [workload], "contenders": [contender], "sites": [site], "expect": recipe.expect}
     normalise(
-        document := Document(study | {"rounds": rounds, "timeout": TIMEOUT}, recipe.name, folder, {(): recipe.name})
+        document := Document(study | {"rounds": rounds, "timeout": timeout}, recipe.name, folder, {(): recipe.name})
     )
     return make_plan(document)

@@ -52,6 +52,8 @@ class Order(Record):
     in_place: bool
     #: True for a cluster's nodes together, where those that run on one node have run already.
     only_spanning: bool = False
+    #: True for a node under trial, which must not fall back to its CPU.
+    needs_gpu: bool = False
     #: What to prepare for on a machine that lacks the GPUs itself.
     device: str
     #: The paths of the user's data as the study writes them, and where they lie among the parcels.

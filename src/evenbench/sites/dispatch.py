@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from evenbench.errors import InputError, suggest
+from evenbench.process.descriptors import lift_file_limit
 from evenbench.progress import Progress
 from evenbench.records.launches import SiteStatus, Standing
 from evenbench.records.plan import Manifest
@@ -112,6 +113,7 @@ def _on_each(
     outposts: list[Outpost], act: Callable[[Outpost], None], attend: Callable[[], None] = lambda: None
 ) -> None:
     errors: list[Exception] = []
+    lift_file_limit()
 
     def guarded(outpost: Outpost) -> None:
         try:

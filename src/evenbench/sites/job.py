@@ -28,6 +28,10 @@ class Node:
     #: Why it takes no job, in its cluster's words.
     trouble: str = ""
 
+    @classmethod
+    def on(cls, site: SiteKeys, name: str, gpus: int, trouble: str) -> Node:
+        return cls(name, gpus, trouble or f"short of GPUs, with {gpus} of {site.gpu_count}" * (gpus < site.gpu_count))
+
 
 class Job(ABC, Generic[Keys]):
     """Its methods raise SiteError. All but `start` may be called again, and by another process."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import json
+import re
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -24,6 +25,7 @@ from evenbench.units import format_bytes
 #: A ConfigMap holds 1 MiB, and the cluster's database is no place for data sets.
 PIECE_BYTES, MAX_SHIPPED_BYTES = 1_000_000, 32_000_000
 FATAL = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
+GPU_SIGNS = re.compile(r"\.com/gpu|accelerator")
 Object = dict[str, Any]
 
 
@@ -45,11 +47,13 @@ class KubernetesJob(Job[KubernetesKeys]):
         selector = ",".join(f"{key}={value}" for key, value in site.node_selector.items())
         for one in json.loads(call(kubectl(site, "get", "nodes", f"--selector={selector}", "--output=json")))["items"]:
             gpus = one["status"].get("allocatable", {}).get(site.gpu_resource)
-            is_control = any("control-plane" in taint["key"] for taint in one["spec"].get("taints", []))
-            if selector or (gpus is not None if site.gpus else not is_control):
+            taints = " ".join(taint["key"] for taint in one["spec"].get("taints", []))
+            # A node whose driver never came up has no such resource, and still its label or its taint.
+            should_have = gpus is not None or GPU_SIGNS.search(" ".join([taints, *one["metadata"].get("labels", {})]))
+            if selector or (should_have if site.gpus else "control-plane" not in taints):
                 trouble = "" if _conditions(one, "Ready") else "not ready"
                 trouble = trouble or "cordoned" * one["spec"].get("unschedulable", False)
-                nodes.append(Node(one["metadata"]["name"], int(gpus or 0), trouble))
+                nodes.append(Node.on(site, one["metadata"]["name"], int(gpus or 0), trouble))
         return nodes
 
     def pinned(self) -> dict[str, str]:

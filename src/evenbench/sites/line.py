@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 import os
-import select
+import selectors
 import subprocess
 import tarfile
 import tempfile
@@ -17,6 +17,7 @@ from typing import IO, Any
 
 from evenbench.agent.desk import REPLY
 from evenbench.agent.places import extract
+from evenbench.process.descriptors import ready
 from evenbench.sites.errors import SiteError, UnreachableError, last_words
 from evenbench.sites.program import agent_program
 
@@ -76,7 +77,7 @@ class Line:
     def _write(self, data: bytes) -> None:
         left = memoryview(data)
         while left:
-            if not select.select([], [self._in], [], SILENCE_S)[1]:
+            if not ready([self._in], SILENCE_S, selectors.EVENT_WRITE):
                 raise self._broken()
             try:
                 left = left[os.write(self._in, left) :]
@@ -90,7 +91,7 @@ class Line:
         return bytes(line)
 
     def _fill(self) -> None:
-        if not select.select([self._out], [], [], SILENCE_S)[0] or not (data := os.read(self._out, 1 << 20)):
+        if not ready([self._out], SILENCE_S) or not (data := os.read(self._out, 1 << 20)):
             raise self._broken()
         self._unread += data
 

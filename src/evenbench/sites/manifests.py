@@ -9,6 +9,7 @@ from typing import Any
 
 from evenbench.agent.places import VARIABLES
 from evenbench.sites.job import without_blanks
+from evenbench.study.document import merged
 from evenbench.study.site_keys import KubernetesKeys
 
 LABEL = "evenbench/launch"
@@ -48,13 +49,6 @@ def agent(site: KubernetesKeys, name: str, maps: int) -> Payload:
 def literal(text: str) -> str:
     """Kubernetes expands $(NAME) in a command and in a variable's value."""
     return text.replace("$", "$$")
-
-
-def merged(base: Any, more: Any) -> Any:
-    """Mappings are joined key by key, and lists end to end."""
-    if isinstance(base, dict) and isinstance(more, dict):
-        return base | {key: merged(base.get(key), value) for key, value in more.items()}
-    return base + more if isinstance(base, list) and isinstance(more, list) else more
 
 
 def workload(site: KubernetesKeys, name: str, payload: Payload, as_jobset: bool) -> list[Manifest]:
@@ -98,10 +92,11 @@ def _pod(site: KubernetesKeys, payload: Payload, leader: str) -> dict[str, Any]:
     env = [*payload.env, {"name": "EVENBENCH_NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]
     own_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [site.node]}]}
     affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [own_node]}}}
+    setup = ["bash", "-c", literal(f'{site.setup}\nexec "$@"'), "setup"] if site.setup else []
     container = {
         "name": CONTAINER,
         "image": site.image,
-        "command": payload.command,
+        "command": [*setup, *payload.command],
         "env": env + [{"name": "EVENBENCH_LEADER", "value": leader}] * (site.nodes > 1),
         "resources": without_blanks({"limits": {key: str(value) for key, value in limits.items() if value}}),
         "volumeMounts": [

@@ -94,6 +94,7 @@ def shipment_for(
         site=site.name,
         nodes=site.node_count,
         in_place=site.in_place,
+        needs_gpu=isinstance(site, ClusterKeys) and bool(site.cluster) and site.has_gpus,
         only_spanning=isinstance(site, ClusterKeys) and site.is_joint,
         device="cuda" if site.has_gpus else "cpu",
         data=data,

@@ -92,7 +92,7 @@ class SlurmJob(ShellJob[SlurmKeys]):
             gpus = sum(map(int, re.findall(r"gpu(?::[^:,(]+)?:(\d+)", resources)))
             is_out = state.endswith("*") or state.startswith(UNUSABLE)
             if gpus or not self.site.has_gpus:
-                nodes[name] = Node(name, gpus, f"{state} ({reason})" * is_out)
+                nodes[name] = Node.on(self.site, name, gpus, f"{state} ({reason})" * is_out)
         return list(nodes.values())
 
 

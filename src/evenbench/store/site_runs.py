@@ -6,14 +6,15 @@ import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from evenbench.files import slug, write_atomically
+from evenbench.files import short_hash, slug, write_atomically
 from evenbench.records.launches import Launch, Standing
 from evenbench.records.stored import StoredRun
 from evenbench.store.run_folder import MANIFEST, RunFolder, UnreadableRunError
 
 
 def site_folder(run: Path, site: str) -> Path:
-    return run / "sites" / slug(site)
+    """A cluster's nodes often differ only past a slug's end."""
+    return run / "sites" / (slug(site) + f"-{short_hash(site)[:6]}" * ("/" in site))
 
 
 def launches_of(run: RunFolder, site: str) -> list[Launch]:

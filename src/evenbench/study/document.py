@@ -157,3 +157,12 @@ def _note_lines(node: Any, path: KeyPath, origin: str, places: dict[KeyPath, str
     elif isinstance(node, nodes.SequenceNode):
         for index, value in enumerate(node.value):
             _note_lines(value, (*path, index), origin, places)
+
+
+def merged(base: Any, more: Any) -> Any:
+    """Mappings are joined key by key, and a list gains the items that it lacks."""
+    if isinstance(base, dict) and isinstance(more, dict):
+        return base | {key: merged(base.get(key), value) for key, value in more.items()}
+    if isinstance(base, list) and isinstance(more, list):
+        return base + [item for item in more if item not in base]
+    return more

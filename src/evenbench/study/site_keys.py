@@ -28,7 +28,7 @@ def _option(text: str) -> str:
 
 def _without_secrets(text: str) -> str:
     if vault.seal(text, typed=True) != text:
-        raise ValueError("it holds a secret, which would show in ssh's command line. Use `env` or `secrets` for it")
+        raise ValueError("it holds a secret, which would show in a command line. Use `env` or `secrets` for it")
     return text
 
 
@@ -66,6 +66,12 @@ class SiteKeys(Keys):
     @property
     def has_gpus(self) -> bool:
         return str(getattr(self, "gpus", None) or 0) != "0"
+
+    @property
+    def gpu_count(self) -> int:
+        """For each node. Slurm takes a type with no count as one."""
+        count = str(getattr(self, "gpus", None) or 0).rpartition(":")[2]
+        return int(count) if count.isdecimal() else 1
 
     @property
     def in_place(self) -> bool:
@@ -134,6 +140,10 @@ class KubernetesKeys(ClusterKeys):
     pod: Annotated[dict[str, dict[str, JsonValue]], AfterValidator(_pod)] = Field(
         {}, description="More of the pod's `metadata` and `spec`, and of its `container`"
     )
+    setup: Annotated[Text, AfterValidator(_without_secrets)] | None = Field(
+        None, description="Lines for bash to run first"
+    )
+    machine: Literal["a3-mega", "a3-ultra"] | None = Field(None, description="Sets the keys that it needs on GKE")
     jobset: bool | None = Field(None, description="For several nodes; by default, if the cluster has it")
 
 

@@ -14,10 +14,10 @@ from evenbench.errors import InputError, SettingError, suggest
 from evenbench.files import slug
 from evenbench.prices import price_of
 from evenbench.records.prices import Price
-from evenbench.study.document import Document, KeyPath, read_document
+from evenbench.study.document import Document, KeyPath, merged, read_document
 from evenbench.study.entries import normalise
 from evenbench.study.schema import validate
-from evenbench.study.site_keys import KINDS, SiteKeys, SkyPilotKeys, SshKeys
+from evenbench.study.site_keys import KINDS, KubernetesKeys, SiteKeys, SkyPilotKeys, SshKeys
 
 MAX_SITES = 64
 
@@ -82,6 +82,9 @@ def checked_sites(entries: list[dict[str, Any]], folder: Path) -> list[SiteKeys]
         if kind not in KINDS:
             raise SettingError((*path, "kind"), f"unknown kind {kind!r}. {suggest(kind, KINDS)}")
         site = validate(KINDS[kind], entry | {"kind": kind}, path)
+        if isinstance(site, KubernetesKeys) and site.machine:
+            needed = read_document(Path(__file__).with_name("machines") / f"{site.machine}.yaml").data
+            site = validate(KubernetesKeys, merged(needed, site.model_dump(exclude_unset=True)), path)
         if any(slug(other.name).lower() == slug(site.name).lower() for other in sites):
             raise SettingError((*path, "name"), f"two sites are named like {site.name!r}. Rename one.")
         if kind == "local" and any(other.kind == kind for other in sites):

@@ -8,7 +8,6 @@ import gc
 import math
 import mmap
 import os
-import resource
 import socket
 import ssl
 import sys
@@ -22,6 +21,7 @@ from typing import Any
 import msgspec
 import uvloop
 
+from evenbench.process.descriptors import lift_file_limit
 from evenbench.traffic.asking import CONNECT_S, ENDLESS, endless, stalled
 from evenbench.traffic.connection import Connection
 from evenbench.traffic.orders import Board, Order, Outcome
@@ -257,15 +257,6 @@ def _reachable_address(host: str, port: int) -> str:
     return host
 
 
-def _lift_file_limit() -> None:
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    # macOS reports no hard limit, and refuses more than its own.
-    for soft in (hard, 65_536, 10_240):
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-            return
-
-
 async def _work(folder: Path) -> None:
     order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
     asyncio.get_running_loop().add_reader(0, os._exit, 1)
@@ -276,5 +267,5 @@ async def _work(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    _lift_file_limit()
+    lift_file_limit()
     uvloop.run(_work(Path(sys.argv[1])))

@@ -18,4 +18,5 @@ settings:
     --xla_gpu_enable_latency_hiding_scheduler=true --xla_gpu_enable_triton_gemm=false
     --xla_gpu_enable_pipelined_all_gather=true --xla_gpu_enable_pipelined_reduce_scatter=true
     --xla_gpu_enable_while_loop_double_buffering=true --xla_disable_hlo_passes=rematerialization
+allowed: {model: [llama-3.1-8b, llama-3.1-70b, llama-3.1-405b], precision: [bf16, fp8]}
 verified: {kubernetes: accepted}

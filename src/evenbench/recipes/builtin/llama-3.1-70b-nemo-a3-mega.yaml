@@ -21,4 +21,5 @@ settings:
   context_parallel: 2
   expert_parallel: 1
   restarts: 0
+allowed: {model: [llama-3.1-70b, llama-3.1-405b, mixtral-8x7b], precision: [bf16, fp8]}
 verified: {kubernetes: accepted}

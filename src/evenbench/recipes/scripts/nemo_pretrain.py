@@ -67,6 +67,9 @@ def main() -> None:
     layout.context_parallel_size = number("context_parallel")
     layout.expert_model_parallel_size = number("expert_parallel")
     layout.sequence_parallel = number("tensor_parallel") > 1
+    for part in ("embedding", "loss"):  # Or they would count as layers, and no longer fit the stages.
+        if getattr(layout, key := f"account_for_{part}_in_pipeline_split", False):
+            setattr(layout, key, False)
     layout.ckpt_async_save = bool(every)
 
     saving = {"dirpath": FOLDER / "checkpoints", "every_n_train_steps": every, "monitor": "step", "mode": "max"}

@@ -6,7 +6,7 @@ import os
 import signal
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from typing import Any
 
 import torch
@@ -22,7 +22,7 @@ def number(name: str) -> int:
 
 def say(text: str) -> None:
     if os.environ["RANK"] == "0":
-        print(f"[{datetime.now(UTC):%Y-%m-%d %H:%M:%S.%f}] {text}", flush=True)
+        print(f"[{datetime.now(timezone.utc):%Y-%m-%d %H:%M:%S.%f}] {text}", flush=True)
 
 
 class StepLog:
