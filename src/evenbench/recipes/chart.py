@@ -32,7 +32,7 @@ def chart(placement: Placement, name: str) -> dict[str, str]:
         "values.yaml": as_yaml(values | {"settings": settings}),
         "values.schema.json": json.dumps(schema) + "\n",
         "templates/recipe.yaml": _template(placement, list(settings), mark),
-        "templates/NOTES.txt": _quoted(next_step(placement, mark)).replace(mark, "{{ .Release.Name }}") + "\n",
+        "templates/NOTES.txt": _notes(placement, mark),
         **{f"files/{file}": text for file, text in placement.files().items()},
     }
 
@@ -53,6 +53,14 @@ def _template(placement: Placement, settings: list[str], mark: str) -> str:
     ):
         text = re.sub(pattern, template, text, flags=re.M)
     return text
+
+
+def _notes(placement: Placement, mark: str) -> str:
+    text = _quoted(next_step(placement, mark)).replace(mark, "{{ .Release.Name }}")
+    text = re.sub(r"(?<=--devices=)\d+", "{{ mul .Values.nodes (int .Values.settings.devices_per_node) }}", text)
+    for key in placement.facts().keys() & {"model", *placement.recipe.settings}:
+        text = re.sub(rf"(?<=--{key.replace('_', '-')}=)[\w.-]+", f"{{{{ .Values.settings.{key} }}}}", text)
+    return text + "\n"
 
 
 def _quoted(text: str) -> str:

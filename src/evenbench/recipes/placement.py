@@ -97,8 +97,8 @@ def place(name: str, choices: Choices, kind: str | None = None) -> Placement:
         fields["gpus"] = recipe.machine.gpus
     elif site.kind in CLUSTERS and recipe.machine.gpus not in (0, site.gpu_count):
         raise InputError(
-            f"{recipe.name} takes {recipe.machine.gpus} GPUs a node, and {site.name} gives {site.gpu_count}. Change the "
-            "site's `gpus`, or the `machine` in a recipe of your own."
+            f"{recipe.name} takes {recipe.machine.gpus} GPUs a node, and {site.name} gives {site.gpu_count}. "
+            "Change the site's `gpus`, or the `machine` in a recipe of your own."
         )
     if choices.queue:
         if site.kind not in CLUSTERS:

@@ -35,7 +35,7 @@ def verdict_of(findings: Findings) -> Verdict | None:
     has_rivals = len({one.contender for one in judgements} - {None}) > 1
 
     def subject(one: Judgement) -> list[str]:
-        work = ", ".join(filter(None, (titles.get(one.comparison or ""), has_rivals and one.contender)))
+        work = ", ".join(filter(None, (titles.get(one.comparison or ""), one.contender if has_rivals else None)))
         return [one.site or "the study", work]
 
     tables, names = [], ["site", "workload", "outcome"]
