@@ -115,6 +115,7 @@ def kubernetes(podman_variables):
             *("--etcd-servers=http://127.0.0.1:2379", f"--cert-dir={folder}/certs", f"--advertise-address={ADDRESS}"),
             *(f"--token-auth-file={folder}/tokens", "--authorization-mode=RBAC", "--service-account-issuer=test"),
             *(f"--service-account-key-file={key}", f"--service-account-signing-key-file={key}"),
+            "--allow-privileged",  # As on GKE.
             *("--service-cluster-ip-range=10.96.0.0/24", "--kubelet-preferred-address-types=InternalIP"),
         )
         sh("podman", "save", "--output", folder / "base.tar", BASE, env=os.environ | podman_variables)
