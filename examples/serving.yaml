@@ -1,5 +1,5 @@
 # How many requests a second can each engine take within these limits, and what does a million tokens then cost?
-# Sized for two CPU cores, where a round takes about four minutes.
+# Sized for two CPU cores, where a round takes about seven minutes.
 workloads:
   - name: llm-serve
     model: HuggingFaceTB/SmolLM2-135M-Instruct
