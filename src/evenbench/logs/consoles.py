@@ -27,6 +27,8 @@ def fields(**patterns: bytes) -> dict[str, re.Pattern[bytes]]:
 @dataclass(frozen=True)
 class Console:
     framework: str
+    #: Every step's line holds it.
+    sign: bytes
     #: Has the group `step`, and ends with the line.
     line: re.Pattern[bytes]
     fields: dict[str, re.Pattern[bytes]]
@@ -42,14 +44,21 @@ class Console:
 
     def read(self, block: bytes, log: Log, file: str) -> None:
         log.smoothing = self.smoothing
-        greeting, newest = block.find(self.greeting), b""
-        for match in self.line.finditer(block):
-            if 0 <= greeting < match.start():
+        # `find` is ten times as quick as a pattern, which so gets only the lines of new steps.
+        find, sign, greeting, heading = block.find, self.sign, block.find(self.greeting), b""
+        lines = block.replace(b"\r", b"\n") if b"\r" in block else block
+        end = 0
+        while (at := find(sign, end)) >= 0:
+            start, end = lines.rfind(b"\n", end, at) + 1 or end, lines.find(b"\n", at) % (len(block) + 1)
+            if 0 <= greeting < at:
                 log.expect_restart()
-                greeting, newest = block.find(self.greeting, match.start()), b""
-            if (step := match["step"]) != newest:
-                self._take(match, int(step) if step else log.count + 1, log, file)
-                newest = step if step and log.newest == int(step) else b""
+                greeting, heading = find(self.greeting, at), b""
+            if heading and find(heading, start, end) >= 0 and find(sign, at + 1, end) < 0:
+                continue  # Another rank's echo.
+            for match in self.line.finditer(block, start, end):
+                self._take(match, int(step) if (step := match["step"]) else log.count + 1, log, file)
+                is_newest = step and log.newest == int(step)
+                heading = block[match.start() : match.end("step") + 1] if is_newest else b""
         if greeting >= 0:
             log.expect_restart()
         _read_saves(block, log)
@@ -65,7 +74,9 @@ class Console:
 
 
 def _read_saves(block: bytes, log: Log) -> None:
-    for match in CHECKPOINT.finditer(block):
+    if (first := block.find(b"heckpoint")) < 0:
+        return
+    for match in CHECKPOINT.finditer(block, first):
         line = prefix_of(block, match.start()) + match[0]
         for pattern, moments, choose in ((SAVE_START, log.save_starts, min), (SAVE_END, log.save_ends, max)):
             if found := pattern.search(line):
@@ -81,6 +92,7 @@ REST = rb"[^\r\n]{0,4000}"
 CONSOLES = (
     Console(
         "nemo",
+        b'train_step_timing in s": ',
         re.compile(rb'DLLL \{[^{\r\n]{0,300}"step": (?P<step>\d{1,12}),' + REST),
         fields(stated_s=rb'"train_step_timing in s": #[,}]', loss=rb'train_loss": #', clock=rb'"timestamp": "#"'),
         b'"step": "PARAMETER"',
@@ -88,6 +100,7 @@ CONSOLES = (
     ),
     Console(
         "nemo",
+        b"train_step_timing in s : ",
         re.compile(rb"DLL 20[\d-]+ [\d:.]+ - (?P<step>\d{1,12}) " + REST),
         fields(stated_s=rb"train_step_timing in s : # ", loss=rb"train_loss : #"),
         b" - PARAMETER ",
@@ -95,6 +108,7 @@ CONSOLES = (
     ),
     Console(
         "nemo",
+        b"Training epoch ",
         re.compile(rb"Training epoch \d+, iteration [^\r\n]{0,200}?global_step: (?P<step>\d{1,12})" + REST),
         fields(stated_s=rb"train_step_timing in s: # ", loss=rb"train_loss: #", tflops=rb"TFLOPS_per_GPU: #"),
         b"All distributed processes registered",
@@ -102,6 +116,7 @@ CONSOLES = (
     ),
     Console(
         "megatron",
+        b"per iteration (ms): ",
         re.compile(rb"iteration +(?P<step>\d{1,12})/ *\d+ \|" + REST),
         fields(
             stated_s=rb"per iteration \(ms\): #[ /]",
@@ -115,6 +130,7 @@ CONSOLES = (
     ),
     Console(
         "maxtext",
+        b"completed step: ",
         re.compile(rb"completed step: (?P<step>\d{1,12})," + REST),
         fields(
             stated_s=rb"seconds: #, ",
@@ -126,6 +142,7 @@ CONSOLES = (
     ),
     Console(
         "maxtext",
+        b'"perf/step_time_seconds"',
         re.compile(
             rb'\{"(?=[^\r\n]{0,4000}"perf/step_time_seconds")(?:[^\r\n]{0,4000}"step": (?P<step>\d{1,12}))?' + REST
         ),
@@ -139,6 +156,7 @@ CONSOLES = (
     ),
     Console(
         "torchtitan",
+        b"loss: ",
         re.compile(rb"step: +(?P<step>\d{1,12}) +(?:\x1b\[[\d;]*m)*loss: " + REST),
         fields(loss=rb"loss: +#", tokens_per_s=rb"[tw]ps: #\s", tflops=rb"tflops: #\s", mfu=rb"mfu: #%"),
         b"Training starts at step",

@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from evenbench import packed
 from evenbench.errors import InputError
@@ -45,9 +46,26 @@ class Content:
     sha256: str = ""
 
 
+class Digest:
+    """Hashes a block on another core while this one reads it."""
+
+    def __init__(self) -> None:
+        self._hash, self._busy = hashlib.sha256(), threading.Thread()
+        self._busy.start()
+
+    def update(self, block: bytes) -> None:
+        self._busy.join()
+        self._busy = threading.Thread(target=self._hash.update, args=[block])
+        self._busy.start()
+
+    def hexdigest(self) -> str:
+        self._busy.join()
+        return self._hash.hexdigest()
+
+
 def read_job(paths: Sequence[Path], progress: Progress) -> Content:
     """Read the files of one job: its ranks', or its attempts'."""
-    content, digest, size = Content(), hashlib.sha256(), 0
+    content, digest, size = Content(), Digest(), 0
     reader: Reader | None = None
     head: list[bytes] = []
     for file in _in_order(paths):
@@ -97,7 +115,9 @@ def _begin(head: list[bytes], block: bytes, log: Log, file: str) -> Reader | Non
     return None
 
 
-def _unless_documents(first: bytes, rest: Iterator[bytes], content: Content, digest: Any, name: str) -> Iterator[bytes]:
+def _unless_documents(
+    first: bytes, rest: Iterator[bytes], content: Content, digest: Digest, name: str
+) -> Iterator[bytes]:
     """Read a file of JSON documents whole. Return any other file's blocks."""
     if not re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", first) or not re.search(rb'"(log_history|output_throughput)"', first):
         return chain([first], rest)
@@ -108,7 +128,7 @@ def _unless_documents(first: bytes, rest: Iterator[bytes], content: Content, dig
             raise InputError(
                 f"{name} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for JSON. Leave its details out."
             )
-    digest.update(data)
+    digest.update(bytes(data))
     text, position = data.decode("utf-8-sig", errors="replace").strip().rstrip("\x1a").strip(), 0
     try:
         while position < len(text):
