@@ -20,8 +20,8 @@ OTHER = (
 KINDS = {"8 ranks with other output": (8, 4), "8 ranks, steps alone": (8, 0), "every line a new step": (1, 0)}
 
 if __name__ == "__main__":
-    chosen = options(__doc__, megabytes=1000)
-    for kind, (ranks, others) in KINDS.items():
+    chosen = options(__doc__, megabytes=1000, kinds=len(KINDS))
+    for kind, (ranks, others) in list(KINDS.items())[: chosen.kinds]:
         with tempfile.TemporaryDirectory() as folder:
             text = "".join((STEP + others * OTHER).replace("{rank}", str(rank)) for rank in range(ranks))
             with (log := Path(folder, "job.log")).open("w") as file:

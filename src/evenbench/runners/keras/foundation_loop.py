@@ -26,7 +26,7 @@ class Task:
     inputs: Callable[[Batch], Any]
     #: Names the parts of a step's result.
     explain: Callable[[Batch, Any], Batch]
-    #: In place of `predict_on_batch`.
+    #: In place of a forward pass.
     infer: Callable[[Any], Any] | None = None
 
 
@@ -53,8 +53,24 @@ def run(job: FoundationJob, builders: Mapping[str, Callable[[FoundationJob], Tas
         _fit(job, task, links, settings)
     else:
         task.model.compile(**settings)
-        step = task.infer or partial(keras.Model.predict_on_batch, task.model)  # A task's own expects raw text.
+        step = task.infer or _predictor(task.model, settings["jit_compile"])
         job.infer(lambda batch: step(task.inputs(batch)), task.explain)
+
+
+def _predictor(model: Any, is_compiled: bool) -> Callable[[Any], Any]:
+    """What `predict` runs for each batch. On JAX and in Keras 2, `predict_on_batch` sets it up anew at each call."""
+    if backend_name() == "jax" and is_compiled:
+        import jax
+
+        state = [[one.value for one in kind] for kind in (model.trainable_variables, model.non_trainable_variables)]
+        forward = jax.jit(lambda state, inputs: model.stateless_call(*state, inputs, training=False)[0])
+        return lambda inputs: jax.device_get(forward(state, inputs))
+    if keras.__version__.startswith("2"):
+        import tensorflow as tf
+
+        traced = tf.function(partial(model, training=False), jit_compile=is_compiled)
+        return lambda inputs: tf.nest.map_structure(lambda tensor: tensor.numpy(), traced(inputs))
+    return partial(keras.Model.predict_on_batch, model)  # A task's own expects raw text.
 
 
 def _fit(job: FoundationJob, task: Task, links: list[Link], settings: dict[str, Any]) -> None:
