@@ -80,13 +80,18 @@ def _headline(acceptance: Acceptance) -> str:
     parts = [f"{named(acceptance.slow_nodes)} ran slower than the rest"] if acceptance.slow_nodes else []
     parts += [f"{named(acceptance.failed_nodes)} did not finish rightly"] if acceptance.failed_nodes else []
     nodes = [one for one in acceptance.judgements if not one.expected]
-    if nodes and not parts:
+    if not parts and any(one.outcome == "unknown" for one in nodes):
+        parts.append("not every node could be judged")
+    elif nodes and not parts:
         lows = [one.low for one in nodes if one.low and one.outcome == "pass"]
         bound = f", and each has at least {min(lows):.0%} of their speed" if len(lows) == len(nodes) else ""
         parts.append(f"no node is shown to be slower than the rest{bound}")
     if outcomes := [one.outcome for one in acceptance.judgements if one.expected]:
         doubts = f", and {outcomes.count('unknown')} can't be told" * ("unknown" in outcomes)
-        parts.append(f"{outcomes.count('pass')} of {count_of(len(outcomes), 'expected figure')} met{doubts}")
+        parts.insert(
+            0 if "fail" in outcomes else len(parts),
+            f"{outcomes.count('pass')} of {count_of(len(outcomes), 'expected figure')} met{doubts}",
+        )
     return f"{acceptance.outcome.capitalize()}: {'; '.join(parts)}."
 
 

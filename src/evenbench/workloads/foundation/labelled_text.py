@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,9 @@ def labelled_rows(path: Path, text_column: str | None, label_column: str | None)
             if not isinstance(record, dict):
                 raise InputError(f'{place}: needs a record such as {{"text": "…", "label": "…"}}.')
             text = _value(record, text_column, TEXT_COLUMNS, "text", place)
-            yield (
-                " ".join(text.split()),
-                re.sub(r"^(-?\d+)\.0$", r"\1", _value(record, label_column, LABEL_COLUMNS, "label", place)),
-            )
+            label = unicodedata.normalize("NFKC", _value(record, label_column, LABEL_COLUMNS, "label", place))
+            # `Pos.` is the class `pos`, and `1.0` the class `1`.
+            yield " ".join(text.split()), re.sub(r"(?<=\d)\.0$|(?<=\w)\.$", "", label.casefold())
 
 
 def _value(record: dict[str, Any], chosen: str | None, usual: tuple[str, ...], role: str, place: str) -> str:
