@@ -49,7 +49,7 @@ def test_list_and_doctor_describe_this_installation(cli, home):
         (["run"], "nothing to compare"),
         (["run", "gone.yaml"], "cannot read gone.yaml"),
         (["run", "-c", "torch"], "needs a workload"),
-        (["run", "mnist-mlp", "--rounds", "0"], "--rounds"),
+        (["run", "mnist-mlp", "--rounds", "-1"], "--rounds"),
         (["run", "mnist-mlp", "--turns", "sometimes"], "--turns"),
         (["run", "mnist-mlp", "--site", "moon"], "unknown site"),
         (["report", "."], "is not a run"),
