@@ -1,4 +1,4 @@
-"""Counts tokens as a model does."""
+"""Splits text into tokens as a model does."""
 
 from __future__ import annotations
 
@@ -17,6 +17,13 @@ class Tokenizer:
     def count(self, text: str) -> int:
         whole = text.encode(errors="replace").decode()
         return len(self._compiled.encode(whole, add_special_tokens=False, padding=None, truncation=None).ids)
+
+    def ids(self, text: str, most: int) -> list[int]:
+        """With its special tokens, and cut to length."""
+        from tokenizers import Truncation
+
+        whole = text.encode(errors="replace").decode()
+        return list(self._compiled.encode(whole, padding=None, truncation=Truncation(max_length=most)).ids)
 
     def single_tokens(self, words: list[str]) -> list[str]:
         """Keep those that are one token both at the start of a text and after a space."""

@@ -15,6 +15,7 @@ from evenbench.errors import InputError, SettingError
 from evenbench.files import sha256_of, short_hash, slug
 from evenbench.progress import Progress
 from evenbench.records.plan import Checking
+from evenbench.traffic.tokenizer import Tokenizer
 from evenbench.workloads import SteppedJob
 from evenbench.workloads.foundation import models
 from evenbench.workloads.foundation.labelled_text import labelled_rows
@@ -87,8 +88,6 @@ def _tokenised(params: dict[str, Any], progress: Progress) -> tuple[Path, dict[s
 
 
 def _tokenise(source: Path, file: Path, params: dict[str, Any], progress: Progress, folder: Path) -> dict[str, Any]:
-    from tokenizers import Tokenizer
-
     progress.status(f"Reading {source.name}")
     read = list(labelled_rows(source, params["text_column"], params["label_column"]))
     distinct = list(dict(read).items())  # A text on both sides of the split would flatter the grade.
@@ -102,13 +101,11 @@ def _tokenise(source: Path, file: Path, params: dict[str, Any], progress: Progre
     if len(rows) * (length := params["sequence_length"]) > MAX_TOKENS:
         raise InputError(f"{source} comes to over the limit of {MAX_TOKENS:,} tokens. Set `rows`.")
     progress.status(f"Tokenising {len(rows):,} texts")
-    tokenizer: Any = Tokenizer.from_file(str(file))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(length)
+    tokenizer = Tokenizer(str(file))
     words = np.full((len(rows), length), models.first_of(models.config_of(params), "pad_token_id"), np.int32)
     mask = np.zeros_like(words)
     for index, (text, _) in enumerate(rows):
-        ids = tokenizer.encode(text).ids
+        ids = tokenizer.ids(text, length)
         words[index, : len(ids)], mask[index, : len(ids)] = ids, 1
     targets = np.searchsorted(labels, [label for _, label in rows]).astype(np.int32)
     for name, array in zip(COLUMNS, (words, mask, targets), strict=True):
