@@ -84,7 +84,7 @@ def slurm_script(placement: Placement, name: str) -> str:
     lines = ["#!/bin/sh", *map(directive, sbatch_options(site, name, f"{name}-%j.log")), *filter(None, [site.setup])]
     lines += [
         "set -eu",
-        f'export RECIPE_JOB="{name}-$SLURM_JOB_ID"',
+        f'export RECIPE_JOB="{name}-$SLURM_JOB_ID" NNODES="$SLURM_JOB_NUM_NODES"',
         'folder="$PWD/$RECIPE_JOB"',
         'mkdir -p "$folder/logs"',
     ]
