@@ -237,6 +237,7 @@ def test_a_checkpoint_lasts_from_the_first_ranks_start_to_the_last_ones_end():
     assert (values["checkpoints"], values["checkpoint_write_s"], values["restarts"]) == (1, 172, 0)
 
 
+@pytest.mark.slow
 def test_logs_are_priced_reported_and_compared(cli):
     flags = [part for key, value in MODEL.items() for part in (f"--{key.replace('_', '-')}", value)]
     old, new = (

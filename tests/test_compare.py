@@ -47,6 +47,7 @@ def test_drift_between_runs_seldom_raises_an_alarm():
     assert alarm_rate("shared: drift 5%, rounds 3%, unseen by the probe", 0, tries=2000) <= 0.05
 
 
+@pytest.mark.slow
 def test_the_command_gates_real_runs_lists_what_changed_and_executes_nothing(cli):
     for name, seconds, version in (("old", 0.05, "1.16.0"), ("new", 0.5, "1.17.0")):
         Path("job.sh").write_text(f"touch ran; sleep {seconds}\n")

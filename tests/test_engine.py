@@ -50,6 +50,7 @@ def test_turns_can_be_switched_off():
     assert run.analysis.comparisons[0].mode_reason == "turns are switched off"
 
 
+@pytest.mark.slow
 def test_work_that_goes_on_while_stopped_makes_the_harness_give_up_turns():
     Path("loop.py").write_text(
         "import time\n"

@@ -27,6 +27,7 @@ def test_builds_at_the_same_time_make_one_environment(home, cli):
     assert sum("Built" in text for text in said) == 1
 
 
+@pytest.mark.slow
 def test_a_killed_build_is_not_taken_for_an_environment(home, cli):
     build = cli.start("env", "build", write_study(PINNED))
     wait_until(lambda: list(home.glob("envs/*/pyvenv.cfg")))
@@ -70,6 +71,7 @@ def test_every_lock_pins_by_hash_and_names_no_address(source):
     assert "://" not in lock
 
 
+@pytest.mark.slow
 def test_a_wheel_runs_the_same_job_from_another_folder(tmp_path):
     uv = [sys.executable, "-m", "uv", "--quiet"]
     subprocess.run([*uv, "build", "--wheel", "--out-dir", "dist", ROOT], check=True)
@@ -82,6 +84,7 @@ def test_a_wheel_runs_the_same_job_from_another_folder(tmp_path):
     assert row["metrics"]["accuracy"]["value"] > 0.7
 
 
+@pytest.mark.slow
 def test_the_effort_of_setting_up_is_measured(home, monkeypatch):
     monkeypatch.delenv("UV_CACHE_DIR", raising=False)
     Path("job.py").write_text('"""Words."""\n\n# More words.\nimport helper\n')

@@ -33,6 +33,7 @@ def stored(run):
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
+@pytest.mark.slow
 def test_a_signal_during_turns_leaves_nothing_running_and_resume_completes(cli, number, status):
     # The sleeper leaves the process group, as a daemon does.
     contenders = [script(name, sleep=0.005, steps=100) for name in "ab"]
@@ -56,6 +57,7 @@ def test_a_signal_during_turns_leaves_nothing_running_and_resume_completes(cli, 
 
 
 @pytest.mark.parametrize("writes_that_fit", [3, 5, 7, 9, 11, 13])
+@pytest.mark.slow
 def test_a_full_disk_is_no_contenders_failure_and_resume_completes(monkeypatch, writes_that_fit):
     run_study({"command": "true"})  # Stages the runners, so that only the run's own writes count below.
     room = iter(range(writes_that_fit))

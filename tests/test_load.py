@@ -202,6 +202,7 @@ def test_a_busy_generator_gets_a_second_process(server, monkeypatch):
     assert "was the bottleneck" in str(cautions_of([trial]))
 
 
+@pytest.mark.slow
 def test_the_limit_on_open_files_is_lifted_spread_or_named(cli, server):
     def limited(soft, hard, *flags, status=0):
         flags = ["--model", "mock", "--concurrency", 150, "--requests", 150, "--output-tokens", 1, "--json", *flags]

@@ -160,6 +160,7 @@ def test_a_damaged_trial_is_named_and_the_rest_is_reported(cli, content):
 
 
 @pytest.mark.parametrize(("edit", "message"), [('"format": 99', "has format 99"), ("oops", "is damaged")])
+@pytest.mark.slow
 def test_an_unreadable_run_is_named_and_what_is_readable_is_reported(cli, edit, message):
     run_study({"name": "kept", "command": "true"}, out="bad")
     Path("bad/run.json").write_text(Path("bad/run.json").read_text().replace('"format": 1', edit))

@@ -34,6 +34,7 @@ def sent(cli, tmp_path):
     return shutil.make_archive("sent", "zip", ".", "run")
 
 
+@pytest.mark.slow
 def test_a_zipped_run_is_reported_reproduced_and_compared_from_another_folder(cli, sent, monkeypatch):
     git = json.loads(Path("run/run.json").read_text())["git"]
     assert (len(git["commit"]), git["changed"]) == (40, ["job.py"])
@@ -52,6 +53,7 @@ def test_a_zipped_run_is_reported_reproduced_and_compared_from_another_folder(cl
     assert "cheaper" in cli("report", sent, "--rank-by", "cost").stdout
 
 
+@pytest.mark.slow
 def test_the_recorded_lock_is_rebuilt_not_resolved_anew(cli, sent):
     older = cli("env", "lock", "jax", "-p", "six==1.16.0").stdout
     six = "six==" + older.partition("\nsix==")[2].replace("\\\n", "").splitlines()[0]

@@ -68,6 +68,7 @@ def test_the_mnist_nets_match_the_oracle(name):
     assert_all_match_the_oracle({"name": name, "steps": 12}, MAIN + OTHERS)
 
 
+@pytest.mark.slow
 def test_the_demos_workload_gives_every_column_on_real_mnist(cli):
     arguments = ["mnist-mlp", "--set", "steps=150", "--set", "target=0.8", "--set", "grade_every=50", "--rounds", 1]
     rows = cli.json("run", *arguments, "--out", "run")["results"]
@@ -93,12 +94,14 @@ def test_lower_precision_really_runs_and_is_checked_by_quality(precision):
         assert (row["status"], row["check"]["status"], row["check"]["by"]) == ("ok", "same", "quality"), row
 
 
+@pytest.mark.slow
 def test_a_runner_given_another_learning_rate_is_not_ranked(cli):
     study = write_study("jax", {"name": "hot", "use": "jax"}, workloads=[own_net()], rounds=1)
     row = cli.json("run", study, "--set", "hot.lr=0.3", status=1)["results"][1]
     assert (row["check"]["cause"], row["verdict"], row["speedup"]) == ("learning-rate", None, None)
 
 
+@pytest.mark.slow
 def test_the_unfair_example_is_caught_and_named(cli):
     printed = " ".join(cli("run", ROOT / "examples/unfair/study.yaml", status=1).stdout.split())
     assert "mine is not ranked" in printed
@@ -142,6 +145,7 @@ def test_two_versions_of_a_framework_run_side_by_side():
     assert rows[1]["check"]["status"] == "same"
 
 
+@pytest.mark.slow
 def test_a_warm_cache_needs_no_network(cli, monkeypatch):
     cli("env", "build", "jax")
     cli("data", "fetch", "mnist")

@@ -146,6 +146,7 @@ def tricky(tmp_path_factory):
 
 
 @pytest.mark.parametrize("restrict", [300_000, 2500])
+@pytest.mark.slow
 def test_the_counts_equal_gensims(tricky, restrict):
     folder = WORDEVAL.ensure(Progress())
     python = prepare_environment(Contender(name="gensim", use="gensim"), None, Progress()).python

@@ -131,6 +131,7 @@ def test_a_report_shows_capacity_latency_and_cost(server, cli, monkeypatch):
     assert {"ttft_s", "latency_s"} <= {sample["metric"] for sample in samples}
 
 
+@pytest.mark.slow
 def test_resuming_draws_new_prompts_and_the_run_compares_and_reproduces(server, cli):
     mocks = server(ttft_s=0.01), server(ttft_s=0.01)
     study = write_study(*({"name": str(n), "url": one.url} for n, one in enumerate(mocks)), workloads=[LOAD], rounds=3)
