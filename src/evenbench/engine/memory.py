@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
-#: Reading shares walks the page tables, and may take this part of the time.
-SHARE_READING_DUTY = 0.04
+#: Reading shares walks the page tables, and may take this part of the time; more of it once the tree has grown.
+SHARE_READING_DUTY, GROWING_DUTY, GROWTH = 0.04, 0.25, 1.03
 
 
 class TreeMemory:
@@ -18,7 +18,8 @@ class TreeMemory:
         self.peak = 0
         self.current = 0
         self.most_processes = 1
-        self._next_share_reading = 0.0
+        self._read_at = self._reading_s = 0.0
+        self._most_read = 0
 
     def sample(self, processes: list[psutil.Process]) -> None:
         sizes = {process: size for process in processes if (size := _resident_and_peak(process))[0]}
@@ -28,13 +29,18 @@ class TreeMemory:
         self.peak = max([self.peak, *(size[1] for size in sizes.values())])
         if sum(resident) - max(resident, default=0) < 0.01 * sum(resident) or not resident:
             self.current = sum(resident)
-        elif (started := time.monotonic()) >= self._next_share_reading:
+        elif self._is_due(sum(resident)):
+            self._read_at, started = time.monotonic(), time.thread_time()
             shares = sum(map(_proportional, sizes))
             # A process that exits meanwhile hands its share to the others, which would count it twice.
             if all(_resident_and_peak(process)[0] >= 0.9 * size[0] for process, size in sizes.items()):
-                self.current = max(shares, *resident)
-            self._next_share_reading = started + (time.monotonic() - started) / SHARE_READING_DUTY
+                self.current, self._most_read = max(shares, *resident), max(self._most_read, sum(resident))
+            self._reading_s = time.thread_time() - started
         self.peak = max(self.peak, self.current)
+
+    def _is_due(self, resident: int) -> bool:
+        duty = GROWING_DUTY if resident > GROWTH * self._most_read else SHARE_READING_DUTY
+        return time.monotonic() >= self._read_at + self._reading_s / duty
 
 
 def _resident_and_peak(process: psutil.Process) -> tuple[int, int]:
