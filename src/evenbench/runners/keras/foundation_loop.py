@@ -63,7 +63,7 @@ def _predictor(model: Any, is_compiled: bool) -> Callable[[Any], Any]:
         import jax
 
         state = [[one.value for one in kind] for kind in (model.trainable_variables, model.non_trainable_variables)]
-        forward = jax.jit(lambda state, inputs: model.stateless_call(*state, inputs, training=False)[0])
+        forward = jax.jit(lambda state, inputs: model.stateless_call(*state, inputs)[0])
         return lambda inputs: jax.device_get(forward(state, inputs))
     if keras.__version__.startswith("2"):
         import tensorflow as tf
