@@ -12,7 +12,7 @@ from evenbench.errors import SettingError, suggest
 from evenbench.records.plan import Precision
 from evenbench.study.document import KeyPath, fold
 from evenbench.traffic.target import Address
-from evenbench.units import parse_duration, parse_size
+from evenbench.workloads import Duration, Size
 
 PRICE = "US dollars an hour, or CLOUD/INSTANCE[/REGION][/spot]"
 Model = TypeVar("Model", bound=BaseModel)
@@ -45,8 +45,6 @@ def _fraction(value: Any) -> Any:
     return float(percent[1]) / 100 if percent else value
 
 
-Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=str | float)]
-Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=str | int)]
 Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float | bool)]
 Name = Annotated[Text, Field(min_length=1, max_length=4000)]
 Variable = Annotated[Name, AfterValidator(_variable)]

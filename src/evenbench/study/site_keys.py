@@ -9,7 +9,8 @@ from pydantic import AfterValidator, Field, JsonValue
 from pydantic.json_schema import SkipJsonSchema
 
 from evenbench.secrecy import vault
-from evenbench.study.schema import PRICE, Duration, Keys, Name, Size, Text, Variable
+from evenbench.study.schema import PRICE, Keys, Name, Text, Variable
+from evenbench.workloads import Duration, Size
 
 
 def _word(text: str) -> str:

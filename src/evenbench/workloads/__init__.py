@@ -10,19 +10,22 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import iter_modules
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from evenbench.progress import Progress
 from evenbench.records.plan import Checking, Contender, Precision, Shape
 from evenbench.records.trials import Trial
+from evenbench.units import parse_duration, parse_size
 
 if TYPE_CHECKING:
     from evenbench.hub import Weights
     from evenbench.traffic.target import Address
 
 MAX_BATCH_SIZE = 2**16
+Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=str | float)]
+Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=str | int)]
 
 
 class GradingError(Exception):

@@ -9,6 +9,8 @@ import torch
 
 from evenbench import trial
 
+HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
 
 def set_conditions(device: str, precision: str, threads: int) -> Any:
     if device != "cpu" and not getattr(torch, device).is_available():

@@ -12,8 +12,8 @@ import torch
 from evenbench import trial
 from evenbench.runners.foundation_job import Batch, FoundationJob, Shown, checkable
 from evenbench.runners.stepped_job import FP16_LOSS_SCALE
-from evenbench.runners.torch.conditions import set_conditions
-from evenbench.runners.torch.foundation_models import HALVES, TASKS, Task
+from evenbench.runners.torch.conditions import HALVES, set_conditions
+from evenbench.runners.torch.foundation_models import TASKS, Task
 
 BETA_2 = 0.999
 

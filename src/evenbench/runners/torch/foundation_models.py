@@ -13,8 +13,8 @@ from torch.nn.functional import cross_entropy, mse_loss
 
 from evenbench import trial
 from evenbench.runners.foundation_job import Batch, FoundationJob, generated
+from evenbench.runners.torch.conditions import HALVES
 
-HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 

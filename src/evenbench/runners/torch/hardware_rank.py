@@ -13,10 +13,10 @@ import torch.distributed as dist
 from torch.distributed.elastic.multiprocessing.errors import record
 
 from evenbench import trial
+from evenbench.runners.torch.conditions import HALVES
 from evenbench.runners.torch.ranks import join
 
 SPEC = trial.job["spec"]
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 CHECKED_SIDE, CHECKED_VALUES = 64, 4096
 
 
@@ -24,7 +24,7 @@ def matmul(device: Any) -> tuple[Callable[[], Any], Any]:
     """Return a step, and a sample of its result."""
     dice, precision = np.random.RandomState(trial.seed), trial.job["precision"]
     drawn = (torch.from_numpy(dice.standard_normal((SPEC["side"],) * 2).astype(np.float32)) for _ in range(2))
-    left, right = (one.to(device, DTYPES.get(precision, torch.float32)) for one in drawn)
+    left, right = (one.to(device, HALVES.get(precision, torch.float32)) for one in drawn)
     product, some = left @ right, slice(None, None, max(1, SPEC["side"] // CHECKED_SIDE))
     sample, exact = product[some, some].cpu().double(), left[some].cpu().double() @ right[:, some].cpu().double()
     if not (error := float((sample - exact).norm() / exact.norm())) <= SPEC["tolerances"][precision]:

@@ -10,10 +10,9 @@ from torch import nn
 
 from evenbench import trial
 from evenbench.runners.net_job import NetJob
-from evenbench.runners.torch.conditions import set_conditions
+from evenbench.runners.torch.conditions import HALVES, set_conditions
 
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
-AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class FlattenChannelsLast(nn.Module):
@@ -63,9 +62,9 @@ def main() -> None:
     indices = torch.from_numpy(job.batch_indices()).to(device)
 
     def forward(batch: Any) -> Any:
-        if job.precision not in AUTOCAST:
+        if job.precision not in HALVES:
             return model(channels_first(batch))
-        with torch.autocast(device.type, AUTOCAST[job.precision]):
+        with torch.autocast(device.type, HALVES[job.precision]):
             return model(channels_first(batch)).float()
 
     def loss_of(batch: Any, targets: Any) -> Any:

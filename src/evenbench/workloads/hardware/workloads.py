@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from evenbench.errors import SettingError
 from evenbench.progress import Progress
 from evenbench.records.plan import Checking, Precision
-from evenbench.units import parse_size
-from evenbench.workloads import Settings, SteppedJob, Workload
+from evenbench.workloads import Settings, Size, SteppedJob, Workload
 
 SIDES = {"full": 8192, "tiny": 1024}
 #: A few times each format's rounding.
 TOLERANCES: dict[Precision, float] = {"fp32": 1e-5, "tf32": 2e-3, "fp16": 2e-3, "bf16": 1e-2}
-Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=str | int)]
 
 
 class HardwareSettings(Settings):

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from evenbench.units import parse_duration
-from evenbench.workloads import Settings
-
-Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=str | float)]
+from evenbench.workloads import Duration, Settings
 
 
 class PretrainSettings(Settings):

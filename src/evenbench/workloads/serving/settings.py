@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from evenbench.units import parse_duration
-from evenbench.workloads import Settings
+from evenbench.workloads import Duration, Settings
 
 MAX_REQUESTS = 5_000_000
 MAX_TOKENS = 2_000_000
@@ -18,7 +17,6 @@ def _percentile(value: Any) -> Any:
     return re.sub(r"^p|%$", "", value.strip().lower()) if isinstance(value, str) else value
 
 
-Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=str | float)]
 Percentile = Annotated[float, Field(ge=50, le=100), BeforeValidator(_percentile, json_schema_input_type=str | float)]
 Name = Annotated[str, Field(min_length=1, max_length=4000)]
 
