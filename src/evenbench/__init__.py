@@ -22,3 +22,7 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         return getattr(import_module(f"evenbench.{_MODULES.get(name, 'api')}"), name)
     raise AttributeError(f"module 'evenbench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from evenbench.progress import Progress
 from evenbench.records.launches import SiteStatus, State
 from evenbench.records.plan import Manifest, Plan
 from evenbench.records.results import Results
+from evenbench.report import tidy
 from evenbench.secrecy import vault
 from evenbench.store import origin, user_files
 from evenbench.store.run_folder import RunFolder
@@ -35,8 +36,9 @@ Consent = bool | Callable[[list[str]], bool]
 @dataclass(frozen=True)
 class Run:
     path: Path
-    manifest: Manifest
-    findings: Findings
+    # A notebook would print every trial.
+    manifest: Manifest = field(repr=False)
+    findings: Findings = field(repr=False)
 
     @cached_property
     def analysis(self) -> Results:
@@ -46,6 +48,16 @@ class Run:
     def results(self) -> list[dict[str, Any]]:
         """The rows, as `--json` prints them."""
         return [row.model_dump(mode="json") for row in self.analysis.results]
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """The results as flat records, for `pandas.DataFrame`."""
+        return tidy.summaries(self.findings)
+
+    @property
+    def samples(self) -> list[dict[str, Any]]:
+        """One flat record per raw measurement."""
+        return list(tidy.samples(self.findings))
 
     @property
     def ok(self) -> bool:
@@ -158,9 +170,9 @@ def cancel(path: str | os.PathLike[str], sites: Sequence[str] = ()) -> list[dict
 
 
 def complete(folder: RunFolder, progress: Progress) -> Run:
-    progress.line(f"Run folder: {folder.quoted_path}")
     go_on = f"The finished trials are kept. To go on: evenbench resume {folder.quoted_path}"
     if has_sites := bool(folder.manifest.plan.sites):
+        progress.line(f"To follow the sites' jobs from another terminal: evenbench status {folder.quoted_path}")
         go_on = f"Jobs on the sites go on. To follow them: evenbench resume {folder.quoted_path}"
         go_on += f"\nTo stop them: evenbench cancel {folder.quoted_path}"
     try:

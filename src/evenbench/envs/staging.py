@@ -1,4 +1,4 @@
-"""Puts `trial.py` and the runners, and nothing else of evenbench, where a contender can import them."""
+"""Puts `trial.py`, the callbacks and the runners, and nothing else of evenbench, where a contender can import them."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from evenbench.files import short_hash
 from evenbench.progress import Progress
 
 PACKAGE = Path(__file__).parents[1]
+ALWAYS_STAGED = ("__init__.py", "trial.py", "callbacks/*.py", "runners/*.py")
 # A command that has the whole of evenbench installed still finds the rest of it.
 EXTEND_PATH = "\n__path__ = __import__('pkgutil').extend_path(__path__, __name__)\n"
 
 
 def stage(runner_folders: Iterable[Path], progress: Progress) -> Path:
     """Return a folder for PYTHONPATH."""
-    files = {path.relative_to(PACKAGE): path for path in (PACKAGE / "runners").glob("*.py")}
-    files |= {Path(name): PACKAGE / name for name in ("__init__.py", "trial.py")}
+    files = {path.relative_to(PACKAGE): path for pattern in ALWAYS_STAGED for path in PACKAGE.glob(pattern)}
     for folder in runner_folders:
         files |= {"runners" / path.relative_to(folder.parent): path for path in folder.rglob("*.py")}
     sources = {str(name): path.read_text(encoding="utf-8") for name, path in files.items()}

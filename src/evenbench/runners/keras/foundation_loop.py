@@ -11,9 +11,10 @@ import keras
 import numpy as np
 
 from evenbench import trial
+from evenbench.callbacks.keras import backend_name
 from evenbench.runners.foundation_job import Batch, FoundationJob, checkable
 from evenbench.runners.keras.conditions import POLICIES
-from evenbench.runners.keras.step_counter import StepCounter, backend_name
+from evenbench.runners.keras.step_counter import StepCounter
 from evenbench.runners.keras.weight_links import Link
 from evenbench.runners.stepped_job import FP16_LOSS_SCALE
 
