@@ -70,12 +70,12 @@ class Job(ABC, Generic[Keys]):
     def _agent_command(self) -> list[str]:
         """Return the command that reaches the agent."""
 
-    def nodes(self) -> list[Node]:
-        """List those of a cluster that the site's keys allow."""
+    def nodes(self, only: str | None = None) -> list[Node]:
+        """List those of a cluster that the site's keys allow, or `only` the one of that name."""
         return []
 
     def _check_node(self, name: str | None) -> None:
-        if name and (trouble := {node.name: node.trouble for node in self.nodes()}.get(name, "absent")):
+        if name and (trouble := {node.name: node.trouble for node in self.nodes(name)}.get(name, "absent")):
             raise SiteError(f"the node {name} is {trouble}")
 
     def pinned(self) -> dict[str, str]:

@@ -42,10 +42,11 @@ class KubernetesJob(Job[KubernetesKeys]):
         self._objects()
         self._check_node(self.site.node)
 
-    def nodes(self) -> list[Node]:
+    def nodes(self, only: str | None = None) -> list[Node]:
         site, nodes = self.site, []
         selector = ",".join(f"{key}={value}" for key, value in site.node_selector.items())
-        for one in json.loads(call(kubectl(site, "get", "nodes", f"--selector={selector}", "--output=json")))["items"]:
+        chosen = [f"--selector={selector}", *[f"--field-selector=metadata.name={only}"] * bool(only)]
+        for one in json.loads(call(kubectl(site, "get", "nodes", *chosen, "--output=json")))["items"]:
             gpus = one["status"].get("allocatable", {}).get(site.gpu_resource)
             taints = " ".join(taint["key"] for taint in one["spec"].get("taints", []))
             # A node whose driver never came up has no such resource, and still its label or its taint.
@@ -90,7 +91,9 @@ class KubernetesJob(Job[KubernetesKeys]):
         if not jobs:
             return Standing(state="failed", words=f"the cluster has no job {self.name}. Was it deleted?")
         if any(job["spec"].get("suspend") for job in jobs):
-            return Standing(state="queued", words=f"suspended until the queue {self.site.queue} admits it")
+            # Kueue may also hold a job that names no queue.
+            queue = f"the queue {self.site.queue}" if self.site.queue else "a queue"
+            return Standing(state="queued", words=f"suspended until {queue} admits it")
         if not pods and any(_conditions(job, "Complete") for job in jobs):
             return Standing(state="failed", words="its pod was removed before its records were collected")
         pending = [pod for pod in pods if pod["status"].get("phase") == "Pending"]

@@ -16,7 +16,12 @@ from evenbench.study.site_keys import SlurmKeys
 OUTPUT = "slurm.log"
 WAITING = ("PENDING", "CONFIGURING", "SUSPENDED", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")
 #: Reasons for waiting that no other job's end removes.
-HOPELESS = ("Partition", "BadConstraints", "Invalid", "PerJob", "NotAllowed", "launch failed", "UnavailableNodes:")
+HOPELESS = re.compile(
+    "Partition|BadConstraints|Invalid|PerJob|PerNode|MaxMemPerLimit|QOSMin|NotAllowed|NeverSatisfied|"
+    "ReservationDeleted|MaxRequeue|launch failed|UnavailableNodes:"
+)
+#: Newer versions begin the step daemon's lines with the time, in place of its name.
+BY_SLURM = re.compile(r"slurmstepd|srun: error|\[\d{4}-[\d:T.+-]+\] error: ")
 UNUSABLE = ("down", "drain", "fail", "inval", "maint", "unknown", "future")
 LEAVING_S = 90
 
@@ -43,13 +48,12 @@ class SlurmJob(ShellJob[SlurmKeys]):
             return Standing(state="running", words=noted.words if noted else "")
         state, reason = self._queued("--states=all")
         if state in WAITING:
-            is_stuck = any(sign in reason for sign in HOPELESS)
-            return Standing(state="stuck" if is_stuck else "queued", words=f"{state} ({reason})")
+            return Standing(state="stuck" if HOPELESS.search(reason) else "queued", words=f"{state} ({reason})")
         if self._queued()[0] if state not in ("", "RUNNING") else state:
             return Standing(state="running", words=noted.words if noted else "")
         noted, _ = self._collect()
         output = self._ask("tail", name=OUTPUT)["lines"]
-        by_slurm = [line for line in output if line.startswith(("slurmstepd", "srun: error"))]
+        by_slurm = filter(BY_SLURM.match, output)
         own = noted.words if noted and noted.state == "failed" else last_words("\n".join(output))
         causes = (state and f"Slurm says {state}", last_words("\n".join(by_slurm), 2), own)
         return Standing(state="failed", words=": ".join(dict.fromkeys(filter(None, causes))) or "Slurm has no such job")
@@ -83,8 +87,10 @@ class SlurmJob(ShellJob[SlurmKeys]):
         self._queued()
         self._check_node(self.site.node)
 
-    def nodes(self) -> list[Node]:
-        chosen = [f"--partition={self.site.partition}"] if self.site.partition else []
+    def nodes(self, only: str | None = None) -> list[Node]:
+        chosen = [
+            f"--{key}={value}" for key, value in {"partition": self.site.partition, "nodes": only}.items() if value
+        ]
         listed = self._slurm("sinfo", "--noheader", "--Node", "--format=%N|%P|%T|%G|%E", *chosen)
         rows = [line.split("|", 4) for line in listed.splitlines()]
         nodes = {}
