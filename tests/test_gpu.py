@@ -74,3 +74,26 @@ def test_what_was_not_measured_is_absent_and_not_zero(cards):
 def test_cuda_visible_devices_is_obeyed(cards, monkeypatch, names, uuids):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", names)
     assert [gpu.ask("UUID") for gpu in visible_gpus()] == uuids
+
+
+def test_a_card_that_is_anothers_hides_no_others_and_takes_no_number(cards, monkeypatch):
+    def handle(index):
+        if index == 0:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
+        return cards[index]
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", handle)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    assert [gpu.ask("UUID") for gpu in visible_gpus()] == ["GPU-bb"]
+
+
+@pytest.mark.parametrize(("name", "uuids"), [("MIG-cc", ["MIG-cc"]), ("MIG-GPU-aa/1/0", ["GPU-aa", "GPU-bb"])])
+def test_a_slice_is_read_by_its_own_handle_if_it_has_one(cards, monkeypatch, name, uuids):
+    def handle(uuid):
+        if uuid != "MIG-cc":
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+        return SimpleNamespace(uuid=uuid)
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", handle)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", name)
+    assert [gpu.ask("UUID") for gpu in visible_gpus()] == uuids

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import Any
 
 import pynvml
@@ -46,9 +47,12 @@ class Gpu:
 
 def visible_gpus() -> list[Gpu]:
     """Return the GPUs that CUDA_VISIBLE_DEVICES leaves, by index or UUID."""
+    gpus = []
     try:
         pynvml.nvmlInit()
-        gpus = [Gpu(pynvml.nvmlDeviceGetHandleByIndex(i)) for i in range(pynvml.nvmlDeviceGetCount())]
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            with suppress(pynvml.NVMLError_NoPermission):  # The count includes those, and CUDA's numbering does not.
+                gpus.append(Gpu(pynvml.nvmlDeviceGetHandleByIndex(index)))
     except pynvml.NVMLError:
         return []
     if "CUDA_VISIBLE_DEVICES" not in os.environ:
@@ -56,7 +60,10 @@ def visible_gpus() -> list[Gpu]:
     visible = []
     for name in map(str.strip, os.environ["CUDA_VISIBLE_DEVICES"].split(",")):
         if name.startswith("MIG-"):
-            return gpus  # NVML reads the whole card, not the slice.
+            with suppress(pynvml.NVMLError):
+                visible.append(Gpu(pynvml.nvmlDeviceGetHandleByUUID(name)))
+                continue
+            return gpus  # A slice that NVML can't name is read as the whole card.
         matches = [
             gpu
             for index, gpu in enumerate(gpus)
