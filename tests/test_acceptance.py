@@ -1,5 +1,6 @@
 """Expectations, stragglers, and the workloads that try hardware."""
 
+import statistics
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,14 @@ def test_a_straggler_is_named_by_its_own_work_though_all_steps_are_equal(factor,
     paces = [Pace(rank=rank, step_s=[5.0], own_s=own(rank)) for rank in range(4)]
     trial = Trial(id="a", comparison="a", contender="a", kind="full", round=0, seed=0, started="", paces=paces)
     assert [rank.rank for rank in ranks_of([trial]) if rank.verdict == "slower"] == stragglers
+
+
+@pytest.mark.parametrize("times", [[1, 2], [3, 1, 2], [2, 2, 9, 1], [5, 1, 4, 4, 2, 8, 7]])
+def test_a_rank_is_held_against_the_median_of_the_others(times):
+    paces = [Pace(rank=rank, step_s=[9.0], own_s=[time] * 3) for rank, time in enumerate(times)]
+    trial = Trial(id="a", comparison="a", contender="a", kind="full", round=0, seed=0, started="", paces=paces)
+    expected = [statistics.median(times[:rank] + times[rank + 1 :]) / time for rank, time in enumerate(times)]
+    assert [rank.speedup.value for rank in ranks_of([trial])] == pytest.approx(expected)
 
 
 def test_nodes_whose_long_names_differ_only_at_the_end_keep_their_records_apart():

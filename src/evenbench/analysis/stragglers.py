@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+from bisect import bisect_left
 from collections import defaultdict
 
 from evenbench.analysis import intervals
@@ -21,17 +22,23 @@ def ranks_of(trials: list[Trial]) -> list[Rank]:
         for pace in paces:
             by_rank[pace.rank].append(pace)
     own = {rank: _samples(paces) for rank, paces in by_rank.items()}
-    can_judge = len({len(samples) for samples in own.values()}) == 1 and all(map(all, own.values()))
+    can_judge = len(own) > 1 and len(set(map(len, own.values()))) == 1 and all(map(all, own.values()))
+    stretches = [sorted(stretch) for stretch in zip(*own.values(), strict=True)] if can_judge else []
     ranks, level = [], intervals.confidence(len(own), adaptive=False)
     for number, paces in sorted(by_rank.items()):
         step_s = statistics.fmean(seconds for pace in paces for seconds in pace.step_s)
         ranks.append(rank := Rank(rank=number, host=paces[0].host, step_s=step_s))
         if can_judge and own[number]:
-            others = zip(*(samples for other, samples in own.items() if other != number), strict=True)
+            others = list(map(_median_without, stretches, own[number]))
             rank.own_s = statistics.fmean(own[number])
-            rank.speedup = intervals.speedup(list(map(statistics.median, others)), own[number], level)
+            rank.speedup = intervals.speedup(others, own[number], level)
             rank.verdict = intervals.verdict(rank.speedup, MARGIN)
     return ranks
+
+
+def _median_without(ordered: list[float], one: float) -> float:
+    gap, count = bisect_left(ordered, one), len(ordered) - 1
+    return sum(ordered[index + (index >= gap)] for index in ((count - 1) // 2, count // 2)) / 2
 
 
 def _samples(paces: list[Pace]) -> list[float]:
