@@ -11,8 +11,12 @@ import pytest
 from support import PYTHON, by_name, run_study, trials_of, values_of, wait_until, write_study
 
 import evenbench
+from evenbench.engine.services import params_for
 from evenbench.records.loads import Generator, Load, Search, Service
+from evenbench.records.plan import Contender
+from evenbench.runners.transformers.serve import drop_penalties
 from evenbench.traffic import capacity
+from evenbench.traffic.target import Address, Dialect, Request, Target
 from evenbench.workloads.serving.exam import built_in_questions
 
 LOAD = {"name": "llm-serve", "model": "mock", "input_tokens": 30, "output_tokens": 8, "requests": 8, "warmup": 0}
@@ -147,6 +151,27 @@ def test_resuming_draws_new_prompts_and_the_run_compares_and_reproduces(server, 
     assert "output_tokens_per_s" in {gate.metric for gate in evenbench.compare("run", "again").gates}
     across = cli.json("report", "run", "again")["results"]
     assert [row["check"]["status"] for row in across] == ["same"] * 4
+
+
+def test_a_models_own_penalty_is_kept_from_transformers_and_its_files_stay_as_they_are():
+    (weights := Path("weights")).mkdir()
+    (weights / "model.safetensors").write_text("numbers")
+    (weights / "generation_config.json").write_text(own := json.dumps({"repetition_penalty": 1.1, "eos_token_id": 2}))
+    (link := Path("model")).symlink_to(weights.absolute())
+    drop_penalties(link)
+    assert json.loads((link / "generation_config.json").read_text()) == {"eos_token_id": 2}
+    assert (link / "model.safetensors").read_text() == "numbers"
+    assert (weights / "generation_config.json").read_text() == own
+
+
+def test_with_continuous_batching_transformers_is_given_no_token_to_stop_at():
+    def lengths(batching, given):
+        options, params = {"continuous_batching": batching}, {"lengths": given}
+        return params_for(Contender(name="a", use="transformers", options=options, params=params))["lengths"]
+
+    assert (lengths(False, "auto"), lengths(True, "free")) == ("auto", "free")
+    target = Target(Address.parse("localhost"), "model", dialect=Dialect(lengths(True, "auto")))
+    assert json.loads(target.body(Request("Hello", 8))["generation_config"]) == {"eos_token_id": -1}
 
 
 def test_gpu_engines_are_skipped_on_a_cpu_without_an_install(home):

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from evenbench.analysis.answers import method
 from evenbench.catalog import definitions
@@ -43,10 +44,17 @@ def run_service(arena: Arena, contender: Contender, number: int, seed: int) -> N
     with arena.recording([trial], has_own_cores=not contender.is_endpoint), noting_failure(trial):
         started = time.monotonic()
         with _serving(arena, contender, trial, title) as server:
-            workload.visit(server, vault.unsealed(contender).params, trial, "outputs" in ways, "quality" in ways)
+            workload.visit(server, params_for(contender), trial, "outputs" in ways, "quality" in ways)
         trial.wall_s = time.monotonic() - started
         if contender.use and not contender.command and definitions()[contender.use].unverified:
             trial.notes.append("was started with flags that evenbench's makers have not run on a GPU")
+
+
+def params_for(contender: Contender) -> dict[str, Any]:
+    """With continuous batching, transformers takes `min_new_tokens` and ignores it, so trying would not tell."""
+    params = vault.unsealed(contender).params
+    is_batching = contender.use == "transformers" and contender.options.get("continuous_batching")
+    return params | {"lengths": "no_eos"} if is_batching and params["lengths"] == "auto" else params
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 from msgspec import Struct
 
 Endpoint = Literal["chat", "completions"]
-Lengths = Literal["ignore_eos", "min_tokens", "generation_config", "free"]
+Lengths = Literal["ignore_eos", "min_tokens", "generation_config", "no_eos", "free"]
 PATHS: dict[Endpoint, str] = {"chat": "/chat/completions", "completions": "/completions"}
 
 
@@ -116,4 +116,6 @@ class Target(Struct, frozen=True):
             body["min_tokens"] = count
         elif dialect.lengths == "generation_config":
             body["generation_config"] = json.dumps({"min_new_tokens": count})
+        elif dialect.lengths == "no_eos":
+            body["generation_config"] = json.dumps({"eos_token_id": -1})
         return body | self.extra if self.extra else body

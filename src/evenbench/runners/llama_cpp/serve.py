@@ -31,6 +31,7 @@ def main() -> None:
     flags = {"--model": MODEL, "--alias": MODEL, "--threads": job.threads, "--offline": True}
     # The context is divided among the slots.
     flags |= {"--parallel": slots, "--ctx-size": slots * job.context_tokens}
+    flags |= {"--repeat-penalty": 1}  # A GGUF file may bring one of its own, which would change its greedy answers.
     flags |= {"--cache-type-k": cache_type, "--cache-type-v": cache_type}
     job.serve(["llama-server"], flags | {"--gpu-layers": 0 if job.device == "cpu" else "all"})
 
