@@ -107,9 +107,21 @@ def test_a_dry_run_prints_each_script_with_values_as_text_and_no_secret(cli, mon
     assert text_of(".") == Path("study.yaml").read_text()
 
 
+def test_the_providers_study_has_a_price_and_a_launch_for_each(cli):
+    document = cli.json("run", ROOT / "studies/providers.yaml", "--dry-run")
+    scripts, prices = document["scripts"], document["plan"]["prices"]
+    assert list(scripts) == list(prices) == ["aws", "gcp", "ibm", "hetzner"]
+    for name in ("aws", "gcp", "ibm"):
+        resources = YAML(typ="safe").load(scripts[name])["resources"]
+        cloud, region = resources["infra"].split("/")
+        assert prices[name]["offer"] == f"{cloud}/{resources['instance_type']}/{region}", "what is priced is rented"
+    assert scripts["hetzner"].startswith("ssh ") and prices["hetzner"]["billing"]["increment_s"] == 3600
+    assert not list(Path().iterdir())
+
+
 def test_nothing_is_rented_without_consent(cli):
     said = cli("run", write_study(TRUE, sites=[CLOUD | {"nodes": 2, "max_usd": 7}]), status=2).stderr
-    assert all(words in said for words in ("2 × aws g5.xlarge", "$2.012 an hour", "at most $7", "--yes"))
+    assert all(words in said for words in ("2 × aws g5.xlarge in us-east-2", "$2.012 an hour", "at most $7", "--yes"))
     assert not Path("runs").exists()
 
 

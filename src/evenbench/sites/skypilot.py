@@ -49,7 +49,9 @@ class SkyPilotJob(Job[SkyPilotKeys]):
 
     def reach(self) -> None:
         if not self._program:
-            raise SiteError("SkyPilot is not installed. In evenbench's folder: pip install '.[skypilot]'")
+            # Each cloud's client is an extra of SkyPilot's.
+            extras = f"'.[skypilot]' 'skypilot[{self.site.cloud.lower()}]'"
+            raise SiteError(f"SkyPilot is not installed. In evenbench's folder: pip install {extras}")
 
     def start(self, shipment: Shipment, variables: str) -> None:
         shipment.add_pip()

@@ -31,7 +31,8 @@ def offers(plan: Plan) -> list[str]:
         except SiteError as error:
             raise InputError(f"{error}.") from None
     return [
-        f"{site.name}: {site.nodes} × {site.cloud} {site.instance}{', spot' * site.spot}, at "
+        f"{site.name}: {site.nodes} × {site.cloud} {site.instance}{', spot' * site.spot} "
+        f"in {site.region or 'any region'}, at "
         f"${(price := plan.prices[site.name]).usd_per_hour:g} an hour ({price.source}; {price.date}), and at most "
         f"{format_usd(cap_usd(plan, site))} in all. Disks and traffic are extra."
         for site in map(stored_site, plan.sites)
