@@ -67,6 +67,7 @@ def test_names_stay_text_and_a_pipe_gets_plain_lines(cli):
     done = cli("run", write_study({"name": "[red]a\x1b[2J :smile:", "command": "true"}, rounds=1))
     assert r"[red]a\x1b[2J :smile:" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
+    assert (done.stdout + done.stderr).count("Run folder") == 1
 
 
 def test_a_terminal_gets_live_progress_and_its_cursor_back():

@@ -45,3 +45,10 @@ def test_its_workload_is_checked_timed_and_readable_without_it(cli, installed):
     assert rows["hasty"]["check"]["cause"] == "learning-rate"
     assert rows["jax"]["status"] == "skipped"
     assert cli.json("report", "run")["results"] == results
+
+
+def test_its_lock_can_be_made_anew(cli, installed):
+    """Last, since the newest versions may be others."""
+    (lock := Path(installed["PYTHONPATH"], "evenbench_numpy/plain_numpy/locks/numpy.txt")).unlink()
+    cli("env", "lock", "numpy", "--update", env=installed)
+    assert lock.read_text().startswith("numpy==") and "--hash=sha256:" in lock.read_text()
