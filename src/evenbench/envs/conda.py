@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import re
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, TypeVar
 
 from evenbench import cache
 from evenbench.envs.lines import PLATFORMS, Line, this_platform
@@ -15,6 +19,7 @@ CHANNEL = "conda-forge"
 PACKAGE_FILE = re.compile(r"([\w-]+)/(([\w.+-]+)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2))")
 #: What a lock for all platforms takes each system to offer.
 OLDEST_SYSTEMS = {"linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"}, "osx": {"__unix": "0", "__osx": "13"}}
+Outcome = TypeVar("Outcome")
 
 
 def downloads() -> Path:
@@ -23,37 +28,54 @@ def downloads() -> Path:
 
 def resolve(wanted: list[Line], universal: bool, progress: Progress) -> list[str]:
     """A universal lock leaves out the other platforms for which the channel has no solution."""
-    import rattler
     from rattler import exceptions
 
-    specs, lock = [line.target for line in wanted], []
+    names, lock = ", ".join(line.target for line in wanted), []
     for platform in PLATFORMS if universal else [this_platform()]:
-        system = [
-            rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
-            for name, version in OLDEST_SYSTEMS[platform.partition("-")[0]].items()
-        ]
-        progress.status(f"Locking {', '.join(specs)} for {platform}")
+        progress.status(f"Locking {names} for {platform}")
         try:
-            solving = rattler.solve(
-                [CHANNEL],
-                specs,
-                rattler.Gateway(cache_dir=downloads() / "index"),
-                [rattler.Subdir(platform), rattler.Subdir("noarch")],
-                virtual_packages=system if universal else rattler.VirtualPackage.detect(),
-            )
-            records = asyncio.run(solving)
+            records = _wait_for(_solve(wanted, platform, universal))
         except exceptions.GatewayError as error:
             raise UnavailableError(f"{CHANNEL} can't be reached ({error}). Check the network") from None
-        except (exceptions.SolverError, exceptions.InvalidMatchSpecError) as error:
+        except (exceptions.SolverError, exceptions.InvalidMatchSpecError, LookupError) as error:
             if platform == this_platform():
-                raise EvenbenchError(f"cannot lock {', '.join(specs)}: {' '.join(str(error).split())}") from None
-            progress.warn(f"{CHANNEL} has no {', '.join(specs)} for {platform}, so the lock leaves that out.")
+                raise EvenbenchError(f"cannot lock {names}: {' '.join(str(error).split())}") from None
+            progress.warn(f"{CHANNEL} has no {names} for {platform}, so the lock leaves that out.")
             continue
         lock += sorted(
             f"conda:{one.subdir}/{one.file_name} --platform={platform} --hash=sha256:{(one.sha256 or b'').hex()}"
             for one in records
         )
     return lock
+
+
+async def _solve(wanted: list[Line], platform: str, universal: bool) -> list[Any]:
+    import rattler
+
+    gateway = rattler.Gateway(cache_dir=downloads() / "index")
+    subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]
+    alone = []
+    for spec in (line.target for line in wanted if line.is_alone):
+        matches = itertools.chain(*await gateway.query([CHANNEL], subdirs, [spec], recursive=False))
+        if not (newest := max(matches, key=lambda one: (one.version, one.build_number), default=None)):
+            raise LookupError(f"no package matches {spec}")
+        alone.append(newest)
+    system = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+        for name, version in OLDEST_SYSTEMS[platform.partition("-")[0]].items()
+    ]
+    specs = [line.target for line in wanted if not line.is_alone]
+    offered = system if universal else rattler.VirtualPackage.detect()
+    return [*alone, *await rattler.solve([CHANNEL], specs, gateway, subdirs, virtual_packages=offered)]
+
+
+def _wait_for(work: Coroutine[Any, Any, Outcome]) -> Outcome:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return asyncio.run(work)
+    with ThreadPoolExecutor(1) as pool:  # A notebook's thread already runs a loop.
+        return pool.submit(asyncio.run, work).result()
 
 
 def for_here(locked: list[Line]) -> list[Line]:
@@ -79,7 +101,7 @@ def install(locked: list[Line], prefix: Path) -> tuple[dict[str, str], int]:
     packages = downloads() / "packages"
     fetched = sum(not (packages / re.sub(r"\.(conda|tar\.bz2)$", "", one.file_name)).exists() for one in records)
     try:
-        asyncio.run(rattler.install(records, prefix, packages, execute_link_scripts=False, show_progress=False))
+        _wait_for(rattler.install(records, prefix, packages, execute_link_scripts=False, show_progress=False))
     except exceptions.InstallerError as error:
         raise UnavailableError(f"cannot install from {CHANNEL} ({error}). Check the network and the disk") from None
     return versions, fetched

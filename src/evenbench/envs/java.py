@@ -49,13 +49,15 @@ def compiled(source: Path, java_home: Path, jars: Path, progress: Progress) -> P
     """Return the folder of an adapter's classes, compiled beforehand so that no trial pays for it."""
 
     def build(folder: Path) -> dict[str, Any]:
+        paths = ["-cp", f"{jars}/*", "-sourcepath", str(source.parent), "-d", str(folder)]
         try:
-            run_tool([f"{java_home}/bin/javac", "-proc:none", "-cp", f"{jars}/*", "-d", str(folder), str(source)])
+            run_tool([f"{java_home}/bin/javac", "-proc:none", "--release", str(VERSIONS[0]), *paths, str(source)])
         except ToolError as error:
             raise EvenbenchError(f"cannot compile {source.name} against these jars: {error}") from None
         return {}
 
-    entry = cache.Entry("staged", short_hash(source.read_text(encoding="utf-8"), str(java_home), str(jars)))
+    beside = [path.read_text(encoding="utf-8") for path in sorted(source.parent.glob("*.java"))]
+    entry = cache.Entry("staged", short_hash(source.name, beside, str(java_home), str(jars)))
     entry.ensure(build, progress)
     return entry.path
 

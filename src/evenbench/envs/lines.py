@@ -22,8 +22,11 @@ PART = r"\w[\w.+-]*"
 FORMS = {
     "conda": (rf"({PART})[\w.*,<>=!|+ -]*", "conda:openjdk=17"),
     "exclude": (rf"({PART})", "exclude:tensorflow"),
-    "python": (r"(3)\.\d+", "python:3.11"),
-    "maven": (rf"({PART}:{PART})(:{PART}){{1,2}}( --exclude={PART}:{PART})*", "maven:GROUP:ARTIFACT:VERSION"),
+    "python": (r"(3|conda)(\.\d+)?", "python:3.11"),
+    "maven": (
+        rf"({PART}:{PART})(:{PART}){{1,2}}( --exclude={PART}:{PART}| --no-deps)*",
+        "maven:GROUP:ARTIFACT:VERSION",
+    ),
 }
 
 
@@ -34,6 +37,11 @@ class Line:
 
     def all(self, option: str) -> list[str]:
         return [value for name, value in self.options if name == option]
+
+    @property
+    def is_alone(self) -> bool:
+        """True if it is taken without what it depends on."""
+        return bool(self.all("no-deps"))
 
     @property
     def sha256(self) -> str:
@@ -54,6 +62,11 @@ def for_uv(lines: Iterable[str]) -> list[str]:
 def of_kind(kind: str, lines: Iterable[str]) -> list[Line]:
     found = (line.removeprefix(f"{kind}:").strip().split(" --") for line in lines if line.startswith(f"{kind}:"))
     return [Line(target, [option.partition("=")[::2] for option in options]) for target, *options in found]
+
+
+def uses_condas_python(lines: Iterable[str]) -> bool:
+    """True if the interpreter is the one among the conda-forge packages, so that it can import the others."""
+    return "python:conda" in lines
 
 
 def package_name(requirement: str) -> str:

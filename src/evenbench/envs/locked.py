@@ -30,11 +30,15 @@ def ensure_environment(label: str, lock: str, progress: Progress) -> Environment
     def build(folder: Path) -> dict[str, Any]:
         progress.line(f"Building the {label} environment (once; a framework can take minutes)")
         started, locked = time.monotonic(), lock.splitlines()
-        environment, fetched = _install_python(label, _base(locked, progress), lines.for_uv(locked), folder, progress)
-        added = []
-        if wanted := lines.of_kind("conda", locked):
-            environment.conda = folder / "conda"
-            added.append(conda.install(wanted, environment.conda))
+        prefix, from_conda = folder / "conda", lines.of_kind("conda", locked)
+        added = [conda.install(from_conda, prefix)] if from_conda else []
+        if lines.uses_condas_python(locked):
+            environment, fetched = describe_interpreter(prefix / "bin" / "python"), 0
+            environment.packages = {}  # They are among conda's.
+        else:
+            base = _base(locked, progress)
+            environment, fetched = _install_python(label, base, lines.for_uv(locked), folder, progress)
+        environment.conda = prefix if from_conda else None
         if wanted := lines.of_kind("maven", locked):
             environment.jars = folder / "jars"
             added.append(find_maven(progress).install(wanted, environment.jars))

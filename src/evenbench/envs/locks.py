@@ -11,6 +11,7 @@ from evenbench import cache
 from evenbench.envs import conda, lines
 from evenbench.envs.java import find_maven
 from evenbench.envs.uv import explained, run_uv
+from evenbench.errors import EvenbenchError
 from evenbench.files import short_hash, write_atomically
 from evenbench.process.tool import ToolError
 from evenbench.progress import Progress
@@ -21,7 +22,9 @@ OLDEST_PYTHON = "3.11"
 def compile_lock(requirements: list[str], preferred: str, progress: Progress, universal: bool) -> str:
     """Resolve requirements, keeping the Python versions of the `preferred` lock wherever they still fit."""
     lock = [f"python:{line.target}" for line in lines.of_kind("python", requirements)]
-    if lines.for_uv(requirements):
+    if (from_index := lines.for_uv(requirements)) and lines.uses_condas_python(requirements):
+        raise EvenbenchError(f"its Python is conda-forge's, so write {from_index[0]} as conda:{from_index[0]}")
+    if from_index:
         kept = "\n".join(lines.for_uv(preferred.splitlines()))
         lock += _compile_python(requirements, kept, progress, universal).splitlines()
     if wanted := lines.of_kind("conda", requirements):

@@ -78,7 +78,7 @@ def _pom(lines: list[Line], transitive: bool) -> str:
         return "".join(f"<{tag}>{escape(text)}</{tag}>" for tag, text in parts)
 
     def dependency(line: Line) -> str:
-        excluded = line.all("exclude") if transitive else ["*:*"]
+        excluded = line.all("exclude") if transitive and not line.is_alone else ["*:*"]
         exclusions = "".join(f"<exclusion>{fields(name)}</exclusion>" for name in excluded)
         return f"<dependency>{fields(line.target)}<exclusions>{exclusions}</exclusions></dependency>"
 
