@@ -28,7 +28,7 @@ class ServingSettings(Settings):
     endpoint: Literal["chat", "completions"] = "chat"
     stream: bool = True
     extra: dict[str, Any] = Field({}, description="Added to every request's body")
-    lengths: Literal["auto", "ignore_eos", "min_tokens", "generation_config", "free"] = Field(
+    lengths: Literal["auto", "ignore_eos", "min_tokens", "generation_config", "no_eos", "free"] = Field(
         "auto", description="How replies are made to run to their full length"
     )
 
