@@ -13,7 +13,8 @@ from evenbench.errors import EvenbenchError, InputError
 from evenbench.progress import Progress
 from evenbench.workloads import GradingError
 from evenbench.workloads.nets import data
-from evenbench.workloads.nets.workload import accuracy
+from evenbench.workloads.nets.grading import accuracy
+from evenbench.workloads.nets.sources import Form
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +82,7 @@ def test_an_npz_in_other_conventions_gives_the_same_data(home):
             Y_train=np.eye(3)[clean["y_train"]],
             y_test=clean["y_test"][:, None].astype("float32"),
         )
-    assert data.prepared("other.npz", "first", Progress())[1] == data.prepared("clean.npz", "last", Progress())[1]
+    assert data.prepared(Form("other.npz", "first"), Progress())[1] == data.prepared(Form("clean.npz"), Progress())[1]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,7 @@ def test_an_npz_in_other_conventions_gives_the_same_data(home):
 )
 def test_wrong_data_is_explained(change, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        data.outline(save_bars(tmp_path / "bad.npz", **change), "last")
+        data.outline(Form(save_bars(tmp_path / "bad.npz", **change)))
 
 
 def test_the_harness_grades_scores_or_labels_and_refuses_the_rest():

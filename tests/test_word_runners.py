@@ -1,18 +1,15 @@
 """Every real implementation, on a small language in which analogies can be learnt in seconds."""
 
 import os
-import re
-import socket
 import subprocess
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import SCRIPTS, by_name, run_study, save_kinship, wait_until
+from services.spark import spark_cluster
+from support import SCRIPTS, by_name, run_study, save_kinship
 
 from evenbench.engine.preparation import prepare_environment
-from evenbench.process.tree import ProcessTree
 from evenbench.progress import Progress
 from evenbench.records.plan import Contender
 from evenbench.runners.word_examples import huffman_paths
@@ -94,31 +91,7 @@ def test_doc2vec_finds_each_passages_other_half(contender, architecture):
 
 @pytest.fixture
 def spark_master(tmp_path):
-    """A standalone master and two workers of one core each."""
-    environment = environment_of("spark")
-    (home,) = environment.python.parents[1].glob("lib/*/site-packages/pyspark")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    url = f"spark://127.0.0.1:{port}"
-    env = os.environ | {"SPARK_HOME": str(home), "JAVA_HOME": str(environment.java_home), "SPARK_LOCAL_IP": "127.0.0.1"}
-    env["SPARK_MASTER_OPTS"] = "-Dspark.master.rest.enabled=false"
-    with ExitStack() as stack:
-
-        def start(name, kind, *arguments):
-            argv = [
-                f"{home}/bin/spark-class",
-                f"org.apache.spark.deploy.{kind}",
-                "--host",
-                "127.0.0.1",
-                "--webui-port",
-                "0",
-            ]
-            stack.enter_context(ProcessTree([*argv, *map(str, arguments)], env, tmp_path, tmp_path / f"{name}.log"))
-
-        start("master", "master.Master", "--port", port)
-        for name in ("one", "two"):
-            start(name, "worker.Worker", "--cores", 1, "--memory", "1g", "--work-dir", tmp_path / name, url)
-        wait_until(lambda: len(re.findall("Registering worker", (tmp_path / "master.log").read_text())) == 2, 180)
+    with spark_cluster("spark", tmp_path) as (url, _):
         yield url
 
 

@@ -27,6 +27,8 @@ class Family(BaseModel):
     spans_nodes: bool = False
     #: The only values that it can run, for those settings, options and conditions where it is limited.
     only: dict[str, list[Any]] = {}
+    #: What its framework can't do, in words, each with the workload's features and the device that ask for it together.
+    lacks: dict[str, set[str]] = {}
 
 
 class Definition(BaseModel):
@@ -37,6 +39,8 @@ class Definition(BaseModel):
     summary: str
     lock: str
     devices: list[str]
+    #: Those of its devices that it takes only where the study names them.
+    on_request: list[str] = []
     #: What the system must have besides Python.
     compiler: Literal["C", "C++"] | None = None
     #: True if it needs a JDK, which is provided where the machine has none.

@@ -61,7 +61,7 @@ def about_contender(ledger: Ledger, contender: Contender) -> list[str]:
                 f"its whole training does not fit the budget, so memory is that of its first {done}. "
                 f"{unknown}, and it has no final quality. Raise --budget for them."
             )
-        elif missed := missed_target(full, target):
+        elif ledger.comparison.division == "closed" and (missed := missed_target(full, target)):
             when = "" if len(missed) == len(full) else f" in {len(missed)} of {len(full)} full trials"
             cautions.append(f"it never reached the target {ledger.comparison.quality_metric} of {target:g}{when}.")
     return cautions

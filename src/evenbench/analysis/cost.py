@@ -30,7 +30,7 @@ def add_costs(row: Result, price: Price) -> None:
 
 def cost_metric(row: Result) -> str:
     """The cost of what the row's rounds timed, or of a server's output."""
-    of_time = (name for name, origin in OF_SECONDS.items() if origin == row.primary_metric)
+    of_time = (name for name, origin in (OF_SECONDS | OF_RATES).items() if origin == row.primary_metric)
     return next(of_time, "cost_per_million_output_tokens_usd")
 
 

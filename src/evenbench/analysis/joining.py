@@ -13,13 +13,14 @@ from evenbench.analysis.best import best_of, lead
 from evenbench.analysis.cost import cost_metric
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.results import verdict_without_ratio
-from evenbench.analysis.same_work import compare_quality, unequal_counts
+from evenbench.analysis.same_work import check_target, compare_quality, unequal_counts
 from evenbench.records.checks import Check
 from evenbench.records.results import RankBy
 from evenbench.records.stored import StoredRun
 
 #: They change what is reported of the work, not the work. The data counts by its hash, not its path.
 NOT_SETTINGS = ("grade_every", "quality_margin", "processes", "lengths", "stall", "warmup", "devices", "shard_devices")
+BATCH_FREE = ("samples_per_s", "cost_per_million_samples_usd", "time_to_quality_s", "cost_to_quality_usd")
 CONTENDER_KEYS = {"use", "command", "packages", "image", "precision", "threads", "options", "env"}
 UNPAIRED = "Rows from different sites or runs are unpaired: their intervals are Welch's, widened for drift"
 NOT_BY_UPDATES = ", and their work is matched by settings, data hashes and final quality or answers, not by updates."
@@ -113,7 +114,7 @@ def _mind_batch_sizes(section: Section) -> None:
     """The quickest step wins nothing if it holds fewer samples."""
     summary, rates = section.summary, {entry.label: entry.value("samples_per_s") or 0 for entry in section.ranked}
     sizes = {loop.batch_size for entry in section.ranked for trial in entry.full[:1] if (loop := trial.loop)} - {None}
-    if len(sizes) > 1:
+    if len(sizes) > 1 and not any(row.primary_metric in BATCH_FREE for row in section.rows):
         summary.best = {title: name for title, name in summary.best.items() if title not in ("fastest", "cheapest")}
         summary.leader = summary.runner_up = summary.lead = summary.lead_verdict = None
         figures = ", ".join(f"{name} {rate:,.0f}" for name, rate in rates.items() if rate)
@@ -128,6 +129,8 @@ def _check_across_runs(section: Section, baseline: Entry, entry: Entry) -> Check
     by_quality = partial(
         compare_quality, section.comparison, baseline.label, baseline.full, baseline.row.metrics, entry.row.metrics
     )
+    if section.comparison.division == "open":
+        return check_target(section.comparison, entry.full)
     if section.has_servers and baseline.contender and entry.contender:
         ours, theirs = (
             Served(baseline.label, baseline.contender, baseline.full),

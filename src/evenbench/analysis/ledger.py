@@ -56,8 +56,10 @@ class Ledger:
 
     @cached_property
     def is_batch(self) -> bool:
-        """True when a contender has no steps to time, so that all are ranked as whole jobs."""
-        return self.comparison.shape != "stepped" or any(
+        """True when steps can't be timed or compared, so that all are ranked as whole jobs."""
+        if self.comparison.shape != "stepped" or self.comparison.division == "open":
+            return True
+        return any(
             trial.loop is None or (trial.wall_s is not None and trial.loop.steps < MIN_STEPS)
             for one in self.live
             if one.command

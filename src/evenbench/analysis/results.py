@@ -5,6 +5,7 @@ from __future__ import annotations
 from evenbench.analysis import cautions, intervals
 from evenbench.analysis.batches import largest_batch
 from evenbench.analysis.ledger import Ledger
+from evenbench.analysis.scaling import add_scaling
 from evenbench.analysis.shapes import Stepped, shape_of
 from evenbench.analysis.stragglers import ranks_of
 from evenbench.records.checks import Check, CheckRound
@@ -32,12 +33,14 @@ def judge(plan: Plan, ledger: Ledger, updates: CheckRound | None) -> tuple[list[
         for row in rows.values():
             row.baseline = Baseline(contender=baseline.name, site=comparison.site)
         ranked = [one for one in working if rows[one.name].check.status != "different"]
-        metric = shape.primary_metric([rows[one.name] for one in ranked])
+        metric = shape.primary_metric([rows[one.name] for one in ranked or working])
         for one in working:
             rows[one.name].primary_metric = metric
         times = {one.name: shape.times(one, [each[one.name] for each in rounds], metric) for one in ranked}
         if baseline in ranked:
             _rank(plan, baseline.name, times, rows, summary)
+        if comparison.shape == "stepped" and not ledger.is_batch:
+            summary.warnings += add_scaling(ranked, rows, times)
     return list(rows.values()), summary
 
 

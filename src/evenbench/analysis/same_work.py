@@ -6,6 +6,7 @@ from typing import Literal
 
 from evenbench.analysis.differences import TOLERANCE
 from evenbench.analysis.ledger import Ledger
+from evenbench.analysis.metrics import missed_target
 from evenbench.analysis.outputs import check_outputs
 from evenbench.analysis.updates import Evidence, check_updates
 from evenbench.records.checks import Check, CheckRound, UpdateCheck
@@ -40,6 +41,10 @@ def compare_steps(checking: Checking, baseline: Evidence, contender: Evidence) -
 
 def check_steps(ledger: Ledger, baseline: Contender, contender: Contender, updates: CheckRound | None) -> Check:
     check = _by_updates(baseline, contender, updates)
+    unseen = [key for key in ledger.comparison.checking.unseen if baseline.params[key] != contender.params[key]]
+    if unseen and check.status != "different":
+        hint = f"its {unseen[0]} setting is not {baseline.name}'s. If that is on purpose, say `check: quality`."
+        return check.model_copy(update={"status": "different", "cause": "settings", "hint": hint})
     ours, theirs = _finished_loop(ledger, baseline), _finished_loop(ledger, contender)
     if check.status == "different" or not ours or not theirs:
         return check
@@ -103,6 +108,19 @@ def compare_quality(
         return check
     hint = f"its {covered}, more than the margin of {margin:g} apart."
     return check.model_copy(update={"status": "different", "cause": "quality", "hint": hint})
+
+
+def check_target(comparison: Comparison, full: list[Trial]) -> Check:
+    """In the open division the work is to reach the target, in every round."""
+    goal = f"{comparison.quality_metric} of {comparison.quality_target:g}"
+    if not all(trial.grades for trial in full):
+        hint = "the harness could not grade it. Give `trial.steps` a `predict` function."
+    elif missed := missed_target(full, comparison.quality_target):
+        best = max(grade.quality for grade in missed[0].grades)
+        hint = f"it stopped at {best:.4g}, short of the target {goal}. Train it for longer, or lower the target."
+    else:
+        return Check(status="same", by="quality", covered=f"each reached the target {goal}, with a net of its own")
+    return Check(status="different", by="quality", cause="target", hint=hint)
 
 
 def _finished_loop(ledger: Ledger, contender: Contender) -> Loop | None:

@@ -10,7 +10,7 @@ from evenbench.analysis.intervals import summarise
 from evenbench.analysis.ladders import time_to_target
 from evenbench.analysis.ledger import Ledger
 from evenbench.analysis.metrics import first_reached_s, metrics_of, reached_target, steady_step_s
-from evenbench.analysis.same_work import DECLARED, check_steps, compare_quality, method, unequal_counts
+from evenbench.analysis.same_work import DECLARED, check_steps, check_target, compare_quality, method, unequal_counts
 from evenbench.records.checks import Check, CheckRound
 from evenbench.records.plan import Contender
 from evenbench.records.results import Metric, Result, Source
@@ -48,14 +48,20 @@ class Stepped:
         return None
 
     def primary_metric(self, ranked: list[Result]) -> str | None:
-        return ranked[0].primary_metric
+        """A step says little where a batch grows with the devices."""
+        grown = {row.params["devices"] if row.params.get("batch_per") == "device" else 1 for row in ranked}
+        has_rates = all("samples_per_s" in row.metrics for row in ranked)
+        return "samples_per_s" if len(grown) > 1 and has_rates else ranked[0].primary_metric
 
     def margin(self, asked: float) -> float:
         return asked
 
     def times(self, contender: Contender, trials: list[Trial], metric: str | None) -> list[float]:
         """The primary metric from each round, as seconds, of which fewer are better. Empty if it can't be ranked."""
-        return [steady_step_s(t.loop) if t.kind == "timing" and t.loop else t.wall_s or 1e-9 for t in trials]
+        times = [steady_step_s(t.loop) if t.kind == "timing" and t.loop else t.wall_s or 1e-9 for t in trials]
+        if metric == "samples_per_s" and (loop := self.ledger.of(contender, "full")[0].loop):
+            return [seconds / (loop.batch_size or 1) for seconds in times]
+        return times
 
     def paid_times(self, contender: Contender, trials: list[Trial], metric: str | None) -> list[float]:
         """The machine's seconds for each unit of work."""
@@ -64,6 +70,26 @@ class Stepped:
     def _by_quality(self, baseline: Contender, contender: Contender, rows: Rows) -> Check:
         full, ours, theirs = self.ledger.of(baseline, "full"), rows[baseline.name], rows[contender.name]
         return compare_quality(self.comparison, baseline.name, full, ours.metrics, theirs.metrics)
+
+
+class Open(Stepped):
+    """Each contender trains a net of its own, and they race to the target."""
+
+    def baseline(self, working: list[Contender]) -> Contender:
+        return next((one for one in working if not self.flaw(one)), working[0])
+
+    def check(self, baseline: Contender, contender: Contender, rows: Rows) -> Check:
+        return check_target(self.comparison, self.ledger.of(contender, "full"))
+
+    def flaw(self, contender: Contender) -> Check | None:
+        check = check_target(self.comparison, self.ledger.of(contender, "full"))
+        return check if check.status == "different" else None
+
+    def primary_metric(self, ranked: list[Result]) -> str | None:
+        return "time_to_quality_s"
+
+    def times(self, contender: Contender, trials: list[Trial], metric: str | None) -> list[float]:
+        return [first_reached_s(trial, self.comparison.quality_target) or 1e-9 for trial in trials]
 
 
 class Batch(Stepped):
@@ -210,4 +236,4 @@ class Imported(Stepped):
 
 def shape_of(ledger: Ledger, updates: CheckRound | None) -> Stepped:
     shapes = {"stepped": Stepped, "batch": Batch, "service": Service, "tracked": Tracked, "imported": Imported}
-    return shapes[ledger.comparison.shape](ledger, updates)
+    return (Open if ledger.comparison.division == "open" else shapes[ledger.comparison.shape])(ledger, updates)

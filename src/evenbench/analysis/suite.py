@@ -13,7 +13,8 @@ from evenbench.records.results import Speedup, Suite
 def suite_of(sections: list[Section]) -> Suite | None:
     """Only workloads that every contender finished count, or one could win by failing the hard ones."""
     stepped = [one for one in sections if one.comparison and one.comparison.use and one.comparison.shape == "stepped"]
-    stepped = [one for one in stepped if not one.has_nodes]
+    stepped = [one for one in stepped if all(row.primary_metric != "samples_per_s" for row in one.rows)]
+    stepped = [one for one in stepped if not one.has_nodes and one.comparison and one.comparison.division == "closed"]
     tables = {one.summary.id: {entry.label: entry for entry in one.ranked if entry.value("step_s")} for one in stepped}
     names = list(dict.fromkeys(name for table in tables.values() for name in table))
     if len({one.rows[0].workload for one in stepped}) < 2 or len(names) < 2:

@@ -23,7 +23,8 @@ class DownloadError(EvenbenchError):
     """This source does not have the file. Another one may."""
 
 
-def download(url: str, sha256: str, size: int, target: Path, progress: Progress) -> None:
+def download(url: str, sha256: str | None, size: int, target: Path, progress: Progress) -> None:
+    """Without a hash, the caller must check the content."""
     try:
         with urllib.request.urlopen(url, timeout=20) as response, target.open("wb") as file:
             while file.tell() <= size and (chunk := response.read(1 << 20)):
@@ -33,7 +34,7 @@ def download(url: str, sha256: str, size: int, target: Path, progress: Progress)
         raise DownloadError(f"{url}: {getattr(error, 'reason', error)}") from None
     except ValueError as error:
         raise DownloadError(str(error)) from None
-    if sha256_of(target) != sha256:
+    if sha256 and sha256_of(target) != sha256:
         raise DownloadError(f"{url}: the checksum is wrong")
 
 

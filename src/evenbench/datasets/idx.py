@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import gzip
+import hashlib
 import math
 import re
 import struct
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,11 +25,14 @@ FILES = {
 MAX_BYTES = 2**32
 
 
+def candidates(folder: Path) -> list[Path]:
+    patterns = ("*ubyte*", "*/*ubyte*", "*/*/*ubyte*", "*UBYTE*")
+    return [path for pattern in patterns for path in sorted(folder.glob(pattern)) if path.is_file()]
+
+
 def find_files(folder: Path) -> dict[str, Path]:
     """Find the four files, packed or not, as browsers, unpackers and torchvision leave them."""
-    patterns = ("*ubyte*", "*/*ubyte*", "*/*/*ubyte*", "*UBYTE*")
-    found = [path for pattern in patterns for path in sorted(folder.glob(pattern)) if path.is_file()]
-    paths = {}
+    found, paths = candidates(folder), {}
     for key, name in FILES.items():
         matches = [path for path in found if re.match(name.replace("-", "[-._]"), path.name.lower())]
         if not matches:
@@ -52,3 +57,14 @@ def read_idx(path: Path) -> NDArray[np.uint8]:
 
 def read_folder(folder: Path) -> dict[str, NDArray[np.uint8]]:
     return {key: read_idx(path) for key, path in find_files(folder).items()}
+
+
+def keep(arrays: dict[str, NDArray[np.uint8]], folder: Path, title: str, source: str, sha256: str) -> dict[str, Any]:
+    """Save a public set's arrays, whose bytes in order must have this hash, and describe them."""
+    digest = hashlib.sha256()
+    for key in FILES:
+        digest.update(arrays[key].data)
+        np.save(folder / f"{key}.npy", arrays[key])
+    if digest.hexdigest() != sha256:
+        raise InputError(f"{source} does not hold {title}. To train on it all the same, use --set data=FOLDER.")
+    return {"source": source, "sha256": sha256}

@@ -52,7 +52,7 @@ def run_alone(arena: Arena, contender: Contender, kind: Kind, number: int, snaps
             raise TrialError("exited before its first step")
         elif (trial.wall_s or 0) > MAX_WARM_UP_S:
             trial.kind = "full"
-    if trial.kind == "full" and not trial.failure and not arena.ledger.is_batch:
+    if trial.kind == "full" and not trial.failure and (trial.grades or not arena.ledger.is_batch):
         arena.progress.line(f"{title}: {_outcome(trial, arena.comparison.quality_metric)}")
 
 
@@ -78,8 +78,6 @@ def _drive(
     if not is_check:
         _train(arena, contestant, job if job and job.grade and loop.has_predict else None, title)
     contestant.conclude()
-    if isinstance(notes := contestant.trial.facts.pop("notes", None), list):
-        contestant.trial.notes += map(str, notes)
 
 
 def _single_step(contestant: Contestant) -> bool:

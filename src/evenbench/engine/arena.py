@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import tempfile
 import time
 import uuid
@@ -91,8 +92,7 @@ class Arena:
         if key not in self._jobs:
             for old in [old for old in self._jobs if not old.startswith(f"{seed}-")]:
                 del self._jobs[old]
-                for file in (self.scratch / old).iterdir():
-                    file.unlink()
+                shutil.rmtree(self.scratch / old)
             (self.scratch / key).mkdir(exist_ok=True)
             self._jobs[key] = workloads()[self.comparison.use].job(contender.params, seed, self.scratch / key)
         return self._jobs[key]

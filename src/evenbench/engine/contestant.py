@@ -263,6 +263,8 @@ class Contestant:
                     raise TrialError(f"reported NaN or infinity as its {name}: training diverged")
                 if message.rank == 0 or name not in self.trial.reported:
                     self.trial.reported[name] = value
+            if isinstance(notes := message.facts.pop("notes", None), list):
+                self.trial.notes = list(dict.fromkeys([*self.trial.notes, *map(str, notes)]))[:MAX_FIGURES]
             self.trial.facts |= message.facts
             if self._meter and isinstance(argument := message.facts.get("helpers"), str):
                 self._meter.helpers.argument = argument

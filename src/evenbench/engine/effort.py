@@ -45,6 +45,12 @@ def code_lines(path: Path) -> int:
 
 def _adapter_files(main: Path) -> list[Path]:
     """The adapter and the runners' modules that it imports, but for the reading of the job, which all share."""
-    imported = re.findall(r"from evenbench\.runners\.([\w.]+) import", main.read_text(encoding="utf-8"))
-    files = (f"{name.replace('.', '/')}.py" for name in set(imported) if not name.endswith("_job"))
-    return [main, *(path for name in files for root in {RUNNERS, main.parents[1]} if (path := root / name).exists())]
+    found = [main]
+    for file in found:
+        text = file.read_text(encoding="utf-8")
+        imported = re.findall(r"from evenbench\.runners\.([\w.]+) import", text)
+        names = [f"{name.replace('.', '/')}.py" for name in imported if not name.endswith("_job")]
+        paths = {root / name for name in names for root in (RUNNERS, main.parents[1])}
+        paths |= {file.with_stem(name) for name in re.findall(r"\b[A-Z]\w+", text) if file.suffix == ".java"}
+        found += sorted(path for path in paths if path.exists() and path not in found and path.stem != "Trial")
+    return found

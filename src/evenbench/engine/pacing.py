@@ -135,6 +135,8 @@ def _reason_against_turns(plan: Plan, ledger: Ledger, full: list[Trial]) -> str 
     for trial in full:
         if trial.loop and trial.loop.ranks > 1:
             return f"{trial.contender} has several ranks, whose deadlines would tick on while stopped"
+        if trial.facts.get("helpers"):
+            return f"{trial.contender} works on a cluster, where it can't be stopped"
         if trial.loop and not trial.loop.in_tree:
             return f"{trial.contender} trains outside its command's process tree, where it can't be stopped"
     host = sum(trial.usage.peak_memory_bytes or 0 for trial in full)

@@ -55,7 +55,7 @@ def expected_trials(plan: Plan, comparison: Comparison) -> dict[str, tuple[int, 
     rounds = (LOOKS[0], LOOKS[-1]) if plan.rounds is None else (plan.rounds, plan.rounds)
     counts = {"check": (checks, checks), "full": (plan.full_rounds, plan.full_rounds), "timing": rounds}
     counts |= {"profile": (1, 1)} if plan.profile else {}
-    if comparison.shape != "stepped":
+    if comparison.shape != "stepped" or comparison.division == "open":
         counts = {"check": (1, 1)} if comparison.shape == "tracked" and (runners[1:] or plan.has_peers) else {}
         counts["full"] = max(rounds, (1, 1))
     return {kind: (least * len(runners), most * len(runners)) for kind, (least, most) in counts.items()}
@@ -112,7 +112,8 @@ def _prepare(arena: Arena) -> None:
 
 def _compare(arena: Arena) -> None:
     shape, has_rivals = arena.comparison.shape, arena.plan.has_peers or len(arena.ledger.live) > 1
-    if arena.comparison.id not in arena.run.checks and (shape == "stepped" or (shape == "tracked" and has_rivals)):
+    is_checked = arena.comparison.division == "closed" and (shape == "stepped" or (shape == "tracked" and has_rivals))
+    if is_checked and arena.comparison.id not in arena.run.checks:
         run_check(arena)
     if shape == "stepped":
         for number in range(1 if arena.ledger.is_batch else arena.plan.full_rounds):

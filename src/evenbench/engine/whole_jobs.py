@@ -56,11 +56,10 @@ def _run(arena: Arena, workload: BatchWorkload, contender: Contender, trial: Tri
         )
     ]
 
-    said, notes = trial.facts.pop("work", None), trial.facts.pop("notes", None)
+    said = trial.facts.pop("work", None)
     trial.work = (said if isinstance(said, dict) else {}) | grading.work
     if departures := _departures(job.spec, trial.work):
-        trial.notes.append(f"ran with {', '.join(departures)}")
-    trial.notes += map(str, notes if isinstance(notes, list) else [])
+        trial.notes.insert(0, f"ran with {', '.join(departures)}")
 
 
 def _departures(asked: dict[str, Any], done: dict[str, Any]) -> list[str]:

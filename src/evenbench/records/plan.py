@@ -11,6 +11,7 @@ from evenbench.records.prices import Price
 
 Device = Literal["cpu", "cuda", "mps"]
 Shape = Literal["stepped", "batch", "service", "tracked", "imported"]
+Division = Literal["closed", "open"]
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
 
 
@@ -46,6 +47,12 @@ class Contender(Record):
     skip: str | None = None
 
     @property
+    def devices(self) -> int:
+        """How many its workload's setting gives it."""
+        count = self.params.get("devices")
+        return count if isinstance(count, int) and count > 0 else 1
+
+    @property
     def is_endpoint(self) -> bool:
         """A server that somebody else started."""
         return bool(self.url) and not self.command
@@ -59,6 +66,8 @@ class Checking(Record):
     tolerances: dict[Precision, float] = {}
     #: True if even a runner works differently while checked, as without dropout.
     needs_own_trial: bool = False
+    #: The settings that such a trial sets aside, which are therefore compared as they are written.
+    unseen: list[str] = []
 
 
 class Comparison(Record):
@@ -88,11 +97,14 @@ class Comparison(Record):
     #: The settings that may name the user's files, the data first.
     path_keys: list[str] = ["data"]
     checking: Checking = Checking()
+    #: In the `open` one each contender trains its own net, and they race to the target.
+    division: Division = "closed"
 
     @property
     def title(self) -> str:
         settings = ", ".join(f"{key}={self.params.get(key)}" for key in self.swept)
-        return (self.workload or "commands") + (f" ({settings})" if settings else "")
+        name = (self.workload or "commands") + ", open division" * (self.division == "open")
+        return name + (f" ({settings})" if settings else "")
 
 
 class Plan(Record):

@@ -111,7 +111,7 @@ def _part(findings: Findings, folder: Path, section: Section, detailed: bool) ->
         matrix=tables.matrix(section),
         latencies=servers.latencies(section),
         searches=servers.searches(section),
-        details=[*training.details(section), *acceptance.ranks(section)],
+        details=tables.details(section),
         scores=tables.scores(section),
         work=tables.work(section),
         costs=tables.costs(section),

@@ -11,6 +11,7 @@ from evenbench.report import servers, training
 from evenbench.units import count_of, format_bytes, format_seconds, format_usd
 
 INSTANCE_CAVEAT = "An interval holds for the instance measured, at that time. Another of the same type may differ."
+OWN_FAULTS = {"recovery": "did not recover rightly", "target": "was not shown to reach the target"}
 SERVER_METRICS = {
     "capacity_requests_per_s": "capacity",
     "output_tokens_per_s": "throughput",
@@ -30,13 +31,16 @@ def join(words: list[str]) -> str:
 
 def span_of(metric: str | None) -> str:
     """What a primary metric is the time or the cost of."""
+    if "samples" in str(metric):
+        return "of a sample"
     return "of a step" if "step" in str(metric) else "to the target" if "quality" in str(metric) else "of a run"
 
 
 def name_of_time(metric: str | None) -> str:
     if metric in SERVER_METRICS:
         return SERVER_METRICS[metric]
-    return {"of a step": "step time", "to the target": "time to the target", "of a run": "wall time"}[span_of(metric)]
+    names = {"of a step": "step time", "of a sample": "time per sample", "of a run": "wall time"}
+    return names.get(span_of(metric), "time to the target")
 
 
 def headline(section: Section, rank_by: RankBy) -> str:
@@ -111,6 +115,7 @@ def answer(section: Section, rank_by: RankBy) -> str | None:
 def recommendations(section: Section) -> list[str]:
     """What to choose for each aim that has a clear winner."""
     entries, advice = {entry.label: entry for entry in section.entries}, []
+    quality = section.quality_metric.replace("_", " ")
     for title, name in section.summary.best.items():
         value, setup = entries[name].value, entries[name].row.setup
         if title in ("fastest", "cheapest") and (outcome := servers.outcome(entries[name])):
@@ -118,9 +123,7 @@ def recommendations(section: Section) -> list[str]:
         elif title in ("fastest", "cheapest") and span_of(entries[name].row.primary_metric) == "to the target":
             seconds, dollars = value("time_to_quality_s") or 0, value("cost_to_quality_usd") or 0
             aim, spent = ("speed", format_seconds(seconds)) if title == "fastest" else ("cost", format_usd(dollars))
-            advice.append(
-                f"For {aim}, choose {name}: {spent} to an {section.quality_metric} of {entries[name].row.target:g}."
-            )
+            advice.append(f"For {aim}, choose {name}: {spent} to an {quality} of {entries[name].row.target:g}.")
         elif title == "fastest":
             step = value("step_s") if "step" in str(entries[name].row.primary_metric) else None
             fact = f"{format_seconds(step)} a step" if step else f"{format_seconds(value('wall_s') or 0)} a run"
@@ -136,7 +139,7 @@ def recommendations(section: Section) -> list[str]:
         elif title == "leanest":
             advice.append(f"For memory, choose {name}: {format_bytes(value('peak_memory_bytes') or 0)} at its peak.")
         elif title == "most accurate":
-            advice.append(f"For quality, choose {name}: {section.quality_metric} {value(section.quality_metric):.4g}.")
+            advice.append(f"For quality, choose {name}: {quality} {value(section.quality_metric):.4g}.")
         elif setup:
             size = format_bytes(setup.disk_bytes or 0)
             advice.append(f"For ease, choose {name}: {size} in {count_of(setup.packages or 0, 'package')}.")
@@ -182,6 +185,9 @@ def evidence(section: Section) -> list[str]:
         figures = f"margin {limit:g}" if by == "quality" else f"worst error {worst:.1e}, limit {limit:.2g}"
         if by == "outputs" and section.has_servers:
             figures = f"they part at {worst:.1%} of tokens, limit {limit:.1%}"
+        if section.comparison and section.comparison.division == "open":
+            lines.append(f"Same goal ({', '.join(entry.label for entry in group)}): {covered}.")
+            continue
         lines.append(f"Same work by {by} ({', '.join(entry.label for entry in group)}): {covered}; {figures}.")
     return lines
 
@@ -201,7 +207,8 @@ def problems(section: Section) -> list[tuple[str, str]]:
         elif check.status == "different" and row.baseline:
             site = f" on {row.baseline.site}" * (name != row.contender)
             head = f"{name} is not ranked: it does different work from {row.baseline.contender}{site}."
-            head = f"{name} is not ranked: it did not recover rightly." if check.cause == "recovery" else head
+            if fault := OWN_FAULTS.get(check.cause or ""):
+                head = f"{name} is not ranked: it {fault}."
             notes.append(("different", f"{head}\n  {check.hint}"))
         elif check.status == "unchecked" and check.hint and row.verdict != "baseline":
             unchecked.setdefault(check.hint, []).append(name)

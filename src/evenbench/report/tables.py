@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.findings import Findings
 from evenbench.records.results import RankBy, Result
-from evenbench.report import sentences, servers, training
+from evenbench.report import acceptance, devices, sentences, servers, training
 from evenbench.report.cells import NOTHING, Cell, Column, Grid, figure, percent
 from evenbench.units import format_bytes, format_metric, format_rate, format_seconds, format_usd
 
@@ -27,6 +27,8 @@ FRAMEWORKS = (
     "optax",
     "numpy",
     "java",
+    "conda:caffe",
+    "pyspark",
     "transformers",
     "conda:llama.cpp",
     "vllm",
@@ -52,9 +54,11 @@ COLUMNS = (
     Column("peak_gpu_memory_bytes", "GPU memory", format_bytes),
     Column("energy_j", "energy", lambda joules: f"{joules:,.0f} J", optional=True),
     Column("accuracy", "accuracy", percent),
+    Column("explained_variance", "variance explained", percent),
     Column("time_to_quality_s", "to target", format_seconds, optional=True),
 )
 RATES = (Column("samples_per_s", "samples/s", format_rate), Column("tokens_per_s", "tokens/s", format_rate))
+PHASES = [Column(f"{name}_s", name, format_seconds) for name in ("loading", "broadcast", "compute", "aggregation")]
 COST_COLUMNS = (
     Column("cost_usd", "one full trial", format_usd),
     Column("cost_per_million_samples_usd", "per M samples", format_usd),
@@ -73,7 +77,9 @@ def filled(columns: Sequence[Column], section: Section) -> list[Column]:
 def result_columns(section: Section) -> list[Column]:
     if special := training.columns_of(section) or (section.has_servers and servers.COLUMNS):
         return filled(special, section)
-    rate = filled(RATES, section)[-1:] if section.comparison and section.comparison.family == "foundation" else []
+    is_telling = any(row.primary_metric == "samples_per_s" for row in section.rows)
+    is_telling |= bool(section.comparison and section.comparison.family == "foundation")
+    rate = filled(RATES, section)[-1:] if is_telling else []
     return filled([COLUMNS[0], *rate, *COLUMNS[1:]], section)
 
 
@@ -114,6 +120,17 @@ def scores(section: Section) -> Grid | None:
     rows = [[Cell(entry.label), *(column.cell(entry.row) for column in columns)] for entry in graded]
     footnotes = [f"Coverage of the questions: {', '.join(coverages)}."] if coverages else []
     return Grid(["quality", *(column.title for column in columns)], rows, footnotes)
+
+
+def details(section: Section) -> list[tuple[str, Grid]]:
+    """Further tables, with their titles."""
+    return [*training.details(section), *devices.details(section), *phases(section), *acceptance.ranks(section)]
+
+
+def phases(section: Section) -> Iterator[tuple[str, Grid]]:
+    if columns := filled(PHASES, section):
+        rows = [[Cell(entry.label), *(column.cell(entry.row) for column in columns)] for entry in section.ranked]
+        yield "The parts of a step", Grid(["a step's", *(column.title for column in columns)], rows)
 
 
 def work(section: Section) -> Grid | None:

@@ -14,7 +14,7 @@ from evenbench.analysis.cost import OF_SECONDS
 from evenbench.analysis.entries import Section
 from evenbench.analysis.findings import Findings
 from evenbench.records.results import RankBy
-from evenbench.report import acceptance, sentences, servers, suite, tables, training
+from evenbench.report import acceptance, sentences, servers, suite, tables
 from evenbench.report.cells import Column, Grid
 from evenbench.report.text import plain, say
 from evenbench.units import count_of
@@ -45,7 +45,7 @@ def print_findings(console: Console, findings: Findings, with_ease: bool = False
             _print_results(console, section, findings.rank_by, short)
         ease = tables.ease(section) if with_ease else None
         grids = tables.matrix(section), servers.latencies(section), servers.searches(section), tables.scores(section)
-        details = dict([*training.details(section), *acceptance.ranks(section)]).values()
+        details = dict(tables.details(section)).values()
         for grid in filter(None, (*grids, *details, tables.work(section), tables.costs(section), ease)):
             console.print()
             print_grid(console, grid.renamed(short))

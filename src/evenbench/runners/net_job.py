@@ -1,14 +1,14 @@
 """The job of the nets family, as every framework's adapter reads it.
 
 Images are NHWC and flatten in that order. A layer's tensors are `NAME.weight`, as (in, out) or
-(height, width, in, out), and `NAME.bias`.
+(height, width, in, out), and `NAME.bias`. An LSTM also has `NAME.recurrent`, and its gates are in the order
+input, forget, candidate, output.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
@@ -16,37 +16,83 @@ from evenbench import trial
 from evenbench.runners.stepped_job import FP16_LOSS_SCALE, SteppedJob
 
 MOST_FUSED_STEPS = 50
+#: Of batch norm: what is added to a variance, and the old value's share in a running statistic.
+NORM_EPSILON, NORM_KEPT = 1e-5, 0.9
+
+
+def walk(layers: list[dict[str, Any]], apply: Callable[..., Any], x: Any) -> Any:
+    """Compute the net through `apply(layer, *inputs)`, keeping only the values that a later layer needs."""
+    values = {"input": x}
+    for index, layer in enumerate(layers):
+        values[layer["name"]] = x = apply(layer, *[values[name] for name in layer["inputs"]])
+        needed = [name for later in layers[index + 1 :] for name in later["inputs"]]
+        values = {name: value for name, value in values.items() if name in needed}
+    return x
+
+
+def is_running(name: str) -> bool:
+    return ".running_" in name
 
 
 class NetJob(SteppedJob):
     def __init__(self) -> None:
         super().__init__()
         spec = self.spec
-        self.layers: list[dict[str, Any]] = spec["layers"]
+        self.layers: list[dict[str, Any]] = [{**one, "rate": 0.0} if trial.checking else one for one in spec["layers"]]
         self.input_shape: tuple[int, ...] = tuple(spec["input_shape"])
+        self.devices: int = spec["devices"]
+        self.loss: str = spec["loss"]
+        self.optimizer: str = spec["optimizer"]
         self.momentum: float = spec["momentum"]
         self.nesterov: bool = spec["nesterov"]
-        # float16 gradients need a scaled loss. SGD undoes it through its two rates, with no extra pass.
+        self.beta2: float = spec["beta2"]
+        # float16 gradients need a scaled loss. The optimiser's constants undo it, with no extra pass.
         self.loss_scale = FP16_LOSS_SCALE if self.precision == "fp16" else 1.0
-        self.lr: float = spec["lr"] / self.loss_scale
-        self.weight_decay: float = spec["weight_decay"] * self.loss_scale
+        self.epsilon: float = spec["epsilon"] * self.loss_scale
+        is_decoupled = self.optimizer == "adamw"
+        #: So many times a weight is added to its gradient.
+        self.l2: float = 0.0 if is_decoupled else spec["weight_decay"] * self.loss_scale
+        self.decoupled_decay: float = spec["weight_decay"] if is_decoupled else 0.0
+        #: For each step. The last holds from then on.
+        self.rates = trial.load("check_rates" if trial.checking else "rates")
+        self.rates /= self.loss_scale if self.optimizer == "sgd" else 1
+        self.lr = float(self.rates[0])
+        self.is_scheduled = len(self.rates) > 1
 
     @property
     def xla_helps_tensorflow(self) -> bool:
-        """XLA fuses the optimiser's passes, but on a CPU its convolutions are slower than TensorFlow's own."""
-        return self.device == "cuda" or not self.has_convolutions
+        """XLA fuses the optimiser's passes, but on a CPU its convolutions are slower than TensorFlow's own.
+
+        Nor can it hold the exchanges between mirrored devices.
+        """
+        return self.devices == 1 and (self.device == "cuda" or not self.has("conv"))
 
     @property
     def fusing_helps(self) -> bool:
         """On a CPU each call wakes threads, which small steps feel. But XLA convolves slowly inside a loop."""
-        return self.device == "cpu" and not self.has_convolutions
+        return self.device == "cpu" and self.devices == 1 and not self.has("conv")
 
-    @property
-    def has_convolutions(self) -> bool:
-        return any(layer["kind"] == "conv" for layer in self.layers)
+    def has(self, kind: str) -> bool:
+        return any(layer["kind"] == kind for layer in self.layers)
 
     def initial_weights(self) -> dict[str, Any]:
         return dict(trial.start({}))
+
+    def data(self, mmap: bool = False) -> tuple[Any, Any, Any]:
+        """Return the inputs, the targets, and for each step the rows of both, as (step, 2, sample).
+
+        An RBM's targets are its random numbers. An autoencoder has none, since they are its inputs.
+        """
+        rows = target_rows = self.batch_indices()
+        if self.loss == "contrastive_divergence":
+            targets = trial.load("noise")
+            target_rows = (np.arange(rows.size, dtype=rows.dtype) % len(targets)).reshape(rows.shape)
+        else:
+            targets = None if self.spec["reconstructs"] else trial.load("y_train", mmap)
+        return trial.load("x_train", mmap), targets, np.stack([rows, target_rows], axis=1)
+
+    def step_numbers(self) -> Any:
+        return itertools.islice(itertools.count(), self.steps)
 
     def train_in_calls(
         self, take_steps: Callable[[int, int], None], fuse: bool, wait: Callable[[], Any], **shown: Any
@@ -64,14 +110,14 @@ class NetJob(SteppedJob):
             catch_up()
             wait()
 
-        for _ in trial.steps(itertools.islice(itertools.count(), self.steps), sync=sync, **shown):
+        for _ in trial.steps(self.step_numbers(), sync=sync, **shown):
             counted += 1
             if not fuse or counted - taken == MOST_FUSED_STEPS:
                 catch_up()
         trial.finish()
 
     def test_scores(self, forward: Callable[[Any], Any]) -> Any:
-        """Apply `forward`, from a NumPy batch to class scores, to the test set in batches of one shape."""
+        """Apply `forward`, from a NumPy batch to the net's outputs, to the test set in batches of one shape."""
         inputs = trial.load("x_test", mmap=True)
-        scores = [np.asarray(forward(np.asarray(inputs[rows])), np.float32) for rows in self.test_batches(len(inputs))]
+        scores = [np.array(forward(np.asarray(inputs[rows])), np.float32) for rows in self.test_batches(len(inputs))]
         return np.concatenate(scores)[: len(inputs)]

@@ -3,56 +3,32 @@
 from __future__ import annotations
 
 import json
-import os
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, cast
 
 from evenbench import machine
-from evenbench.catalog import Family, definitions
 from evenbench.errors import SettingError
 from evenbench.files import slug
-from evenbench.records.plan import Checking, Comparison, Contender, Device, Plan
+from evenbench.records.plan import Comparison, Contender, Plan
 from evenbench.secrecy import vault
-from evenbench.study.contenders import Declared, declared_contenders
-from evenbench.study.document import Document, KeyPath
+from evenbench.study.contenders import declared_contenders
+from evenbench.study.divisions import check_open
+from evenbench.study.document import Document
+from evenbench.study.entrants import Place, Setting, contender_for, workload_params
 from evenbench.study.entries import workload_of
 from evenbench.study.expectations import expectations_of
-from evenbench.study.schema import Conditions, StudyKeys, fold_keys, takes_list, validate
+from evenbench.study.schema import Conditions, StudyKeys, takes_list, validate
 from evenbench.study.scripts import files_of
-from evenbench.study.site_keys import ClusterKeys, SiteKeys
-from evenbench.study.sites import checked_sites, priced, prices_of
-from evenbench.study.sizes import check_fit, choose_size, gpu_memory_of
+from evenbench.study.site_keys import ClusterKeys
+from evenbench.study.sites import checked_sites, prices_of
+from evenbench.study.sizes import choose_size, gpu_memory_of
 from evenbench.study.sweeps import check_size, expand
-from evenbench.workloads import Workload, workloads
+from evenbench.workloads import workloads
 
-WORKLOAD_TRAITS = ("quality_metric", "quality_floor", "shape", "path_keys")
+WORKLOAD_TRAITS = ("family", "quality_floor", "shape", "path_keys")
 #: A study's keys that its sites are not sent.
 KEPT_HERE = ("sites", "price", "each_node")
-
-
-@dataclass(frozen=True)
-class Setting:
-    """One workload, or none, at one combination of the sweeps."""
-
-    name: str | None = None
-    workload: Workload | None = None
-    values: dict[str, Any] = field(default_factory=dict)
-    swept: list[str] = field(default_factory=list)
-    path: KeyPath = ()
-
-
-@dataclass(frozen=True)
-class Place:
-    """What is known of the machine that is planned for."""
-
-    folder: Path
-    devices: list[str]
-    nodes: int
-    #: False if it has files of its own, which only it can check.
-    is_here: bool
-    sites: list[SiteKeys]
 
 
 def make_plan(document: Document, nodes: int = 1) -> Plan:
@@ -86,7 +62,7 @@ def _plan(document: Document, nodes: int) -> Plan:
     script_params, script_swept = expand(study.params, lambda _: False, ("params",))
     settings = _sized(_settings(study.workloads), place) or [Setting()]
     if len(sites) > 1:  # A lone site plans for itself, and knows its own GPUs.
-        for setting in filter(_has_sizes, settings):
+        for setting in (one for one in settings if one.has_sizes):
             document.data["workloads"][setting.path[-1]]["size"] = setting.values["size"]
     check_size(len(settings) * len(script_params) * len(declared), ())
     try:
@@ -97,26 +73,29 @@ def _plan(document: Document, nodes: int) -> Plan:
     files = {one.name: files_of(one, document.folder) for one in declared}
     comparisons: list[Comparison] = []
     for setting in settings:
-        shared = _workload_params(setting, {}, setting.path, place)
-        contenders = [_contender(one, declared, setting, shared, place) for one in declared]
+        shared = workload_params(setting, {}, setting.path, place)
+        contenders = [contender_for(one, declared, setting, shared, place) for one in declared]
         for contender in contenders:
             contender.files = files[contender.name]
+            if setting.workload and setting.workload.differs_on_purpose(contenders[0], contender):
+                contender.check = "quality" if contender.check == "auto" else contender.check
+        if study.division == "open":
+            check_open(setting, shared, list(zip((one.path for one in declared), contenders, strict=True)))
+        traits = _traits(setting, shared, contenders)
+        labels = setting.workload.labels(shared) if setting.workload else []
         for params in script_params:
             comparisons.append(
                 Comparison(
                     id=f"{len(comparisons) + 1}-{slug(setting.name or 'commands')}",
                     workload=setting.name,
-                    use=setting.workload.name if setting.workload else None,
-                    family=setting.workload.family if setting.workload else None,
                     site=sites[0].name,
                     params=params | shared,
                     workload_keys=list(shared),
-                    swept=setting.swept + script_swept,
+                    swept=list(dict.fromkeys([*setting.swept, *script_swept, *labels])),
                     contenders=[one.model_copy(update={"params": params | one.params}) for one in contenders],
                     quality_target=shared.get("target"),
-                    **{key: getattr(setting.workload, key) for key in WORKLOAD_TRAITS if setting.workload},
-                    checking=setting.workload.checking(shared) if setting.workload else Checking(),
-                    **{key: shared[key] for key in ("quality_margin",) if key in shared},
+                    division=study.division,
+                    **traits,
                 )
             )
     return Plan(
@@ -143,6 +122,17 @@ def _plan(document: Document, nodes: int) -> Plan:
     )
 
 
+def _traits(setting: Setting, shared: dict[str, Any], contenders: list[Contender]) -> dict[str, Any]:
+    """What a comparison keeps of its workload, so that it can be judged without it."""
+    if not (workload := setting.workload):
+        return {"use": None, "family": None}
+    checking = workload.checking(shared)
+    checking.needs_own_trial |= any(workload.checking(one.params).needs_own_trial for one in contenders)
+    traits = {key: getattr(workload, key) for key in WORKLOAD_TRAITS} | {"use": workload.name, "checking": checking}
+    margin = {key: shared[key] for key in ("quality_margin",) if key in shared}
+    return traits | margin | {"quality_metric": workload.quality_of(shared)}
+
+
 def _settings(entries: list[dict[str, Any]]) -> list[Setting]:
     settings = []
     for index, entry in enumerate(entries):
@@ -164,10 +154,6 @@ def _settings(entries: list[dict[str, Any]]) -> list[Setting]:
     return settings
 
 
-def _has_sizes(setting: Setting) -> bool:
-    return bool(setting.workload and setting.workload.sizes)
-
-
 def _sized(settings: list[Setting], place: Place) -> list[Setting]:
     """The size goes into the titles, so that no figure is read without it."""
     sized = [(one, one.workload) for one in settings if one.workload and one.workload.sizes]
@@ -176,7 +162,7 @@ def _sized(settings: list[Setting], place: Place) -> list[Setting]:
     room = min(map(gpu_memory_of, place.sites))
 
     def fits(size: str) -> bool:
-        resolved = ((workload, _workload_params(one, {"size": size}, one.path, place)) for one, workload in sized)
+        resolved = ((workload, workload_params(one, {"size": size}, one.path, place)) for one, workload in sized)
         return room > 0 and all(
             "architecture" not in params
             or workload.footprint(params, workload.gpu_precision(params)).likely_bytes < room
@@ -187,93 +173,7 @@ def _sized(settings: list[Setting], place: Place) -> list[Setting]:
     size = choose_size(asked, sized[0][1].sizes, fits)
     return [
         replace(one, values=one.values | {"size": size}, swept=list(dict.fromkeys(["size", *one.swept])))
-        if _has_sizes(one)
+        if one.has_sizes
         else one
         for one in settings
     ]
-
-
-def _workload_params(setting: Setting, own: dict[str, Any], path: KeyPath, place: Place) -> dict[str, Any]:
-    if setting.workload is None:
-        return own
-    values = setting.workload.defaults | setting.values | own
-    checked = validate(setting.workload.settings, values, path)
-    paths = (str(values.get(key)) for key in setting.workload.path_keys)
-    if not place.is_here and any(
-        name.startswith(("/", "~")) and not os.path.exists(os.path.expanduser(name)) for name in paths
-    ):
-        return checked.model_dump(mode="json")
-    try:
-        return setting.workload.resolve(checked, place.folder)
-    except SettingError as error:
-        raise SettingError((*path, *error.path), str(error)) from None
-
-
-def _contender(
-    declared: Declared,
-    everyone: list[Declared],
-    setting: Setting,
-    shared: dict[str, Any],
-    place: Place,
-) -> Contender:
-    keys, path = declared.keys, (*declared.path, "params")
-    if setting.workload is None and not keys.command:
-        example = "llm-serve" if keys.url else next(iter(workloads()))
-        advice = f"Name one, as in: evenbench run {example} -c {keys.use or keys.url}"
-        raise SettingError(declared.path, f"{declared.name} needs a workload. {advice}")
-    params = shared
-    if keys.params:
-        known = setting.workload.settings.model_fields if setting.workload else {}
-        # A script may have settings that the workload has never heard of.
-        free = {key: value for key, value in keys.params.items() if keys.command and key not in known}
-        own = fold_keys({key: value for key, value in keys.params.items() if key not in free}, path)
-        if "size" in own and _has_sizes(setting):
-            raise SettingError((*path, "size"), "holds for a whole study. Give it to the workload.")
-        params = _workload_params(setting, own, path, place) | free
-
-    device = None if keys.device == "auto" else keys.device
-    if device is None and not (keys.command or keys.url):
-        # One device for all, so that a framework is never ranked against another's hardware by default.
-        automatic = [one.keys.use for one in everyone if one.keys.device == "auto" and one.keys.use]
-        supported = (kind for kind in place.devices if all(kind in definitions()[use].devices for use in automatic))
-        device = cast(Device, next(supported, "cpu"))
-    if device == "cuda" and setting.workload and "precision" not in keys.model_fields_set:
-        keys = keys.model_copy(update={"precision": setting.workload.gpu_precision(params)})
-    skip, nodes = None, place.nodes if keys.nodes == "all" else keys.nodes
-    if nodes > place.nodes:
-        skip = f"it needs {nodes} nodes, and the site has {place.nodes}"
-    elif keys.url and setting.workload and setting.workload.shape != "service":
-        skip = f"a server can't run {setting.workload.name}"
-    elif keys.use and not keys.command and setting.workload:
-        definition = definitions()[keys.use]
-        if setting.workload.family not in definition.families:
-            skip = f"{keys.use} has no runner for {setting.workload.family} workloads"
-        elif nodes > 1 and not definition.families[setting.workload.family].spans_nodes:
-            skip = f"{keys.use} runs {setting.workload.name} on one node"
-        elif device not in definition.devices:
-            skip = f"{keys.use} does not run on {device}"
-        elif limit := _unsupported(
-            definition.families[setting.workload.family], params | keys.model_dump() | keys.options
-        ):
-            skip = f"{keys.use} runs {setting.workload.family} only with {limit}"
-        elif keys.precision == "tf32" and device != "cuda":
-            skip = f"tf32 exists only on cuda, and this would run on {device}"
-    values = keys.model_dump(exclude={"name", "files", "params", "device", "price", "nodes"})
-    price = priced(keys.price, (*declared.path, "price"), "the study") if keys.price else None
-    contender = Contender(
-        name=declared.name, device=device, params=params, skip=skip, price=price, nodes=nodes, **values
-    )
-    try:
-        if setting.workload and not skip:
-            setting.workload.admit(contender)
-            if place.is_here and keys.use and not keys.command:
-                check_fit(str(setting.name), setting.workload.footprint(params, keys.precision), device, place.sites[0])
-    except SettingError as error:
-        place_of_key = path if error.path[0] in keys.params else setting.path
-        raise SettingError((*place_of_key, *error.path), f"for {declared.name}, {error}") from None
-    return contender
-
-
-def _unsupported(family: Family, asked: dict[str, Any]) -> str | None:
-    missed = (key for key, values in family.only.items() if key in asked and asked[key] not in values)
-    return next((f"{key}={' or '.join(map(json.dumps, family.only[key]))}" for key in missed), None)

@@ -148,8 +148,10 @@ def _from_here(value: Any) -> Any:
 
 
 def _paths_of_setting(document: Document, key: str, place: str) -> list[KeyPath]:
-    entries = enumerate(document.data["workloads"])
-    keys = {i: workload_of(entry, ("workloads", i)).settings.model_fields for i, entry in entries}
+    named = {i: workload_of(entry, ("workloads", i)) for i, entry in enumerate(document.data["workloads"])}
+    keys = {i: workload.settings.model_fields for i, workload in named.items()}
+    if fold(key) == "devices" and named and all(one.shape == "stepped" for one in named.values()):
+        return [("devices",)]  # There a list makes contenders, which are checked against each other.
     paths: list[KeyPath] = [("workloads", i, fold(key)) for i in keys if fold(key) in keys[i]]
     if key in document.data["params"]:
         paths.append(("params", key))

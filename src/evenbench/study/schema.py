@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from evenbench.envs.lines import package_name
 from evenbench.errors import SettingError, suggest
-from evenbench.records.plan import Precision
+from evenbench.records.plan import Division, Precision
 from evenbench.study.document import KeyPath, fold
 from evenbench.traffic.target import Address
 from evenbench.workloads import Duration, Size
@@ -65,6 +65,7 @@ class Conditions(Keys):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     precision: Precision = "fp32"
     threads: int | None = Field(None, ge=1, description="Cores to run on; by default all that are usable")
+    devices: int | None = Field(None, ge=1, description="Train data-parallel on so many, where the workload can")
 
 
 class ContenderKeys(Conditions):
@@ -94,6 +95,7 @@ class StudyKeys(Conditions):
     sites: list[Any] = Field([], description="By default, this machine")
     price: Text | None = Field(None, description=f"For a site with none of its own. {PRICE}")
     params: dict[str, Any] = Field({}, description="Settings for scripts, which read them as trial.params")
+    division: Division = Field("closed", description="In `open`, each contender brings its own net and settings")
     seed: int = Field(42, ge=0, lt=2**31 - 10_000)
     budget: Duration | None = Field(None, description="For all trials; by default 30m per comparison")
     rounds: int | None = Field(None, ge=0, le=10_000, description="In place of adaptive stopping. 0 only checks")

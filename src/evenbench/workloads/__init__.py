@@ -120,6 +120,22 @@ class Workload(ABC):
     def job(self, params: dict[str, Any], seed: int, folder: Path) -> Job:
         """Write a round's inputs into a folder."""
 
+    def quality_of(self, params: dict[str, Any]) -> str:
+        """Return the name of the metric that it is graded by."""
+        return self.quality_metric
+
+    def labels(self, params: dict[str, Any]) -> list[str]:
+        """Return the settings without which no figure should be read. They go into the title."""
+        return []
+
+    def features(self, params: dict[str, Any]) -> set[str]:
+        """Name what the settings ask of a runner, in the words of its `lacks`."""
+        return set()
+
+    def differs_on_purpose(self, baseline: Contender, contender: Contender) -> bool:
+        """True if their settings make their steps unlike by design, so that only quality can be compared."""
+        return False
+
     def warnings(self, params: dict[str, Any]) -> list[str]:
         """Say what was amiss in the prepared data."""
         return []

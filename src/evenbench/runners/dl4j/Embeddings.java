@@ -1,14 +1,10 @@
-// Trains word2vec or doc2vec in Deeplearning4j, and speaks the trial protocol itself.
+// Trains word2vec or doc2vec in Deeplearning4j.
 
 import java.io.BufferedOutputStream;
-import java.io.File;
 import java.io.FileOutputStream;
 import java.io.IOException;
-import java.net.UnixDomainSocketAddress;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
-import java.nio.channels.Channels;
-import java.nio.channels.SocketChannel;
 import java.nio.charset.StandardCharsets;
 import java.util.HashMap;
 import java.util.List;
@@ -24,20 +20,14 @@ import org.deeplearning4j.text.documentiterator.LabelsSource;
 import org.deeplearning4j.text.sentenceiterator.BasicLineIterator;
 import org.deeplearning4j.text.tokenization.tokenizerfactory.DefaultTokenizerFactory;
 import org.nd4j.shade.jackson.databind.JsonNode;
-import org.nd4j.shade.jackson.databind.ObjectMapper;
 
 public class Embeddings {
-    static final ObjectMapper JSON = new ObjectMapper();
     // Tokens are in lower case, so none is taken for a document's label.
     static final String LABEL = "LINE";
 
     public static void main(String[] arguments) throws IOException {
-        // When one of its threads dies, the others wait for it forever.
-        Thread.setDefaultUncaughtExceptionHandler((thread, error) -> {
-            error.printStackTrace();
-            Runtime.getRuntime().halt(1);
-        });
-        JsonNode job = JSON.readTree(new File(System.getenv("EVENBENCH_JOB")));
+        Trial trial = new Trial();
+        JsonNode job = trial.job;
         boolean ofDocuments = job.at("/spec/architecture").asText().matches("dbow|dm");
         Word2Vec model = configured(job, ofDocuments);
         model.buildVocab();
@@ -47,7 +37,7 @@ public class Embeddings {
         }
         model.fit();
         save(model, all.stream().filter(word -> word.isLabel() == ofDocuments).toList(), job.get("output").asText());
-        tell(job, model, all.stream().filter(word -> !word.isLabel()).toList());
+        tell(trial, model, all.stream().filter(word -> !word.isLabel()).toList());
         // Its worker threads would keep the process alive.
         System.exit(0);
     }
@@ -106,12 +96,8 @@ public class Embeddings {
         }
     }
 
-    static String version() {
-        String jar = Word2Vec.class.getProtectionDomain().getCodeSource().getLocation().getPath();
-        return jar.replaceAll(".*-nlp-|\\.jar$", "");
-    }
-
-    static void tell(JsonNode job, Word2Vec model, List<VocabWord> words) throws IOException {
+    static void tell(Trial trial, Word2Vec model, List<VocabWord> words) {
+        JsonNode job = trial.job;
         var used = model.getConfiguration();
         Map<String, Object> work = new HashMap<>();
         work.put("architecture", job.at("/spec/architecture"));
@@ -125,11 +111,8 @@ public class Embeddings {
         work.put("tokens", used.getEpochs() * words.stream().mapToLong(word -> (long) word.getElementFrequency()).sum());
         boolean sharesNoise = job.at("/spec/architecture").asText().equals("dbow") && used.getNegative() > 0;
         var notes = sharesNoise ? List.of("draws one set of noise words for a whole document") : List.of();
-        var versions = Map.of("dl4j", version());
+        var versions = Map.of("dl4j", Trial.version());
         var facts = Map.of("work", work, "notes", notes, "batch_size", used.getBatchSize(), "frameworks", versions);
-        try (var socket = SocketChannel.open(UnixDomainSocketAddress.of(job.get("socket").asText()))) {
-            String line = JSON.writeValueAsString(Map.of("v", 1, "event", "describe", "facts", facts)) + "\n";
-            Channels.newOutputStream(socket).write(line.getBytes(StandardCharsets.UTF_8));
-        }
+        trial.describe(facts);
     }
 }

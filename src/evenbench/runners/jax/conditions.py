@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import sys
+from typing import Any
+
 import jax
 
 from evenbench import trial
 
 
-def set_conditions(precision: str) -> None:
+def set_conditions(precision: str, count: int = 1) -> list[Any]:
+    """Return so many devices."""
+    if count > 1 and trial.job["device"] == "cpu":
+        jax.config.update("jax_num_cpu_devices", count)
     tf32 = precision == "tf32"
     if precision in ("fp32", "tf32"):
         jax.config.update("jax_default_matmul_precision", "tensorfloat32" if tf32 else "float32")
     backend = jax.default_backend()
     trial.describe(device="cuda" if backend == "gpu" else backend, tf32=tf32, flush_denormals=True)
+    if len(devices := jax.devices()[:count]) < count:
+        sys.exit(f"RuntimeError: JAX finds {len(devices)} {backend} devices, and {count} are asked for")
+    return list(devices)

@@ -14,6 +14,7 @@ from evenbench import trial
 from evenbench.callbacks.keras import backend_name
 from evenbench.runners.foundation_job import Batch, FoundationJob, checkable
 from evenbench.runners.keras.conditions import POLICIES
+from evenbench.runners.keras.optimizers import dense
 from evenbench.runners.keras.step_counter import StepCounter
 from evenbench.runners.keras.weight_links import Link
 from evenbench.runners.stepped_job import FP16_LOSS_SCALE
@@ -32,12 +33,8 @@ class Task:
 
 
 class DenseAdamW(keras.optimizers.AdamW):
-    """A sparse gradient has a slice for each use of a row, and the sum of their squares is not Adam's moment."""
-
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        import tensorflow as tf
-
-        super().update_step(tf.convert_to_tensor(gradient), variable, learning_rate)
+        super().update_step(dense(gradient), variable, learning_rate)
 
 
 def run(job: FoundationJob, builders: Mapping[str, Callable[[FoundationJob], Task]]) -> None:

@@ -1,8 +1,9 @@
-"""Trains a declared net with Keras 3's `model.fit`, on the backend that KERAS_BACKEND names."""
+"""Trains a declared net with Keras's `model.fit`, on the backend that KERAS_BACKEND names."""
 
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any
 
 from evenbench import trial
@@ -10,80 +11,58 @@ from evenbench.runners.keras.conditions import POLICIES, set_conditions
 from evenbench.runners.net_job import NetJob
 
 
-def build_model(job: NetJob) -> Any:
-    import keras
-
-    # Keras's L2 adds 2λw to the gradient, and its optimisers' own weight decay bypasses momentum.
-    decay = keras.regularizers.L2(job.weight_decay / 2) if job.weight_decay else None
-    trained = {"kernel_regularizer": decay, "bias_regularizer": decay, "kernel_initializer": "zeros"}
-
-    def build_layer(layer: dict[str, Any]) -> Any:
-        match layer["kind"]:
-            case "dense":
-                return keras.layers.Dense(layer["size"], name=layer["name"], **trained)
-            case "conv":
-                shape = layer["size"], layer["kernel"], layer["stride"]
-                return keras.layers.Conv2D(*shape, name=layer["name"], **trained)
-            case "maxpool":
-                return keras.layers.MaxPooling2D(layer["kernel"], layer["stride"])
-            case "flatten":
-                return keras.layers.Flatten()
-        return keras.layers.Activation(layer["kind"])
-
-    keras.backend.set_image_data_format("channels_last")
-    keras.mixed_precision.set_global_policy(POLICIES.get(job.precision, "float32"))
-    return keras.Sequential([keras.Input(job.input_shape), *map(build_layer, job.layers)])
-
-
-def named_weights(model: Any) -> dict[str, Any]:
-    return {
-        f"{layer.name}.{part}": variable
-        for layer in model.layers
-        for part, variable in zip(("weight", "bias"), layer.weights, strict=False)
-    }
-
-
 def batches(backend: str, job: NetJob) -> Any:
     """Feed the harness's batches in the form that the backend takes fastest."""
-    indices = job.batch_indices()
-    rows = job.row_numbers(len(indices))
-    if backend == "tensorflow":
-        import tensorflow as tf
+    inputs, targets, rows = job.data(mmap=backend == "tensorflow")
+    if backend != "tensorflow":
+        flat = inputs.reshape(len(inputs), -1) if targets is None else targets
+        chosen = (rows[row] for row in job.row_numbers(len(rows)))
+        return ((inputs.take(first, axis=0), flat.take(second, axis=0)) for first, second in chosen)
+    import tensorflow as tf
 
-        with tf.device("CPU"):
-            x, y = (tf.constant(trial.load(name, mmap=True)) for name in ("x_train", "y_train"))
-        dataset = tf.data.Dataset.from_tensor_slices(indices).repeat().take(job.steps or -1)
-        return dataset.map(lambda batch: (tf.gather(x, batch), tf.gather(y, batch))).prefetch(2)
-    x, y = trial.load("x_train"), trial.load("y_train")
-    return ((x.take(indices[row], axis=0), y.take(indices[row])) for row in rows)
+    def gather(both: Any) -> tuple[Any, Any]:
+        x = tf.gather(inputs, both[0])
+        return x, tf.reshape(x, (job.batch_size, -1)) if targets is None else tf.gather(targets, both[1])
+
+    with tf.device("CPU"):
+        inputs, targets = (one if one is None else tf.constant(one) for one in (inputs, targets))
+    return tf.data.Dataset.from_tensor_slices(rows).repeat().take(job.steps or -1).map(gather).prefetch(2)
 
 
 def main() -> None:
     job = NetJob()
     backend = os.environ["KERAS_BACKEND"]
-    set_conditions(backend, job)  # Keras reads its device, and may start threads, on import.
+    # Keras reads its device, and may start threads, on import.
+    distributed = set_conditions(backend, job, job.devices)
     import keras
 
+    from evenbench.runners.keras.net_layers import build_loss, build_model, named_weights
+    from evenbench.runners.keras.optimizers import build_optimizer
     from evenbench.runners.keras.step_counter import StepCounter
 
-    model = build_model(job)
-    initial = job.initial_weights()
-    for name, variable in named_weights(model).items():
-        variable.assign(initial[name])
-    model.compile(
-        optimizer=keras.optimizers.SGD(job.lr, job.momentum, job.nesterov),
-        loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-        loss_weights=None if job.loss_scale == 1 else job.loss_scale,
-        **({"auto_scale_loss": False} if job.precision == "fp16" else {}),
-        jit_compile=job.option_or(
-            "jit_compile", auto=backend == "jax" or (backend == "tensorflow" and job.xla_helps_tensorflow)
-        ),
-    )
+    keras.utils.set_random_seed(trial.seed)
+    keras.backend.set_image_data_format("channels_last")
+    keras.mixed_precision.set_global_policy(POLICIES.get(job.precision, "float32"))
+    with distributed:
+        model, initial = build_model(job), job.initial_weights()
+        for name, variable in named_weights(job, model).items():
+            variable.assign(initial[name])
+        model.compile(
+            optimizer=build_optimizer(job),
+            loss=build_loss(job, model),
+            loss_weights=None if job.loss_scale == 1 else job.loss_scale,
+            **({"auto_scale_loss": False} if job.precision == "fp16" else {}),
+            jit_compile=job.option_or(
+                "jit_compile", auto=backend == "jax" or (backend == "tensorflow" and job.xla_helps_tensorflow)
+            ),
+        )
 
     def predict(current: Any) -> Any:
+        if backend == "tensorflow" and job.devices > 1:  # There `predict_on_batch` gives each device the whole batch.
+            return job.test_scores(partial(current, training=False))
         return job.test_scores(current.predict_on_batch)
 
-    counter = StepCounter(model, named_weights, predict)
+    counter = StepCounter(model, partial(named_weights, job), predict)
     # Told the length, JAX does not start a step past the last, which would drop the state that grading synced.
     model.fit(batches(backend, job), steps_per_epoch=job.steps, shuffle=False, verbose=0, callbacks=counter)
     trial.finish()

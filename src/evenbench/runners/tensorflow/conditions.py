@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import sys
+from typing import Any
+
 import tensorflow as tf
 
 from evenbench import trial
 
 
-def set_conditions(precision: str, threads: int) -> None:
+def set_conditions(precision: str, threads: int, count: int = 1) -> Any:
+    """Return the strategy for so many devices, or None for one."""
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     tf32 = precision == "tf32"
     tf.config.experimental.enable_tensor_float_32_execution(tf32)
     device = "cuda" if tf.config.list_physical_devices("GPU") else "cpu"
     trial.describe(device=device, tf32=tf32, flush_denormals=True)
+    if count == 1:
+        return None
+    if device == "cpu":
+        whole, *_ = tf.config.list_physical_devices("CPU")
+        tf.config.set_logical_device_configuration(whole, [tf.config.LogicalDeviceConfiguration()] * count)
+    if len(devices := tf.config.list_logical_devices("CPU" if device == "cpu" else "GPU")[:count]) < count:
+        sys.exit(f"RuntimeError: TensorFlow finds {len(devices)} {device} devices, and {count} are asked for")
+    return tf.distribute.MirroredStrategy(devices)

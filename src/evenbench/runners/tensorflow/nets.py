@@ -1,74 +1,95 @@
-"""Trains a declared net in TensorFlow, without Keras: one tf.function step on the fused optimiser kernel."""
+"""Trains a declared net in TensorFlow, without Keras: one tf.function step on the fused optimiser kernels."""
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
 from evenbench import trial
-from evenbench.runners.net_job import NetJob
+from evenbench.runners.net_job import NORM_KEPT, NetJob, is_running
 from evenbench.runners.tensorflow.conditions import set_conditions
+from evenbench.runners.tensorflow.net_layers import forward
 
-ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.nn.tanh, "sigmoid": tf.nn.sigmoid}
 COMPUTE_TYPES = {"bf16": tf.bfloat16, "fp16": tf.float16}
 #: Steps per pass of the fused loop, since a pass costs a tenth of a small step.
 UNROLL = 10
 
 
-def apply_layer(layer: dict[str, Any], weights: dict[str, Any], x: Any) -> Any:
-    kernel, bias = (weights.get(f"{layer['name']}.{part}") for part in ("weight", "bias"))
-    match layer["kind"]:
-        case "dense":
-            return tf.nn.bias_add(tf.matmul(x, kernel), bias)
-        case "conv":
-            return tf.nn.bias_add(tf.nn.conv2d(x, kernel, layer["stride"], "VALID"), bias)
-        case "maxpool":
-            return tf.nn.max_pool2d(x, layer["kernel"], layer["stride"], "VALID")
-        case "flatten":
-            return tf.reshape(x, (x.shape[0], -1))
-    return ACTIVATIONS[layer["kind"]](x)
+def move(job: NetJob, name: str, weight: Any, gradient: Any, slots: list[Any], number: Any, lr: Any) -> None:
+    """Update one tensor. For a running statistic, `gradient` is the batch's value."""
+    if is_running(name):
+        weight.assign(NORM_KEPT * weight + (1 - NORM_KEPT) * gradient)
+        return
+    shared = {"var": weight.handle, "lr": lr, "grad": gradient + job.l2 * weight if job.l2 else gradient}
+    if job.optimizer == "sgd":
+        tf.raw_ops.ResourceApplyMomentum(
+            **shared, accum=slots[0].handle, momentum=job.momentum, use_nesterov=job.nesterov
+        )
+        return
+    if job.decoupled_decay:
+        weight.assign_sub(lr * job.decoupled_decay * weight)
+    first, second = (beta ** tf.cast(number + 1, tf.float32) for beta in (job.momentum, job.beta2))
+    betas = {"beta1": job.momentum, "beta2": job.beta2, "beta1_power": first, "beta2_power": second}
+    # This kernel adds epsilon before it corrects the second moment.
+    epsilon = job.epsilon * tf.sqrt(1 - second)
+    tf.raw_ops.ResourceApplyAdam(**shared, **betas, m=slots[0].handle, v=slots[1].handle, epsilon=epsilon)
 
 
 def main() -> None:
     job = NetJob()
-    set_conditions(job.precision, job.threads)
+    mirrored = set_conditions(job.precision, job.threads, job.devices)
+    tf.random.set_seed(trial.seed)
     compute_type = COMPUTE_TYPES.get(job.precision, tf.float32)
     jit_compile = job.option_or("jit_compile", auto=job.xla_helps_tensorflow)
-    weights = {name: tf.Variable(array) for name, array in job.initial_weights().items()}
-    velocities = {name: tf.Variable(tf.zeros_like(weight)) for name, weight in weights.items()}
-    inputs, labels = (tf.identity(trial.load(name, mmap=True)) for name in ("x_train", "y_train"))
-    # int64, because TensorFlow keeps int32 tensors on the host.
-    indices = tf.identity(job.batch_indices().astype("int64"))
     fuse = job.option_or("fuse_steps", auto=job.fusing_helps)
+    with mirrored.scope() if mirrored else nullcontext():
+        weights = {name: tf.Variable(array) for name, array in job.initial_weights().items()}
+        moments = range(1 if job.optimizer == "sgd" else 2)
+        slots = {name: [tf.Variable(tf.zeros(weight.shape)) for _ in moments] for name, weight in weights.items()}
+    inputs, targets, rows = (one if one is None else tf.identity(one) for one in job.data(mmap=True))
+    rows = tf.cast(rows, tf.int64)  # TensorFlow keeps int32 tensors on the host.
+    rates = tf.constant(job.rates, tf.float32)
 
-    def forward(x: Any) -> Any:
-        x = tf.cast(x, compute_type)
-        cast = {name: tf.cast(weight, compute_type) for name, weight in weights.items()}
-        for layer in job.layers:
-            x = apply_layer(layer, cast, x)
-        return tf.cast(x, tf.float32)
+    def outputs(x: Any, *mode: Any) -> tuple[Any, Any]:
+        tensors = {name: one if is_running(name) else tf.cast(one, compute_type) for name, one in weights.items()}
+        return forward(job.layers, tensors, tf.cast(x, compute_type) if x.dtype.is_floating else x, *mode)
+
+    def gradients_of(x: Any, y: Any) -> Any:
+        with tf.GradientTape() as tape:
+            losses, seen = outputs(x, True, y)
+            if job.loss == "cross_entropy":
+                losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, losses)
+            elif job.loss == "squared_error":
+                losses = tf.math.squared_difference(losses, tf.reshape(y, losses.shape))
+            loss = tf.reduce_mean(losses) * job.loss_scale
+        gradients = tape.gradient(loss, {name: weight for name, weight in weights.items() if name not in seen})
+        return {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()} | seen
 
     @tf.function(jit_compile=jit_compile, autograph=False)
-    def update(x: Any, y: Any) -> None:
-        with tf.GradientTape() as tape:
-            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, forward(x))
-            loss = tf.reduce_mean(losses) * job.loss_scale
-        for name, gradient in tape.gradient(loss, weights).items():
-            tf.raw_ops.ResourceApplyMomentum(
-                var=weights[name].handle,
-                accum=velocities[name].handle,
-                lr=job.lr,
-                grad=gradient + job.weight_decay * weights[name] if job.weight_decay else gradient,
-                momentum=job.momentum,
-                use_nesterov=job.nesterov,
-            )
+    def update(x: Any, y: Any, number: Any, lr: Any) -> None:
+        for name, gradient in gradients_of(x, y).items():
+            move(job, name, weights[name], gradient, slots[name], number, lr)
+
+    def update_mirrors(x: Any, y: Any, number: Any, lr: Any) -> None:
+        shards = list(zip(tf.split(x, job.devices), tf.split(y, job.devices), strict=True))
+        own = mirrored.experimental_distribute_values_from_function(lambda at: shards[at.replica_id_in_sync_group])
+        gradients = mirrored.run(tf.function(gradients_of, jit_compile=True) if jit_compile else gradients_of, own)
+        means = mirrored.extended.batch_reduce_to("MEAN", [(gradients[name], weights[name]) for name in weights])
+        for name, mean in zip(weights, means, strict=True):
+            mirrored.extended.update(weights[name], partial(move, job, name), (mean, slots[name], number, lr))
 
     def unrolled(count: int, first: Any) -> Any:
         # Gathered outside XLA, which would copy the whole data set on every call.
-        for batch in tf.unstack(tf.gather(indices, (first + tf.range(count, dtype=tf.int64)) % len(indices)), count):
-            update(tf.gather(inputs, batch), tf.gather(labels, batch))
+        numbers = first + tf.range(count, dtype=tf.int64)
+        for index, both in enumerate(tf.unstack(tf.gather(rows, numbers % len(rows)), count)):
+            x, number = tf.gather(inputs, both[0]), first + index
+            lr = tf.gather(rates, tf.minimum(number, len(rates) - 1)) if job.is_scheduled else job.lr
+            (update_mirrors if mirrored else update)(
+                x, x if targets is None else tf.gather(targets, both[1]), number, lr
+            )
         return [first + count]
 
     @tf.function(autograph=False, input_signature=[tf.TensorSpec([], tf.int64)] * 2)
@@ -79,7 +100,7 @@ def main() -> None:
         else:
             unrolled(1, first)
 
-    score = tf.function(forward, jit_compile=jit_compile, autograph=False)
+    score = tf.function(lambda x: outputs(x, False)[0], jit_compile=jit_compile and not mirrored, autograph=False)
     wait = tf.test.experimental.sync_devices
     job.train_in_calls(steps, fuse, wait, weights=lambda: weights, predict=lambda: job.test_scores(score))
 

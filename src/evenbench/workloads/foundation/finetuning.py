@@ -21,7 +21,7 @@ from evenbench.workloads.foundation import models
 from evenbench.workloads.foundation.labelled_text import labelled_rows
 from evenbench.workloads.foundation.settings import FineTuneSettings
 from evenbench.workloads.foundation.workload import UPDATES, Foundation, check_length, located
-from evenbench.workloads.nets.workload import accuracy
+from evenbench.workloads.nets.grading import accuracy
 
 GRADINGS = 20
 MAX_CLASSES = 10_000

@@ -1,7 +1,10 @@
-"""A net's data in the one form that every adapter loads: float32 inputs and int32 labels, as `.npy`."""
+"""A net's data in the one form that every adapter loads: float32 inputs or int32 tokens, and labels, as `.npy`."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import astuple, replace
 from functools import cache as remember
 from pathlib import Path
 from typing import Any
@@ -10,58 +13,131 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenbench import cache
-from evenbench.datasets import SHELF, datasets, idx
+from evenbench.datasets import SHELF, datasets
+from evenbench.errors import InputError
 from evenbench.files import sha256_of, short_hash, slug
 from evenbench.progress import Progress
-from evenbench.workloads.nets.sources import NAMES, Outline, outline_of, read_source, tidy
+from evenbench.workloads.nets import images
+from evenbench.workloads.nets.sources import (
+    MAX_UNPACKED_BYTES,
+    NAMES,
+    Form,
+    Outline,
+    array_files,
+    outline_of,
+    read_source,
+    tidy,
+)
 
 #: Known beforehand, so that a study is checked before anything is fetched.
-PUBLIC = {"mnist": Outline((28, 28, 1), 10, 60_000, 10_000)}
-CHUNK_VALUES = 1 << 20
+PUBLIC = {
+    "mnist": Outline((28, 28, 1), 10, 60_000, 10_000),
+    "fashion-mnist": Outline((28, 28, 1), 10, 60_000, 10_000),
+    "cifar10": Outline((32, 32, 3), 10, 50_000, 10_000),
+    "imagenet": Outline((224, 224, 3), 1000, 1_281_167, 50_000),
+}
+#: Random data repeats past this many values, unless a batch is larger.
+MOST_SYNTHETIC_VALUES, FEWEST_SYNTHETIC_SAMPLES = 2**26, 1024
+#: A part's inputs one by one, and its labels.
+Part = tuple[Iterable[NDArray[Any]], NDArray[Any]]
 
 
-def outline(data: str, channels: str) -> Outline:
-    return PUBLIC[data] if data in PUBLIC else _inspect(data, channels, _stamps(data))[0]
+def outline(form: Form) -> Outline:
+    whole = PUBLIC[form.data] if form.data in PUBLIC else _inspect(form, _stamps(form))[0]
+    if form.data in PUBLIC and (form.tokens or form.labels == "numbers"):
+        raise InputError(f"{form.data} holds images and their classes. Tokens or numbers to predict need an .npz file.")
+    if form.data in PUBLIC and form.data not in datasets() and not form.synthetic:
+        raise InputError(f"{form.data} can't be downloaded. Give its folder as `data`, or say `synthetic: true`.")
+    if form.synthetic and form.data not in PUBLIC:
+        raise InputError(f"`synthetic` stands in for one of {', '.join(PUBLIC)}. Leave it out for your own data.")
+    if form.image_size and len(whole.input_shape) != 3:
+        raise InputError(f"{form.data} holds no images. Leave out image_size.")
+    shape = (form.image_size, form.image_size, whole.input_shape[2]) if form.image_size else whole.input_shape
+    train, test = (min(size, form.samples or size) for size in (whole.train_size, whole.test_size))
+    found = replace(whole, input_shape=shape, train_size=train, test_size=test)
+    if 4 * math.prod(shape) * (stored_samples(found, form) + test * (not form.synthetic)) > MAX_UNPACKED_BYTES:
+        raise InputError(f"as float32, {form.data} is over the limit of 16 GiB. Lower image_size or samples.")
+    return found
 
 
-def prepared(data: str, channels: str, progress: Progress) -> tuple[dict[str, Path], dict[str, str]]:
+def stored_samples(found: Outline, form: Form) -> int:
+    room = max(FEWEST_SYNTHETIC_SAMPLES, MOST_SYNTHETIC_VALUES // math.prod(found.input_shape))
+    return min(found.train_size, room) if form.synthetic else found.train_size
+
+
+def prepared(form: Form, progress: Progress) -> tuple[dict[str, Path], dict[str, str]]:
     """Return the files by name, and their hashes."""
-    if data in PUBLIC:
-        entry = cache.Entry(SHELF, f"{data}-float32")
+    found = outline(form)
+    if form.data in PUBLIC:
+        form = replace(form, labels="classes", channels="last")
+        key = "" if form == Form(form.data) else f"-{short_hash(astuple(form))}"
     else:
-        key = _inspect(data, channels, _stamps(data))[1]
-        entry = cache.Entry(SHELF, f"{slug(Path(data).stem)}-{key}-float32")
+        key = f"-{_inspect(form, _stamps(form))[1]}"
+    entry = cache.Entry(SHELF, f"{slug(Path(form.data).stem)}{key}-float32")
 
     def convert(folder: Path) -> dict[str, Any]:
-        if data in PUBLIC:
-            raw = datasets()[data].ensure(progress)
-            arrays = tidy({name: np.load(raw / f"{name}.npy", mmap_mode="r") for name in NAMES}, "last")
-        else:
-            arrays = read_source(Path(data), channels)
-        for name, array in arrays.items():
-            (_save_inputs if name[0] == "x" else np.save)(folder / f"{name}.npy", array)
-        return {"source": data, "hashes": {name: sha256_of(folder / f"{name}.npy") for name in NAMES}}
+        progress.status(f"Preparing {form.data}")
+        for part, (inputs, labels) in zip(("train", "test"), _parts(form, found, progress), strict=True):
+            _save_inputs(folder / f"x_{part}.npy", inputs, (len(labels), *found.input_shape), form.tokens)
+            np.save(folder / f"y_{part}.npy", labels)
+        source = f"random values in the shape of {form.data}" if form.synthetic else form.data
+        return {"source": source, "hashes": {name: sha256_of(folder / f"{name}.npy") for name in NAMES}}
 
     hashes = entry.ensure(convert, progress)["hashes"]
     return {name: entry.path / f"{name}.npy" for name in NAMES}, hashes
 
 
-def _stamps(data: str) -> tuple[tuple[Path, int], ...]:
-    files = idx.find_files(Path(data)).values() if Path(data).is_dir() else [Path(data)]
+def _parts(form: Form, found: Outline, progress: Progress) -> Iterator[Part]:
+    shape, random = found.input_shape, np.random.default_rng(0)
+
+    def chosen(count: int) -> Any:
+        # Drawn, since data is often sorted by class.
+        return np.sort(random.permutation(count)[: form.samples])
+
+    if form.synthetic:
+        for count in (stored_samples(found, form), 1):
+            labels = random.integers(found.classes, size=count, dtype=np.int32)
+            yield (random.random(shape, np.float32) for _ in range(count)), labels
+    elif form.data not in PUBLIC and not array_files(Path(form.data)):
+        for listed in images.find_images(Path(form.data)).parts.values():
+            files, classes = zip(*(listed[index] for index in chosen(len(listed))), strict=True)
+            yield (images.read_image(file, shape) for file in files), np.array(classes, np.int32)
+    else:
+        if form.data in PUBLIC:
+            raw = datasets()[form.data].ensure(progress)
+            arrays = tidy({name: np.load(raw / f"{name}.npy", mmap_mode="r") for name in NAMES}, form)
+        else:
+            arrays = read_source(form)
+        for inputs, labels in ((arrays[f"x_{part}"], arrays[f"y_{part}"]) for part in ("train", "test")):
+            rows = chosen(len(labels))
+            samples = map(inputs.__getitem__, rows)
+            yield (one if one.shape == shape else images.resized(one, shape) for one in samples), labels[rows]
+
+
+def _stamps(form: Form) -> tuple[tuple[Path, int], ...]:
+    files = array_files(Path(form.data)) or images.find_images(Path(form.data)).files
     return tuple((file, file.stat().st_mtime_ns) for file in files)
 
 
 @remember
-def _inspect(data: str, channels: str, stamps: tuple[tuple[Path, int], ...]) -> tuple[Outline, str]:
-    found = outline_of(read_source(Path(data), channels))
-    return found, short_hash([sha256_of(file) for file, _ in stamps], channels)
+def _inspect(form: Form, stamps: tuple[tuple[Path, int], ...]) -> tuple[Outline, str]:
+    contents: list[object] = [sha256_of(file) for file, _ in stamps]
+    if array_files(Path(form.data)):
+        found = outline_of(read_source(form), form)
+    elif form.tokens or form.labels == "numbers":
+        raise InputError(f"{form.data} holds images and their classes. Tokens or numbers to predict need an .npz file.")
+    else:
+        folder = images.find_images(Path(form.data))
+        found = Outline(folder.shape(form.image_size), folder.classes, *map(len, folder.parts.values()))
+        contents += [[label for _, label in part] for part in folder.parts.values()]
+    return found, short_hash(contents, astuple(form)[1:])
 
 
-def _save_inputs(path: Path, array: NDArray[Any]) -> None:
-    """Convert in pieces, so that the harness never holds a float copy. Bytes are pixels, scaled to 0–1."""
-    divisor = np.float32(255 if array.dtype == np.uint8 else 1)
-    rows = max(1, CHUNK_VALUES // array[0].size)
+def _save_inputs(path: Path, samples: Iterable[NDArray[Any]], shape: tuple[int, ...], are_tokens: bool) -> None:
+    """Convert one by one, so that the harness never holds a float copy. Bytes are pixels, scaled to 0–1."""
+    kind = "<i4" if are_tokens else "<f4"
     with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": array.shape})
-        for first in range(0, len(array), rows):
-            file.write((array[first : first + rows].astype("<f4") / divisor).tobytes())
+        np.lib.format.write_array_header_1_0(file, {"descr": kind, "fortran_order": False, "shape": shape})
+        for sample in samples:
+            values = np.asarray(sample, kind)
+            file.write((values / np.float32(255) if sample.dtype == np.uint8 else values).tobytes())

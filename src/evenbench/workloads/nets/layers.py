@@ -1,27 +1,20 @@
-"""The layer vocabulary: reads declared layers, works out their shapes, and draws initial weights."""
+"""Joins declared layers into a graph, works out their shapes, and draws initial weights."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenbench.errors import SettingError, suggest
+from evenbench.errors import SettingError
+from evenbench.workloads.nets.sources import Outline
+from evenbench.workloads.nets.vocabulary import Place, parse
 
-#: Each kind's keys, the first of which is the kind's own name, as in `{conv: 20, kernel: 5}`.
-KEYS = {
-    "dense": ("dense",),
-    "conv": ("conv", "kernel", "stride"),
-    "maxpool": ("maxpool", "stride"),
-    "flatten": (),
-    "relu": (),
-    "tanh": (),
-    "sigmoid": (),
-}
-MAX_PARAMETERS = 500_000_000
+MAX_LAYERS, MAX_PARAMETERS = 400, 500_000_000
+#: Of one sample: (features,), (steps, features) or (height, width, channels).
 Shape = tuple[int, ...]
 
 
@@ -29,88 +22,163 @@ Shape = tuple[int, ...]
 class Layer:
     kind: str
     name: str
+    #: The layers that feed it, or "input". Only an `add` has two.
+    inputs: tuple[str, ...]
     input_shape: Shape
+    output_shape: Shape
+    #: Units, filters, or the channels of an `lrn`'s window.
     size: int = 0
     kernel: int = 0
     stride: int = 1
+    #: Before and after, for rows and for columns.
+    padding: tuple[tuple[int, int], ...] = ((0, 0), (0, 0))
+    is_same: bool = False
+    bias: bool = True
+    #: The share that a `dropout` drops.
+    rate: float = 0.0
+    alpha: float = 1e-4
+    beta: float = 0.75
+    k: float = 2.0
+    vocabulary: int = 0
 
     @property
-    def output_shape(self) -> Shape:
-        if self.kind in ("dense", "flatten"):
-            return (self.size or math.prod(self.input_shape),)
-        if self.kind in ("conv", "maxpool"):
-            *sides, channels = self.input_shape
-            return (*((side - self.kernel) // self.stride + 1 for side in sides), self.size or channels)
-        return self.input_shape
+    def tensors(self) -> dict[str, Shape]:
+        fed, own, gates = self.input_shape[-1], self.size, 4 * self.size
+        shapes: dict[str, dict[str, Shape]] = {
+            "dense": {"weight": (fed, own), "bias": (own,)},
+            "conv": {"weight": (self.kernel, self.kernel, fed, own), "bias": (own,)},
+            "batchnorm": dict.fromkeys(("weight", "bias", "running_mean", "running_var"), (fed,)),
+            "embedding": {"weight": (self.vocabulary, own)},
+            "lstm": {"weight": (fed, gates), "recurrent": (own, gates), "bias": (gates,)},
+            "rbm": {"weight": (fed, own), "bias": (own,), "visible_bias": (fed,)},
+        }
+        return {part: shape for part, shape in shapes.get(self.kind, {}).items() if self.bias or part != "bias"}
 
-    @property
-    def weight_shape(self) -> Shape | None:
-        window = {"dense": (), "conv": (self.kernel, self.kernel)}.get(self.kind)
-        return None if window is None else (*window, self.input_shape[-1], self.size)
+
+class Graph:
+    """`layers` are in an order in which they can be computed."""
+
+    def __init__(self, declared: list[Any], outline: Outline) -> None:
+        self.layers: list[Layer] = []
+        self._outline = outline
+        self._tip, self.shape = "input", outline.input_shape
+        self._chain(declared, ("layers",))
+        self._flatten()
+        if (parameters := parameters_of(self.layers)) > MAX_PARAMETERS:
+            raise SettingError(("layers",), f"{parameters:,} weights are over the limit of {MAX_PARAMETERS:,}.")
+        if not parameters:
+            raise SettingError(("layers",), "there is nothing to train. Add a layer with weights, such as dense.")
+
+    def _chain(self, declared: list[Any], place: Place) -> None:
+        parsed = [parse(entry, (*place, index)) for index, entry in enumerate(declared)]
+        for index, (kind, keys) in enumerate(parsed):
+            # Batch norm cancels a bias, whose gradient would then be only rounding noise.
+            is_cancelled = parsed[index + 1 :] and parsed[index + 1][0] == "batchnorm"
+            self._declare(kind, {"bias": not is_cancelled} | keys, (*place, index))
+            if len(self.layers) > MAX_LAYERS:
+                raise SettingError(("layers",), f"a net may have at most {MAX_LAYERS} layers.")
+
+    def _declare(self, kind: str, keys: dict[str, Any], place: Place) -> None:
+        def need(holds: bool, what: str) -> None:
+            if not holds:
+                raise SettingError(place, f"{kind} needs {what}, but its input has the shape {show(self.shape)}.")
+
+        named = {"classes": self._outline.classes, "inputs": math.prod(self._outline.input_shape)}
+        value = keys.get(kind)
+        size: Any = named[value] if isinstance(value, str) else value
+        match kind:
+            case "dense" | "rbm":
+                self._flatten()
+                self._add(kind, (size,) if kind == "dense" else self.shape, size=size, bias=keys["bias"])
+            case "conv" | "maxpool" | "avgpool":
+                need(len(self.shape) == 3, "images, as height×width×channels")
+                window = self._window(kind, keys, place)
+                sides = [side + sum(pads) for side, pads in zip(self.shape, window["padding"], strict=False)]
+                least = [window["kernel"] - sum(pads) for pads in window["padding"]]
+                need(min(sides) >= window["kernel"], f"images of at least {show(tuple(least))}")
+                sides = [(side - window["kernel"]) // window["stride"] + 1 for side in sides]
+                own = {"size": size, "bias": keys["bias"]} if kind == "conv" else {}
+                self._add(kind, (*sides, own.get("size", self.shape[-1])), **window, **own)
+            case "lrn":
+                need(len(self.shape) == 3, "images, as height×width×channels")
+                self._add(
+                    kind, self.shape, size=size, **{k: float(keys[k]) for k in ("alpha", "beta", "k") if k in keys}
+                )
+            case "batchnorm":
+                need(len(self.shape) != 2, "images or rows of features")
+                self._add(kind, self.shape)
+            case "embedding":
+                need(not self.layers and len(self.shape) == 1, "to come first, on rows of token numbers")
+                self._add(kind, (*self.shape, size), size=size, vocabulary=self._outline.vocabulary)
+            case "lstm":
+                need(len(self.shape) > 1, "sequences, as steps×features, or images")
+                if len(self.shape) == 3:
+                    self._add("reshape", (self.shape[0], math.prod(self.shape[1:])))
+                self._add(kind, (self.shape[0], size) if keys.get("sequences") else (size,), size=size)
+            case "residual":
+                self._residual(keys, place)
+            case "flatten":
+                self._flatten()
+            case "dropout":
+                self._add(kind, self.shape, rate=float(size))
+            case _:
+                self._add(kind, self.shape)
+
+    def _window(self, kind: str, keys: dict[str, Any], place: Place) -> dict[str, Any]:
+        kernel = keys["kernel" if kind == "conv" else kind]
+        stride, padding = keys.get("stride", 1 if kind == "conv" else kernel), keys.get("padding", 0)
+        if padding != "same":
+            is_same = stride == 1 and kernel == 2 * padding + 1 > 1
+            return {"kernel": kernel, "stride": stride, "padding": ((padding, padding),) * 2, "is_same": is_same}
+        if kind != "conv" and (stride > kernel or (stride == 1 and kernel % 2 == 0)):
+            raise SettingError(place, "`same` needs a stride up to the pool's size, and at stride 1 an odd size.")
+        totals = [max(0, (-(-side // stride) - 1) * stride + kernel - side) for side in self.shape[:2]]
+        pads = tuple((total // 2, total - total // 2) for total in totals)
+        return {"kernel": kernel, "stride": stride, "padding": pads, "is_same": any(totals)}
+
+    def _residual(self, keys: dict[str, Any], place: Place) -> None:
+        start, ends = (self._tip, self.shape), []
+        for branch in ("residual", "shortcut"):
+            self._tip, self.shape = start
+            self._chain(keys.get(branch, []), (*place, branch))
+            ends.append((self._tip, self.shape))
+        (body, shape), (shortcut, other) = ends
+        if shape != other or body == shortcut:
+            problem = f"can't add its layers' output of {show(shape)} to the {show(other)} beside it"
+            raise SettingError(place, f"residual {problem}. Use `padding: same`, or a `shortcut` of layers.")
+        self._add("add", shape)
+        self.layers[-1] = replace(self.layers[-1], inputs=(body, shortcut))
+
+    def _flatten(self) -> None:
+        if len(self.shape) > 1:
+            self._add("flatten", (math.prod(self.shape),))
+
+    def _add(self, kind: str, shape: Shape, **fields: Any) -> None:
+        name = f"{kind}{1 + sum(layer.kind == kind for layer in self.layers)}"
+        self.layers.append(Layer(kind, name, (self._tip,), self.shape, shape, **fields))
+        self._tip, self.shape = name, shape
 
 
-def build_layers(declared: list[str | dict[str, Any]], input_shape: Shape, classes: int) -> list[Layer]:
-    layers: list[Layer] = []
-
-    def add(kind: str, **sizes: int) -> None:
-        number = 1 + sum(layer.kind == kind for layer in layers)
-        shape = layers[-1].output_shape if layers else input_shape
-        layers.append(Layer(kind, f"{kind}{number}", shape, **sizes))
-
-    for index, entry in enumerate(declared):
-        path = ("layers", index)
-        kind, sizes = _parse(entry, path)
-        shape = layers[-1].output_shape if layers else input_shape
-        if "kernel" in sizes and (len(shape) != 3 or min(shape[:2]) < sizes["kernel"]):
-            needed = f"images of at least {sizes['kernel']}×{sizes['kernel']}"
-            raise SettingError(path, f"{kind} needs {needed}, but its input has the shape {_show(shape)}.")
-        if kind in ("dense", "flatten") and len(shape) > 1:
-            add("flatten")
-        if kind != "flatten":
-            add(kind, **sizes)
-
-    last = ("layers", len(declared) - 1)
-    if not layers or layers[-1].kind != "dense" or layers[-1].size < classes:
-        raise SettingError(last, f"the net must end in one score per class. End it with {{dense: {classes}}}.")
-    parameters = sum(math.prod(layer.weight_shape or (0,)) for layer in layers)
-    if parameters > MAX_PARAMETERS:
-        raise SettingError(("layers",), f"{parameters:,} weights are over the limit of {MAX_PARAMETERS:,}.")
-    return layers
+def parameters_of(layers: list[Layer]) -> int:
+    shapes = (shape for layer in layers for part, shape in layer.tensors.items() if not part.startswith("running"))
+    return sum(map(math.prod, shapes))
 
 
 def initial_weights(layers: list[Layer], random: np.random.Generator) -> dict[str, NDArray[np.float32]]:
-    """Glorot-uniform weights, of variance 2 / (fan in + fan out), and zero biases."""
+    """Glorot-uniform weights, of variance 2 / (fan in + fan out). Biases are 0, but for a forget gate's 1."""
     weights = {}
     for layer in layers:
-        if shape := layer.weight_shape:
-            limit = math.sqrt(6 / (math.prod(shape[:-2]) * (shape[-2] + shape[-1])))
-            weights[f"{layer.name}.weight"] = (random.random(shape, np.float32) - 0.5) * (2 * limit)
-            weights[f"{layer.name}.bias"] = np.zeros(layer.size, np.float32)
+        for part, shape in layer.tensors.items():
+            if len(shape) > 1:
+                limit = math.sqrt(6 / (math.prod(shape[:-2]) * (shape[-2] + shape[-1])))
+                values = (random.random(shape, np.float32) - 0.5) * (2 * limit)
+            else:
+                values = np.full(shape, part in ("weight", "running_var"), np.float32)
+                if layer.kind == "lstm":
+                    values[layer.size : 2 * layer.size] = 1
+            weights[f"{layer.name}.{part}"] = values
     return weights
 
 
-def _parse(entry: str | dict[str, Any], path: tuple[str | int, ...]) -> tuple[str, dict[str, int]]:
-    fields = {entry.lower(): None} if isinstance(entry, str) else {k.lower(): v for k, v in entry.items()}
-    kind = next((key for key in fields if key in KEYS), None)
-    if kind is None:
-        name = next((key for key in fields if key not in ("kernel", "stride")), "")
-        advice = "The loss applies it already." if name == "softmax" else suggest(name, KEYS)
-        raise SettingError(path, f"unknown layer {name!r}. {advice}")
-    sizes: dict[str, int] = {}
-    for key, value in fields.items():
-        if key == kind and not KEYS[kind] and value is None:
-            continue
-        if key not in KEYS[kind]:
-            raise SettingError((*path, key), f"{kind} takes no {key!r}. {suggest(key, KEYS[kind])}")
-        if isinstance(value, bool) or not isinstance(value, int) or value < 1:
-            raise SettingError((*path, key), f"{key} needs a whole number above zero, as in {{{key}: 2}}.")
-        sizes[key] = value
-    if kind == "maxpool":
-        return kind, {"kernel": sizes[kind], "stride": sizes.get("stride", sizes[kind])}
-    if kind == "conv" and "kernel" not in sizes:
-        raise SettingError(path, f"conv needs its kernel's size, as in {{conv: {sizes[kind]}, kernel: 3}}.")
-    return kind, {("size" if key == kind else key): value for key, value in sizes.items()}
-
-
-def _show(shape: Shape) -> str:
+def show(shape: Shape) -> str:
     return "×".join(map(str, shape))

@@ -1,93 +1,208 @@
-"""Turns a net's settings and a seed into a job, and grades its predictions."""
+"""Turns a net's settings and a seed into a job."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
+from safetensors.numpy import save
 
 from evenbench.errors import InputError, SettingError
 from evenbench.progress import Progress
-from evenbench.workloads import GradingError, SteppedJob, Workload
-from evenbench.workloads.nets import data
-from evenbench.workloads.nets.layers import build_layers, initial_weights
+from evenbench.records.plan import Checking, Contender
+from evenbench.workloads import SteppedJob, Workload
+from evenbench.workloads.nets import data, grading, schedules
+from evenbench.workloads.nets.layers import Graph, Layer, initial_weights, show
 from evenbench.workloads.nets.settings import NetSettings
+from evenbench.workloads.nets.sources import Form, Outline
+from evenbench.workloads.nets.vocabulary import parse
 
 #: Past this many sample indices, the epochs' orders repeat.
 MAX_ORDER_VALUES = 2**23
 GRADINGS = 30
+#: Of an RBM's random numbers. A prime, so that batches meet them in ever other ways.
+NOISE_ROWS = 4099
+OPTIMIZER_KEYS = ("optimizer", "momentum", "nesterov", "beta2", "epsilon", "weight_decay")
+ELEMENTWISE = ("relu", "tanh", "sigmoid", "dropout")
+SCHEDULE_KEYS = ["schedule", "warmup_steps", "decay_every", "decay_by"]
 
 
 class NetWorkload(Workload):
     def resolve(self, settings: NetSettings, folder: Path) -> dict[str, Any]:
-        source = _locate(settings.data, folder)
+        params: dict[str, Any] = settings.model_dump() | {"data": _locate(settings.data, folder)}
+        params["nesterov"] &= settings.momentum > 0 and settings.optimizer == "sgd"
+        params["target"] = None if settings.synthetic else settings.target
+        if settings.targets == "inputs" and settings.loss != "squared_error":
+            raise SettingError(("targets",), "to reconstruct the inputs, also say `loss: squared_error`.")
         try:
-            outline = data.outline(source, settings.channels)
+            outline = data.outline(form := _form(params))
         except InputError as error:
-            raise SettingError(("data",), str(error)) from None
-        build_layers(settings.layers, outline.input_shape, outline.classes)
-        if settings.batch_size > outline.train_size:
-            raise SettingError(("batch_size",), f"the data has only {outline.train_size:,} training samples.")
-        return settings.model_dump() | {"data": source, "nesterov": settings.nesterov and settings.momentum > 0}
+            raise error if isinstance(error, SettingError) else SettingError(("data",), str(error)) from None
+        _check_ending(Graph(settings.layers, outline), outline, params)
+        if global_batch(params) > (samples := data.stored_samples(outline, form)):
+            raise SettingError(("batch_size",), f"the data has only {samples:,} training samples.")
+        if global_batch(params) % settings.devices:
+            raise SettingError(("batch_size",), f"{settings.devices} devices can't share {settings.batch_size} evenly.")
+        if schedules.is_scheduled(params) and _steps(params, outline) > schedules.MAX_SCHEDULED_STEPS:
+            raise SettingError(("schedule",), f"is limited to {schedules.MAX_SCHEDULED_STEPS:,} steps. Take fewer.")
+        return params
+
+    def quality_of(self, params: dict[str, Any]) -> str:
+        return "accuracy" if _loss(params) == "cross_entropy" else "explained_variance"
+
+    def labels(self, params: dict[str, Any]) -> list[str]:
+        return ["synthetic"] * params["synthetic"]
+
+    def warnings(self, params: dict[str, Any]) -> list[str]:
+        return [f"The data is random, in the shape of {params['data']}, so there is no quality."] * params["synthetic"]
+
+    def features(self, params: dict[str, Any]) -> set[str]:
+        layers = _layers(params)
+        switches = {
+            "schedule": schedules.is_scheduled(params),
+            "weight_decay": params["weight_decay"] and params["optimizer"] != "adamw",
+            "momentum": params["optimizer"] == "sgd" and params["momentum"],
+            "plain_momentum": params["optimizer"] == "sgd" and params["momentum"] and not params["nesterov"],
+            "nesterov": params["nesterov"],
+            "devices": params["devices"] > 1,
+            "uneven_conv": any(one.kind == "conv" and any(a != b for a, b in one.padding) for one in layers),
+            "loose_flatten": _has_loose_flatten(layers),
+            "padded_avgpool": any(one.kind == "avgpool" and any(a for a, _ in one.padding) for one in layers),
+        }
+        return {layer.kind for layer in layers} | {params["optimizer"]} | {name for name in switches if switches[name]}
+
+    def checking(self, params: dict[str, Any]) -> Checking:
+        drops = any(layer.kind == "dropout" for layer in _layers(params))
+        unseen = ["layers"] * drops + SCHEDULE_KEYS
+        return Checking(needs_own_trial=drops or schedules.is_scheduled(params), unseen=unseen)
+
+    def differs_on_purpose(self, baseline: Contender, contender: Contender) -> bool:
+        ours, theirs = baseline.params, contender.params
+        return ours["devices"] != theirs["devices"] and "device" in (ours["batch_per"], theirs["batch_per"])
 
     def prepare(self, params: dict[str, Any], progress: Progress) -> dict[str, str]:
-        return data.prepared(params["data"], params["channels"], progress)[1]
+        return data.prepared(_form(params), progress)[1]
 
     def job(self, params: dict[str, Any], seed: int, folder: Path) -> SteppedJob:
-        outline = data.outline(params["data"], params["channels"])
-        files = data.prepared(params["data"], params["channels"], Progress())[0]
-        layers = build_layers(params["layers"], outline.input_shape, outline.classes)
-        per_epoch = outline.train_size // params["batch_size"]
-        steps = params["steps"] or params["epochs"] * per_epoch
+        form, layers, batch, loss = _form(params), _layers(params), global_batch(params), _loss(params)
+        outline, files = data.outline(form), data.prepared(form, Progress())[0]
+        steps, samples = _steps(params, outline), data.stored_samples(outline, form)
 
-        for_weights, for_order = np.random.default_rng(seed).spawn(2)
+        for_weights, for_order, for_noise = np.random.default_rng(seed).spawn(3)
         weights = folder / "weights.safetensors"
         weights.write_bytes(save(initial_weights(layers, for_weights)))
-        epochs = max(1, min(-(-steps // per_epoch), MAX_ORDER_VALUES // outline.train_size))
-        orders = np.tile(np.arange(outline.train_size, dtype=np.int32), (epochs, 1))
-        np.save(folder / "order.npy", for_order.permuted(orders, axis=1, out=orders))
+        epochs = max(1, min(-(-steps // (samples // batch)), MAX_ORDER_VALUES // samples))
+        orders = np.tile(np.arange(samples, dtype=np.int32), (epochs, 1))
+        arrays: dict[str, Any] = {"order": for_order.permuted(orders, axis=1, out=orders)}
+        arrays |= {"rates": schedules.rates_of(params, steps), "check_rates": schedules.check_rates_of(params)}
+        if loss == "contrastive_divergence":
+            arrays["noise"] = for_noise.random((NOISE_ROWS, layers[-1].size), np.float32)
+        for name, array in arrays.items():
+            np.save(folder / f"{name}.npy", array)
 
-        spec = {key: params[key] for key in ("batch_size", "lr", "momentum", "nesterov", "weight_decay")}
-        spec |= {"steps": steps, "input_shape": outline.input_shape, "layers": list(map(asdict, layers))}
+        reconstructs = form.labels == "unused"
+        key = files["x_test" if reconstructs else "y_test"]
+        grader = partial(grading.accuracy if loss == "cross_entropy" else grading.explained_variance, key)
+        spec = spec_of(params, layers) | {"steps": steps, "batch_size": batch, "devices": params["devices"]}
         # The test labels are the answer key, and stay with the harness.
         inputs = {name: path for name, path in files.items() if name != "y_test"}
         return SteppedJob(
-            spec=spec,
-            inputs=inputs | {"order": folder / "order.npy"},
+            spec=spec | {"loss": loss, "reconstructs": reconstructs},
+            inputs=inputs | {name: folder / f"{name}.npy" for name in arrays},
             initial_weights=weights,
             steps=steps,
-            batch_size=params["batch_size"],
+            batch_size=batch,
             # No more often than keeps grading cheaper than the training between.
-            grade_every=params["grade_every"] or max(1, steps // GRADINGS, outline.test_size // params["batch_size"]),
-            grade=partial(accuracy, files["y_test"]),
+            grade_every=params["grade_every"] or max(1, steps // GRADINGS, outline.test_size // batch),
+            grade=None if form.synthetic else grader,
         )
 
 
-def accuracy(labels_file: Path, predictions_file: Path) -> tuple[float, float]:
-    labels = np.load(labels_file)
-    try:
-        predictions = load_file(predictions_file)["predictions"]
-    except (SafetensorError, KeyError, FileNotFoundError) as error:
-        raise GradingError(f"its predictions can't be read: {error}") from None
-    if predictions.ndim not in (1, 2) or len(predictions) != len(labels) or not predictions.size:
-        raise GradingError(f"its predictions have the shape {predictions.shape}, for {len(labels):,} samples")
-    if not np.isfinite(predictions).all():
-        raise GradingError("its predictions hold NaN or infinity: training diverged. Try a lower lr")
-    rows = predictions.reshape(len(labels), -1)
-    classes = rows[:, 0] if rows.shape[1] == 1 else rows.argmax(axis=1)
-    return float((classes == labels).mean()), float(np.bincount(labels).max() / len(labels))
+def spec_of(params: dict[str, Any], layers: list[Layer]) -> dict[str, Any]:
+    """What an adapter needs to build a net and its optimiser."""
+    described = [asdict(layer) | {"tensors": list(layer.tensors)} for layer in layers]
+    return {key: params[key] for key in OPTIMIZER_KEYS} | {"input_shape": layers[0].input_shape, "layers": described}
+
+
+def global_batch(params: dict[str, Any]) -> int:
+    return int(params["batch_size"] * (params["devices"] if params["batch_per"] == "device" else 1))
+
+
+def _steps(params: dict[str, Any], outline: Outline) -> int:
+    return int(params["steps"] or params["epochs"] * (outline.train_size // global_batch(params)))
+
+
+def _kind(params: dict[str, Any], index: int) -> str:
+    index %= len(params["layers"])
+    return parse(params["layers"][index], ("layers", index))[0]
+
+
+def _loss(params: dict[str, Any]) -> str:
+    return "contrastive_divergence" if _kind(params, -1) == "rbm" else str(params["loss"])
+
+
+def _form(params: dict[str, Any]) -> Form:
+    unused = params["targets"] == "inputs" or _loss(params) == "contrastive_divergence"
+    return Form(
+        labels="unused" if unused else "classes" if params["loss"] == "cross_entropy" else "numbers",
+        tokens=_kind(params, 0) == "embedding",
+        **{key: params[key] for key in ("data", "channels", "image_size", "samples", "synthetic")},
+    )
+
+
+def _layers(params: dict[str, Any]) -> list[Layer]:
+    """Empty where only another machine has the data, and so plans for itself."""
+    if params["data"] not in data.PUBLIC and not Path(params["data"]).exists():
+        return []
+    return Graph(params["layers"], data.outline(_form(params))).layers
+
+
+def _has_loose_flatten(layers: list[Layer]) -> bool:
+    """True if the order of a flattened image matters to more than a dense layer's weights, which can absorb it."""
+
+    def ends_in_dense(name: str) -> bool:
+        fed = [one for one in layers if name in one.inputs]
+        return bool(fed) and all(
+            one.kind == "dense" or (one.kind in ELEMENTWISE and ends_in_dense(one.name)) for one in fed
+        )
+
+    images = (
+        one for one in layers[1:] if len(one.input_shape) == 3 and 1 < one.input_shape[2] < math.prod(one.input_shape)
+    )
+    return any(one.kind == "reshape" or (one.kind == "flatten" and not ends_in_dense(one.name)) for one in images)
+
+
+def _check_ending(graph: Graph, outline: Outline, params: dict[str, Any]) -> None:
+    place, kinds = ("layers", len(params["layers"]) - 1), [one.kind for one in graph.layers if one.kind != "flatten"]
+    gives = f"the net gives {show(graph.shape)} values"
+    if "rbm" in kinds:
+        if kinds != ["rbm"] or _kind(params, -1) != "rbm":
+            raise SettingError(place, "an rbm must be the only layer.")
+    elif params["loss"] == "cross_entropy":
+        if kinds[-1] not in ("dense", "conv", "avgpool") or graph.shape[0] < outline.classes:
+            needed = f"must end in one score for each of {outline.classes} classes"
+            raise SettingError(
+                place, f"{gives} from {kinds[-1]}, and {needed}. End it with {{dense: {outline.classes}}}."
+            )
+    elif params["targets"] == "inputs" and "embedding" in kinds:
+        raise SettingError(("targets",), "token numbers can't be reconstructed by squared error.")
+    elif graph.shape[0] != math.prod(
+        shape := outline.input_shape if params["targets"] == "inputs" else (outline.classes,)
+    ):
+        raise SettingError(
+            place, f"{gives}, and a target has {show(shape)}. End it with {{dense: {math.prod(shape)}}}."
+        )
 
 
 def _locate(name: str, folder: Path) -> str:
-    if name.lower() in data.PUBLIC:
-        return name.lower()
+    spellings = {known.replace("-", ""): known for known in data.PUBLIC}
+    if known := spellings.get(name.lower().replace("-", "").replace("_", "")):
+        return known
     path = folder / Path(name).expanduser()
     if not path.exists():
-        known = ", ".join(data.PUBLIC)
-        raise SettingError(("data",), f"{path} does not exist. Give an .npz file, a folder, or {known}.")
+        raise SettingError(("data",), f"{path} does not exist. Give a file, a folder, or {', '.join(data.PUBLIC)}.")
     return str(path.resolve())

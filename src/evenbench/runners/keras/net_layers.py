@@ -1,0 +1,116 @@
+"""A declared net as a Keras model, in Keras 3 or Keras 2."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+from keras import layers
+
+from evenbench.runners.net_job import NORM_EPSILON, NORM_KEPT, NetJob, walk
+
+#: Keras 2's backend has the few operations that are used here under the same names.
+ops = getattr(keras, "ops", keras.backend)
+
+
+class LocalResponseNorm(layers.Layer):
+    def __init__(self, declared: dict[str, Any]) -> None:
+        super().__init__()
+        self.size, self.k, self.alpha, self.beta = (declared[key] for key in ("size", "k", "alpha", "beta"))
+
+    def call(self, x: Any) -> Any:
+        edge = [ops.zeros_like(x[..., :1])] * (self.size // 2)
+        squares = ops.concatenate([*edge, x * x, *edge], axis=-1)
+        near = sum(squares[..., first : first + x.shape[-1]] for first in range(self.size))
+        return x * (self.k + self.alpha / self.size * near) ** -self.beta
+
+
+class Rbm(layers.Layer):
+    """It reconstructs. In training it passes its input on to `divergence`, the loss."""
+
+    def __init__(self, visible: int, hidden: int, decay: Any, name: str) -> None:
+        super().__init__(name=name)
+        self.kernel, self.bias, self.visible_bias = (
+            self.add_weight(name=f"part{index}", shape=shape, initializer="zeros", regularizer=decay)
+            for index, shape in enumerate([(visible, hidden), (hidden,), (visible,)])
+        )
+
+    def call(self, visible: Any, training: bool = False) -> Any:
+        return visible if training else self.rebuilt(ops.sigmoid(self.field(visible)))
+
+    def field(self, visible: Any) -> Any:
+        return ops.dot(visible, self.kernel) + self.bias
+
+    def rebuilt(self, hidden: Any) -> Any:
+        return ops.sigmoid(ops.dot(hidden, ops.transpose(self.kernel)) + self.visible_bias)
+
+    def divergence(self, noise: Any, visible: Any) -> Any:
+        noise, visible = ops.cast(noise, "float32"), ops.cast(visible, "float32")
+        field = self.field(visible)
+        rebuilt = ops.stop_gradient(self.rebuilt(ops.cast(ops.sigmoid(field) > noise, "float32")))
+        gaps = ops.softplus(self.field(rebuilt)) - ops.softplus(field)
+        return ops.sum(gaps, axis=1) + ops.sum((rebuilt - visible) * self.visible_bias, axis=1)
+
+
+def build_model(job: NetJob) -> Any:
+    # Keras's L2 adds 2λw to the gradient, and its optimisers' own weight decay bypasses momentum.
+    decay = keras.regularizers.L2(job.l2 / 2) if job.l2 else None
+
+    def apply(layer: dict[str, Any], x: Any, other: Any = None) -> Any:
+        name, size, window = layer["name"], layer["size"], (layer["kernel"], layer["stride"])
+        padding = "same" if layer["is_same"] else "valid"
+        trained = {"kernel_regularizer": decay, "bias_regularizer": decay, "kernel_initializer": "zeros"}
+        trained |= {"name": name, "use_bias": layer["bias"]}
+        match layer["kind"]:
+            case "dense":
+                return layers.Dense(size, **trained)(x)
+            case "conv":
+                if not layer["is_same"] and any(map(any, layer["padding"])):
+                    x = layers.ZeroPadding2D(tuple(map(tuple, layer["padding"])))(x)
+                return layers.Conv2D(size, *window, padding, **trained)(x)
+            case "maxpool":
+                return layers.MaxPooling2D(*window, padding)(x)
+            case "avgpool":
+                return layers.AveragePooling2D(*window, padding)(x)
+            case "batchnorm":
+                decays = {"gamma_regularizer": decay, "beta_regularizer": decay}
+                is_mirrored = job.devices > 1 and keras.backend.backend() == "tensorflow"  # JAX sees whole batches.
+                norm = layers.BatchNormalization(
+                    -1, NORM_KEPT, NORM_EPSILON, **decays, synchronized=is_mirrored, name=name
+                )
+                return norm(x)
+            case "lrn":
+                return LocalResponseNorm(layer)(x)
+            case "dropout":
+                return layers.Dropout(layer["rate"])(x)
+            case "embedding":
+                return layers.Embedding(layer["vocabulary"], size, embeddings_regularizer=decay, name=name)(x)
+            case "lstm":
+                trained |= {"recurrent_regularizer": decay, "recurrent_initializer": "zeros"}
+                return layers.LSTM(size, return_sequences=len(layer["output_shape"]) > 1, **trained)(x)
+            case "rbm":
+                return Rbm(layer["input_shape"][0], size, decay, name)(x)
+            case "add":
+                return layers.Add()([x, other])
+            case "flatten":
+                return layers.Flatten()(x)
+            case "reshape":
+                return layers.Reshape(tuple(layer["output_shape"]))(x)
+        return layers.Activation(layer["kind"])(x)
+
+    batch = keras.Input(job.input_shape, dtype="int32" if job.has("embedding") else "float32")
+    return keras.Model(batch, walk(job.layers, apply, batch))
+
+
+def build_loss(job: NetJob, model: Any) -> Any:
+    if job.loss == "cross_entropy":
+        return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    return keras.losses.MeanSquaredError() if job.loss == "squared_error" else model.layers[-1].divergence
+
+
+def named_weights(job: NetJob, model: Any) -> dict[str, Any]:
+    return {
+        f"{layer['name']}.{part}": model.get_layer(layer["name"]).weights[index]
+        for layer in job.layers
+        for index, part in enumerate(layer["tensors"])
+    }

@@ -1,0 +1,61 @@
+"""Keras's optimisers, changed where their formulas are not the other frameworks'."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+
+from evenbench.runners.net_job import NetJob
+
+ops = getattr(keras, "ops", keras.backend)
+
+
+def dense(gradient: Any) -> Any:
+    """A sparse gradient has a slice for each use of a row, and the sum of their squares is not Adam's moment."""
+    if keras.backend.backend() != "tensorflow":
+        return gradient
+    import tensorflow as tf
+
+    return tf.convert_to_tensor(gradient)
+
+
+class Rates(keras.optimizers.schedules.LearningRateSchedule):
+    def __init__(self, rates: Any) -> None:
+        self.rates = rates.astype("float32")
+
+    def __call__(self, step: Any) -> Any:
+        take = getattr(ops, "take", None) or ops.gather
+        return take(self.rates, ops.minimum(step, len(self.rates) - 1))
+
+
+class PlainVelocity(keras.optimizers.SGD):
+    """Keras keeps the learning rate inside the velocity, which is other work once the rate changes."""
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        gradient, stored = dense(gradient), self.momentums[self._get_variable_index(variable)]
+        velocity = ops.multiply(stored, self.momentum) + gradient
+        self.assign(stored, velocity)
+        self.assign_sub(variable, learning_rate * (gradient + self.momentum * velocity if self.nesterov else velocity))
+
+
+def build_optimizer(job: NetJob) -> Any:
+    rate = Rates(job.rates) if job.is_scheduled else job.lr
+    if job.optimizer == "sgd":
+        kind = PlainVelocity if job.is_scheduled and job.momentum else keras.optimizers.SGD
+        return kind(rate, job.momentum, job.nesterov)
+    # On PyTorch, Keras swaps in a faster class.
+    usual: Any = type(keras.optimizers.Adam())
+
+    class Adam(usual):
+        """Keras adds epsilon before it corrects the second moment, so that must be undone step by step."""
+
+        epsilon = property(
+            lambda self: job.epsilon * ops.sqrt(1 - job.beta2 ** ops.cast(self.iterations + 1, "float32")),
+            lambda self, value: None,
+        )
+
+        def update_step(self, gradient: Any, *others: Any) -> None:
+            super().update_step(dense(gradient), *others)
+
+    return Adam(rate, job.momentum, job.beta2, weight_decay=job.decoupled_decay or None)

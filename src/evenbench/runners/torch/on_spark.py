@@ -1,0 +1,95 @@
+"""Drives parameter averaging in PyTorch, on workers that Spark's TorchDistributor starts."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import secrets
+import sys
+import threading
+import time
+from multiprocessing.connection import Listener, wait
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyspark
+from pyspark import cloudpickle
+from pyspark.ml.torch.distributor import TorchDistributor
+
+from evenbench import trial
+from evenbench.runners import net_job
+from evenbench.runners.spark.session import start
+from evenbench.runners.torch import net_layers, spark_worker
+
+LOST = "RuntimeError: a Spark worker was lost. TorchDistributor's job can't go on without it"
+
+
+def launch(context: Any, weights: dict[str, Any]) -> tuple[threading.Thread, list[Any]]:
+    """Return the thread that waits for the job, and a connection to each rank."""
+    count, key = trial.params["workers"], secrets.token_bytes(32)
+    listener = Listener((context.getConf().get("spark.driver.host"), 0), backlog=count, authkey=key)
+    for module in (net_job, net_layers, spark_worker):
+        cloudpickle.register_pickle_by_value(module)
+
+    def run() -> None:
+        distributor = TorchDistributor(num_processes=count, local_mode=False, use_gpu=False)
+        try:
+            distributor.run(spark_worker.work, listener.address, key, trial.job["spec"], trial.params, weights)
+        except Exception as error:  # The main thread may be waiting for a rank that will never come.
+            print(f"{error}\nRuntimeError: TorchDistributor's job failed", file=sys.stderr)
+            os._exit(1)
+
+    (job := threading.Thread(target=run, daemon=True)).start()
+    joined = [listener.accept() for _ in range(count)]
+    return job, sorted(joined, key=lambda rank: int(rank.recv_bytes()))
+
+
+def take_round(ranks: list[Any], number: int) -> Any:
+    """Return the seconds of loading and of computing, as means over the workers, and of the rest."""
+    began, each, sent = time.perf_counter(), trial.params["averaging_frequency"], trial.params["loading"] != "paths"
+    for index, rank in enumerate(ranks):
+        first = (number % trial.job["spec"]["stored_rounds"] * len(ranks) + index) * each
+        paths = [f"{trial.job['inputs']['minibatches']}/{first + slot:08}" for slot in range(each)]
+        rank.send_bytes(json.dumps({"do": "round", "paths": paths, "sent": sent}).encode())
+        for path in paths if sent else ():
+            rank.send_bytes(Path(path).read_bytes())
+    answers: dict[Any, list[float]] = {}
+    while waited := [rank for rank in ranks if rank not in answers]:
+        ready: list[Any] = wait(waited)  # In any order, since a dead rank makes the others wait.
+        answers |= {rank: json.loads(rank.recv_bytes()) for rank in ready}
+    parts = np.mean(list(answers.values()), axis=0)
+    return np.array([*parts, time.perf_counter() - began - parts.sum()])
+
+
+def main() -> None:
+    params, spec, initial = trial.params, trial.job["spec"], dict(trial.start({}))
+    conf = {"spark.cores.max": str(params["workers"]), "spark.executor.memory": f"{params['memory'] >> 20}m"}
+    spark = start(params["master"], params["workers"], conf | params["conf"])
+    if (cores := spark.sparkContext.defaultParallelism) < params["workers"]:
+        sys.exit(f"RuntimeError: {params['master']} gave {cores} cores for {params['workers']} workers. Ask for fewer")
+    trial.describe(device="cpu", frameworks={"spark": pyspark.__version__})
+    job, ranks = launch(spark.sparkContext, initial)
+
+    def weights() -> dict[str, Any]:
+        ranks[0].send_bytes(b'{"do": "weights"}')
+        names = (f"{layer['name']}.{part}" for layer in spec["layers"] for part in layer["tensors"])
+        return {name: np.frombuffer(ranks[0].recv_bytes(), "<f4").reshape(initial[name].shape) for name in names}
+
+    rounds = itertools.count() if trial.job["kind"] == "timing" else range(spec["steps"])
+    try:
+        spent = [take_round(ranks, number) for number in trial.steps(rounds, weights=weights, sync=lambda: None)]
+    except (EOFError, OSError):
+        print(LOST, file=sys.stderr)
+        os._exit(1)
+    trial.report(**dict(zip(("loading_s", "compute_s", "aggregation_s"), np.mean(spent[1:], axis=0), strict=True)))
+    trial.finish()
+    for rank in ranks:
+        rank.send_bytes(b'{"do": "end"}')
+    job.join()
+    spark.stop()
+
+
+if __name__ == "__main__":
+    main()

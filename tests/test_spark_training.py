@@ -1,0 +1,72 @@
+"""Parameter averaging on real Spark."""
+
+import json
+from pathlib import Path
+
+import pytest
+from services.spark import spark_cluster
+from support import run_study, values_of, wait_until, write_study
+
+from evenbench.workloads import workloads
+from evenbench.workloads.spark.workload import SparkSettings
+
+TINY = {"parameters": 2000, "data_size": 8, "minibatch": 4, "averaging_frequency": 2, "minibatches": 24}
+PARTS = ("loading_s", "broadcast_s", "compute_s", "aggregation_s")
+
+
+def assert_same_and_split(rows):
+    for row in rows:
+        assert (row["status"], row["check"]["status"], row["check"]["by"]) == ("ok", "same", "updates"), row
+        figures = values_of(row)
+        assert all(figures[part] > 0 for part in PARTS if part != "broadcast_s" or "dl4j" in row["contender"])
+        assert sum(figures.get(part, 0) for part in PARTS) < figures["train_s"]
+
+
+@pytest.mark.parametrize("net", ["mlp", "rnn"])
+def test_a_net_has_just_over_the_parameters_asked_for(net, tmp_path):
+    workload = workloads()[f"spark-{net}"]
+    params = workload.resolve(SparkSettings(net=net, parameters=10**6, sequence_length=2, minibatches=20), tmp_path)
+    assert 1 < workload.job(params, 0, tmp_path).initial_weights.stat().st_size / 4e6 < 1.01
+
+
+@pytest.mark.slow
+def test_every_way_of_loading_gives_the_same_updates():
+    others = [
+        {"name": "dl4j files", "use": "dl4j-spark", "params": {"loading": "binary_files"}},
+        {"name": "dl4j csv", "use": "dl4j-spark", "params": {"loading": "csv"}},
+        {"name": "dl4j dealt", "use": "dl4j-spark", "params": {"repartition": "balanced"}},
+    ]
+    workload = {"name": "spark-mlp", **TINY, "loading": "parallelize"}
+    assert_same_and_split(run_study("torch-spark", "dl4j-spark", *others, workloads=[workload], rounds=0).results)
+
+
+@pytest.mark.slow
+def test_both_train_an_rnn_on_a_cluster(tmp_path):
+    with spark_cluster("torch-spark", tmp_path) as (url, _):
+        workload = {"name": "spark-rnn", **TINY, "sequence_length": 5, "master": url}
+        run = run_study("dl4j-spark", "torch-spark", workloads=[workload], rounds=0)
+    assert_same_and_split(run.results)
+    assert "The parts of a step" in (run.path / "report.html").read_text()
+    assert all(len(list((tmp_path / name).glob("app-*"))) == 2 for name in ("one", "two"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "status"), [("dl4j-spark", "ok"), ("torch-spark", "failed")])
+def test_a_lost_worker_ends_as_a_result_or_a_failure(name, status, tmp_path, cli):
+    """Spark gives DL4J's tasks to the other worker, while TorchDistributor's ranks stand or fall together."""
+    with spark_cluster("torch-spark", tmp_path) as (url, workers):
+        workload = {"name": "spark-mlp", **TINY, "minibatches": 60 if status == "ok" else 10**7, "master": url}
+        harness = cli.start("run", write_study(name, workloads=[workload], rounds=0), "--out", "run")
+
+        def is_training():
+            busy = [one for one in workers[1].processes() if "train.py" in " ".join(one.cmdline())]
+            return sum(len(one.net_connections("tcp")) for one in busy) > 6 or "Finished task" in log_of_second()
+
+        def log_of_second():
+            return "".join(path.read_text() for path in (tmp_path / "two").glob("app-*/*/stderr"))
+
+        wait_until(is_training, 600)
+        workers[1].close()
+        harness.communicate(timeout=400)
+    (row,) = json.loads(Path("run/results.json").read_text())["results"]
+    assert row["status"] == status and "timed out" not in (row["reason"] or "")
