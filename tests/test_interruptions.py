@@ -3,11 +3,13 @@
 import errno
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
-from support import run_study, script, trials_of, wait_until, write_study
+from support import ROOT, run_study, script, trials_of, wait_until, write_study
 
 import evenbench
 from evenbench.errors import EvenbenchError
@@ -54,6 +56,26 @@ def test_a_signal_during_turns_leaves_nothing_running_and_resume_completes(cli, 
     assert len(before) == 4
     assert before.items() <= stored("run").items()
     assert len(stored("run")) == 8
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows every orphan")
+def test_kills_at_random_moments_lose_nothing_and_leave_nothing():
+    done = subprocess.run(
+        [sys.executable, ROOT / "benchmarks/kills.py", "--kills", "5"], capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "kills: 5\n" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_a_run_that_is_killed_before_its_manifest_leaves_its_folder_free():
+    Path("job.sh").write_text("true\n")
+    dying = "import os, evenbench; os.fsync = os._exit; evenbench.run(commands=['sh job.sh'], out='run')"
+    assert subprocess.run([sys.executable, "-c", dying]).returncode and list(Path("run/files").iterdir())
+    with pytest.raises(EvenbenchError, match="before it began"):
+        evenbench.resume("run")
+    assert run_study({"command": "true"}, out="run").ok
+    assert not Path("run/files").exists()
 
 
 @pytest.mark.parametrize("writes_that_fit", [3, 5, 7, 9, 11, 13])

@@ -32,10 +32,14 @@ from evenbench.store.user_files import keep_files
 
 MANIFEST = "run.json"
 RESULTS = "results.json"
+#: Lies in a folder, locked, until its manifest is written. What a kill leaves beside it is ours to replace.
+STARTING = ".evenbench-starting"
 REPORT, ACCEPTANCE = "report.html", "acceptance.html"
 LOG_TAIL_BYTES = 3000
 MAX_RECORD_BYTES = 2**28
 RETRY_S = 60
+#: Longer than `status` holds a run's lock to see whether it is running.
+GLANCE_S = 0.2
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
@@ -65,16 +69,11 @@ class RunFolder:
         text, bucket = manifest.model_dump_json(indent=1), out and Bucket.at(out)
         if out and bucket:
             check_is_free(out)
-        path = _claim(bucket.copy_for(text.encode()) if bucket else out, manifest.plan.name)
-        try:
+        with _claimed(bucket.copy_for(text.encode()) if bucket else out, manifest.plan.name) as path:
             keep_files(manifest, path)
             write_atomically(path / MANIFEST, text)
             if bucket:
                 bucket.push(path)
-        except BaseException:
-            for made in ("files", "logs"):
-                shutil.rmtree(path / made, ignore_errors=True)
-            raise
         return cls(bucket.path if bucket else path)
 
     def reload(self) -> None:
@@ -109,7 +108,7 @@ class RunFolder:
         self.check_is_writable()
         lock = filelock.FileLock(self.path / ".lock")
         try:
-            lock.acquire(blocking=False)
+            lock.acquire(timeout=GLANCE_S)
         except filelock.Timeout:
             raise InputError(f"another evenbench is running {self.path}. Wait for it, or stop it.") from None
         try:
@@ -218,6 +217,8 @@ class RunFolder:
         problem = f"{shown / MANIFEST} is damaged. Restore it from a copy, or start a new run."
         if not os.path.isfile(self.path / MANIFEST):
             problem = f"{shown} is not a run: it has no {MANIFEST}. Give the folder that `run` printed."
+            if os.path.isfile(self.path / STARTING):
+                problem = f"{shown} was stopped before it began. Start it again, with the same --out."
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError, RecursionError, IsADirectoryError):
             fields = json.loads((self.path / MANIFEST).read_bytes())
             if fields["format"] <= FORMAT:
@@ -231,19 +232,40 @@ def check_is_free(out: Path) -> None:
     out = bucket.path if bucket else out
     if MANIFEST in names or (out / MANIFEST).exists():
         raise InputError(f"{out} already holds a run. Go on with `evenbench resume`, or choose another --out.")
-    if names or (out.exists() and (not out.is_dir() or any(out.iterdir()))):
+    is_taken = out.exists() and (not out.is_dir() or any(out.iterdir()))
+    if names or (is_taken and not os.path.isfile(out / STARTING)):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
 
 
-def _claim(out: Path | None, name: str) -> Path:
-    """Make the folder. Of two runs that want the same one, only one can make its `logs`."""
+@contextmanager
+def _claimed(out: Path | None, name: str) -> Iterator[Path]:
+    """Of two runs that want the same folder, the second waits, and then finds the first's manifest."""
+    path = _made(out, name)
+    try:
+        with filelock.FileLock(path / STARTING):
+            check_is_free(path)
+            shutil.rmtree(path / "files", ignore_errors=True)
+            (path / "logs").mkdir(exist_ok=True)
+            try:
+                yield path
+            except BaseException:
+                for made in ("files", "logs"):
+                    shutil.rmtree(path / made, ignore_errors=True)
+                raise
+    finally:
+        with suppress(OSError):
+            (path / STARTING).unlink()
+
+
+def _made(out: Path | None, name: str) -> Path:
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{slug(name)}"
     for number in count(1):
         path = out or Path("runs", stem if number == 1 else f"{stem}-{number}")
         if out:
             check_is_free(out)
         try:
-            (path / "logs").mkdir(parents=True)
+            path.mkdir(parents=True, exist_ok=bool(out))
+            (path / STARTING).touch()
         except FileExistsError:
             if path.is_dir():
                 continue
