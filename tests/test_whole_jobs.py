@@ -21,6 +21,12 @@ def kin():
     return save_kinship(tokens=12_000)
 
 
+def test_a_run_grades_by_the_questions_that_it_began_with(kin):
+    contender = planted("a")
+    contender["command"] += " && echo > kin-questions.txt"
+    assert run_study(contender, workloads=[kin]).results[0]["metrics"]["accuracy"]["value"] == 1
+
+
 def test_time_to_the_target_comes_from_shorter_jobs_and_decides(kin, cli):
     study = write_study(planted("slow"), planted("quick", stems_per_epoch=4), workloads=[kin | {"target": 0.5}])
     slow, quick = cli.json("run", study, "--rounds", 2, "--price", 3600, "--out", "run")["results"]

@@ -16,6 +16,9 @@ from evenbench.workloads import Grading
 from evenbench.workloads.words.corpus import RESERVED
 from evenbench.workloads.words.text_workload import TextWorkload, corpus_of, located, written_vectors
 
+#: As each was when its hash was taken, whatever happens to the user's files during a run.
+_exams: dict[tuple[str, ...], Exam] = {}
+
 
 class Word2vec(TextWorkload):
     def resolve(self, settings: Any, folder: Path) -> dict[str, Any]:
@@ -36,10 +39,12 @@ class Word2vec(TextWorkload):
         hashes = super().prepare(params, progress)
         files = [locate(params["analogies"], ANALOGIES, progress)]
         files += [locate(name, SIMILARITY, progress) for name in params["similarity"]]
+        _exams.pop(_key(params), None)
+        _exam(params)
         return hashes | {file.name: sha256_of(file) for file in files}
 
     def warnings(self, params: dict[str, Any]) -> list[str]:
-        return super().warnings(params) + Exam.read(params["analogies"], params["similarity"], Progress()).warnings
+        return super().warnings(params) + _exam(params).warnings
 
     def grade(self, output: Path, params: dict[str, Any], standard: dict[str, Any]) -> Grading:
         written = written_vectors(output)
@@ -49,7 +54,7 @@ class Word2vec(TextWorkload):
         words = [word for word in vocabulary if word in rows]
         vectors = replace(written, words=words, units=written.units[[rows[word] for word in words]])
 
-        exam = Exam.read(standard["analogies"], standard["similarity"], Progress())
+        exam = _exam(standard)
         assert exam.analogies
         scores = score_analogies(vectors, exam.analogies, {word.upper() for word in vocabulary})
         figures = {
@@ -66,3 +71,13 @@ class Word2vec(TextWorkload):
             figures={name: value for name, value in figures.items() if value is not None},
             work={"vocabulary": len(rows), "dimensions": written.units.shape[1]},
         )
+
+
+def _exam(params: dict[str, Any]) -> Exam:
+    if _key(params) not in _exams:
+        _exams[_key(params)] = Exam.read(params["analogies"], params["similarity"], Progress())
+    return _exams[_key(params)]
+
+
+def _key(params: dict[str, Any]) -> tuple[str, ...]:
+    return params["analogies"], *params["similarity"]
