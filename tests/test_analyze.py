@@ -15,6 +15,7 @@ from evenbench.flops.architectures import BUILT_IN, architecture_of
 from evenbench.logs import lines
 
 MODEL = {"model": "llama-3.1-8b", "devices": 8, "accelerator": "H100", "precision": "bf16", "sequence_length": 8192}
+SERVED = dict.fromkeys(("output_throughput", "completed", "duration", "total_input_tokens", "total_output_tokens"), 1)
 
 
 def analyze(log, **flags):
@@ -269,6 +270,7 @@ def test_without_the_facts_for_mfu_the_rest_is_given_and_the_flags_named():
         ("", {}, "known format"),
         ('{"log_history": [{"loss": 1', {}, "cut short"),
         ('{"output_throughput": 1, "completed": 1, "duration": 0}', {}, "lacks a figure"),
+        (json.dumps(SERVED) + '\n{"completed": 1,}\n', {}, "line 2: not JSON"),
         (CLEAN, {"steps": "50:60"}, "has steps 1 to 30"),
         (CLEAN, {"steps": "9:3"}, "empty"),
         (CLEAN, {"steps": "ten"}, "not a range"),
@@ -278,7 +280,7 @@ def test_without_the_facts_for_mfu_the_rest_is_given_and_the_flags_named():
         (CLEAN, {"devices": 0}, "--devices"),
         (CLEAN, {"price": "aws/g5.xlarge"}, "--nodes"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_bad_input_gets_its_cause_and_leaves_no_run(content, flags, words):
     with pytest.raises(InputError, match=words):

@@ -9,7 +9,7 @@ import pytest
 import evenbench
 from evenbench.errors import InputError
 from evenbench.progress import Progress
-from evenbench.workloads.serving import prompt_files, traces
+from evenbench.workloads.serving import exam, prompt_files, traces
 
 pytestmark = pytest.mark.usefixtures("home")
 TEXTS = ["Grüße aus Köln", "Say = two words"]
@@ -34,11 +34,12 @@ def chat(text):
         LINES.rstrip().encode("cp1252"),
         gzip.compress(LINES.encode()),
         json.dumps(TEXTS, indent=1),
+        f"// exported\n{json.dumps(TEXTS)}",
         json.dumps([{"conversations": [{"from": "human", "value": text}]} for text in TEXTS]),
         "\n".join(json.dumps({"messages": chat(text)}) for text in TEXTS),
         "\n".join(json.dumps({"custom_id": "1", "body": {"messages": chat(text)}}) for text in TEXTS),
     ],
-    ids=["bom and crlf", "utf-16", "cp1252", "gzip", "array", "sharegpt", "messages", "batch"],
+    ids=["bom and crlf", "utf-16", "cp1252", "gzip", "array", "comment", "sharegpt", "messages", "batch"],
 )
 def test_every_form_gives_the_same_prompts(content):
     assert prepared(content, "other") == prepared(LINES)
@@ -80,6 +81,9 @@ def test_a_files_prompts_keep_their_lengths_and_each_pass_has_its_own_tag(server
     "content",
     [
         "5\n5.5\n7\n",
+        ',note,timestamp\n0,"a, b",5\n1,,"5,5"\n2,c,7\n',
+        "time;note\n1,250;a\n1,750;b\n3,250;c\n",
+        '// exported\n{"time": 0}\n{"time": 0.5}\n{"time": 2}',
         "\ufeffTime;Note\r\n5;a\r\n7;b\r\n5,5;c\r\n;\r\n",
         "TIMESTAMP\n2024-05-10 00:00:00\n2024-05-10 00:00:00.500000\n2024-05-10T00:00:02Z",
         '{"timestamp_ms": 0}\n{"timestamp_ms": 500}\n{"timestamp_ms": 2000}',
@@ -90,8 +94,27 @@ def test_every_form_of_trace_gives_the_same_times(content):
     assert traces.read(Path("trace").absolute())[:, 0].tolist() == [0, 0.5, 2]
 
 
-@pytest.mark.parametrize(("content", "words"), [("1\nnan\n", "line 2"), ("1,2\n", "header"), ("when\n1\n", "no time")])
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("1\nnan\n", "line 2"),
+        ("1,2\n", "header"),
+        ("when\n1\n", "line 1: it has no time"),
+        ("time,input_tokens\n0,1,200\n", "line 2: it has more fields"),
+        ('time,input_tokens\n0,"1,000"\n', "digits alone"),
+        ("time;input_tokens\n0;1.396\n", "digits alone"),
+        ('time,note\n"1,500",a\n', "ambiguous"),
+        ("time\n0\n#DIV/0!\n", "line 3"),
+        ("timestamp\n1715299200000\n", "timestamp_ms"),
+    ],
+)
 def test_a_bad_trace_is_refused_with_the_place(content, words):
     Path("trace").write_text(content)
     with pytest.raises(InputError, match=words):
         traces.read(Path("trace").absolute())
+
+
+def test_an_answer_counts_however_its_accents_are_encoded():
+    Path("questions").write_text(json.dumps({"prompt": "Where?", "answer": "Ko\u0308ln"}))
+    (question,) = exam.read_questions(Path("questions"))
+    assert question.is_answered_by("In K\xf6ln.") and not question.is_answered_by("In Koln.")

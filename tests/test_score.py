@@ -112,12 +112,18 @@ def test_a_bad_file_is_refused_with_the_place(content, message):
         "a;b;score\ntiger;cat;7,5\nnew\u00a0york;city;3\n".encode("utf-16"),
         "word1\tword2\tPOS\tSimLex999\tconc\ntiger\tcat\tN\t7.5\t1\nnew\u00a0york\tcity\tN\t3\t2\n",
         '"","a","b","score"\n"1","tiger","cat",7.5\n"2","new\u00a0york","city",3\n',
+        "tiger;cat;7,5\r\nnew\u00a0york;city;3\r\n".encode("cp1252"),
         ",word1,word2,similarity\n0,tiger,cat,7.5\n1,new\u00a0york,city,3\n",
     ],
 )
 def test_pairs_read_alike_however_they_are_separated(content):
     read = read_pairs(saved(content))
     assert (read.pairs, read.warnings) == ([("TIGER", "CAT", 7.5), ("NEW\u00a0YORK", "CITY", 3)], [])
+
+
+def test_pairs_in_an_unknown_layout_are_refused_though_a_line_fits_by_chance():
+    with pytest.raises(InputError, match="only 1 of 4 lines"):
+        read_pairs(saved("Human (mean),Word 1,Word 2\n7,tiger,cat\n8,book,paper\n1,king,cabbage\n"))
 
 
 @pytest.fixture(scope="module")

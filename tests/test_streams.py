@@ -79,6 +79,12 @@ def test_a_broken_stream_fails_with_its_cause(stream, kind, words):
     assert words in reply.message
 
 
+def test_lines_that_never_make_an_event_fail_before_the_stream_ends():
+    reply = Reply()
+    reply.feed(b"data: word\n" * 1000, 0)
+    assert reply.failure == "malformed"
+
+
 def test_damaged_bytes_never_raise_and_never_add_output():
     dice = random.Random(0)
     for _ in range(3000):

@@ -14,7 +14,7 @@ from typing import Any
 import filelock
 import platformdirs
 
-from evenbench.files import write_atomically
+from evenbench.files import typed_path, write_atomically
 from evenbench.progress import Progress
 
 READY = "evenbench.json"
@@ -22,7 +22,7 @@ READY = "evenbench.json"
 
 def home() -> Path:
     chosen = os.environ.get("EVENBENCH_HOME")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("evenbench")
+    return typed_path(chosen).absolute() if chosen else platformdirs.user_cache_path("evenbench")
 
 
 @dataclass(frozen=True)

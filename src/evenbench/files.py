@@ -39,6 +39,11 @@ def slug(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:40] or "x"
 
 
+def typed_path(name: str) -> Path:
+    """As in a shell, `~name` stays as it is where there is no such user. `Path.expanduser` raises there."""
+    return Path(os.path.expanduser(name))
+
+
 def shell_path(path: Path) -> str:
     """Write a path as it would be typed here."""
     return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))

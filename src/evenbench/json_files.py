@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,9 @@ from evenbench import packed
 from evenbench.errors import InputError
 
 MAX_BYTES = 2**30
+#: Blank lines and comments, before the first record.
+PREAMBLE = re.compile(rb"(?:\s++|(?:#|//)[^\r\n]*+)*+")
+SURROGATE = re.compile(r"\\u[dD]")
 
 
 def contents(path: Path, limit: int = MAX_BYTES) -> Iterator[tuple[str, bytes]]:
@@ -33,11 +37,15 @@ def contents(path: Path, limit: int = MAX_BYTES) -> Iterator[tuple[str, bytes]]:
         yield name, data.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a")
 
 
+def is_json(data: bytes) -> bool:
+    return data.startswith((b"{", b"["), _start(data))
+
+
 def records(name: str, data: bytes) -> Iterator[tuple[str, Any]]:
     """Yield where each stands, and the record with its keys in lower case."""
-    if data[:4096].lstrip().startswith(b"["):
+    if data.startswith(b"[", start := _start(data)):
         try:
-            items: list[Any] = msgspec.json.decode(data, type=list[msgspec.Raw])
+            items: list[Any] = msgspec.json.decode(memoryview(data)[start:], type=list[msgspec.Raw])
         except (ValueError, RecursionError) as error:
             raise InputError(f"{name} is not a whole JSON array ({error}). Is it cut short?") from None
         for number, item in enumerate(items, 1):
@@ -52,14 +60,30 @@ def first_of(record: dict[str, Any], *keys: str) -> Any:
     return next((record[key] for key in keys if record.get(key) is not None), None)
 
 
+def loads(text: str) -> Any:
+    """Scraped or streamed text has halves of surrogate pairs, which can be neither sent nor stored."""
+    value = json.loads(text, strict=False)
+    return (
+        json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace")) if SURROGATE.search(text) else value
+    )
+
+
+def line_text(data: bytes) -> str:
+    """Windows saves text, and Excel its CSV, in a code page."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def _start(data: bytes) -> int:
+    return preamble.end() if (preamble := PREAMBLE.match(data)) else 0
+
+
 def _parsed(data: bytes, place: str) -> Any:
     try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    try:
-        record = json.loads(text.strip().removesuffix(","), strict=False)
+        record = loads(line_text(data).strip().removesuffix(","))
     except (ValueError, RecursionError) as error:
-        cause = error.msg if isinstance(error, json.JSONDecodeError) else "it is nested too deeply"
+        cause = getattr(error, "msg", "it is nested too deeply, or a number is too long")
         raise InputError(f"{place}: not JSON ({cause}). Put one whole record on each line.") from None
     return {key.strip().lower(): value for key, value in record.items()} if isinstance(record, dict) else record

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import codecs
+import errno
 import gzip
 import io
 import lzma
@@ -46,7 +47,7 @@ def reading(name: str, place: Callable[[], str] = str) -> Iterator[None]:
     except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
         raise InputError(f"cannot read {name}: {error.strerror}. Check the path.") from None
     except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        if getattr(error, "errno", None):
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):  # That is a seek to where a zip file points.
             raise
         raise InputError(f"{name}{place()}: it is cut short or damaged ({error}). Get it again.") from None
 
@@ -66,14 +67,13 @@ def _unpacked(name: str, raw: Any, depth: int) -> Iterator[tuple[str, io.Buffere
     if unpack:
         yield from _unpacked(name, unpack(stream), depth + 1)
     elif is_zip:
-        with zipfile.ZipFile(stream) as archive:
-            for member in sorted(archive.infolist(), key=lambda one: one.filename):
-                if not member.is_dir() and _is_visible(Path(member.filename)):
-                    try:
-                        content = archive.open(member)
-                    except RuntimeError as error:  # Encrypted, or packed in a rare way.
-                        raise InputError(f"{name} can't be unpacked ({error}). Unpack it first.") from None
-                    yield from _unpacked(f"{name}/{member.filename}", content, depth + 1)
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                for member in sorted(archive.infolist(), key=lambda one: one.filename):
+                    if not member.filename.endswith("/") and _is_visible(Path(member.filename)):
+                        yield from _unpacked(f"{name}/{member.filename}", archive.open(member), depth + 1)
+        except (RuntimeError, ValueError) as error:  # Encrypted, or packed in a rare way.
+            raise InputError(f"{name} can't be unpacked ({error}). Unpack it first.") from None
     elif head[257:262] == b"ustar" and b"\0" in head[:100]:
         raise InputError(f"{name} is a tar archive. Unpack it first.")
     else:

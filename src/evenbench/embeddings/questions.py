@@ -10,13 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evenbench import packed
 from evenbench.errors import InputError
+from evenbench.json_files import contents, line_text
 from evenbench.units import count_of
 
-MAX_CHARACTERS = 2**25
+MAX_BYTES = 2**25
 #: Of the words and the score: plain; after row numbers; with a part of speech between, as in SimLex-999.
 COLUMNS = ((0, 1, 2), (1, 2, 3), (0, 1, 3))
+#: For each line that fits. With more, the few fit by chance.
+MOST_LEFT_OUT = 2
 WORD = re.compile(r"[^ \t\n]+")
 
 
@@ -43,7 +45,7 @@ def read_analogies(path: Path) -> Analogies:
             sections.setdefault(section, []).append(words)
         else:
             bad.append(number)
-    return Analogies(sections, _left_out(path, bad, bool(sections), "four words"))
+    return Analogies(sections, _left_out(path, bad, sum(map(len, sections.values())), "four words"))
 
 
 def read_pairs(path: Path) -> Pairs:
@@ -54,7 +56,7 @@ def read_pairs(path: Path) -> Pairs:
     parsed = [(number, _pair(line, *layout)) for number, line in lines]
     pairs = [pair for _, pair in parsed if pair]
     bad = [number for number, pair in parsed[bool(pairs) :] if not pair]  # The first may be a header.
-    return Pairs(pairs, _left_out(path, bad, bool(pairs), "two words and a score"))
+    return Pairs(pairs, _left_out(path, bad, len(pairs), "two words and a score"))
 
 
 def _pair(line: str, separator: str, columns: tuple[int, int, int]) -> tuple[str, str, float] | None:
@@ -70,20 +72,18 @@ def _pair(line: str, separator: str, columns: tuple[int, int, int]) -> tuple[str
 
 
 def _lines(path: Path) -> list[tuple[int, str]]:
-    text = ""
-    for name, stream in packed.members(path):
-        with packed.reading(name):
-            reader = packed.as_text(stream)
-            text += reader.read(MAX_CHARACTERS + 1) + "\n"
-            reader.detach()
-        if len(text) > MAX_CHARACTERS:
+    lines: list[bytes] = []
+    size = 0
+    for _, data in contents(path, MAX_BYTES):
+        if (size := size + len(data)) > MAX_BYTES:
             raise InputError(f"{path} is over the limit of 32 MiB. Is it the right file?")
-    return [
-        (number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip() and line.lstrip()[0] != "#"
-    ]
+        lines += data.splitlines()
+    numbered = enumerate(map(line_text, lines), 1)
+    return [(number, line) for number, line in numbered if line.strip() and line.lstrip()[0] != "#"]
 
 
-def _left_out(path: Path, bad: list[int], has_any: bool, form: str) -> list[str]:
-    if not has_any:
-        raise InputError(f"{path}, line {min(bad, default=1)}: expected {form}, and no line has that. Check the file.")
+def _left_out(path: Path, bad: list[int], good: int, form: str) -> list[str]:
+    if not good or len(bad) > MOST_LEFT_OUT * good:
+        found = f"only {good:,} of {good + len(bad):,} lines have" if good else "no line has"
+        raise InputError(f"{path}, line {min(bad, default=1)}: expected {form}, and {found} that. Check the file.")
     return [f"{path}: left out {count_of(len(bad), 'line')} without {form}, first line {bad[0]:,}."] if bad else []

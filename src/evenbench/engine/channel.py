@@ -6,19 +6,30 @@ import json
 import socket
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
 from evenbench.engine.failures import TrialError
 
 MAX_LINE_BYTES = 1 << 20
+#: Far below the depth at which a stored trial could no longer be read.
+MAX_FACT_DEPTH = 20
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+def _shallow(value: Any, levels: int = MAX_FACT_DEPTH) -> Any:
+    if not levels:
+        raise ValueError(f"nested deeper than {MAX_FACT_DEPTH} levels")
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _shallow(inner, levels - 1)
+    return value
 
 
 class BatchSummary(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
-    size: int | None = None
+    size: Count | None = None
     #: For each array: its number of values, their sum, and the sum of their squares.
     arrays: list[tuple[float, float, float]] = []
 
@@ -28,25 +39,25 @@ class Message(BaseModel):
 
     v: Literal[1]
     event: Literal["begin", "pause", "end", "done", "report", "describe", "mark", "pace"]
-    rank: int = Field(0, ge=0)
+    rank: Count = 0
     ranks: int = Field(1, ge=1, le=100_000)
     pid: int | None = None
     weights: bool = False
     sync: bool = False
     predict: bool = False
-    total: int | None = Field(None, ge=0)
-    facts: dict[str, Any] = {}
-    step: int = Field(0, ge=0)
-    steps: int = Field(0, ge=0)
+    total: Count | None = None
+    facts: Annotated[dict[str, Any], AfterValidator(_shallow)] = {}
+    step: Count = 0
+    steps: Count = 0
     seconds: float = Field(0, ge=0)
-    breaks: int = Field(0, ge=0)
+    breaks: Count = 0
     batch: BatchSummary | None = None
     #: None stands for a value that is not finite.
     figures: dict[str, float | None] = {}
     not_finite: list[str] = []
     error: str | None = None
     name: str = Field("", max_length=40)
-    size_bytes: int = Field(0, ge=0)
+    size_bytes: Count = 0
     #: By the sender's monotonic clock.
     at: float | None = None
     host: str = Field("", max_length=300)

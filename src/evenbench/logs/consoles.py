@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from evenbench.logs.lines import CLOCKS, COLOUR, NUMBER, date_in, number, prefix_of
 from evenbench.logs.steps import Log
 
-SAVE_START = re.compile(rb"Checkpoint save for step (\d+) started|saving checkpoint at iteration +(\d+)")
+SAVE_START = re.compile(rb"Checkpoint save for step (\d{1,12}) started|saving checkpoint at iteration +(\d{1,12})")
 SAVE_END = re.compile(
-    rb"checkpoint save for step (\d+) .*finalized successfully|successfully saved checkpoint from iteration +(\d+)"
+    rb"checkpoint save for step (\d{1,12}) .*finalized successfully"
+    rb"|successfully saved checkpoint from iteration +(\d{1,12})"
 )
 SAVE_SECONDS = re.compile(rb"Finished saving the checkpoint.* ?in " + NUMBER + rb" seconds")
 SAVE_MS = re.compile(rb"save-checkpoint \.+: \([\d.]+, " + NUMBER + rb"\)")

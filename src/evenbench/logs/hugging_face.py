@@ -7,12 +7,12 @@ import re
 from collections import deque
 from typing import Any
 
-from evenbench.logs.lines import NUMBER, number
+from evenbench.logs.lines import NUMBER, number, plausible
 from evenbench.logs.steps import Log
 
 SAID = re.compile(rb"\{'(?:loss|train_runtime)': ")
 BAR_OR_DICT = re.compile(
-    rb"\| (\d{1,12})/(\d+) \[(?:(\d+):)?(\d\d):(\d\d)<|\{'(?:loss|train_runtime|eval_\w+)': [^\r\n]{0,2000}"
+    rb"\| (\d{1,12})/(\d+) \[(?:(\d{1,6}):)?(\d\d):(\d\d)<|\{'(?:loss|train_runtime|eval_\w+)': [^\r\n]{0,2000}"
 )
 FIELDS = {
     name: re.compile(b"'%b': '?%b" % (name.encode(), NUMBER)) for name in ("loss", "eval_runtime", "train_runtime")
@@ -66,7 +66,7 @@ def read_state(state: dict[str, Any], log: Log) -> None:
     history = [entry for entry in state["log_history"] if {"loss", "train_runtime"} & entry.keys()]
     timed = [entry for entry in history if "train_runtime" in entry]
     for entry in state["log_history"]:
-        _take_figures({name: float(entry[name]) for name in FIELDS if name in entry}, log)
+        _take_figures({name: plausible(entry[name]) for name in FIELDS if name in entry}, log)
     if len(timed) == 1:
         steps, log.warm_up = int(timed[0]["step"]), 0
         log.add(steps, None, stated_s=timed[0]["train_runtime"] / steps, covers=steps)
@@ -75,11 +75,11 @@ def read_state(state: dict[str, Any], log: Log) -> None:
         )
         return
     for entry in timed or history:
-        log.add(int(entry["step"]), None, float(entry.get("train_runtime", math.nan)))
+        log.add(int(entry["step"]), None, plausible(entry.get("train_runtime", math.nan)))
 
 
 def _take_figures(values: dict[str, float], log: Log) -> None:
     names = {"loss": "loss", "train_runtime": "wall_s"}
     log.figures |= {names[name]: value for name, value in values.items() if name in names and math.isfinite(value)}
-    if "eval_runtime" in values:
+    if values.get("eval_runtime", 0) > 0:
         log.figures["evaluation_s"] = log.figures.get("evaluation_s", 0) + values["eval_runtime"]

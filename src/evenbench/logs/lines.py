@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -18,6 +19,8 @@ DATE = re.compile(rb"20\d\d-?\d\d-?\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?")
 YEARLESS = re.compile(rb"\b[IWE](\d{4} \d\d:\d\d:\d\d\.\d+)")
 CLOCKS = re.compile(rb"\d+:\d\d:\d\d[.,\d]*")
 LONGEST_PREFIX = 2000
+#: Above any count, time or rate. A larger number is damage, and would overflow in a product.
+LARGEST = 1e15
 
 
 def blocks(stream: io.BufferedReader) -> Iterator[bytes]:
@@ -50,4 +53,15 @@ def date_in(text: bytes) -> float:
 
 def number(pattern: re.Pattern[bytes], text: bytes) -> float:
     found = pattern.search(text)
-    return float(found[1].replace(b",", b"")) if found else math.nan
+    return plausible(found[1].replace(b",", b"")) if found else math.nan
+
+
+def plausible(text: str | bytes) -> float:
+    value = float(text)
+    return value if abs(value) < LARGEST else math.nan
+
+
+#: Reads a number that is not plausible as NaN.
+JSON = json.JSONDecoder(
+    parse_float=plausible, parse_constant=plausible, parse_int=lambda text: int(text) if text[15:] == "" else math.nan
+)

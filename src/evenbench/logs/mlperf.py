@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 from contextlib import suppress
 from typing import Any
 
 from evenbench.flops.peaks import accelerator_in
+from evenbench.logs.lines import JSON
 from evenbench.logs.steps import Log
 
 FACTS = {"global_batch_size": "batch_size", "max_sequence_length": "sequence_length"}
@@ -33,13 +33,13 @@ class MlPerf:
         log.warm_up = 0
         for text in EVENT.findall(block):
             with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):  # Such as a cut line.
-                self._take(json.JSONDecoder().raw_decode(text.decode())[0], log)
+                self._take(JSON.raw_decode(text.decode())[0], log)
 
     def _take(self, event: dict[str, Any], log: Log) -> None:
         key, about, clock = event["key"], event.get("metadata") or {}, event.get("time_ms", math.nan) / 1000
         kind, _, edge = key.partition("_")
         self._values[key] = event["value"]
-        if key in FACTS:
+        if key in FACTS and int(event["value"]) > 0:
             log.facts[FACTS[key]] = int(event["value"])
         elif key == "submission_platform" and (accelerator := accelerator_in(re.sub(r"\dx", " ", event["value"]))):
             log.facts["accelerator"] = accelerator

@@ -16,7 +16,7 @@ from evenbench import packed
 from evenbench.errors import InputError
 from evenbench.logs.consoles import CONSOLES
 from evenbench.logs.hugging_face import TrainerConsole, read_state
-from evenbench.logs.lines import blocks, date_in
+from evenbench.logs.lines import JSON, blocks, date_in
 from evenbench.logs.mlperf import MlPerf
 from evenbench.logs.serving_results import ServingResult, is_result, read_result
 from evenbench.logs.settings import facts_in
@@ -26,6 +26,7 @@ from evenbench.progress import Progress
 #: What is kept of the text before the first step, in which the job's settings stand, and of a further file's.
 HEAD_BYTES, OPENING_BYTES = 2**24, 2**18
 MAX_DOCUMENT_BYTES = 2**27
+NOT_BLANK = re.compile(r"\S")
 FORMATS = "NeMo, Megatron-LM, MaxText, torchtitan, Hugging Face and MLPerf logs, and vLLM's and SGLang's result files"
 
 
@@ -132,12 +133,13 @@ def _unless_documents(
     text, position = data.decode("utf-8-sig", errors="replace").strip().rstrip("\x1a").strip(), 0
     try:
         while position < len(text):
-            document, end = json.JSONDecoder().raw_decode(text, position)
-            position = len(text) - len(text[end:].lstrip())
+            document, end = JSON.raw_decode(text, position)
+            position = following.start() if (following := NOT_BLANK.search(text, end)) else len(text)
             for one in document if isinstance(document, list) else [document]:
                 content.results.append(read_result(one)) if is_result(one) else read_state(one, content.log)
     except json.JSONDecodeError as error:
-        if not content.results or "\n" in text[position:]:  # A cut last line is passed over.
+        # A last line that is still being written is passed over.
+        if not content.results or "\n" in text[position:] or data.endswith(b"}\n"):
             raise InputError(f"{name}, line {error.lineno}: not JSON ({error.msg}). Is it cut short?") from None
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
         raise InputError(f"{name} lacks a figure that its format has ({error}). Did its run finish?") from None

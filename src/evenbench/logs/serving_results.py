@@ -38,7 +38,11 @@ def read_result(document: dict[str, Any]) -> ServingResult:
         for part, own in PARTS.items():
             if (milliseconds := document.get(f"{part}_{theirs}_ms")) is not None:
                 figures[f"{ours}_{own}_s"] = milliseconds / 1000
-    params = {ours: document[theirs] for theirs, ours in SETTINGS.items() if document.get(theirs) is not None}
-    params["rate"] = "unlimited" if math.isinf(rate := float(params.get("rate", math.inf))) else rate
-    known = {name: float(value) for name, value in figures.items() if value is not None and math.isfinite(value)}
+    params = {ours: document[theirs] for theirs, ours in SETTINGS.items() if _is_plain(document.get(theirs))}
+    params["rate"] = rate if math.isfinite(rate := float(params.get("rate", math.inf))) else "unlimited"
+    known = {name: float(value) for name, value in figures.items() if value is not None and 0 <= value < math.inf}
     return ServingResult(tool, params, known)
+
+
+def _is_plain(value: object) -> bool:
+    return value.isprintable() if isinstance(value, str) else isinstance(value, int | float) and math.isfinite(value)

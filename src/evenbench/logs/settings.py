@@ -12,6 +12,7 @@ from evenbench.logs.lines import COLOUR
 
 #: `key: value`, `key : value`, `"key": value` and `key ...... value`.
 SETTING = re.compile(r'(?<![\w.-])([a-z][a-z0-9_]{2,40})(?:"?: | : | \.{2,80} )"?\[?([\w.-]{1,40})')
+COUNT = re.compile(r"0*[1-9][0-9]{0,11}")
 NUMBERS = {
     "batch_size": ("global_batch_size_to_train_on", "global_batch_size"),
     "sequence_length": ("seq_length", "encoder_seq_length", "max_target_length"),
@@ -22,8 +23,8 @@ SENTENCES = {
     "devices": r"(?:using world size|Num_devices): (\d+)|Starting with (\d+) proc|Found (\d+) devices|rank-\d+/(\d+)",
 }
 #: Lines of several ranks run into each other, so only one that says it twice is believed.
-PEERS = re.compile(r"is connected to (\d+) peer ranks\. Expected number of connected peer ranks is : \1\b")
-MESH = re.compile(r"parallelism: pp=(\d+), dp_replicate=(\d+), dp_shard=(\d+), cp=(\d+), tp=(\d+)")
+PEERS = re.compile(r"is connected to (\d{1,9}) peer ranks\. Expected number of connected peer ranks is : \1\b")
+MESH = re.compile(r"parallelism: pp=(\d{1,6}), dp_replicate=(\d{1,6}), dp_shard=(\d{1,6}), cp=(\d{1,6}), tp=(\d{1,6})")
 DEVICE = re.compile(r"GPU \d+: NVIDIA .{1,40}|CUDA capacity: .{1,40}|device_kind.{1,30}")
 MODEL = re.compile(r"Building (\w+ [\w.]+)|Config param model_name: ([\w.-]+)")
 FLOAT8 = re.compile(r"Swapped to (Float8|MXFP8)|Float8 .*training active")
@@ -36,11 +37,11 @@ def facts_in(head: bytes) -> dict[str, Any]:
     text = COLOUR.sub(b"", head).decode(errors="replace")
     listed = [(key, value.lower()) for key, value in SETTING.findall(text)]
     switches = {key: value for key, value in dict(listed).items() if value not in OFF}
-    numbers = {key: int(value) for key, value in listed if value.isascii() and value.isdigit() and int(value)}
+    numbers = {key: int(value) for key, value in listed if COUNT.fullmatch(value)}
     facts: dict[str, Any] = {name: next(filter(None, map(numbers.get, keys)), None) for name, keys in NUMBERS.items()}
     for name, pattern in SENTENCES.items():
         for groups in re.findall(pattern, text)[-1:]:
-            facts[name] = int("".join(groups).replace(",", "")[:12])
+            facts[name] = int("".join(groups).replace(",", "")[:12] or 0)
     if mesh := MESH.search(text):
         facts["devices"] = math.prod(map(int, mesh.groups()))
     facts.setdefault("devices", max((int(peers) + 1 for peers in PEERS.findall(text)), default=None))

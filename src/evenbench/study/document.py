@@ -59,6 +59,10 @@ class PlainConstructor(SafeConstructor):
         if not str(tag).endswith(("binary", "set", "omap", "pairs"))
     } | dict.fromkeys(("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value"), SafeConstructor.construct_yaml_str)
 
+    def construct_scalar(self, node: Any) -> Any:
+        """JSON writes an emoji as two escapes, which are joined here."""
+        return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
 
 def read_document(path: Path, if_empty: str = NO_STUDY) -> Document:
     try:
@@ -88,13 +92,14 @@ def parse_yaml(text: str, origin: str) -> Any:
         if "duplicate key" in problem:
             problem, advice = problem[problem.index("duplicate key") :].partition(" with")[0], "Keep one."
         raise InputError(f"{origin}:{mark.line + 1 if mark else 1}: {problem}. {advice}") from None
-    except (YAMLError, ValueError, TypeError, KeyError, AssertionError) as error:
+    except (YAMLError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError) as error:
         raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
 def _yaml() -> YAML:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = PlainConstructor
+    yaml.composer.warn_double_anchors = False  # YAML allows them, and a copied block has them.
     return yaml
 
 
@@ -141,6 +146,8 @@ def _check_limits(text: str, origin: str) -> None:
         if open_collections:
             open_collections[-1][2] = max(open_collections[-1][2], depth)
         place = f"{origin}:{event.start_mark.line + 1}"
+        if isinstance(event, events.ScalarEvent) and "\0" in event.value:
+            raise InputError(f"{place}: it holds a NUL character. Put a text with backslashes in single quotes.")
         if depth > MAX_DEPTH:
             raise InputError(f"{place}: nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
         if total > MAX_VALUES:

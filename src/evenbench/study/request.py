@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, SettingError, suggest
+from evenbench.files import typed_path
 from evenbench.study.document import Document, KeyPath, fold, parse_yaml, read_document
 from evenbench.study.entries import name_of, normalise, workload_of
 from evenbench.study.schema import ContenderKeys, StudyKeys
@@ -78,7 +79,7 @@ def _open(study: Source) -> Document:
     if files and len(names) > 1:
         raise InputError(f"give either one study file or names of workloads, not {' and '.join(names)}.")
     if files:
-        return read_document(Path(files[0]).expanduser())
+        return read_document(typed_path(files[0]))
     return Document({"workloads": names}, "+".join(names).lower() or "commands", Path.cwd())
 
 

@@ -9,7 +9,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from evenbench.json_files import loads
+
 MAX_EVENT_BYTES = 2**24
+#: An event over several lines is parsed again at each.
+MAX_EVENT_LINES = 200
 MAX_MESSAGE = 300
 #: Why a request fails. A row stores the position, where 0 is success.
 KINDS = (
@@ -89,7 +93,10 @@ class Reply:
 
     def fail(self, kind: str, message: str) -> None:
         if not self.failure:
-            self.failure, self.message = kind, " ".join(message[: 10 * MAX_MESSAGE].split())[:MAX_MESSAGE]
+            self.failure, self.message = (
+                kind,
+                " ".join(message[: 10 * MAX_MESSAGE].split())[:MAX_MESSAGE] or "it gave no cause",
+            )
 
     def feed(self, data: bytes, now: float) -> None:
         if self._rest:
@@ -150,11 +157,14 @@ class Reply:
                 # Read at once, without waiting for the blank line, which some servers never send.
                 try:
                     event: Event | None = _decode(data)
-                except ValueError:
+                except (ValueError, RecursionError):
                     if data.strip() in (b"[DONE]", b""):
                         self.done |= bool(data.strip())
                         continue
                     event = _lenient(data)
+                if event is None and data.count(b"\n") >= MAX_EVENT_LINES:
+                    self.fail("malformed", f"an event is not a chunk of a completion: {_complaint(data)}")
+                    return
                 if event is None:
                     self._held = data  # An event may go on over several lines.
                 else:
@@ -208,7 +218,7 @@ def _text_of(delta: Delta) -> str:
 def _lenient(data: bytes) -> Event | None:
     """A server that cuts a character in two writes bytes or escapes that a strict reader refuses."""
     try:
-        return msgspec.convert(json.loads(data.decode(errors="replace")), Event, strict=False)
+        return msgspec.convert(loads(data.decode(errors="replace")), Event, strict=False)
     except (ValueError, RecursionError):
         return None
 
@@ -217,7 +227,7 @@ def _complaint(body: bytes) -> str:
     """What a server says in its error, whichever of the usual forms that has."""
     text = body[:100_000].decode(errors="replace").strip()
     try:
-        said = json.loads(text)
+        said = loads(text)
     except (ValueError, RecursionError):
         return text
     for key in ("error", "detail", "message"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,7 +56,8 @@ class Question:
     answers: list[str]
 
     def is_answered_by(self, reply: str) -> bool:
-        return any(re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", reply, re.I) for answer in self.answers)
+        reply, *answers = (unicodedata.normalize("NFC", text) for text in (reply, *self.answers))
+        return any(re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", reply, re.I) for answer in answers)
 
 
 def built_in_questions() -> list[Question]:
@@ -80,8 +82,9 @@ def read_questions(path: Path) -> list[Question]:
         for place, record in records(name, data):
             fields = record if isinstance(record, dict) else {}
             prompt, answer = first_of(fields, "prompt", "question"), first_of(fields, "answer", "answers")
-            answers = [str(one).strip() for one in (answer if isinstance(answer, list) else [answer])]
-            if not isinstance(prompt, str) or answer is None or not answers or not all(answers):
+            listed = answer if isinstance(answer, list) else [answer]
+            answers = [str(one).strip() if isinstance(one, str | int | float) else "" for one in listed]
+            if not (isinstance(prompt, str) and prompt.strip() and answers and all(answers)):
                 raise InputError(f'{place}: write it as {{"prompt": "What is 2 + 2?", "answer": "4"}}.')
             questions.append(Question(prompt, answers))
     if not 0 < len(questions) <= MAX_QUESTIONS:

@@ -111,13 +111,13 @@ def _exchange(record: Any) -> Exchange:
         raise ValueError('a record must be an object, such as {"prompt": "Hello"}')
     record = record["body"] if isinstance(record.get("body"), dict) else record
     asked = first_of(record, *LENGTH_KEYS)
-    if asked is not None and not (str(asked).removesuffix(".0").isdecimal() and 0 < float(asked) <= MAX_TOKENS):
+    if asked is not None and not (str(asked).removesuffix(".0").isdecimal() and 0 < float(str(asked)) <= MAX_TOKENS):
         raise ValueError(f"the output length {str(asked)[:40]!r} is not a whole number from 1 to {MAX_TOKENS:,}")
     asked = asked and int(float(asked))
     if (listed := first_of(record, "messages", "conversations", "conversation")) is None:
         if not isinstance(text := first_of(record, *TEXT_KEYS), str):
             raise ValueError("it has no text under `prompt`, and no `messages` or `conversations`")
-        return Exchange([{"role": "user", "content": _whole(text)}] if text.strip() else [], asked)
+        return Exchange([{"role": "user", "content": text}] if text.strip() else [], asked)
     if not isinstance(listed, list):
         raise ValueError("its conversation is not a list of turns")
     turns = list(map(_turn, listed))
@@ -136,9 +136,4 @@ def _turn(turn: Any) -> dict[str, str]:
         text = "".join(part["text"] for part in text)
     if not isinstance(role, str) or not isinstance(text, str):
         raise ValueError("each turn needs a `role` and text as its `content`, or `from` and `value`")
-    return {"role": ROLES.get(role.lower(), _whole(role.lower())), "content": _whole(text)}
-
-
-def _whole(text: str) -> str:
-    """Scraped text has halves of surrogate pairs, which can't be sent."""
-    return text.encode(errors="replace").decode()
+    return {"role": ROLES.get(role := role.strip().lower(), role), "content": text}

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import csv
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -13,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from evenbench.errors import InputError
-from evenbench.json_files import contents, first_of, records
+from evenbench.json_files import contents, first_of, is_json, records
 from evenbench.traffic.arrivals import Schedule
 from evenbench.workloads.serving.settings import MAX_REQUESTS, MAX_TOKENS
 
@@ -22,6 +24,13 @@ MAX_BYTES = 2**28
 TIME = ("timestamp", "time", "seconds", "ats", "arrival", "arrivaltime")
 INPUT = ("inputtokens", "inputlength", "prompttokens", "contexttokens", "requesttokens")
 OUTPUT = ("outputtokens", "outputlength", "completiontokens", "generatedtokens", "responsetokens")
+NO_TIME = "it has no time. Name its column `timestamp`, in seconds or as a date, or `timestamp_ms`"
+#: A spreadsheet's `#DIV/0!` or `#N/A` is no comment.
+COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|sep=)")
+#: A thousand and more in one country, and about one in another.
+AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+#: Seconds from 1970 to beyond the year 5000. A larger time counts something smaller.
+MAX_SECONDS = 1e11
 
 
 def read(path: Path) -> Schedule:
@@ -32,8 +41,7 @@ def read(path: Path) -> Schedule:
 def _read(path: Path, changed_ns: int, size: int) -> Schedule:
     arrivals: list[tuple[float, float, float]] = []
     for name, data in contents(path, MAX_BYTES):
-        is_json = data[:4096].lstrip().startswith((b"{", b"["))
-        for place, record in records(name, data) if is_json else _table(name, data):
+        for place, record in records(name, data) if is_json(data) else _table(name, data):
             if len(arrivals) == MAX_REQUESTS:
                 raise InputError(f"{path} is over the limit of {MAX_REQUESTS:,} arrivals. Give a part of it.")
             try:
@@ -51,46 +59,72 @@ def _table(name: str, data: bytes) -> Iterator[tuple[str, dict[str, str]]]:
     header: list[str] = []
     delimiter = None
     for number, line in enumerate(data.decode(errors="replace").splitlines(), 1):
-        if not line.strip(" \t,;\xa0") or line.lstrip().startswith(("#", "sep=")):
+        if not line.strip(" \t,;\xa0") or COMMENT.match(line):
             continue
         if not header:
             delimiter = next((mark for mark in "\t;," if mark in line.strip()), None)
-        cells = [cell.strip().strip('"') for cell in (line.split(delimiter) if delimiter else [line])]
-        if not header and cells[0][:1].isalpha():
+        place, cells = f"{name}, line {number}", _cells(line, delimiter)
+        if not header and any(cell[:1].isalpha() for cell in cells):
             header = cells
+            if not {"timestampms", *TIME} & set(map(_plain, header)):
+                raise InputError(f"{place}: {NO_TIME}, and put that header first.")
             continue
         # Without a header, a comma could as well be a decimal one.
         if not header and cells[1:]:
-            raise InputError(f"{name}, line {number}: several columns need a header, such as timestamp,input_tokens.")
+            raise InputError(f"{place}: several columns need a header, such as timestamp,input_tokens.")
         header = header or ["time"]
-        yield f"{name}, line {number}", dict(zip(header, cells, strict=False))
+        if any(cells[len(header) :]):
+            raise InputError(f"{place}: it has more fields than the header. Write numbers without commas.")
+        yield place, dict(zip(header, cells, strict=False))
+
+
+def _cells(line: str, delimiter: str | None) -> list[str]:
+    cells = line.split(delimiter) if delimiter else [line]
+    if delimiter and '"' in line:
+        with suppress(csv.Error):
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    # Semicolons separate where the comma is the decimal mark.
+    return [(cell.replace(",", ".") if delimiter == ";" else cell).strip().strip('"') for cell in cells]
+
+
+def _plain(key: str) -> str:
+    return re.sub(r"[\W_]", "", key.lower())
 
 
 def _arrival(record: dict[str, Any]) -> tuple[float, float, float]:
-    fields = {re.sub(r"[\W_]", "", key.lower()): value for key, value in record.items() if value != ""}
+    fields = {_plain(key): value for key, value in record.items() if value != ""}
     if (moment := first_of(fields, "timestampms", *TIME)) is None:
-        raise ValueError("it has no time. Name its column `timestamp`, in seconds or as a date, or `timestamp_ms`")
+        raise ValueError(NO_TIME)
     # Mooncake's traces, which `input_length` gives away, count milliseconds.
     in_ms = "timestampms" in fields or {"timestamp", "inputlength"} <= fields.keys()
-    seconds = _number(moment) / (1000 if in_ms else 1)
-    if math.isnan(seconds):
-        try:
-            date = datetime.fromisoformat(str(moment).strip())
-        except ValueError:
-            raise ValueError(f"{str(moment)[:40]!r} is neither a number of seconds nor an ISO date") from None
-        seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
-    lengths = []
-    for names in (INPUT, OUTPUT):
-        given = first_of(fields, *names)
-        if given is not None and not 0 <= _number(given) <= MAX_TOKENS:
-            raise ValueError(f"the length {str(given)[:40]!r} is not a number of tokens up to {MAX_TOKENS:,}")
-        lengths.append(0.0 if given is None else max(1.0, _number(given)))
-    return seconds, lengths[0], lengths[1]
+    return _seconds(str(moment).strip(), in_ms), _length(first_of(fields, *INPUT)), _length(first_of(fields, *OUTPUT))
 
 
-def _number(value: Any) -> float:
+def _seconds(text: str, in_ms: bool) -> float:
+    if "," in text and AMBIGUOUS.fullmatch(text):
+        raise ValueError(f"the comma in {text} is ambiguous. Write a decimal point, and no mark for thousands")
+    if abs(seconds := _number(text) / (1000 if in_ms else 1)) > MAX_SECONDS:
+        raise ValueError(f"{text[:40]} is too large a time. Give seconds, or milliseconds as `timestamp_ms`")
+    if not math.isnan(seconds):
+        return seconds
     try:
-        number = float(str(value).replace(",", "."))
+        date = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(f"{text[:40]!r} is neither a number of seconds nor a date like 2024-05-10 18:15:46") from None
+    return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+
+
+def _length(given: Any) -> float:
+    if given is None:
+        return 0
+    if AMBIGUOUS.fullmatch(text := str(given)) or not 0 <= _number(text) <= MAX_TOKENS:
+        raise ValueError(f"the length {text[:40]!r} is not a number of tokens up to {MAX_TOKENS}, in digits alone")
+    return max(1, int(_number(text)))
+
+
+def _number(text: str) -> float:
+    try:
+        number = float(text.replace(",", "."))
     except ValueError:
         return math.nan
     return number if math.isfinite(number) else math.nan

@@ -9,7 +9,7 @@ from typing import Any
 
 from evenbench import hub
 from evenbench.errors import InputError, SettingError
-from evenbench.files import sha256_of
+from evenbench.files import sha256_of, typed_path
 from evenbench.progress import Progress
 from evenbench.records.trials import Trial
 from evenbench.workloads import Job, Server, ServiceWorkload
@@ -110,13 +110,13 @@ def _name_or_path(name: str, key: str, folder: Path) -> str:
     """A model's name is also what a server is asked for, so a path that leads nowhere here stays as it is."""
     if key == "tokenizer" and name.lower() in ("auto", "none"):
         return name.lower()
-    path = folder / Path(name).expanduser()
+    path = folder / typed_path(name)
     if key == "model":
         return os.path.abspath(path) if os.path.isfile(path / "config.json") else name
     return name if hub.is_id(name) and not os.path.exists(path) else str(_existing(name, key, folder))
 
 
 def _existing(name: str, key: str, folder: Path) -> Path:
-    if not os.path.exists(path := folder / Path(name).expanduser()):
+    if not os.path.exists(path := folder / typed_path(name)):
         raise SettingError((key,), f"{path} does not exist. Check the path.")
     return Path(os.path.abspath(path))

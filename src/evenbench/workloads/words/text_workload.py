@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC
 from pathlib import Path
 from typing import Any
 
 from evenbench.embeddings.vectors import Vectors, read_vectors
 from evenbench.errors import InputError, SettingError, suggest
+from evenbench.files import typed_path
 from evenbench.progress import Progress
 from evenbench.workloads import BatchWorkload, GradingError, Job
 from evenbench.workloads.words.corpus import PUBLIC, Corpus, prepared, require_words
@@ -82,7 +84,7 @@ def _key(params: dict[str, Any]) -> tuple[str, str, int | None]:
 def located(name: str, built_in: list[str], key: str, folder: Path) -> str:
     if name.lower() in built_in:
         return name.lower()
-    if not (path := folder / Path(name).expanduser()).exists():
+    if not os.path.exists(path := folder / typed_path(name)):
         raise SettingError((key,), f"{path} does not exist. Give a path, or a built-in one. {suggest(name, built_in)}")
     return str(path.resolve())
 
