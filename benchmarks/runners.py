@@ -24,7 +24,7 @@ from evenbench.study.plan import make_plan
 from evenbench.study.request import Request, document_for
 
 FUSED = 10
-STEPS_PER_TURN = {"mnist-mlp": 50, "mnist-lenet": 10}
+STEPS_PER_TURN = {"mnist-mlp": 50, "mnist-lenet": 10, "spark-mlp": 20}
 SCRIPTS = {
     "torch": ("in_torch.py", ["fused", "foreach+channels_last", "fused+channels_last"]),
     "torch-compile": ("in_torch.py", ["fused+channels_last+compile", "channels_last+compile_all"]),
@@ -33,11 +33,18 @@ SCRIPTS = {
     "keras-jax": ("in_keras.py", ["plain", "grouped"]),
     "keras-torch": ("in_keras.py", ["plain"]),
     "keras-tensorflow": ("in_keras.py", ["plain", "xla", "grouped", "grouped+xla"]),
+    "caffe": ("in_caffe.py", ["input", "memory"]),
+    "dl4j": ("InDl4j.java", ["plain"]),
+    "dl4j-spark": ("InDl4jSpark.java", ["plain"]),
+    "torch-spark": ("in_torch_spark.py", ["plain"]),
 }
 
 
 def make_arena(workload, runner, script, variants, folder):
-    lines = {name: command(f"standalone/{script}", workload, name, python="python") for name in variants}
+    program, python = [f"standalone/{script}"], "python"
+    if script.endswith(".java"):
+        program, python = ["standalone/in_java.sh", Path(script).stem], "sh"
+    lines = {name: command(*program, workload, name, python=python) for name in variants}
     contenders = [runner, *({"name": name, "use": runner, "command": line} for name, line in lines.items())]
     plan = make_plan(document_for(Request({"workloads": [workload], "contenders": contenders, "device": "cpu"})))
     run = RunFolder.create(Manifest(evenbench="", created="", plan=plan, machine={}), folder)
@@ -76,7 +83,7 @@ def finalists(ranked):
 if __name__ == "__main__":
     chosen = options(__doc__, rounds=5, turns=8, runners=list(SCRIPTS), workloads=list(STEPS_PER_TURN))
     for workload in chosen.workloads:
-        for runner in chosen.runners:
+        for runner in (name for name in chosen.runners if ("spark" in name) == ("spark" in workload)):
             with tempfile.TemporaryDirectory() as folder:
                 arena = make_arena(workload, runner, *SCRIPTS[runner], Path(folder))
                 built_in, *scripts = arena.comparison.contenders
