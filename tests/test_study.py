@@ -166,11 +166,16 @@ def test_spaces_and_accents_in_paths_work(cli, monkeypatch, tmp_path):
 
 
 def test_the_schema_takes_every_shipped_study_and_refuses_a_typo():
-    studies = [*ROOT.glob("examples/**/*.yaml"), ROOT / "src/evenbench/study/starter.yaml"]
+    studies = [
+        *ROOT.glob("examples/**/*.yaml"),
+        *ROOT.glob("studies/*.yaml"),
+        ROOT / "src/evenbench/study/starter.yaml",
+    ]
+    validator = jsonschema.Draft202012Validator(study_schema())
     for text in (CLEAN, *(path.read_text() for path in studies)):
-        jsonschema.validate(YAML(typ="safe").load(text), study_schema())
+        validator.validate(YAML(typ="safe").load(text))
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(YAML(typ="safe").load(CLEAN.replace("precision", "presicion")), study_schema())
+        validator.validate(YAML(typ="safe").load(CLEAN.replace("precision", "presicion")))
 
 
 def test_the_published_schema_is_current():

@@ -9,6 +9,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from evenbench.errors import InputError, UnavailableError
+from evenbench.files import typed_path
 
 SCHEME = "kaggle://"
 LOGIN = "set KAGGLE_API_TOKEN, or KAGGLE_USERNAME and KAGGLE_KEY"
@@ -19,7 +20,7 @@ def login_source() -> str | None:
     for names in (["KAGGLE_API_TOKEN"], ["KAGGLE_USERNAME", "KAGGLE_KEY"]):
         if all(map(os.environ.get, names)):
             return " and ".join(names)
-    folder = Path(os.environ.get("KAGGLE_CONFIG_DIR") or "~/.kaggle").expanduser()
+    folder = typed_path(os.environ.get("KAGGLE_CONFIG_DIR") or "~/.kaggle")
     return next((str(path) for name in ("access_token", "kaggle.json") if (path := folder / name).exists()), None)
 
 

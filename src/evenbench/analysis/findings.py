@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 
 from evenbench.analysis import intervals
@@ -38,7 +39,7 @@ class Findings:
     def suite(self) -> Suite | None:
         return suite_of(self.sections)
 
-    @property
+    @cached_property
     def acceptance(self) -> Acceptance | None:
         expected = {one.model_dump_json(): one for run in self.runs for one in run.manifest.plan.expect}
         return acceptance_of(self.sections, list(expected.values()))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, suggest
+from evenbench.files import typed_path
 
 MAX_CONFIG_BYTES = 2**20
 UNGATED = ("gpt2", "gpt_neox", "gptj", "opt", "bloom", "falcon", "mpt", "phi", "starcoder2", "nemotron")
@@ -63,7 +64,7 @@ def built_in(name: str) -> Architecture | None:
 
 def architecture_of(name: str, folder: Path = Path()) -> Architecture:
     """`name` is a built-in one, or a config.json or its folder."""
-    path = folder / Path(name).expanduser()
+    path = folder / typed_path(name)
     path = path / "config.json" if path.is_dir() else path
     if not path.is_file():
         if found := built_in(name):

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import Field, JsonValue
 
 from evenbench.errors import InputError, SettingError, suggest
+from evenbench.files import typed_path
 from evenbench.study.document import Document, read_document
 from evenbench.study.schema import Keys, Name, Text, fold_keys, validate
 from evenbench.study.site_keys import Nodes, Word
@@ -88,7 +89,7 @@ def recipe_named(name: str) -> Recipe:
 
 def _document(name: str, folder: Path, shelf: str) -> Document:
     known = built_in(shelf)
-    if not (path := known.get(name.strip().lower()) or folder / Path(name).expanduser()).exists():
+    if not (path := known.get(name.strip().lower()) or folder / typed_path(name)).exists():
         noun = "machine" if shelf == "machines" else "recipe"
         raise InputError(f"{name!r} is no built-in {noun}, and no file. {suggest(name, known)}")
     return read_document(path, "a recipe needs keys, such as `base: tiny-pretrain`.")
@@ -103,7 +104,7 @@ def _fields(document: Document, bases_left: int) -> dict[str, Any]:
     }
     for key in own.keys() & {"launch", "files"}:
         paths = [
-            str(document.folder / Path(str(one).strip()).expanduser())
+            str(document.folder / typed_path(str(one).strip()))
             for one in (own[key] if isinstance(own[key], list) else [own[key]])
         ]
         own[key] = paths[0] if key == "launch" and len(paths) == 1 else paths

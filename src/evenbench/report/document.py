@@ -57,7 +57,7 @@ class Part:
         return f"{self.title}: {self.settings}"
 
 
-def contents(findings: Findings, folder: Path) -> dict[str, Any]:
+def contents(findings: Findings, folder: Path, with_details: bool = True) -> dict[str, Any]:
     """Links start from `folder`."""
     rows_so_far = itertools.accumulate(len(section.entries) for section in findings.sections)
     detailed = [n == 0 or (n < MOST_CHARTED and rows <= MOST_CHARTED_ROWS) for n, rows in enumerate(rows_so_far)]
@@ -72,10 +72,13 @@ def contents(findings: Findings, folder: Path) -> dict[str, Any]:
         "version": __version__,
         "dates": ", ".join(sorted({site.created[:10] for site in findings.sites})),
         "hardware": "; ".join(dict.fromkeys(map(sentences.hardware, findings.sites))),
-        "parts": [_part(findings, folder, *pair) for pair in zip(findings.sections, detailed, strict=True)],
+        "parts": [
+            _part(findings, folder, section, with_details and fits)
+            for section, fits in zip(findings.sections, detailed, strict=True)
+        ],
         "verdict": acceptance.verdict_of(findings),
         "suite": suite.table(findings),
-        "sweeps": list(itertools.islice(sweeps, MOST_CHARTED)),
+        "sweeps": list(itertools.islice(sweeps, MOST_CHARTED * with_details)),
         "warnings": warnings,
         "prices": list(filter(None, map(sentences.price_line, findings.sites))),
         "caveat": sentences.INSTANCE_CAVEAT,

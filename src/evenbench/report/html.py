@@ -32,7 +32,7 @@ def page(findings: Findings, folder: Path = Path(), template: str = "page.html")
     )
     script, *styles = ((TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.js", "page.css", "charts.css"))
     return environment.get_template(template).render(
-        contents(findings, folder),
+        contents(findings, folder, with_details=template != ACCEPTANCE),
         style=Markup("".join(styles)),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -23,7 +23,7 @@ from evenbench.catalog import definitions
 from evenbench.engine.crew import TOKEN
 from evenbench.envs.locks import lock_for
 from evenbench.errors import EvenbenchError, InputError
-from evenbench.files import sha256_of, short_hash
+from evenbench.files import sha256_of, short_hash, typed_path
 from evenbench.progress import Progress
 from evenbench.records.launches import Order, lock_key
 from evenbench.records.plan import Manifest, Plan
@@ -146,7 +146,7 @@ def resolve_locks(plan: Plan, progress: Progress) -> dict[str, str]:
 
 def _make_relative(study: dict[str, Any], plan: Plan) -> None:
     def file(name: str) -> str:
-        return os.path.relpath(Path(plan.folder, Path(name).expanduser()), plan.folder)
+        return os.path.relpath(Path(plan.folder, typed_path(name)), plan.folder)
 
     for contender in study["contenders"]:
         if "command" in contender:
@@ -162,7 +162,7 @@ def _data_of(study: dict[str, Any], plan: Plan) -> Iterator[tuple[str, Path]]:
     written: dict[str, str] = {}
     user_files.map_data(study, plan, lambda text: written.setdefault(text, text))
     for text in written:
-        if text.strip() and os.path.exists(path := Path(plan.folder, Path(text).expanduser())):
+        if text.strip() and os.path.exists(path := Path(plan.folder, typed_path(text))):
             yield text, Path(os.path.abspath(path))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from evenbench.catalog import definitions
 from evenbench.errors import SettingError, suggest
+from evenbench.files import typed_path
 from evenbench.study.document import KeyPath
 from evenbench.study.entries import name_of
 from evenbench.study.schema import ContenderKeys, takes_list, validate
@@ -45,7 +46,7 @@ def declared_contenders(
             if folder:
                 keys.python = keys.python and _find_python(keys.python, folder, (*path, "python"))
                 if keys.image and keys.image.endswith(".sif") and "://" not in keys.image:
-                    keys.image = os.path.abspath(folder / Path(keys.image).expanduser())
+                    keys.image = os.path.abspath(folder / typed_path(keys.image))
             found[name] = Declared(name, keys, path)
             check_size(len(found), ("contenders",))
     return list(found.values())
@@ -108,7 +109,7 @@ def _resolve_runner(keys: ContenderKeys, path: KeyPath) -> str:
 
 
 def _find_python(name: str, folder: Path, path: KeyPath) -> str:
-    target = folder / Path(name).expanduser()
+    target = folder / typed_path(name)
     target = target / "bin" / "python" if target.is_dir() else target
     found = shutil.which(target) or ("/" not in name and shutil.which(name))
     if not found:

@@ -64,7 +64,7 @@ class PlainConstructor(SafeConstructor):
         return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def read_document(path: Path, if_empty: str = NO_STUDY) -> Document:
+def read_document(path: Path, if_empty: str = NO_STUDY, may_be_blank: bool = False) -> Document:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -74,6 +74,8 @@ def read_document(path: Path, if_empty: str = NO_STUDY) -> Document:
         raise InputError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB. Is it the study?")
     text = _decode(raw, path)
     data = parse_yaml(text, str(path))
+    if data is None and may_be_blank:
+        return Document({}, path.stem, path.resolve().parent)
     if not isinstance(data, dict):
         raise InputError(f"{path}:1: {if_empty}")
     document = Document(data, path.stem, path.resolve().parent)

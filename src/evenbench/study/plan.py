@@ -164,8 +164,7 @@ def _sized(settings: list[Setting], place: Place) -> list[Setting]:
     def fits(size: str) -> bool:
         resolved = ((workload, workload_params(one, {"size": size}, one.path, place)) for one, workload in sized)
         return room > 0 and all(
-            "architecture" not in params
-            or workload.footprint(params, workload.gpu_precision(params)).likely_bytes < room
+            workload.footprint(params, workload.gpu_precision(params)).likely_bytes < room
             for workload, params in resolved
         )
 

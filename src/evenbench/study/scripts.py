@@ -9,6 +9,7 @@ import shlex
 from pathlib import Path
 
 from evenbench.errors import SettingError, suggest
+from evenbench.files import typed_path
 from evenbench.secrecy import is_secret_file
 from evenbench.study.contenders import Declared
 
@@ -36,7 +37,7 @@ def _listed(contender: Declared, folder: Path) -> list[Path]:
     files = []
     for index, name in enumerate(contender.keys.files):
         path = (*contender.path, "files", index)
-        target = folder / Path(name).expanduser()
+        target = folder / typed_path(name)
         matches = [target] if target.exists() else sorted(target.parent.glob(target.name))
         if not matches:
             nearby = [sibling.name for sibling in target.parent.glob("*")][:50]

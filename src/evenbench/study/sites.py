@@ -11,7 +11,7 @@ from typing import Any
 import platformdirs
 
 from evenbench.errors import InputError, SettingError, suggest
-from evenbench.files import slug
+from evenbench.files import slug, typed_path
 from evenbench.prices import price_of
 from evenbench.records.prices import Price
 from evenbench.study.document import Document, KeyPath, merged, read_document
@@ -24,7 +24,7 @@ MAX_SITES = 64
 
 def config_file() -> Path:
     chosen = os.environ.get("EVENBENCH_CONFIG")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_config_path("evenbench") / "config.yaml"
+    return typed_path(chosen) if chosen else platformdirs.user_config_path("evenbench") / "config.yaml"
 
 
 def choose_sites(document: Document, names: Sequence[str]) -> None:
@@ -59,7 +59,7 @@ def _name_of(site: dict[str, Any]) -> str:
 def _config() -> Document:
     if not (path := config_file()).exists() and not os.environ.get("EVENBENCH_CONFIG"):
         return Document({"sites": []}, "config", path.parent)
-    config = read_document(path, "a config needs `sites:`, as a study has them.")
+    config = read_document(path, "a config needs `sites:`, as a study has them.", may_be_blank=True)
     try:
         normalise(config)
         if stray := [key for key, value in config.data.items() if value and key != "sites"]:
@@ -68,7 +68,7 @@ def _config() -> Document:
         raise config.located(error) from None
     for site in config.data["sites"]:
         if isinstance(site.get("ssh_config"), str):
-            site["ssh_config"] = str(config.folder / Path(site["ssh_config"]).expanduser())
+            site["ssh_config"] = str(config.folder / typed_path(site["ssh_config"]))
     return config
 
 
@@ -92,7 +92,7 @@ def checked_sites(entries: list[dict[str, Any]], folder: Path) -> list[SiteKeys]
         if isinstance(site, SshKeys):
             site.host = site.host or (site.name if kind == "ssh" else None)
             if site.ssh_config:
-                site.ssh_config = os.path.abspath(folder / Path(site.ssh_config).expanduser())
+                site.ssh_config = os.path.abspath(folder / typed_path(site.ssh_config))
         sites.append(site)
     return sites
 

@@ -2,7 +2,9 @@
 
 import java.io.IOException;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.LinkedHashMap;
+import java.util.List;
 import java.util.Map;
 import org.deeplearning4j.nn.conf.ConvolutionMode;
 import org.deeplearning4j.nn.conf.NeuralNetConfiguration;
@@ -19,6 +21,9 @@ import org.nd4j.linalg.learning.config.Adam;
 import org.nd4j.linalg.learning.config.IUpdater;
 import org.nd4j.linalg.learning.config.Nesterovs;
 import org.nd4j.linalg.learning.config.Sgd;
+import org.nd4j.linalg.learning.regularization.L2Regularization;
+import org.nd4j.linalg.learning.regularization.Regularization;
+import org.nd4j.linalg.learning.regularization.WeightDecay;
 import org.nd4j.linalg.lossfunctions.LossFunctions.LossFunction;
 import org.nd4j.shade.jackson.databind.JsonNode;
 
@@ -39,14 +44,8 @@ class DeclaredNet {
     DeclaredNet(JsonNode job, double rate) throws IOException {
         spec = job.get("spec");
         classifies = spec.get("loss").asText().equals("cross_entropy");
-        double decay = spec.get("weight_decay").asDouble();
         var settings = new NeuralNetConfiguration.Builder().seed(job.get("seed").asLong()).updater(updater(rate));
         settings.activation(Activation.IDENTITY).weightInit(WeightInit.ZERO);
-        if (decay > 0 && spec.get("optimizer").asText().equals("adamw")) {
-            settings.weightDecay(decay, true).weightDecayBias(decay, true);
-        } else if (decay > 0) {
-            settings.l2(decay).l2Bias(decay);
-        }
         var builder = settings.graphBuilder();
         JsonNode first = spec.at("/layers/0"), last = first;
         boolean startsReshaped = first.get("kind").asText().matches("flatten|reshape");
@@ -58,7 +57,7 @@ class DeclaredNet {
             if (kind.equals("add")) {
                 builder.addVertex(name, new ElementWiseVertex(ElementWiseVertex.Op.Add), inputs);
             } else if (!kind.matches("flatten|reshape")) {
-                builder.addLayer(name, built(layer, job.get("checking").asBoolean()), inputs);
+                builder.addLayer(name, decayed(built(layer, job.get("checking").asBoolean())), inputs);
             } else if (layer != first) {
                 Reshape reshape = new Reshape();
                 reshape.from = sizes(layer.get("input_shape"));
@@ -116,6 +115,19 @@ class DeclaredNet {
                     .assign(rows.get(NDArrayIndex.all(), taken));
         }
         return moved.reshape(tensor.shape());
+    }
+
+    // Layer by layer, since DL4J applies a whole net's decoupled decay twice.
+    private Layer decayed(Layer layer) {
+        double decay = spec.get("weight_decay").asDouble();
+        Layer inner = layer instanceof LastTimeStep wrapper ? wrapper.getUnderlying() : layer;
+        if (decay > 0 && inner instanceof BaseLayer trained) {
+            boolean isDecoupled = spec.get("optimizer").asText().equals("adamw");
+            Regularization kind = isDecoupled ? new WeightDecay(decay, true) : new L2Regularization(decay);
+            trained.setRegularization(new ArrayList<>(List.of(kind)));
+            trained.setRegularizationBias(new ArrayList<>(List.of(kind)));
+        }
+        return layer;
     }
 
     private IUpdater updater(double rate) {

@@ -12,7 +12,7 @@ from evenbench import cache, hub, packed
 from evenbench.datasets import SHELF
 from evenbench.datasets.reviews import IMDB, REVIEWS
 from evenbench.errors import InputError, SettingError
-from evenbench.files import sha256_of, short_hash, slug
+from evenbench.files import sha256_of, short_hash, slug, typed_path
 from evenbench.progress import Progress
 from evenbench.records.plan import Checking
 from evenbench.traffic.tokenizer import Tokenizer
@@ -37,7 +37,7 @@ class FineTuning(Foundation):
     def resolve(self, settings: FineTuneSettings, folder: Path) -> dict[str, Any]:
         params = settings.model_dump() | {"model": located(settings.model, folder), "data": IMDB.name}
         if settings.data.lower() != IMDB.name:
-            if not (path := folder / Path(settings.data).expanduser()).exists():
+            if not (path := folder / typed_path(settings.data)).exists():
                 raise SettingError(("data",), f"{path} does not exist. Give a CSV or JSON Lines file, or {IMDB.name}.")
             params["data"] = str(path.resolve())
         params["architecture"] = models.architecture_of(models.ANY, params | {"kind": "auto"})

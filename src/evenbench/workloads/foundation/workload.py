@@ -9,7 +9,7 @@ import numpy as np
 
 from evenbench import hub
 from evenbench.errors import SettingError
-from evenbench.files import short_hash
+from evenbench.files import short_hash, typed_path
 from evenbench.progress import Progress
 from evenbench.records.plan import Checking, Precision
 from evenbench.workloads import Footprint, SteppedJob, Workload
@@ -57,6 +57,8 @@ class Foundation(Workload):
         return Checking(tolerances=UPDATES, needs_own_trial=bool(has_dropout))
 
     def footprint(self, params: dict[str, Any], precision: Precision) -> Footprint:
+        if "architecture" not in params:  # The model's files are on another machine.
+            return Footprint()
         return footprint(params, models.config_of(params), self.task == "fit", precision in ("bf16", "fp16"))
 
     def prepare(self, params: dict[str, Any], progress: Progress) -> dict[str, str]:
@@ -92,7 +94,7 @@ def located(model: str | None, folder: Path) -> str | None:
     """A folder of that name comes before an id."""
     if not model or not (model := model.strip()):
         return None
-    path = folder / Path(model).expanduser()
+    path = folder / typed_path(model)
     return str(path.resolve()) if path.exists() else model
 
 

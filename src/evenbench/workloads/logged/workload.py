@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, SettingError
+from evenbench.files import typed_path
 from evenbench.logs.figures import LogFacts, given_facts, span_of, training_record
 from evenbench.logs.reading import read_job
 from evenbench.progress import Progress
@@ -22,7 +23,7 @@ class LoggedSettings(LogFacts, Settings):
 
 class LoggedTraining(LoggedWorkload):
     def resolve(self, settings: LoggedSettings, folder: Path) -> dict[str, Any]:
-        if settings.model and (path := folder / Path(settings.model).expanduser()).exists():
+        if settings.model and (path := folder / typed_path(settings.model)).exists():
             settings = settings.model_copy(update={"model": os.path.abspath(path)})
         given_facts(settings), span_of(settings.steps)
         return settings.model_dump(exclude_none=True)

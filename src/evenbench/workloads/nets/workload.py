@@ -12,6 +12,7 @@ import numpy as np
 from safetensors.numpy import save
 
 from evenbench.errors import InputError, SettingError
+from evenbench.files import typed_path
 from evenbench.progress import Progress
 from evenbench.records.plan import Checking, Contender
 from evenbench.workloads import SteppedJob, Workload
@@ -202,7 +203,7 @@ def _locate(name: str, folder: Path) -> str:
     spellings = {known.replace("-", ""): known for known in data.PUBLIC}
     if known := spellings.get(name.lower().replace("-", "").replace("_", "")):
         return known
-    path = folder / Path(name).expanduser()
+    path = folder / typed_path(name)
     if not path.exists():
         raise SettingError(("data",), f"{path} does not exist. Give a file, a folder, or {', '.join(data.PUBLIC)}.")
     return str(path.resolve())

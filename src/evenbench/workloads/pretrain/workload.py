@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, SettingError, suggest
-from evenbench.files import short_hash
+from evenbench.files import short_hash, typed_path
 from evenbench.flops.architectures import architecture_of, built_in
 from evenbench.progress import Progress
 from evenbench.records.plan import Contender
@@ -32,12 +32,12 @@ class Pretraining(TrackedWorkload):
             raise SettingError(("target",), "is an accuracy, and this trains on made-up tokens. Leave it out.")
         _divides("layers_per_unit", settings.layers_per_unit, shape.layers, "layers")
         params, target = settings.model_dump(), settings.checkpoint_to
-        if (folder / Path(settings.model).expanduser()).exists() or not built_in(settings.model):
-            params["model"] = os.path.abspath(folder / Path(settings.model).expanduser())
+        if (folder / typed_path(settings.model)).exists() or not built_in(settings.model):
+            params["model"] = os.path.abspath(folder / typed_path(settings.model))
         if target and not re.fullmatch(r"(s3|gs)://[^/*?\[]+[^*?\[]*", target):
             if "://" in target:
                 raise SettingError(("checkpoint_to",), "needs a folder, s3://BUCKET/FOLDER or gs://BUCKET/FOLDER.")
-            params["checkpoint_to"] = os.path.abspath(folder / Path(target).expanduser())
+            params["checkpoint_to"] = os.path.abspath(folder / typed_path(target))
         if not settings.checkpoint_every and (target or settings.fail_every):
             raise SettingError(("checkpoint_to" if target else "fail_every",), "needs `checkpoint_every` too.")
         for index, fault in enumerate(settings.faults):
