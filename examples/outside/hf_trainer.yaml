@@ -5,3 +5,4 @@ contenders:
   - {name: copy, use: transformers, command: python hf_trainer.py}
   - {name: other-rate, use: transformers, command: python hf_trainer.py --lr 0.002}
 rounds: 3
+threads: 1  # So small a model gains nothing from more.

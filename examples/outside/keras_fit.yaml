@@ -5,3 +5,4 @@ contenders:
   - {name: copy, use: keras-jax, command: python keras_fit.py}
   - {name: other-rate, use: keras-jax, command: python keras_fit.py --lr 0.002}
 rounds: 3
+threads: 1  # So small a model gains nothing from more.

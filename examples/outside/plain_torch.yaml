@@ -5,3 +5,4 @@ contenders:
   - {name: copy, use: torch, command: python plain_torch.py}
   - {name: other-rate, use: torch, command: python plain_torch.py --lr 0.1}
 rounds: 3
+threads: 1  # So small a model gains nothing from more.
