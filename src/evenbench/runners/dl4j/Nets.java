@@ -4,9 +4,12 @@ import java.io.File;
 import java.io.IOException;
 import java.util.Arrays;
 import java.util.Map;
+import java.util.concurrent.locks.LockSupport;
 import java.util.stream.IntStream;
 import java.util.stream.LongStream;
 import org.deeplearning4j.datasets.iterator.ExistingDataSetIterator;
+import org.deeplearning4j.nn.graph.ComputationGraph;
+import org.deeplearning4j.optimize.api.BaseTrainingListener;
 import org.deeplearning4j.parallelism.ParallelWrapper;
 import org.nd4j.linalg.api.buffer.DataType;
 import org.nd4j.linalg.api.ndarray.INDArray;
@@ -57,20 +60,32 @@ public class Nets {
     // Averaging weights and momentum after every step gives the update of one device on the whole batch.
     void trainInParallel(long steps) {
         var shards = LongStream.range(0, steps * devices).mapToObj(n -> batch(n / devices, (int) (n % devices)));
+        var settings = new ParallelWrapper.Builder<>(net.graph).workers(devices).prefetchBuffer(0);
+        ParallelWrapper wrapper = settings.averagingFrequency(1).averageUpdaters(true).build();
+        wrapper.setListeners(new BaseTrainingListener() {});
         boolean[] begun = {false};
-        // The wrapper asks this before each step, and is the only place where all workers rest.
-        var wrapper = new ParallelWrapper.Builder<>(net.graph).modelParamsSupplier(() -> {
+        // The wrapper asks this before each step, which is the only place where all workers rest.
+        wrapper.setModelParamsSupplier(() -> {
             if (begun[0]) {
                 trial.stepDone();
             } else {
+                awaitReplicas(wrapper);
                 trial.begin(net::weights, this::predict);
             }
             begun[0] = true;
             return null;
         });
-        wrapper.workers(devices).prefetchBuffer(0).averagingFrequency(1).averageUpdaters(true);
-        wrapper.build().fit(new ExistingDataSetIterator(shards.iterator()));
+        wrapper.fit(new ExistingDataSetIterator(shards.iterator()));
         trial.stepDone();
+    }
+
+    // Left alone, the first worker trains while the others still copy its weights. Listeners are added last.
+    void awaitReplicas(ParallelWrapper wrapper) {
+        for (var worker : Arrays.copyOfRange(wrapper.getZoo(), 1, devices)) {
+            while (worker.getModel() == net.graph || ((ComputationGraph) worker.getModel()).getListeners().isEmpty()) {
+                LockSupport.parkNanos(10_000_000);
+            }
+        }
     }
 
     DataSet batch(long step, int device) {
