@@ -45,8 +45,9 @@ def predict():
 
 
 x_train, y_train, indices = trial.load("x_train"), trial.load("y_train"), job.batch_indices()
-for row in trial.steps(job.row_numbers(len(indices)), weights=lambda: weights, predict=predict):
-    for name, gradient in gradients(x_train[indices[row]], y_train[indices[row]]).items():
-        gradient += job.weight_decay * weights[name]
+for step in trial.steps(job.step_numbers(), weights=lambda: weights, predict=predict):
+    rows = indices[step % len(indices)]
+    for name, gradient in gradients(x_train[rows], y_train[rows]).items():
+        gradient += job.l2 * weights[name]
         velocity = velocities[name] = job.momentum * velocities[name] + gradient
         weights[name] -= job.lr * (gradient + job.momentum * velocity if job.nesterov else velocity)
