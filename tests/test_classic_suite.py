@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 from random_nets import random_net, save_tokens
-from support import by_name, run_study, save_bars, values_of, wait_until, write_study
+from support import by_name, run_study, save_bars, trials_of, values_of, wait_until, write_study
 
 pytestmark = pytest.mark.slow
 FOUR = ["torch", "jax", "tensorflow", "keras-jax"]
@@ -83,7 +83,7 @@ def test_what_the_check_sets_aside_is_compared_as_written():
 def test_two_devices_make_the_updates_of_one(name):
     workload = bars(weight_decay=0.01, lr=0.05)
     if name not in ("torch", "dl4j"):
-        workload["layers"].insert(1, "batchnorm")
+        workload["layers"][1:1] = ["batchnorm", {"dropout": 0.1}]
     one, two = checked(workload, "jax", {"name": "two", "use": name, "devices": 2})
     assert_same([one, two])
     assert values_of(two)["accuracy"] == pytest.approx(values_of(one)["accuracy"], abs=0.03)
@@ -122,10 +122,18 @@ def test_the_open_division_ranks_other_nets_by_their_time_and_cost_to_the_target
         "params": {"layers": [{"dense": 40}, "relu", {"dense": 3}], "batch_size": 20},
     }
     idle = {"name": "idle", "use": "caffe", "params": {"lr": 1e-9}}
-    study = write_study(idle, "caffe", wide, workloads=[bars(lr=0.05, target=0.9)], division="open", price=3.6)
+    study = write_study(
+        idle, "caffe", wide, workloads=[bars(lr=0.05, target=0.9, grade_every=5)], division="open", price=3.6
+    )
     rows = by_name(cli.json("run", study, "--rounds", 2, "--out", "run", status=1)["results"])
     assert (rows["idle"]["check"]["cause"], rows["idle"]["verdict"]) == ("target", None)
     assert_same([rows["caffe"], rows["wide"]], "quality")
+    full = [trial for trial in trials_of("run") if trial["kind"] == "full"]
+    assert sorted((one["contender"], one["grades"][0]["step"]) for one in full) == [
+        *[("caffe", 5)] * 2,
+        ("idle", 5),
+        *[("wide", 8)] * 2,
+    ]
     assert (rows["caffe"]["verdict"], rows["wide"]["primary_metric"]) == ("baseline", "time_to_quality_s")
     base, own = values_of(rows["caffe"]), values_of(rows["wide"])
     assert rows["wide"]["speedup"]["value"] == pytest.approx(base["time_to_quality_s"] / own["time_to_quality_s"])

@@ -103,6 +103,9 @@ def test_more_devices_than_exist_are_refused(monkeypatch):
 
 def test_a_list_of_devices_makes_contenders_whose_check_follows_the_batch(monkeypatch):
     monkeypatch.setattr(machine, "usable_cores", lambda: [0, 1])
+    assert len(comparison({"name": "lstm", "devices": [1, 2]}).contenders) == 2
+    with pytest.raises(InputError, match="4 workers are asked for, but it has 2 cores"):
+        comparison({"name": "spark-mlp", "workers": 4}, "dl4j-spark")
     for batch_per, check in (("step", "auto"), ("device", "quality")):
         found = comparison({"name": "mnist-mlp", "batch_per": batch_per}, settings=["devices=[1,2]"]).contenders
         assert [(one.name, one.check) for one in found] == [("torch[devices=1]", "auto"), ("torch[devices=2]", check)]
@@ -218,3 +221,19 @@ def test_an_image_folder_as_people_save_it_gives_the_clean_ones_data(home):
     Path("clean/cats/cut.png").write_bytes(whole.getvalue()[:80])
     with pytest.raises(InputError, match=r"cut\.png is not a readable image"):
         arrays_of("clean", image_size=4)
+
+
+def test_an_unlabelled_test_folder_gives_way_to_a_labelled_one_and_only_drawn_images_are_opened(home):
+    for name in ("train/a/0", "train/b/0", "train/b/1", "val/a/0", "test/0"):
+        Path("set", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (3, 3)).save(f"set/{name}.png")
+    assert [len(arrays_of("set")[name]) for name in ("y_train", "y_test")] == [3, 1]
+    for name in ("a/0", "b/0"):  # The one draw is the third.
+        Path(f"set/train/{name}.png").write_bytes(b"")
+    assert arrays_of("set", samples=1)["y_train"].tolist() == [1]
+
+
+def test_dropout_that_only_one_contender_has_is_not_hidden_by_the_check():
+    dropping = {"name": "jax", "params": {"layers": [{"dense": 1000}, "relu", {"dropout": 0.5}, {"dense": 10}]}}
+    checking = comparison("mnist-mlp", "torch", dropping).checking
+    assert checking.needs_own_trial and "layers" in checking.unseen

@@ -45,7 +45,9 @@ def work_of(run: StoredRun, section: Section) -> str:
         return f"{run.path} {section.comparison.id}"
     baseline = section.ranked[0]
     work: list[object] = [section.comparison.use, settings_of(baseline), baseline.row.primary_metric]
-    if section.comparison.shape == "imported":
+    if section.comparison.division == "open":  # The nets are the contenders' own.
+        work[1] = ["open", settings_of(baseline)[section.comparison.path_keys[0]], section.comparison.quality_target]
+    elif section.comparison.shape == "imported":
         work += [run.path.name, section.comparison.id] * (None in baseline.row.params.values())  # Its work is unknown.
     elif not section.comparison.use:
         # Without a workload, only the commands and their files say what the work is.

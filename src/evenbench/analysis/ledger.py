@@ -52,7 +52,16 @@ class Ledger:
 
     @cached_property
     def live(self) -> list[Contender]:
-        return [one for one in self.comparison.contenders if not one.skip and not self.failure(one)]
+        working = [one for one in self.comparison.contenders if not one.skip and not self.failure(one)]
+        if self.comparison.division == "closed":
+            return working
+        # One miss of the target is final, so it takes no more of the budget.
+        target = self.comparison.quality_target or 0
+        return [
+            one
+            for one in working
+            if all(any(grade.quality >= target for grade in trial.grades) for trial in self.of(one, "full"))
+        ]
 
     @cached_property
     def is_batch(self) -> bool:

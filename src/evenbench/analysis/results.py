@@ -27,7 +27,8 @@ def judge(plan: Plan, ledger: Ledger, updates: CheckRound | None) -> tuple[list[
     if working := [one for one in comparison.contenders if rows[one.name].status == "ok"]:
         baseline, first = shape.baseline(working), comparison.contenders[0]
         if baseline is not first:
-            why = "did not do the whole work" if first in working else "did not run to the end"
+            flaw = "missed the target" if comparison.division == "open" else "did not do the whole work"
+            why = flaw if first in working else "did not run to the end"
             summary.warnings.append(f"{first.name} {why}, so {baseline.name} is the baseline.")
         _check(shape, baseline, working, rows)
         for row in rows.values():
@@ -74,7 +75,7 @@ def _row(shape: Stepped, contender: Contender, rounds: list[dict[str, Trial]]) -
         row.reason = contender.skip or "not run yet; `evenbench resume` goes on with it"
     else:
         timing = [trials[contender.name] for trials in rounds if not ledger.is_batch]
-        if ledger.is_batch and rounds:
+        if ledger.is_batch and rounds and contender.name in rounds[0]:
             full = [trials[contender.name] for trials in rounds]
         row.status, row.rounds, row.mode = "ok", len(rounds), ledger.mode
         row.facts, row.work, row.notes = full[0].facts, full[0].work, full[0].notes

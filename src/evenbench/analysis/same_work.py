@@ -94,6 +94,7 @@ def compare_quality(
             f"a check by quality needs both to finish and give their {name}. Raise --budget, or in a script "
             f"call `trial.report({name}=…)`."
         )
+        hint = "random data gives no quality to check by." if comparison.params.get("synthetic") else hint
         return Check(status="unchecked", cause="no-quality", hint=hint)
     chance = max((grade.chance for trial in baseline_trials for grade in trial.grades), default=0)
     floor = max(comparison.quality_floor, 2 * margin) if comparison.quality_floor else MIN_PROGRESS * (1 - chance)

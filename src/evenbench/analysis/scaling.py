@@ -28,5 +28,5 @@ def add_scaling(ranked: list[Contender], rows: dict[str, Result], times: dict[st
             if contender.device == "cpu" and row.facts.get("cores") == rows[single.name].facts.get("cores"):
                 warnings.append("CPU devices share the cores that one device had. Give that one fewer `threads`.")
         elif not singles:
-            warnings.append(f"To hold it against one device, say devices: [1, {contender.devices}].")
+            warnings.append(f"For a check against one device, give it devices: [1, {contender.devices}].")
     return list(dict.fromkeys(warnings))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evenbench.analysis.ledger import MIN_STEPS
@@ -75,6 +75,11 @@ def _drive(
         _take_snapshots(contestant, snapshots)
     while loop.steps < MIN_STEPS and not contestant.ended:
         _single_step(contestant)
+    if job and job.batch_size and arena.comparison.division == "open":
+        # All are graded after as many samples, or a longer plan would be seen to reach the target later.
+        usual = arena.job(contender.model_copy(update={"params": arena.comparison.params}), contestant.trial.seed)
+        assert isinstance(usual, SteppedJob) and usual.batch_size
+        job = replace(job, grade_every=max(1, round(usual.grade_every * usual.batch_size / job.batch_size)))
     if not is_check:
         _train(arena, contestant, job if job and job.grade and loop.has_predict else None, title)
     contestant.conclude()

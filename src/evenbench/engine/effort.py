@@ -48,7 +48,9 @@ def _adapter_files(main: Path) -> list[Path]:
     found = [main]
     for file in found:
         text = file.read_text(encoding="utf-8")
-        imported = re.findall(r"from evenbench\.runners\.([\w.]+) import", text)
+        imported = []
+        for module, listed in re.findall(r"from evenbench\.runners\.([\w.]+) import (.*)", text):
+            imported += [module, *(f"{module}.{name}" for name in listed.split(", "))]
         names = [f"{name.replace('.', '/')}.py" for name in imported if not name.endswith("_job")]
         paths = {root / name for name in names for root in (RUNNERS, main.parents[1])}
         paths |= {file.with_stem(name) for name in re.findall(r"\b[A-Z]\w+", text) if file.suffix == ".java"}

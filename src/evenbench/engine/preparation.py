@@ -22,6 +22,15 @@ from evenbench.store.run_folder import RunFolder
 from evenbench.workloads import workloads
 
 
+def add_newer_settings(comparison: Comparison) -> None:
+    """A run that an earlier version began goes on with the defaults of the settings that came since."""
+    if comparison.use and comparison.workload_keys:
+        fields = workloads()[comparison.use].settings.model_fields
+        newer = {key: field.default for key, field in fields.items() if key not in comparison.workload_keys}
+        for holder in (comparison, *comparison.contenders):
+            holder.params = newer | holder.params
+
+
 def prepare_data(comparison: Comparison, run: RunFolder, progress: Progress) -> None:
     if comparison.use:
         workload = workloads()[comparison.use]

@@ -24,7 +24,7 @@ from evenbench.engine.effort import measure_setup
 from evenbench.engine.extras import run_extras
 from evenbench.engine.logged import run_logged
 from evenbench.engine.pacing import choose_pace, recent_loops
-from evenbench.engine.preparation import prepare_data, prepare_environment
+from evenbench.engine.preparation import add_newer_settings, prepare_data, prepare_environment
 from evenbench.engine.services import run_service
 from evenbench.engine.timing import run_timing_round, shuffled
 from evenbench.engine.tracked import run_tracked
@@ -86,6 +86,7 @@ def complete_run(run: RunFolder, progress: Progress, crew: Crew | None = None) -
 def _prepare(arena: Arena) -> None:
     run, ledger = arena.run, arena.ledger
     started = time.monotonic()
+    add_newer_settings(arena.comparison)
     prepare_data(arena.comparison, run, arena.progress)
     data_s = time.monotonic() - started
     for contender in arena.comparison.contenders:

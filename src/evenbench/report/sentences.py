@@ -55,6 +55,8 @@ def headline(section: Section, rank_by: RankBy) -> str:
         return lone
     if section.has_nodes:
         return f"{len(ranked)} of {count_of(len(section.entries), 'row')} finished, each on a node of its own."
+    if not ranked and any(row.check.cause == "target" for row in section.rows):
+        return "No contender reached the target."
     if len(ranked) < 2:
         return (
             f"Only {ranked[0].label} can be ranked, so there is no winner."

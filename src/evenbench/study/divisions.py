@@ -9,6 +9,8 @@ from evenbench.records.plan import Contender
 from evenbench.study.document import KeyPath
 from evenbench.study.entrants import Setting
 
+TASK_KEYS = ("synthetic", "image_size", "channels", "samples", "targets", "target", "grade_every")
+
 
 def check_open(setting: Setting, shared: dict[str, Any], contenders: list[tuple[KeyPath, Contender]]) -> None:
     workload = setting.workload
@@ -18,7 +20,7 @@ def check_open(setting: Setting, shared: dict[str, Any], contenders: list[tuple[
     if not shared.get("target"):
         raise SettingError(setting.path, "the open division races to a `target`. Give one, and real data.")
     for path, contender in contenders:
-        for key in (*workload.path_keys, "target", "samples", "targets"):
+        for key in (*workload.path_keys, *TASK_KEYS):
             if contender.params.get(key) != shared.get(key):
                 raise SettingError((*path, "params", key), "is the same for all, even in the open division. Remove it.")
         if workload.quality_of(contender.params) != workload.quality_of(shared):

@@ -119,7 +119,7 @@ def contender_for(
         elif lacking := _lacking(definition.families[setting.workload.family], setting.workload, params, device):
             skip = f"{keys.use} lacks {lacking}"
         elif (keys.devices or 1) > 1 and "devices" not in known:
-            skip = f"{setting.workload.name} runs on one device"
+            skip = f"{setting.workload.name} takes no `devices`. See its own settings"
         elif keys.precision == "tf32" and device != "cuda":
             skip = f"tf32 exists only on cuda, and this would run on {device}"
     values = keys.model_dump(exclude={"name", "files", "params", "device", "price", "nodes", "devices"})
@@ -130,8 +130,8 @@ def contender_for(
     try:
         if setting.workload and not skip:
             setting.workload.admit(contender)
-            if setting.workload.shape == "stepped" and "devices" in known and place.sites[0].kind == "local":
-                _check_devices(contender)
+            if place.sites[0].kind == "local" and (key := setting.workload.local_devices(params)):
+                _check_devices(contender, key)
             if place.is_here and keys.use and not keys.command:
                 check_fit(str(setting.name), setting.workload.footprint(params, keys.precision), device, place.sites[0])
     except SettingError as error:
@@ -140,15 +140,15 @@ def contender_for(
     return contender
 
 
-def _check_devices(contender: Contender) -> None:
+def _check_devices(contender: Contender, key: str) -> None:
     if contender.device == "cuda":
         present = len(visible_gpus())
         there = f"{count_of(present, 'GPU')} can be seen here. Mind CUDA_VISIBLE_DEVICES"
     else:
         present = len(machine.usable_cores()[: contender.threads]) if contender.device == "cpu" else 1
         there = f"it has {count_of(present, 'core' if contender.device == 'cpu' else 'device')}. Ask for fewer"
-    if contender.device and contender.devices > max(1, present):
-        raise SettingError(("devices",), f"{contender.devices} devices are asked for, but {there}.")
+    if contender.device and contender.params[key] > max(1, present):
+        raise SettingError((key,), f"{contender.params[key]} {key} are asked for, but {there}.")
 
 
 def _lacking(family: Family, workload: Workload, params: dict[str, Any], device: str | None) -> str:

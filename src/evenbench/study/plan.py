@@ -40,6 +40,7 @@ def make_plan(document: Document, nodes: int = 1) -> Plan:
 
 
 def _plan(document: Document, nodes: int) -> Plan:
+    _lift_devices(document.data)
     conditions = {key: document.data[key] for key in Conditions.model_fields if key in document.data}
     for values in expand(conditions, lambda _: False, ())[0]:
         validate(Conditions, values, ())
@@ -122,12 +123,25 @@ def _plan(document: Document, nodes: int) -> Plan:
     )
 
 
+def _lift_devices(study: dict[str, Any]) -> None:
+    """Counts of devices that all the workloads list become contenders, which are held against each other."""
+    entries = study["workloads"]
+    counts = entries[0].get("devices") if entries else None
+    is_shared = isinstance(counts, list) and all(entry.get("devices") == counts for entry in entries)
+    named = (workload_of(entry, ("workloads", index)) for index, entry in enumerate(entries))
+    if is_shared and "devices" not in study and all(one.shape == "stepped" for one in named):
+        study["devices"] = counts
+        study["workloads"] = [{key: value for key, value in entry.items() if key != "devices"} for entry in entries]
+
+
 def _traits(setting: Setting, shared: dict[str, Any], contenders: list[Contender]) -> dict[str, Any]:
     """What a comparison keeps of its workload, so that it can be judged without it."""
     if not (workload := setting.workload):
         return {"use": None, "family": None}
     checking = workload.checking(shared)
-    checking.needs_own_trial |= any(workload.checking(one.params).needs_own_trial for one in contenders)
+    for own in (workload.checking(one.params) for one in contenders if one.params != shared):
+        checking.needs_own_trial |= own.needs_own_trial
+        checking.unseen += [key for key in own.unseen if key not in checking.unseen]
     traits = {key: getattr(workload, key) for key in WORKLOAD_TRAITS} | {"use": workload.name, "checking": checking}
     margin = {key: shared[key] for key in ("quality_margin",) if key in shared}
     return traits | margin | {"quality_metric": workload.quality_of(shared)}

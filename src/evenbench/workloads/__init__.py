@@ -132,6 +132,10 @@ class Workload(ABC):
         """Name what the settings ask of a runner, in the words of its `lacks`."""
         return set()
 
+    def local_devices(self, params: dict[str, Any]) -> str | None:
+        """Return the setting that counts the GPUs or cores which the machine must have."""
+        return None
+
     def differs_on_purpose(self, baseline: Contender, contender: Contender) -> bool:
         """True if their settings make their steps unlike by design, so that only quality can be compared."""
         return False

@@ -121,7 +121,7 @@ public class OnSpark {
             if (spark.sc().isStopped()) {
                 throw new IllegalStateException("no Spark master answers at " + spark.master() + ". Check `master`");
             }
-            if (spark.sc().getExecutorIds().nonEmpty() && spark.defaultParallelism() >= workers) {
+            if (spark.sc().maxNumConcurrentTasks(spark.sc().resourceProfileManager().defaultResourceProfile()) >= workers) {
                 return;
             }
             if (tenths > 10 * EXECUTORS_WAIT_S) {

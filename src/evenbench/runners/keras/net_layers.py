@@ -25,6 +25,19 @@ class LocalResponseNorm(layers.Layer):
         return x * (self.k + self.alpha / self.size * near) ** -self.beta
 
 
+class MirroredDropout(layers.Layer):
+    """Keras's own would give every mirrored device the same mask."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
+
+    def call(self, x: Any, training: bool = False) -> Any:
+        import tensorflow as tf
+
+        return tf.nn.dropout(x, self.rate) if training and self.rate else x
+
+
 class Rbm(layers.Layer):
     """It reconstructs. In training it passes its input on to `divergence`, the loss."""
 
@@ -55,6 +68,7 @@ class Rbm(layers.Layer):
 def build_model(job: NetJob) -> Any:
     # Keras's L2 adds 2λw to the gradient, and its optimisers' own weight decay bypasses momentum.
     decay = keras.regularizers.L2(job.l2 / 2) if job.l2 else None
+    is_mirrored = job.devices > 1 and keras.backend.backend() == "tensorflow"  # JAX sees whole batches.
 
     def apply(layer: dict[str, Any], x: Any, other: Any = None) -> Any:
         name, size, window = layer["name"], layer["size"], (layer["kernel"], layer["stride"])
@@ -74,7 +88,6 @@ def build_model(job: NetJob) -> Any:
                 return layers.AveragePooling2D(*window, padding)(x)
             case "batchnorm":
                 decays = {"gamma_regularizer": decay, "beta_regularizer": decay}
-                is_mirrored = job.devices > 1 and keras.backend.backend() == "tensorflow"  # JAX sees whole batches.
                 norm = layers.BatchNormalization(
                     -1, NORM_KEPT, NORM_EPSILON, **decays, synchronized=is_mirrored, name=name
                 )
@@ -82,7 +95,7 @@ def build_model(job: NetJob) -> Any:
             case "lrn":
                 return LocalResponseNorm(layer)(x)
             case "dropout":
-                return layers.Dropout(layer["rate"])(x)
+                return (MirroredDropout if is_mirrored else layers.Dropout)(layer["rate"])(x)
             case "embedding":
                 return layers.Embedding(layer["vocabulary"], size, embeddings_regularizer=decay, name=name)(x)
             case "lstm":

@@ -57,6 +57,8 @@ def main() -> None:
             ),
         )
 
+    trial.describe(jit_compile=bool(model.jit_compile))  # Keras may have switched it off.
+
     def predict(current: Any) -> Any:
         if backend == "tensorflow" and job.devices > 1:  # There `predict_on_batch` gives each device the whole batch.
             return job.test_scores(partial(current, training=False))

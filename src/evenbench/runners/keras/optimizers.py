@@ -23,6 +23,8 @@ def dense(gradient: Any) -> Any:
 class Rates(keras.optimizers.schedules.LearningRateSchedule):
     def __init__(self, rates: Any) -> None:
         self.rates = rates.astype("float32")
+        if keras.backend.backend() == "torch":  # Nothing is traced there, so each step would convert them.
+            self.rates = ops.convert_to_tensor(self.rates)
 
     def __call__(self, step: Any) -> Any:
         take = getattr(ops, "take", None) or ops.gather
@@ -30,7 +32,10 @@ class Rates(keras.optimizers.schedules.LearningRateSchedule):
 
 
 class PlainVelocity(keras.optimizers.SGD):
-    """Keras keeps the learning rate inside the velocity, which is other work once the rate changes."""
+    """Keras keeps the learning rate inside the velocity, which is other work once the rate changes.
+
+    On PyTorch this updates one tensor at a time, where Keras's own takes them together.
+    """
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         gradient, stored = dense(gradient), self.momentums[self._get_variable_index(variable)]

@@ -20,7 +20,7 @@ def is_on_loopback(master: str) -> bool:
 
 
 def start(master: str, cores: int, conf: dict[str, str]) -> Any:
-    os.environ["PYSPARK_PYTHON"] = sys.executable
+    os.environ["PYSPARK_PYTHON"] = conf.get("spark.pyspark.python", sys.executable)
     settings = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.local.dir": os.getcwd()}
     settings["spark.driver.maxResultSize"] = "0"
     if is_on_loopback(master):

@@ -46,14 +46,14 @@ def moments(x: Any) -> tuple[Any, Any]:
 
 
 def forward(
-    layers: list[dict[str, Any]], tensors: Tensors, batch: Any, training: bool, noise: Any = None
+    layers: list[dict[str, Any]], tensors: Tensors, batch: Any, seed: Any = None, noise: Any = None
 ) -> tuple[Any, Tensors]:
-    """Also return the batch's statistics, under the names of the running ones."""
+    """Train if given a seed. Also return the batch's statistics, under the names of the running ones."""
     seen: Tensors = {}
 
     def batch_norm(name: str, own: Tensors, x: Any) -> Any:
         wide, own = tf.nest.map_structure(lambda value: tf.cast(value, tf.float32), (x, own))
-        mean, variance = moments(wide) if training else (own["running_mean"], own["running_var"])
+        mean, variance = moments(wide) if seed is not None else (own["running_mean"], own["running_var"])
         seen[f"{name}.running_mean"], seen[f"{name}.running_var"] = mean, variance
         normal = tf.nn.batch_normalization(wide, mean, variance, own["bias"], own["weight"], NORM_EPSILON)
         return tf.cast(normal, x.dtype)
@@ -74,12 +74,13 @@ def forward(
             case "batchnorm":
                 return batch_norm(layer["name"], own, x)
             case "lrn":
-                size = layer["size"]
-                return tf.nn.local_response_normalization(
-                    x, size // 2, layer["k"], layer["alpha"] / size, layer["beta"]
-                )
+                constants = layer["size"] // 2, layer["k"], layer["alpha"] / layer["size"], layer["beta"]
+                return tf.cast(tf.nn.local_response_normalization(tf.cast(x, tf.float32), *constants), x.dtype)
             case "dropout":
-                return tf.nn.dropout(x, layer["rate"]) if training and layer["rate"] else x
+                if seed is None or not layer["rate"]:
+                    return x
+                own_seed = tf.random.experimental.stateless_fold_in(seed, layers.index(layer))
+                return tf.nn.experimental.stateless_dropout(x, layer["rate"], own_seed)
             case "embedding":
                 return tf.gather(own["weight"], x)
             case "lstm":

@@ -41,7 +41,6 @@ def move(job: NetJob, name: str, weight: Any, gradient: Any, slots: list[Any], n
 def main() -> None:
     job = NetJob()
     mirrored = set_conditions(job.precision, job.threads, job.devices)
-    tf.random.set_seed(trial.seed)
     compute_type = COMPUTE_TYPES.get(job.precision, tf.float32)
     jit_compile = job.option_or("jit_compile", auto=job.xla_helps_tensorflow)
     fuse = job.option_or("fuse_steps", auto=job.fusing_helps)
@@ -57,9 +56,10 @@ def main() -> None:
         tensors = {name: one if is_running(name) else tf.cast(one, compute_type) for name, one in weights.items()}
         return forward(job.layers, tensors, tf.cast(x, compute_type) if x.dtype.is_floating else x, *mode)
 
-    def gradients_of(x: Any, y: Any) -> Any:
+    def gradients_of(x: Any, y: Any, draw: Any) -> Any:
+        """`draw` is another number for each step and device."""
         with tf.GradientTape() as tape:
-            losses, seen = outputs(x, True, y)
+            losses, seen = outputs(x, tf.stack([trial.seed, draw]), y)
             if job.loss == "cross_entropy":
                 losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, losses)
             elif job.loss == "squared_error":
@@ -70,11 +70,12 @@ def main() -> None:
 
     @tf.function(jit_compile=jit_compile, autograph=False)
     def update(x: Any, y: Any, number: Any, lr: Any) -> None:
-        for name, gradient in gradients_of(x, y).items():
+        for name, gradient in gradients_of(x, y, number).items():
             move(job, name, weights[name], gradient, slots[name], number, lr)
 
     def update_mirrors(x: Any, y: Any, number: Any, lr: Any) -> None:
-        shards = list(zip(tf.split(x, job.devices), tf.split(y, job.devices), strict=True))
+        draws = [number * job.devices + index for index in range(job.devices)]
+        shards = list(zip(tf.split(x, job.devices), tf.split(y, job.devices), draws, strict=True))
         own = mirrored.experimental_distribute_values_from_function(lambda at: shards[at.replica_id_in_sync_group])
         gradients = mirrored.run(tf.function(gradients_of, jit_compile=True) if jit_compile else gradients_of, own)
         means = mirrored.extended.batch_reduce_to("MEAN", [(gradients[name], weights[name]) for name in weights])
@@ -100,7 +101,7 @@ def main() -> None:
         else:
             unrolled(1, first)
 
-    score = tf.function(lambda x: outputs(x, False)[0], jit_compile=jit_compile and not mirrored, autograph=False)
+    score = tf.function(lambda x: outputs(x)[0], jit_compile=jit_compile and not mirrored, autograph=False)
     wait = tf.test.experimental.sync_devices
     job.train_in_calls(steps, fuse, wait, weights=lambda: weights, predict=lambda: job.test_scores(score))
 

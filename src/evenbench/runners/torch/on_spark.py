@@ -20,10 +20,18 @@ from pyspark.ml.torch.distributor import TorchDistributor
 
 from evenbench import trial
 from evenbench.runners import net_job
-from evenbench.runners.spark.session import start
+from evenbench.runners.spark.session import EXECUTORS_WAIT_S, start
 from evenbench.runners.torch import net_layers, spark_worker
 
 LOST = "RuntimeError: a Spark worker was lost. TorchDistributor's job can't go on without it"
+
+
+def await_cores(context: Any, count: int) -> None:
+    inner, deadline = context._jsc.sc(), time.monotonic() + EXECUTORS_WAIT_S
+    while inner.maxNumConcurrentTasks(inner.resourceProfileManager().defaultResourceProfile()) < count:
+        if time.monotonic() > deadline:
+            sys.exit(f"RuntimeError: {context.master} gave no {count} cores. Ask for fewer workers")
+        time.sleep(0.1)
 
 
 def launch(context: Any, weights: dict[str, Any]) -> tuple[threading.Thread, list[Any]]:
@@ -67,8 +75,7 @@ def main() -> None:
     params, spec, initial = trial.params, trial.job["spec"], dict(trial.start({}))
     conf = {"spark.cores.max": str(params["workers"]), "spark.executor.memory": f"{params['memory'] >> 20}m"}
     spark = start(params["master"], params["workers"], conf | params["conf"])
-    if (cores := spark.sparkContext.defaultParallelism) < params["workers"]:
-        sys.exit(f"RuntimeError: {params['master']} gave {cores} cores for {params['workers']} workers. Ask for fewer")
+    await_cores(spark.sparkContext, params["workers"])
     trial.describe(device="cpu", frameworks={"spark": pyspark.__version__})
     job, ranks = launch(spark.sparkContext, initial)
 

@@ -37,7 +37,7 @@ PUBLIC = {
     "imagenet": Outline((224, 224, 3), 1000, 1_281_167, 50_000),
 }
 #: Random data repeats past this many values, unless a batch is larger.
-MOST_SYNTHETIC_VALUES, FEWEST_SYNTHETIC_SAMPLES = 2**26, 1024
+MOST_SYNTHETIC_VALUES = 2**26
 #: A part's inputs one by one, and its labels.
 Part = tuple[Iterable[NDArray[Any]], NDArray[Any]]
 
@@ -55,13 +55,12 @@ def outline(form: Form) -> Outline:
     shape = (form.image_size, form.image_size, whole.input_shape[2]) if form.image_size else whole.input_shape
     train, test = (min(size, form.samples or size) for size in (whole.train_size, whole.test_size))
     found = replace(whole, input_shape=shape, train_size=train, test_size=test)
-    if 4 * math.prod(shape) * (stored_samples(found, form) + test * (not form.synthetic)) > MAX_UNPACKED_BYTES:
-        raise InputError(f"as float32, {form.data} is over the limit of 16 GiB. Lower image_size or samples.")
+    _check_size(math.prod(shape) * (stored_samples(found, form) + test * (not form.synthetic)), form)
     return found
 
 
 def stored_samples(found: Outline, form: Form) -> int:
-    room = max(FEWEST_SYNTHETIC_SAMPLES, MOST_SYNTHETIC_VALUES // math.prod(found.input_shape))
+    room = max(form.fewest_synthetic, MOST_SYNTHETIC_VALUES // math.prod(found.input_shape))
     return min(found.train_size, room) if form.synthetic else found.train_size
 
 
@@ -89,18 +88,13 @@ def prepared(form: Form, progress: Progress) -> tuple[dict[str, Path], dict[str,
 
 def _parts(form: Form, found: Outline, progress: Progress) -> Iterator[Part]:
     shape, random = found.input_shape, np.random.default_rng(0)
-
-    def chosen(count: int) -> Any:
-        # Drawn, since data is often sorted by class.
-        return np.sort(random.permutation(count)[: form.samples])
-
     if form.synthetic:
         for count in (stored_samples(found, form), 1):
             labels = random.integers(found.classes, size=count, dtype=np.int32)
             yield (random.random(shape, np.float32) for _ in range(count)), labels
     elif form.data not in PUBLIC and not array_files(Path(form.data)):
-        for listed in images.find_images(Path(form.data)).parts.values():
-            files, classes = zip(*(listed[index] for index in chosen(len(listed))), strict=True)
+        for listed in _images(form).parts.values():
+            files, classes = zip(*listed, strict=True)
             yield (images.read_image(file, shape) for file in files), np.array(classes, np.int32)
     else:
         if form.data in PUBLIC:
@@ -109,13 +103,31 @@ def _parts(form: Form, found: Outline, progress: Progress) -> Iterator[Part]:
         else:
             arrays = read_source(form)
         for inputs, labels in ((arrays[f"x_{part}"], arrays[f"y_{part}"]) for part in ("train", "test")):
-            rows = chosen(len(labels))
+            rows = _chosen(len(labels), form)
             samples = map(inputs.__getitem__, rows)
             yield (one if one.shape == shape else images.resized(one, shape) for one in samples), labels[rows]
 
 
+def _chosen(count: int, form: Form) -> NDArray[Any]:
+    """Drawn, since data is often sorted by class."""
+    return np.sort(np.random.default_rng(0).permutation(count)[: form.samples])
+
+
+def _images(form: Form) -> images.ImageFolder:
+    """Only those that are used, so that no other is opened."""
+    whole = images.find_images(Path(form.data))
+    parts = {part: [listed[index] for index in _chosen(len(listed), form)] for part, listed in whole.parts.items()}
+    _check_size((form.image_size or 1) ** 2 * sum(map(len, parts.values())), form)
+    return replace(whole, parts=parts)
+
+
+def _check_size(values: int, form: Form) -> None:
+    if 4 * values > MAX_UNPACKED_BYTES:
+        raise InputError(f"as float32, {form.data} is over the limit of 16 GiB. Lower image_size or samples.")
+
+
 def _stamps(form: Form) -> tuple[tuple[Path, int], ...]:
-    files = array_files(Path(form.data)) or images.find_images(Path(form.data)).files
+    files = array_files(Path(form.data)) or _images(form).files
     return tuple((file, file.stat().st_mtime_ns) for file in files)
 
 
@@ -127,7 +139,7 @@ def _inspect(form: Form, stamps: tuple[tuple[Path, int], ...]) -> tuple[Outline,
     elif form.tokens or form.labels == "numbers":
         raise InputError(f"{form.data} holds images and their classes. Tokens or numbers to predict need an .npz file.")
     else:
-        folder = images.find_images(Path(form.data))
+        folder = _images(form)
         found = Outline(folder.shape(form.image_size), folder.classes, *map(len, folder.parts.values()))
         contents += [[label for _, label in part] for part in folder.parts.values()]
     return found, short_hash(contents, astuple(form)[1:])

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,9 @@ class ImageFolder:
 
 def find_images(folder: Path) -> ImageFolder:
     inner = {name.lower(): path for name, path in _folders(folder).items()}
-    train, test = (next((inner[name] for name in names if name in inner), None) for names in (TRAIN, TEST))
+    # A test folder with no classes in it has no labels.
+    labelled = ((inner[name] for name in names if name in inner and _by_class(inner[name])) for names in (TRAIN, TEST))
+    train, test = (next(found, None) for found in labelled)
     if not train and len(inner) == 1 and _folders(only := next(iter(inner.values()))):
         return find_images(only)  # As an unpacker leaves it.
     known = _by_class(train or folder)
@@ -101,8 +104,14 @@ def _folders(folder: Path) -> dict[str, Path]:
 
 
 def _by_class(folder: Path) -> dict[str, list[Path]]:
-    def images(own: Path) -> list[Path]:
-        named = (path for path in own.rglob("*") if path.suffix.lower() in SUFFIXES)
-        return sorted(path for path in named if not any(part[0] == "." for part in path.relative_to(own).parts))
+    return {
+        name: files
+        for name, own in _folders(folder).items()
+        if (files := _listed(own.resolve(), own.stat().st_mtime_ns))
+    }
 
-    return {name: files for name, own in _folders(folder).items() if (files := images(own))}
+
+@cache
+def _listed(folder: Path, changed: int) -> list[Path]:
+    named = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
+    return sorted(path for path in named if not any(part[0] == "." for part in path.relative_to(folder).parts))

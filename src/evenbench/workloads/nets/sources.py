@@ -33,6 +33,8 @@ class Form:
     image_size: int | None = None
     samples: int | None = None
     synthetic: bool = False
+    #: Of samples, so that there is a whole batch of them.
+    fewest_synthetic: int = 1024
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,9 @@ class NetWorkload(Workload):
         unseen = ["layers"] * drops + SCHEDULE_KEYS
         return Checking(needs_own_trial=drops or schedules.is_scheduled(params), unseen=unseen)
 
+    def local_devices(self, params: dict[str, Any]) -> str:
+        return "devices"
+
     def differs_on_purpose(self, baseline: Contender, contender: Contender) -> bool:
         ours, theirs = baseline.params, contender.params
         return ours["devices"] != theirs["devices"] and "device" in (ours["batch_per"], theirs["batch_per"])
@@ -151,6 +154,7 @@ def _form(params: dict[str, Any]) -> Form:
     return Form(
         labels="unused" if unused else "classes" if params["loss"] == "cross_entropy" else "numbers",
         tokens=_kind(params, 0) == "embedding",
+        fewest_synthetic=max(1024, global_batch(params) * params["synthetic"]),
         **{key: params[key] for key in ("data", "channels", "image_size", "samples", "synthetic")},
     )
 

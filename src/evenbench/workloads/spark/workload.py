@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from safetensors.numpy import save
 
 from evenbench.errors import SettingError
@@ -25,6 +25,10 @@ MAX_ROUND_BYTES = 2**31
 OPTIMIZER = {"optimizer": "sgd", "momentum": 0.9, "nesterov": True, "beta2": 0, "epsilon": 0, "weight_decay": 0}
 
 
+def _spelt(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
 class SparkSettings(Settings):
     net: Literal["mlp", "rnn"]
     parameters: int = Field(100_000, ge=1, le=MAX_PARAMETERS, description="The hidden width is rounded up to reach it")
@@ -40,7 +44,9 @@ class SparkSettings(Settings):
 
     master: str = Field("local", description="Or a cluster's URL, such as spark://HOST:7077")
     memory: Size = Field(2**30, ge=2**29, description="Of each executor")
-    conf: dict[str, str] = Field({}, description="Further settings of Spark")
+    conf: dict[str, Annotated[str, BeforeValidator(_spelt, json_schema_input_type=str | float | bool)]] = Field(
+        {}, description="Further settings of Spark"
+    )
 
 
 class SparkWorkload(Workload):
@@ -58,6 +64,9 @@ class SparkWorkload(Workload):
 
     def warnings(self, params: dict[str, Any]) -> list[str]:
         return ["The data is random, so there is no quality."]
+
+    def local_devices(self, params: dict[str, Any]) -> str | None:
+        return "workers" if params["master"] == "local" else None
 
     def checking(self, params: dict[str, Any]) -> Checking:
         """Repartitioning deals the minibatches out at random, so the check goes without."""

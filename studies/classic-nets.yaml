@@ -1,0 +1,5 @@
+# The 2016 comparison of four frameworks at its own settings, with PyTorch for Torch7, and JAX beside them.
+workloads: [mnist-mlp, mnist-lenet]
+contenders: [torch, tensorflow, caffe, dl4j, jax]
+budget: 12h
+full_rounds: 3
