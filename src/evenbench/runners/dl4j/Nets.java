@@ -3,10 +3,10 @@
 import java.io.File;
 import java.io.IOException;
 import java.util.Arrays;
+import java.util.Iterator;
 import java.util.Map;
 import java.util.concurrent.locks.LockSupport;
 import java.util.stream.IntStream;
-import java.util.stream.LongStream;
 import org.deeplearning4j.datasets.iterator.ExistingDataSetIterator;
 import org.deeplearning4j.nn.graph.ComputationGraph;
 import org.deeplearning4j.optimize.api.BaseTrainingListener;
@@ -59,7 +59,18 @@ public class Nets {
 
     // Averaging weights and momentum after every step gives the update of one device on the whole batch.
     void trainInParallel(long steps) {
-        var shards = LongStream.range(0, steps * devices).mapToObj(n -> batch(n / devices, (int) (n % devices)));
+        // Not a stream, which would look ahead and write over a batch that is still in use.
+        var shards = new Iterator<DataSet>() {
+            long given = 0;
+
+            public boolean hasNext() {
+                return given / devices < steps;
+            }
+
+            public DataSet next() {
+                return batch(given / devices, (int) (given++ % devices));
+            }
+        };
         var settings = new ParallelWrapper.Builder<>(net.graph).workers(devices).prefetchBuffer(0);
         ParallelWrapper wrapper = settings.averagingFrequency(1).averageUpdaters(true).build();
         wrapper.setListeners(new BaseTrainingListener() {});
@@ -75,7 +86,7 @@ public class Nets {
             begun[0] = true;
             return null;
         });
-        wrapper.fit(new ExistingDataSetIterator(shards.iterator()));
+        wrapper.fit(new ExistingDataSetIterator(shards));
         trial.stepDone();
     }
 

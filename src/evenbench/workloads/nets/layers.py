@@ -74,7 +74,7 @@ class Graph:
         for index, (kind, keys) in enumerate(parsed):
             # Batch norm cancels a bias, whose gradient would then be only rounding noise.
             is_cancelled = parsed[index + 1 :] and parsed[index + 1][0] == "batchnorm"
-            self._declare(kind, {"bias": not is_cancelled} | keys, (*place, index))
+            self._declare(kind, keys | {"bias": keys.get("bias", True) and not is_cancelled}, (*place, index))
             if len(self.layers) > MAX_LAYERS:
                 raise SettingError(("layers",), f"a net may have at most {MAX_LAYERS} layers.")
 
