@@ -29,8 +29,8 @@ def own_net(**settings):
     return {"name": "bars", "layers": LAYERS, "data": data, "batch_size": 48, "lr": 0.1, "steps": 150} | settings
 
 
-def assert_all_match_the_oracle(workload, contenders, rounds=1):
-    run = run_study(script("oracle", "oracle.py"), *contenders, workloads=[workload], device="cpu", rounds=rounds)
+def assert_all_match_the_oracle(workload, contenders):
+    run = run_study(script("oracle", "oracle.py"), *contenders, workloads=[workload], device="cpu", rounds=0)
     rows = by_name(run.results)
     for name in contenders:
         row = rows[name]
@@ -66,7 +66,7 @@ def test_a_users_own_net_matches_the_oracle_and_learns(contenders):
 @pytest.mark.parametrize("name", ["mnist-mlp", "mnist-lenet"])
 def test_the_mnist_nets_match_the_oracle_in_all_ten(name):
     workload = {"name": name, "steps": 12, "samples": 2000}
-    assert_all_match_the_oracle(workload, [*MAIN, *OTHERS, "keras2", "caffe", "dl4j"], rounds=0)
+    assert_all_match_the_oracle(workload, [*MAIN, *OTHERS, "keras2", "caffe", "dl4j"])
 
 
 @pytest.mark.slow
