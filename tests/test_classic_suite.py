@@ -40,7 +40,11 @@ def test_the_frameworks_agree_on_random_nets(seed):
 @pytest.mark.parametrize(
     ("workload", "others", "least"),
     [
-        ({"name": "cifar10-convnet", "steps": 60, "batch_size": 50, "lr": 0.02}, ["caffe", "dl4j"], 0.45),
+        (
+            {"name": "cifar10-convnet", "image_size": 32, "steps": 40, "batch_size": 50, "lr": 0.02},
+            ["caffe", "dl4j"],
+            0.45,
+        ),
         ({"name": "lstm", "steps": 100, "batch_size": 50, "lr": 0.005}, ["dl4j"], 0.55),
         ({"name": "autoencoder", "steps": 100}, ["dl4j"], 0.5),
         ({"name": "rbm", "steps": 100}, [], 0.4),

@@ -28,6 +28,7 @@ public class InDl4j {
         layers.setInputType(isLenet ? InputType.convolutionalFlat(28, 28, 1) : InputType.feedForward(784));
         var net = new MultiLayerNetwork(layers.build());
         net.init();
+        OneDnn.use(net.getLayers());
         var images = Nd4j.createFromNpyFile(new File(trial.job.at("/inputs/x_train").asText())).reshape(-1, 784);
         var labels = Nd4j.createFromNpyFile(new File(trial.job.at("/inputs/y_train").asText())).toIntVector();
         DataSet[] batches = new DataSet[labels.length / 100];

@@ -23,6 +23,7 @@ public class Nets {
     final Trial trial = new Trial();
     final JsonNode spec = trial.job.get("spec");
     final int devices = spec.get("devices").asInt(), batchSize = spec.get("batch_size").asInt();
+    final boolean usesOneDnn = trial.job.at("/options/onednn").asBoolean() && trial.job.get("device").asText().equals("cpu");
     final double[] rates = loaded(trial.job.get("checking").asBoolean() ? "check_rates" : "rates").data().asDouble();
     final DeclaredNet net = new DeclaredNet(trial.job, rates[0]);
     final INDArray inputs = rows("x_train"), targets = spec.get("reconstructs").asBoolean() ? inputs : rows("y_train");
@@ -42,7 +43,8 @@ public class Nets {
         if (onGpu && Nd4j.getAffinityManager().getNumberOfDevices() < devices) {
             throw new IllegalStateException("DL4J finds fewer GPUs than the " + devices + " that are asked for");
         }
-        trial.describe(Map.of("device", onGpu ? "cuda" : "cpu", "flush_denormals", false));
+        trial.describe(Map.of("device", onGpu ? "cuda" : "cpu", "flush_denormals", false, "onednn", usesOneDnn));
+        equip(net.graph);
         long steps = trial.steps();
         if (devices == 1) {
             trial.begin(net::weights, this::predict);
@@ -96,6 +98,13 @@ public class Nets {
             while (worker.getModel() == net.graph || ((ComputationGraph) worker.getModel()).getListeners().isEmpty()) {
                 LockSupport.parkNanos(10_000_000);
             }
+            equip((ComputationGraph) worker.getModel());
+        }
+    }
+
+    void equip(ComputationGraph graph) {
+        if (usesOneDnn) {
+            OneDnn.use(graph.getLayers());
         }
     }
 
