@@ -26,7 +26,7 @@ def add_scaling(ranked: list[Contender], rows: dict[str, Result], times: dict[st
             shares = [alone / together / contender.devices for alone, together in pairs]
             row.metrics["scaling_efficiency"] = summarise(shares, "derived")
             if contender.device == "cpu" and row.facts.get("cores") == rows[single.name].facts.get("cores"):
-                warnings.append("CPU devices share the cores that one device had. Give that one fewer `threads`.")
+                warnings.append("The CPU devices share the cores that one had alone. To scale cores, set `threads`.")
         elif not singles:
             warnings.append(f"For a check against one device, give it devices: [1, {contender.devices}].")
     return list(dict.fromkeys(warnings))

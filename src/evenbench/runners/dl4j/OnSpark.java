@@ -63,9 +63,9 @@ public class OnSpark {
             master.setCollectTrainingStats(true);
             distributed.fit(data);
             spark.getPersistentRDDs().values().forEach(kept -> kept.unpersist(false));
-            if (round > 0) { // The first holds the start of the executors' native code.
+            if (round >= trial.steps() / 2) { // By then the executors are warm.
                 var parts = parts(master.getTrainingStats(), workers, preparing, (System.nanoTime() - began) / 1e9);
-                parts.forEach((name, seconds) -> means.merge(name, seconds / (trial.steps() - 1), Double::sum));
+                parts.forEach((name, seconds) -> means.merge(name, seconds / ((trial.steps() + 1) / 2), Double::sum));
             }
             trial.stepDone();
         }

@@ -90,7 +90,8 @@ def main() -> None:
     except (EOFError, OSError):
         print(LOST, file=sys.stderr)
         os._exit(1)
-    trial.report(**dict(zip(("loading_s", "compute_s", "aggregation_s"), np.mean(spent[1:], axis=0), strict=True)))
+    later = np.mean(spent[len(spent) // 2 :], axis=0)
+    trial.report(**dict(zip(("loading_s", "compute_s", "aggregation_s"), later, strict=True)))
     trial.finish()
     for rank in ranks:
         rank.send_bytes(b'{"do": "end"}')
