@@ -151,13 +151,16 @@ class DeclaredNet {
             case "dense" -> new DenseLayer.Builder().nIn(in).nOut(size).hasBias(bias).build();
             case "conv" -> new ConvolutionLayer.Builder(kernel, kernel).stride(stride, stride).padding(padding, padding)
                     .convolutionMode(mode).nIn(in).nOut(size).hasBias(bias).build();
-            case "maxpool", "avgpool" -> new SubsamplingLayer.Builder(kind.equals("maxpool") ? PoolingType.MAX : PoolingType.AVG)
+            case "maxpool", "avgpool" -> new SubsamplingLayer.Builder()
+                    .poolingType(kind.equals("maxpool") ? PoolingType.MAX : PoolingType.AVG)
                     .kernelSize(kernel, kernel).stride(stride, stride).convolutionMode(mode)
                     .avgPoolIncludePadInDivisor(false).build();
-            case "batchnorm" -> new BatchNormalization.Builder().eps(1e-5).decay(0.9).useLogStd(false).nIn(in).nOut(in).build();
-            case "lrn" -> new LocalResponseNormalization.Builder(
-                    layer.get("k").asDouble(), size, layer.get("alpha").asDouble() / size, layer.get("beta").asDouble()).build();
-            case "dropout" -> dropped > 0 ? new DropoutLayer.Builder(1 - dropped).build() : new ActivationLayer(Activation.IDENTITY);
+            case "batchnorm" -> new BatchNormalization.Builder().eps(1e-5).decay(0.9).useLogStd(false)
+                    .nIn(in).nOut(in).build();
+            case "lrn" -> new LocalResponseNormalization.Builder().n(size).k(layer.get("k").asDouble())
+                    .alpha(layer.get("alpha").asDouble() / size).beta(layer.get("beta").asDouble()).build();
+            case "dropout" -> dropped > 0 ? new DropoutLayer.Builder(1 - dropped).build()
+                    : new ActivationLayer(Activation.IDENTITY);
             case "embedding" -> new EmbeddingSequenceLayer.Builder().nIn(layer.get("vocabulary").asInt()).nOut(size)
                     .inputLength(in).hasBias(false).build();
             case "lstm" -> {

@@ -33,7 +33,8 @@ record Minibatches(int size, long[] shape, int classes, int workers) implements 
         JavaRDD<DataSet> all = spark.emptyRDD();
         for (int each = paths.size() / workers, first = 0; first < paths.size(); first += each) {
             // Hadoop would take brackets, commas and the like in a path for a pattern.
-            var own = paths.subList(first, first + each).stream().map(path -> "file:" + path.replaceAll("[^\\w/.-]", "?"));
+            var own = paths.subList(first, first + each).stream()
+                    .map(path -> "file:" + path.replaceAll("[^\\w/.-]", "?"));
             String listed = String.join(",", own.toList());
             all = all.union(loading.equals("csv")
                     ? spark.textFile(listed, 1).coalesce(1).mapPartitions(this::parsed)

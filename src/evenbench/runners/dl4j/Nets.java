@@ -23,7 +23,8 @@ public class Nets {
     final Trial trial = new Trial();
     final JsonNode spec = trial.job.get("spec");
     final int devices = spec.get("devices").asInt(), batchSize = spec.get("batch_size").asInt();
-    final boolean usesOneDnn = trial.job.at("/options/onednn").asBoolean() && trial.job.get("device").asText().equals("cpu");
+    final boolean usesOneDnn =
+            trial.job.at("/options/onednn").asBoolean() && trial.job.get("device").asText().equals("cpu");
     final double[] rates = loaded(trial.job.get("checking").asBoolean() ? "check_rates" : "rates").data().asDouble();
     final DeclaredNet net = new DeclaredNet(trial.job, rates[0]);
     final INDArray inputs = rows("x_train"), targets = spec.get("reconstructs").asBoolean() ? inputs : rows("y_train");
@@ -165,7 +166,8 @@ public class Nets {
     }
 
     INDArray[] buffers(long width) {
-        var each = IntStream.range(0, devices).mapToObj(device -> Nd4j.create(DataType.FLOAT, batchSize / devices, width));
+        var each = IntStream.range(0, devices)
+                .mapToObj(device -> Nd4j.create(DataType.FLOAT, batchSize / devices, width));
         return each.toArray(INDArray[]::new);
     }
 }

@@ -27,6 +27,7 @@ public class OnSpark {
     // Unless told, DL4J asks a public time server for the clock of its statistics.
     static final String CLOCK = "org.deeplearning4j.spark.time.TimeSource";
     static final String OWN_CLOCK = "org.deeplearning4j.spark.time.SystemClockTimeSource";
+    static final String SPARKS_OWN = "org.apache.(spark|hadoop)|org.scala|org.rocksdb|io.netty";
     static final int EXECUTORS_WAIT_S = 120;
 
     public static void main(String[] arguments) throws Exception {
@@ -45,7 +46,8 @@ public class OnSpark {
                 .rddTrainingApproach(RDDTrainingApproach.Direct)
                 .storageLevel(StorageLevel.MEMORY_ONLY())
                 .repartionData(dealing.equals("never") ? Repartition.Never : Repartition.Always)
-                .repartitionStrategy(dealing.equals("balanced") ? RepartitionStrategy.Balanced : RepartitionStrategy.SparkDefault)
+                .repartitionStrategy(
+                        dealing.equals("balanced") ? RepartitionStrategy.Balanced : RepartitionStrategy.SparkDefault)
                 .build();
         var distributed = new SparkComputationGraph(spark, net.graph, master);
         long[] shape = Trial.JSON.treeToValue(spec.get("input_shape"), long[].class);
@@ -100,7 +102,8 @@ public class OnSpark {
                 .set("spark.driver.maxResultSize", "0")
                 .set("spark.cores.max", "" + workers)
                 .set("spark.executor.memory", (params.get("memory").asLong() >> 20) + "m")
-                .set("spark.executor.defaultJavaOptions", "-D" + CLOCK + "=" + OWN_CLOCK + " -Dorg.bytedeco.javacpp.maxphysicalbytes=0")
+                .set("spark.executor.defaultJavaOptions",
+                        "-D" + CLOCK + "=" + OWN_CLOCK + " -Dorg.bytedeco.javacpp.maxphysicalbytes=0")
                 .setExecutorEnv("OMP_NUM_THREADS", "1")
                 .setExecutorEnv("OPENBLAS_NUM_THREADS", "1");
         if (isLocal || List.of("127.0.0.1", "localhost").contains(String.valueOf(URI.create(master).getHost()))) {
@@ -121,11 +124,12 @@ public class OnSpark {
             if (spark.sc().isStopped()) {
                 throw new IllegalStateException("no Spark master answers at " + spark.master() + ". Check `master`");
             }
-            if (spark.sc().maxNumConcurrentTasks(spark.sc().resourceProfileManager().defaultResourceProfile()) >= workers) {
+            var profile = spark.sc().resourceProfileManager().defaultResourceProfile();
+            if (spark.sc().maxNumConcurrentTasks(profile) >= workers) {
                 return;
             }
             if (tenths > 10 * EXECUTORS_WAIT_S) {
-                throw new IllegalStateException(spark.master() + " gave no " + workers + " cores. Ask for fewer workers");
+                throw new IllegalStateException(spark.master() + " gave no " + workers + " cores. Ask for fewer");
             }
             Thread.sleep(100);
         }
@@ -143,7 +147,7 @@ public class OnSpark {
         }
         List<String> jars = new ArrayList<>(List.of(own.toURI().toString()));
         for (String entry : path) {
-            if (new File(entry).getName().matches("(?!org\\.apache\\.(spark|hadoop)|org\\.scala|org\\.rocksdb|io\\.netty).*\\.jar")) {
+            if (new File(entry).getName().matches("(?!" + SPARKS_OWN + ").*\\.jar")) {
                 jars.add(new File(entry).toURI().toString());
             }
         }
