@@ -1,8 +1,11 @@
 """Parameter averaging on real Spark."""
 
 import json
+import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from services.spark import spark_cluster
 from support import run_study, values_of, wait_until, write_study
@@ -20,6 +23,16 @@ def assert_same_and_split(rows):
         figures = values_of(row)
         assert all(figures[part] > 0 for part in PARTS if part != "broadcast_s" or "dl4j" in row["contender"])
         assert sum(figures.get(part, 0) for part in PARTS) < figures["train_s"]
+
+
+def is_training(worker, folder):
+    """DL4J has then ended a task there, or a PyTorch rank has met its store, the other rank and the driver."""
+    time.sleep(0.5)
+    with suppress(psutil.Error):
+        ranks = [one for one in worker.processes() if one.cmdline()[1:2] == ["-u"]]
+        if any(sum(link.status == "ESTABLISHED" for link in one.net_connections("tcp")) >= 3 for one in ranks):
+            return True
+    return any("Finished task" in path.read_text() for path in folder.glob("app-*/*/stderr"))
 
 
 @pytest.mark.parametrize("net", ["mlp", "rnn"])
@@ -58,14 +71,7 @@ def test_a_lost_worker_ends_as_a_result_or_a_failure(name, status, tmp_path, cli
         workload = {"name": "spark-mlp", **TINY, "minibatches": 60 if status == "ok" else 10**7, "master": url}
         harness = cli.start("run", write_study(name, workloads=[workload], rounds=0), "--out", "run")
 
-        def is_training():
-            busy = [one for one in workers[1].processes() if "train.py" in " ".join(one.cmdline())]
-            return sum(len(one.net_connections("tcp")) for one in busy) > 6 or "Finished task" in log_of_second()
-
-        def log_of_second():
-            return "".join(path.read_text() for path in (tmp_path / "two").glob("app-*/*/stderr"))
-
-        wait_until(is_training, 600)
+        wait_until(lambda: is_training(workers[1], tmp_path / "two"), 600)
         workers[1].close()
         harness.communicate(timeout=400)
     (row,) = json.loads(Path("run/results.json").read_text())["results"]
