@@ -65,7 +65,7 @@ def test_a_users_own_net_matches_the_oracle_and_learns(contenders):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["mnist-mlp", "mnist-lenet"])
 def test_the_mnist_nets_match_the_oracle_in_all_ten(name):
-    workload = {"name": name, "steps": 12, "samples": 2000}
+    workload = {"name": name, "steps": 12}
     assert_all_match_the_oracle(workload, [*MAIN, *OTHERS, "keras2", "caffe", "dl4j"])
 
 
