@@ -28,10 +28,11 @@ def assert_same_and_split(rows):
 def is_training(worker, folder):
     """DL4J has then ended a task there, or a PyTorch rank has met its store, the other rank and the driver."""
     time.sleep(0.5)
-    with suppress(psutil.Error):
-        ranks = [one for one in worker.processes() if one.cmdline()[1:2] == ["-u"]]
-        if any(sum(link.status == "ESTABLISHED" for link in one.net_connections("tcp")) >= 3 for one in ranks):
-            return True
+    for process in worker.processes():
+        with suppress(psutil.Error):
+            links = process.net_connections("tcp") if process.cmdline()[1:2] == ["-u"] else []
+            if sum(link.status == "ESTABLISHED" for link in links) >= 3:
+                return True
     return any("Finished task" in path.read_text() for path in folder.glob("app-*/*/stderr"))
 
 
@@ -68,7 +69,7 @@ def test_both_train_an_rnn_on_a_cluster(tmp_path):
 def test_a_lost_worker_ends_as_a_result_or_a_failure(name, status, tmp_path, cli):
     """Spark gives DL4J's tasks to the other worker, while TorchDistributor's ranks stand or fall together."""
     with spark_cluster("torch-spark", tmp_path) as (url, workers):
-        workload = {"name": "spark-mlp", **TINY, "minibatches": 60 if status == "ok" else 10**7, "master": url}
+        workload = {"name": "spark-mlp", **TINY, "minibatches": 60 if status == "ok" else 40_000, "master": url}
         harness = cli.start("run", write_study(name, workloads=[workload], rounds=0), "--out", "run")
 
         wait_until(lambda: is_training(workers[1], tmp_path / "two"), 600)
