@@ -26,9 +26,9 @@ from evenbench.study.request import Request, document_for
 #: Run as they are written. `run`, `load` and `recipe run` are cut short in `run_command`.
 CHEAP = (
     *("--version", "analyze", "cancel", "compare", "data list", "doctor", "env list", "env lock", "export", "init"),
-    *("list", "recipe list", "recipe render", "report", "reproduce", "resume", "schema", "score", "status"),
+    *("list", "pack", "recipe list", "recipe render", "report", "reproduce", "resume", "schema", "score", "status"),
 )
-NEED_ARGUMENTS = ("analyze", "compare", "export", "load", "report", "reproduce", "resume", "run", "score")
+NEED_ARGUMENTS = ("analyze", "compare", "export", "load", "pack", "report", "reproduce", "resume", "run", "score")
 ABOUT_THE_CACHE = ("evenbench data", "evenbench doctor", "evenbench env")
 #: How the others begin, and why they are not run here. evenbench's own still have their flags parsed.
 NOT_RUN = {
@@ -77,7 +77,7 @@ def readers_machine(tmp_path, monkeypatch):
 
 def is_quick(line):
     """The others start processes, draw reports or read every recipe."""
-    dear = "analyze|doctor|export|load|recipe|report|reproduce|resume|schema|score"
+    dear = "analyze|doctor|export|load|pack|recipe|report|reproduce|resume|schema|score"
     return not re.search(f"^evenbench ({dear})|--cmd|--site", line)
 
 

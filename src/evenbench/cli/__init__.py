@@ -20,6 +20,7 @@ from evenbench.cli import (
     init,
     listing,
     load,
+    pack,
     project,
     recipe,
     report,
@@ -48,6 +49,7 @@ app.command()(guarded(status.cancel))
 app.command()(guarded(report.report))
 app.command()(guarded(compare.compare))
 app.command()(guarded(reproduce.reproduce))
+app.command()(guarded(pack.pack))
 app.command()(guarded(load.load))
 app.command()(guarded(analyze.analyze))
 app.command()(guarded(project.project))

@@ -91,7 +91,7 @@ class RunFolder:
             setups=self.read_all("setups", Setup),
             environments={one.name: one for one in self.read_all("environments", Installed)},
             data={one.name: one for one in self.read_all("data", DataHashes)},
-            log_tails={log: read_tail(self.path / log, LOG_TAIL_BYTES) for log in logs if self._holds(log)},
+            log_tails={log: read_tail(self.path / log, LOG_TAIL_BYTES) for log in logs if self.holds(log)},
             damage=list(dict.fromkeys(self.damage)),
             folder=self.path,
         )
@@ -181,7 +181,7 @@ class RunFolder:
         return self.path / "locks" / f"{_file_name(contender, family)}.txt"
 
     def locks(self) -> list[Path]:
-        return [path for path in sorted(self.path.glob("locks/*.txt")) if self._holds(f"locks/{path.name}")]
+        return [path for path in sorted(self.path.glob("locks/*.txt")) if self.holds(f"locks/{path.name}")]
 
     def pin(self, section: str, name: str, family: str | None, facts: dict[str, Any]) -> None:
         """Record an environment or a data set, or make sure that it is still as recorded."""
@@ -209,7 +209,7 @@ class RunFolder:
                     self.damage.append(f"{self.origin / section / entry.name} is damaged, and was left out.")
         return records
 
-    def _holds(self, name: str) -> bool:
+    def holds(self, name: str) -> bool:
         """A run from elsewhere must not get another file of this machine into a report."""
         return os.path.isfile(self.path / name) and (self.path / name).resolve().is_relative_to(self.path.resolve())
 

@@ -1,0 +1,25 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evenbench.cli.output import note
+
+
+def pack(
+    run: Annotated[Path, Argument(metavar="RUN")],
+    output: Annotated[Path, Option("-o", "--output", metavar="FOLDER | FILE.zip", help="A new one.")],
+    small: Annotated[bool, Option("--small", help="Leave out locks, traces and the logs of sound trials.")] = False,
+) -> None:
+    """Copy a run for publishing, with the names of your folders taken out."""
+    from evenbench.files import shell_path, size_of
+    from evenbench.store import public_copy
+    from evenbench.store.run_folder import RunFolder
+    from evenbench.units import format_bytes
+
+    for name in public_copy.pack(RunFolder(run), output, small):
+        note(f"warning: {name} names one of your folders, and was copied as it is.", "yellow")
+    size = output.stat().st_size if output.is_file() else size_of(output)
+    note(f"Wrote {shell_path(output)} ({format_bytes(size)})", "")

@@ -1,0 +1,79 @@
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+from support import ROOT, run_study, save_bars, script, write_study
+
+FOLDER = 'Zoë\'s "secret" project'
+
+
+def texts_of(folder):
+    return {str(file.relative_to(folder)): file.read_text() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def verdicts(cli, run):
+    keys = ("contender", "status", "check", "verdict", "speedup", "metrics")
+    return [[row[key] for key in keys] for row in cli.json("report", run)["results"]]
+
+
+@pytest.fixture
+def run(cli, monkeypatch):
+    Path(FOLDER).mkdir()
+    monkeypatch.chdir(FOLDER)
+    monkeypatch.setenv("HOMES", "/home/alice/data /Users/bob")
+    Path("job.sh").write_text("pwd; echo $HOMES; exit $1 # From /home/carol\n")
+    study = write_study(*({"name": f"exit-{code}", "command": f"sh job.sh {code}"} for code in (0, 3)), rounds=2)
+    cli("run", study, "--out", "../run", status=1)
+    monkeypatch.chdir("..")
+    return "run"
+
+
+def test_a_packed_run_names_no_folder_and_gives_the_same_results(cli, run, tmp_path):
+    private = (str(tmp_path), "secret", "alice", "bob")
+    assert all(word in str(texts_of(run)) for word in private)
+    cli("pack", run, "-o", "public")
+    cli("pack", run, "-o", "small.zip", "--small")
+    zipfile.ZipFile("small.zip").extractall()
+    whole, small = texts_of("public"), texts_of("small")
+
+    assert [word for word in private if word in str(whole) + str(small)] == []
+    assert verdicts(cli, "public") == verdicts(cli, "small.zip") == verdicts(cli, run)
+    assert [text for name, text in small.items() if name.startswith("logs")] == ["/study\n/home/user/data /home/user\n"]
+    assert sum(name.startswith("logs") for name in whole) == 3
+    assert "exit-0" in cli("reproduce", "small.zip", "--yes", "--out", "again", status=1).stdout
+
+
+def test_a_script_that_names_a_folder_is_kept_whole_with_a_warning(cli, run):
+    done = cli("pack", run, "-o", "public")
+    assert "files/job.sh names one of your folders" in done.stderr
+    assert Path("public/files/job.sh").read_text() == Path(FOLDER, "job.sh").read_text()
+
+
+def test_the_folder_of_the_data_is_hidden_but_not_its_name(cli, tmp_path_factory):
+    data = tmp_path_factory.mktemp("private") / "bars.npz"
+    save_bars(data)
+    run_study("jax", workloads=[{"name": "mnist-mlp", "data": str(data), "steps": 5}], rounds=0, out="run")
+    cli("pack", "run", "-o", "public")
+    assert (
+        json.loads(Path("public/run.json").read_text())["plan"]["comparisons"][0]["params"]["data"] == "/data/bars.npz"
+    )
+    assert str(data.parent) not in str(texts_of("public"))
+
+
+def test_a_link_out_of_the_run_is_not_followed(cli):
+    run_study(script("a", steps=5), rounds=0, out="run")
+    Path("diary.txt").write_text("private")
+    Path("run/logs/link.log").symlink_to(Path("diary.txt").absolute())
+    cli("pack", "run", "-o", "public")
+    assert not Path("public/logs/link.log").exists()
+
+
+def test_nothing_is_overwritten_and_an_unfinished_run_is_refused(cli, run):
+    Path("taken.zip").write_text("mine")
+    assert "exists" in cli("pack", ROOT / "tests/fixtures/format-1", "-o", "taken.zip", status=2).stderr
+    assert Path("taken.zip").read_text() == "mine"
+    assert "inside the run" in cli("pack", run, "-o", "run/copy", status=2).stderr
+    Path(run, "results.json").unlink()
+    assert "evenbench resume" in cli("pack", run, "-o", "public", status=2).stderr
+    assert not Path("public").exists()
