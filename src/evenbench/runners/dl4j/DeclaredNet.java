@@ -3,6 +3,7 @@
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -51,13 +52,23 @@ class DeclaredNet {
         boolean startsReshaped = first.get("kind").asText().matches("flatten|reshape");
         fed = sizes(first.get(startsReshaped ? "output_shape" : "input_shape"));
         builder.addInputs(startsReshaped ? first.get("name").asText() : "input");
+        Map<String, Layer> added = new LinkedHashMap<>();
+        Map<String, String> fusedInto = new LinkedHashMap<>();
         for (JsonNode layer : spec.get("layers")) {
             String name = layer.get("name").asText(), kind = layer.get("kind").asText();
             String[] inputs = Trial.JSON.treeToValue(layer.get("inputs"), String[].class);
-            if (kind.equals("add")) {
+            boolean isOnlyReader = readers(inputs[0]) == 1;
+            Layer before = added.get(inputs[0]);
+            Arrays.setAll(inputs, index -> fusedInto.getOrDefault(inputs[index], inputs[index]));
+            if (kind.matches("relu|tanh|sigmoid") && isOnlyReader && before instanceof DenseLayer dense) {
+                // As DL4J's users write it. A layer of its own would copy the values.
+                dense.setActivationFn(Activation.fromString(kind).getActivationFunction());
+                fusedInto.put(name, inputs[0]);
+            } else if (kind.equals("add")) {
                 builder.addVertex(name, new ElementWiseVertex(ElementWiseVertex.Op.Add), inputs);
             } else if (!kind.matches("flatten|reshape")) {
-                builder.addLayer(name, decayed(built(layer, job.get("checking").asBoolean())), inputs);
+                added.put(name, decayed(built(layer, job.get("checking").asBoolean())));
+                builder.addLayer(name, added.get(name), inputs);
             } else if (layer != first) {
                 Reshape reshape = new Reshape();
                 reshape.from = sizes(layer.get("input_shape"));
@@ -69,7 +80,8 @@ class DeclaredNet {
         outputs = last.at("/output_shape/0").asLong();
         var loss = new LossLayer.Builder(classifies ? LossFunction.MCXENT : LossFunction.MSE);
         loss.activation(classifies ? Activation.SOFTMAX : Activation.IDENTITY);
-        builder.addLayer("loss", loss.build(), last.get("name").asText()).setOutputs("loss");
+        String scores = last.get("name").asText();
+        builder.addLayer("loss", loss.build(), fusedInto.getOrDefault(scores, scores)).setOutputs("loss");
         graph = new ComputationGraph(builder.validateOutputLayerConfig(false).build());
         graph.init();
         load(Tensors.read(Path.of(job.get("start").asText())));
@@ -84,6 +96,16 @@ class DeclaredNet {
         Map<String, INDArray> shown = views();
         shown.replaceAll((name, view) -> name.startsWith("lstm") ? withGates(view, GATES) : view);
         return shown;
+    }
+
+    private long readers(String name) {
+        long count = 0;
+        for (JsonNode inputs : spec.get("layers").findValues("inputs")) {
+            for (JsonNode input : inputs) {
+                count += input.asText().equals(name) ? 1 : 0;
+            }
+        }
+        return count;
     }
 
     private void load(Map<String, INDArray> initial) {
