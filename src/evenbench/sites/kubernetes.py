@@ -157,12 +157,14 @@ class KubernetesJob(Job[KubernetesKeys]):
         for condition in waiting["status"].get("conditions", []):
             if condition.get("reason") == "Unschedulable":
                 return Standing(state="stuck", words=_said(condition))
-        selector = f"--field-selector=involvedObject.name={waiting['metadata']['name']},type=Warning"
+        selector = f"--field-selector=involvedObject.name={waiting['metadata']['name']}"
         with suppress(SiteError):
             listed = json.loads(call(kubectl(self.site, "get", "events", selector, "--output=json")))["items"]
-            # A pod that waited for a node and got one still has that event, while its image is pulled.
-            if events := [event for event in listed if event.get("reason") != "FailedScheduling"]:
-                return Standing(state="stuck", words=_said(events[-1]))
+            # A warning stays on record after its cause has gone, as while the pod's image is pulled.
+            pulled = max((_last_seen(event) for event in listed if event.get("reason") == "Pulling"), default="")
+            for event in sorted(listed, key=_last_seen, reverse=True):
+                if event["type"] == "Warning" and event["reason"] != "FailedScheduling" and _last_seen(event) >= pulled:
+                    return Standing(state="stuck", words=_said(event))
         return Standing(state="queued", words=_said(_container_state(waiting).get("waiting", {})) or "Pending")
 
     def _log(self, pod: Object) -> str:
@@ -217,6 +219,10 @@ def _container_state(pod: Object) -> Object:
 
 def _conditions(holder: Object, *kinds: str) -> list[Object]:
     return [one for one in holder["status"].get("conditions", []) if one["type"] in kinds and one["status"] == "True"]
+
+
+def _last_seen(event: Object) -> str:
+    return str(event.get("lastTimestamp") or event.get("eventTime") or "")
 
 
 def _said(holder: Object) -> str:
