@@ -36,7 +36,7 @@ schema: $(READY)
 
 # Moves every lock to the newest versions. Run `make test-all` afterwards.
 locks: $(READY)
-	for name in torch jax tensorflow keras-jax keras2 gensim word2vec-c fasttext dl4j spark java \
+	for name in torch jax tensorflow keras-jax keras2 gensim word2vec-c fasttext caffe dl4j spark java \
 		llama.cpp transformers vllm sglang; do \
 		$(BIN)/evenbench env lock $$name --update || exit; done
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --generate-hashes --no-header \

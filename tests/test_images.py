@@ -48,6 +48,14 @@ def test_a_script_in_an_image_is_checked_against_one_outside():
     assert not containers()
 
 
+def test_a_folder_elsewhere_is_seen_only_if_mounted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("elsewhere")
+    blind = {"name": "blind", "image": BASE, "command": f"echo >{folder}/written"}
+    run = run_study(blind | {"name": "mounted", "mounts": [str(folder)]}, blind)
+    assert [row["status"] for row in run.results] == ["ok", "failed"]
+    assert (folder / "written").exists()
+
+
 def test_a_containers_memory_counts():
     hog = "python3 -c \"import time; held = b'x' * 400_000_000; time.sleep(0.5)\""
     (row,) = run_study({"image": BASE, "command": hog}).results

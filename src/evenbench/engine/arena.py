@@ -209,7 +209,7 @@ class Arena:
         """What a trial reads and writes beside the study's folder and the cache."""
         outside = [Path(os.path.normpath(Path(self.plan.folder, name))) for name in contender.files if name[:2] == ".."]
         folders = {self.scratch, *(file.parent for file in outside)}
-        folders |= {Path(path) for path in [contender.env.get("RECIPE_CHECKPOINTS", "")] if os.path.isabs(path)}
+        folders |= {Path(path) for path in contender.mounts}
         if weights := self.weights.get(contender.name) or (job and job.inputs.get("checkpoint")):
             folders |= {weights, *(file.resolve().parent for file in weights.glob("*") if file.is_symlink())}
         return folders

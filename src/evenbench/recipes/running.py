@@ -26,6 +26,8 @@ def plan_for(placement: Placement, rounds: int, price: str | None, timeout: str 
         contender["use"] = recipe.use
     elif recipe.image:
         (site if placement.site.kind == "kubernetes" else contender)["image"] = recipe.image
+    if "image" in contender and (saves := recipe.settings.get("checkpoints", "")).startswith("/"):
+        contender["mounts"] = [saves]
     if "token" in recipe.needs and not placement.secret and TOKEN not in site.get("env", {}):
         contender["env"][TOKEN] = f"<secret:{TOKEN}>"
     workload: dict[str, Any] = {"name": "logged-training", **placement.facts()}

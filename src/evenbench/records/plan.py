@@ -32,6 +32,7 @@ class Contender(Record):
     python: str | None = None
     image: str | None = None
     runtime: str = "auto"
+    mounts: list[str] = []
     #: Its command starts on so many of the site's nodes.
     nodes: int = 1
     #: None for a command that chooses for itself.
@@ -96,6 +97,8 @@ class Comparison(Record):
     shape: Shape = "stepped"
     #: The settings that may name the user's files, the data first.
     path_keys: list[str] = ["data"]
+    #: True if its field quotes samples or tokens a second beside the step time.
+    shows_rate: bool = False
     checking: Checking = Checking()
     #: In the `open` one each contender trains its own net, and they race to the target.
     division: Division = "closed"

@@ -38,6 +38,8 @@ def print_plan(
     for cost in costs:
         say(console, f"It would rent {cost}", "yellow")
     for site, price in plan.prices.items():
+        if any(one["name"] == site and one["kind"] == "skypilot" for one in plan.sites):
+            continue
         say(console, f"Price of {site}: ${price.usd_per_hour:g} an hour ({price.source}; {price.date}).")
     say(console, f"Budget: {format_seconds(budget_s)}, set-up apart. Nothing was installed or run.")
 

@@ -78,7 +78,7 @@ def result_columns(section: Section) -> list[Column]:
     if special := training.columns_of(section) or (section.has_servers and servers.COLUMNS):
         return filled(special, section)
     is_telling = any(row.primary_metric == "samples_per_s" for row in section.rows)
-    is_telling |= bool(section.comparison and section.comparison.family == "foundation")
+    is_telling |= bool(section.comparison and section.comparison.shows_rate)
     rate = filled(RATES, section)[-1:] if is_telling else []
     return filled([COLUMNS[0], *rate, *COLUMNS[1:]], section)
 

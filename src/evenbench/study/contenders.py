@@ -90,6 +90,8 @@ def _resolve_runner(keys: ContenderKeys, path: KeyPath) -> str:
         raise SettingError((*path, "packages"), "`python` installs nothing. Give `packages` or `python`.")
     if keys.image and (keys.python or keys.packages or keys.image.startswith("-")):
         raise SettingError((*path, "image"), "needs an image's name, and goes with neither `python` nor `packages`.")
+    if keys.mounts and not (keys.image and all(map(os.path.isabs, keys.mounts))):
+        raise SettingError((*path, "mounts"), "is for a contender with an `image`, and takes paths that start with /.")
     families = definitions()[keys.use].families.values() if keys.use else ()
     if keys.nodes != 1 and not keys.command and not any(family.spans_nodes for family in families):
         raise SettingError(

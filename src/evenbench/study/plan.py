@@ -26,7 +26,7 @@ from evenbench.study.sizes import choose_size, gpu_memory_of
 from evenbench.study.sweeps import check_size, expand
 from evenbench.workloads import workloads
 
-WORKLOAD_TRAITS = ("family", "quality_floor", "shape", "path_keys")
+WORKLOAD_TRAITS = ("family", "quality_floor", "shape", "path_keys", "shows_rate")
 #: A study's keys that its sites are not sent.
 KEPT_HERE = ("sites", "price", "each_node")
 

@@ -81,6 +81,7 @@ class ContenderKeys(Conditions):
     python: Name | None = Field(None, description="An existing interpreter; nothing is installed")
     image: Name | None = Field(None, description="A container image to run in; nothing is installed")
     runtime: Literal["auto", "podman", "docker", "apptainer"] = Field("auto", description="For that image")
+    mounts: list[Name] = Field([], description="Further folders that the image sees, by their whole paths")
     nodes: Annotated[int, Field(ge=1)] | Literal["all"] = Field(1, description="Its command starts on so many nodes")
     check: Literal["auto", "quality", "none"] = Field("auto", description="For work that differs on purpose")
     options: dict[str, JsonValue] = Field({}, description="Switches of a built-in runner")

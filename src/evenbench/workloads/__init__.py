@@ -94,6 +94,8 @@ class Workload(ABC):
     takes_any_batch: ClassVar[bool] = False
     #: How far above chance a baseline must be for a match with it to mean anything. None for a fifth of the way up.
     quality_floor: ClassVar[float | None] = None
+    #: True if its field quotes samples or tokens a second beside the step time.
+    shows_rate: ClassVar[bool] = False
 
     name: str
     summary: str

@@ -30,6 +30,7 @@ MOST_ROWS = 32
 class Foundation(Workload):
     sizes: ClassVar[tuple[str, ...]] = ("full", "tiny")
     takes_any_batch = True
+    shows_rate = True
 
     @property
     def task(self) -> str:
