@@ -40,7 +40,7 @@ def test_a_packed_run_names_no_folder_and_gives_the_same_results(cli, run, tmp_p
     assert [word for word in private if word in str(whole) + str(small)] == []
     assert verdicts(cli, "public") == verdicts(cli, "small.zip") == verdicts(cli, run)
     assert [text for name, text in small.items() if name.startswith("logs")] == ["/study\n/home/user/data /home/user\n"]
-    assert sum(name.startswith("logs") for name in whole) == 3
+    assert sum(name.startswith("logs") for name in whole) == len(list(Path(run, "logs").iterdir())) > 1
     assert "exit-0" in cli("reproduce", "small.zip", "--yes", "--out", "again", status=1).stdout
 
 
