@@ -93,6 +93,7 @@ MAKERS = {
     "men.csv": holding("boy,girl,9\nking,queen,8\nboy,queen,1\n"),
     "distilbert/distilgpt2": model(GPT2),
     "google-bert/bert-base-uncased": model(BERT),
+    "bert-finetune": lambda _: provide(["google-bert/bert-base-uncased"]),
 }
 
 
