@@ -146,7 +146,7 @@ def test_a_full_disk_is_named_and_the_finished_trials_are_kept(cli, box):
 
 
 FAKE_SKY = """
-import json, os, re, shutil, subprocess, sys
+import contextlib, json, os, re, shutil, subprocess, sys
 from pathlib import Path
 cloud, verb = Path(os.environ["FAKE_CLOUD"]), sys.argv[1]
 if verb == "launch":
@@ -157,7 +157,8 @@ if verb == "launch":
     quiet = dict(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
     (cloud / "pid").write_text(str(subprocess.Popen([sys.executable, task.with_name("agent.py"), "boot"], **quiet).pid))
 elif verb == "down" and (cloud / "up").exists():
-    subprocess.run(["kill", "-9", "--", "-" + (cloud / "pid").read_text()], capture_output=True)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(int((cloud / "pid").read_text()), 9)
     (cloud / "up").unlink()
 elif verb == "status":
     print("A note\\n" + json.dumps([{"name": f.read_text(), "status": "UP"} for f in cloud.glob("up")], indent=2))
