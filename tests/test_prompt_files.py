@@ -106,6 +106,7 @@ def test_every_form_of_trace_gives_the_same_times(content):
         ('time,note\n"1,500",a\n', "ambiguous"),
         ("time\n0\n#DIV/0!\n", "line 3"),
         ("timestamp\n1715299200000\n", "timestamp_ms"),
+        ("timestamp\n45422.76095\n45422.77\n", "saved as days"),
     ],
 )
 def test_a_bad_trace_is_refused_with_the_place(content, words):

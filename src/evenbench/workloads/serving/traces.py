@@ -31,6 +31,8 @@ COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|sep=)")
 AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 #: Seconds from 1970 to beyond the year 5000. A larger time counts something smaller.
 MAX_SECONDS = 1e11
+#: The years 2000 to 2100 as a spreadsheet counts them, in days, and a month of those.
+SERIAL_DAYS, MONTH = (36_526, 73_050), 31
 
 
 def read(path: Path) -> Schedule:
@@ -51,7 +53,13 @@ def _read(path: Path, changed_ns: int, size: int) -> Schedule:
     if not arrivals:
         raise InputError(f"{path} holds no arrivals. Write each request's time in seconds, one a line.")
     schedule = np.array(sorted(arrivals, key=lambda arrival: arrival[0]))
-    schedule[:, 0] -= schedule[0, 0]
+    first, last = schedule[0, 0], schedule[-1, 0]
+    if SERIAL_DAYS[0] < first < last < min(SERIAL_DAYS[1], first + MONTH):
+        raise InputError(
+            f"{path}: times such as {first:.10g} could be seconds, or dates that a spreadsheet saved as days. "
+            "Format the column as dates, or count seconds from 0."
+        )
+    schedule[:, 0] -= first
     return schedule
 
 
