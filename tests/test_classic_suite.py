@@ -41,7 +41,7 @@ def test_the_frameworks_agree_on_random_nets(seed):
     ("workload", "others", "least"),
     [
         (
-            {"name": "cifar10-convnet", "image_size": 32, "steps": 40, "batch_size": 50, "lr": 0.02},
+            {"name": "cifar10-convnet", "image_size": 32, "steps": 80, "batch_size": 50, "lr": 0.02},
             ["caffe", "dl4j"],
             0.45,
         ),

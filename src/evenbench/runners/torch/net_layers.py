@@ -32,12 +32,21 @@ class Rbm(nn.Module):
         return (gaps.sum(1) + (rebuilt - visible) @ self.visible_bias).mean()
 
 
+class ThinningConv(nn.Conv2d):
+    """A strided 1×1 convolution. Below 16 channels, oneDNN's own writes past its buffer, and hangs or miscounts."""
+
+    def forward(self, x: Any) -> Any:
+        return functional.conv2d(x[..., :: self.stride[0], :: self.stride[1]], self.weight, self.bias)
+
+
 def build_layer(layer: dict[str, Any]) -> Any:
     fed, size, before = layer["input_shape"][-1], layer["size"], [pads[0] for pads in layer["padding"]]
     pool = {"kernel_size": layer["kernel"], "stride": layer["stride"], "padding": before, "ceil_mode": layer["is_same"]}
     match layer["kind"]:
         case "dense":
             return nn.Linear(fed, size, layer["bias"])
+        case "conv" if layer["kernel"] == 1 < layer["stride"] and fed < 16 and not any(before):
+            return ThinningConv(fed, size, 1, layer["stride"], bias=layer["bias"])
         case "conv":
             return nn.Conv2d(fed, size, layer["kernel"], layer["stride"], before, bias=layer["bias"])
         case "maxpool":
