@@ -1,9 +1,12 @@
 """A contender's failure becomes a row, and the others go on."""
 
+import signal
 from pathlib import Path
 
 import pytest
 from support import PYTHON, by_name, run_study, script
+
+from evenbench.engine.failures import explain_exit
 
 FAULTS = {
     "raise": "ValueError: the shapes do not fit",
@@ -65,3 +68,10 @@ def test_a_broken_protocol_is_the_contenders_failure(line):
         "time.sleep(100)\n"
     )
     assert "broke the trial protocol" in run_study({"command": f"{PYTHON} speak.py"}).results[0]["reason"]
+
+
+def test_an_abort_is_explained_by_the_line_above_its_stack_trace(tmp_path):
+    frames = ["    @     0x7f42cb240634  absl::LogMessage::Flush()"] * 40 + ["    @     0x7f42d26a71f5  (unknown)"]
+    log = tmp_path / "trial.log"
+    log.write_text("\n".join(["F1226 rendezvous.cc:161] Timeout", "*** Check failure stack trace: ***", *frames]))
+    assert explain_exit(-signal.SIGABRT, log) == "crashed with SIGABRT: F1226 rendezvous.cc:161] Timeout"

@@ -16,6 +16,8 @@ OUT_OF_MEMORY = re.compile(
     r"MemoryError|out of memory|RESOURCE_EXHAUSTED|ResourceExhausted|bad_alloc|n.?t allocate memory", re.I
 )
 ERROR_LINE = re.compile(r"\w*(Error|Exception)\b.*")
+#: A frame of a C++ stack trace, and its heading. The cause stands above them.
+STACK_FRAME = re.compile(r"@ +0x[0-9a-f]+ |\*\*\* Check failure stack trace")
 CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 LESS_MEMORY = "Try a smaller batch size"
 
@@ -27,7 +29,7 @@ class TrialError(Exception):
 def explain_exit(status: int, log: Path) -> str:
     tail = vault.seal(read_tail(log)) if log.exists() else ""
     lines = [CONTROL.sub("", line).strip() for line in tail.splitlines()]
-    lines = [line for line in lines if any(map(str.isalnum, line))][-30:]
+    lines = [line for line in lines if any(map(str.isalnum, line)) and not STACK_FRAME.match(line)][-30:]
     errors = [line for line in lines if ERROR_LINE.match(line.rpartition(".")[2]) or ERROR_LINE.match(line)]
     said = f": {(errors or lines)[-1][:300]}" if lines else ""
     if memory := [line for line in lines if OUT_OF_MEMORY.search(line)]:

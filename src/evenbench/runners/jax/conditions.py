@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Any
 
@@ -14,6 +15,8 @@ def set_conditions(precision: str, count: int = 1) -> list[Any]:
     """Return so many devices."""
     if count > 1 and trial.job["device"] == "cpu":
         jax.config.update("jax_num_cpu_devices", count)
+        # An all-reduce blocks a thread of XLA's pool while it waits. With none to spare, the devices deadlock.
+        os.environ["PJRT_NPROC"] = str(trial.job["threads"] + count)
     tf32 = precision == "tf32"
     if precision in ("fp32", "tf32"):
         jax.config.update("jax_default_matmul_precision", "tensorfloat32" if tf32 else "float32")
