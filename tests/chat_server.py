@@ -28,6 +28,8 @@ class Mock:
     #: What befalls the requests whose number `when` picks: an HTTP status, "error", "cut", "stall" or "endless".
     fault: int | str | None = None
     when: object = lambda number: number % 4 == 3
+    #: It closes each connection so long after a streamed reply, without saying so.
+    closes_after_s: float | None = None
     #: Sent in place of any reply, in pieces of a few bytes.
     raw: bytes | None = None
     #: Takes a prompt, and gives the reply's words or None.
@@ -103,7 +105,11 @@ class Handler(BaseHTTPRequestHandler):
         self.event(choice("", finish_reason=finish))
         self.event({"choices": []} | usage)
         self.piece(b"data: [DONE]\n\n")
-        return self.piece(b"")
+        self.piece(b"")
+        if mock.closes_after_s is not None:
+            time.sleep(mock.closes_after_s)
+            self.close_connection = True
+        return None
 
     def go_wrong(self, fault, chunk):
         self.close_connection = True

@@ -143,6 +143,13 @@ def test_failed_requests_count_once_and_improve_nothing(server, fault, kind):
     assert "lower bounds" in str(row["warnings"])
 
 
+@pytest.mark.parametrize("delay_s", [0, 0.3])
+def test_a_server_that_closes_each_connection_unannounced_loses_no_request(server, delay_s):
+    mock = server(closes_after_s=delay_s)
+    _, values = load(mock)
+    assert (values["requests_ok"], values["requests_failed"], len(mock.bodies)) == (8, 0, 9)
+
+
 def test_a_server_that_fails_every_request_is_a_failed_row(server):
     row, _ = load(server(fault=500, when=lambda number: True))
     assert (row["status"], row["metrics"]) == ("failed", {})

@@ -13,6 +13,8 @@ from evenbench.traffic.reply import Reply
 
 #: After `[DONE]`, the wait for the end of the body, without which the connection can't be used again.
 LINGER_S = 0.05
+#: A server that closes later than this after a request is taken to have read it, and failed.
+STALE_S = 1.0
 
 
 class Connection(asyncio.Protocol):
@@ -24,6 +26,8 @@ class Connection(asyncio.Protocol):
         self._has_head = self._has_length = self._is_complete = self._keeps_alive = self._lingers = False
         self.reply: Reply | None = None
         self.is_open = False
+        #: The server closed it after an earlier reply, without saying so, and the next request crossed that.
+        self.was_stale = False
         self.sent_at = self.ended_at = 0.0
 
     def send(self, message: bytes, reply: Reply) -> None:
@@ -65,6 +69,7 @@ class Connection(asyncio.Protocol):
         self.is_open = False
         if self.reply:
             if not self._has_head:
+                self.was_stale = bool(self.ended_at) and monotonic() - self.sent_at < STALE_S
                 self.reply.fail("connection", f"the server closed the connection with no reply ({error or 'EOF'})")
             # A body with neither a length nor chunks ends with its connection.
             self._is_complete = error is None and not self._has_length

@@ -59,6 +59,7 @@ class Worker:
                 self._schedule = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).cast("d")
         order.prompts.request(0)  # Reads its file now, and not on the clock.
         self._idle: deque[Connection] = deque()
+        self._reuses_connections = target.reuses_connections
         #: Each with its request, when that was due, and how late it was begun.
         self._busy: dict[Connection, tuple[Request, float, float]] = {}
         self._connecting: set[asyncio.Task[None]] = set()
@@ -144,16 +145,22 @@ class Worker:
         return ((self._order.concurrency or 0) + workers - 1 - self._rank) // workers
 
     def _send(self, request: Request, due: float | None) -> None:
-        body = msgspec.json.encode(self._order.target.body(request))
-        message, now = b"%b%d\r\n\r\n%b" % (self._head, len(body), body), monotonic()
+        message, now = self._message(request), monotonic()
         pending = request, due or now, now - (due or now)
-        while self._idle:
+        while self._idle and self._reuses_connections:
             connection = self._idle.pop()
             if connection.is_open and now - connection.ended_at < IDLE_S:
                 self._busy[connection] = pending
                 connection.send(message, Reply(self._keeps_text))
                 return
             connection.close()
+        self._send_on_new_connection(message, pending)
+
+    def _message(self, request: Request) -> bytes:
+        body = msgspec.json.encode(self._order.target.body(request))
+        return b"%b%d\r\n\r\n%b" % (self._head, len(body), body)
+
+    def _send_on_new_connection(self, message: bytes, pending: tuple[Request, float, float]) -> None:
         self._connecting.add(task := self._loop.create_task(self._connect(message, pending)))
         task.add_done_callback(self._connected)
 
@@ -182,7 +189,12 @@ class Worker:
     def _on_reply(self, connection: Connection) -> None:
         reply, connection.reply = connection.reply, None
         assert reply
-        if not self._order.target.reuses_connections:
+        if connection.was_stale:
+            self._reuses_connections = False
+            pending = self._busy.pop(connection)
+            self._send_on_new_connection(self._message(pending[0]), pending)
+            return
+        if not self._reuses_connections:
             connection.close()
         elif connection.is_open:
             self._idle.append(connection)
