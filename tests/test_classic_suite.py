@@ -20,8 +20,9 @@ def assert_same(rows, by="updates"):
         assert (row["status"], row["check"]["status"], row["check"]["by"]) == ("ok", "same", by), row
 
 
-def checked(workload, *contenders):
-    return run_study(*contenders, workloads=[workload], device="cpu", rounds=0).results
+def checked(workload, *contenders, **keys):
+    # The budget is ample, so that a slow machine cuts no training short.
+    return run_study(*contenders, workloads=[workload], device="cpu", rounds=0, budget="24h", **keys).results
 
 
 def bars(**settings):
@@ -52,7 +53,8 @@ def test_the_frameworks_agree_on_random_nets(seed):
     ids=lambda value: value["name"] if isinstance(value, dict) else "",
 )
 def test_each_net_is_the_same_work_everywhere_and_learns(workload, others, least):
-    rows = checked(workload | SMALL | {"target": None}, *FOUR, *others)
+    # Threads that spin while they wait slow DL4J's LSTM several times over on a busy machine.
+    rows = checked(workload | SMALL | {"target": None}, *FOUR, *others, threads=1)
     assert_same(rows)
     for figures in map(values_of, rows):
         assert figures.get("accuracy", figures.get("explained_variance")) > least
