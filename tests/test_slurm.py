@@ -77,7 +77,7 @@ def test_rejected_and_hopeless_jobs_fail_in_slurms_words(monkeypatch):
     reasons = {row["site"]: row["reason"] for row in evenbench.run(study, rounds=1).results}
     assert "invalid partition" in reasons["typo"].lower()
     assert "Requested node configuration is not available" in reasons["greedy"]
-    assert "time limit" in reasons["long"].lower().replace("timelimit", "time limit")
+    assert "(PartitionTimeLimit)" in reasons["long"] or "(PartitionConfig): it is over the time" in reasons["long"]
     assert reasons["fine"] is None
 
 

@@ -20,6 +20,8 @@ HOPELESS = re.compile(
     "Partition|BadConstraints|Invalid|PerJob|PerNode|MaxMemPerLimit|QOSMin|NotAllowed|NeverSatisfied|"
     "ReservationDeleted|MaxRequeue|launch failed|UnavailableNodes:"
 )
+#: Slurm may give this vague reason for some time before it names the limit.
+OVER_A_LIMIT = ": it is over the time limit, or another limit, that `scontrol show partition` lists"
 #: Newer versions begin the step daemon's lines with the time, in place of its name.
 BY_SLURM = re.compile(r"slurmstepd|srun: error|\[\d{4}-[\d:T.+-]+\] error: ")
 UNUSABLE = ("down", "drain", "fail", "inval", "maint", "unknown", "future")
@@ -48,7 +50,8 @@ class SlurmJob(ShellJob[SlurmKeys]):
             return Standing(state="running", words=noted.words if noted else "")
         state, reason = self._queued("--states=all")
         if state in WAITING:
-            return Standing(state="stuck" if HOPELESS.search(reason) else "queued", words=f"{state} ({reason})")
+            words = f"{state} ({reason}){OVER_A_LIMIT * (reason == 'PartitionConfig')}"
+            return Standing(state="stuck" if HOPELESS.search(reason) else "queued", words=words)
         if self._queued()[0] if state not in ("", "RUNNING") else state:
             return Standing(state="running", words=noted.words if noted else "")
         noted, _ = self._collect()
