@@ -18,7 +18,7 @@ SPELLINGS |= {"hs": "hierarchical", "hierarchicalsoftmax": "hierarchical"}
 def _count(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("needs a number, such as 5000000 or 5M")
-    match = re.fullmatch(r"(\d{1,12}\.?\d*) ?([kmb])", str(value).strip().lower())
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d*)?) ?([kmb])", str(value).strip().lower())
     return round(float(match[1]) * 1000 ** (1 + "kmb".index(match[2]))) if match else value
 
 
