@@ -27,8 +27,9 @@ def add_newer_settings(comparison: Comparison) -> None:
     if comparison.use and comparison.workload_keys:
         fields = workloads()[comparison.use].settings.model_fields
         newer = {key: field.default for key, field in fields.items() if key not in comparison.workload_keys}
-        for holder in (comparison, *comparison.contenders):
-            holder.params = newer | holder.params
+        comparison.params = newer | comparison.params
+        for contender in comparison.contenders:
+            contender.params = newer | contender.params
 
 
 def prepare_data(comparison: Comparison, run: RunFolder, progress: Progress) -> None:
