@@ -53,7 +53,7 @@ def test_the_frameworks_agree_on_random_nets(seed):
     ids=lambda value: value["name"] if isinstance(value, dict) else "",
 )
 def test_each_net_is_the_same_work_everywhere_and_learns(workload, others, least):
-    # Threads that spin while they wait slow DL4J's LSTM several times over on a busy machine.
+    # Threads that wait for each other slow an LSTM several times over on a busy machine.
     rows = checked(workload | SMALL | {"target": None}, *FOUR, *others, threads=1)
     assert_same(rows)
     for figures in map(values_of, rows):
