@@ -274,7 +274,7 @@ def _sooner_to_target(section: Section, rank_by: RankBy) -> str:
     if not leaders or section.summary.lead_verdict != "faster" or leaders < 1.1 * spent[first]:
         return ""
     figures = f"{show(spent[first])} against {show(leaders)}"
-    return f" That is per step: {first} took less to reach the target ({figures}), which full_rounds can confirm."
+    return f" That is per step: {first} took less to reach the target ({figures}), which more full_rounds can confirm."
 
 
 def _ratio(value: float) -> str:
