@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo lint test test-all schema locks
+.PHONY: setup demo lint test test-all schema findings locks
 
 setup: $(READY)
 
@@ -33,6 +33,9 @@ test-all: $(READY)
 
 schema: $(READY)
 	$(BIN)/evenbench schema > docs/study.schema.json
+
+findings: $(READY)
+	$(BIN)/python studies/findings.py
 
 # Moves every lock to the newest versions. Run `make test-all` afterwards.
 locks: $(READY)
