@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from evenbench.analysis.cost import OF_RATES, OF_SECONDS
 from evenbench.analysis.intervals import summarise
-from evenbench.flops.peaks import peak_tflops
+from evenbench.flops.rates import device_rates, peak_of
 from evenbench.records.plan import Comparison
 from evenbench.records.results import Metric, Source
 from evenbench.records.trials import Leg, Loop, Trial
@@ -51,10 +51,10 @@ def metrics_of(
 
     for trial, work in ((trial, trial.loop) for trial in full[:1] if trial.loop):
         rates = [1 / steady_step_s(loop) for loop in loops]
-        tflops = [rate * work.flops_per_step / 1e12 for rate in rates if work.flops_per_step]
-        add("tflops_per_device", tflops, "derived")
-        if peak := peak_tflops(str(trial.facts.get("accelerator")), str(trial.facts.get("precision"))):
-            add("mfu", (achieved / peak for achieved in tflops), "derived")
+        peak = peak_of(trial.facts)
+        achieved = [device_rates(rate * work.flops_per_step, 1, peak) for rate in rates if work.flops_per_step]
+        for name in ("tflops_per_device", "mfu"):
+            add(name, (figures.get(name) for figures in achieved), "derived")
         moved = [rate * work.reduced_bytes for rate in rates if work.reduced_bytes]
         add("algorithm_bytes_per_s", moved, "derived")
         add("bus_bytes_per_s", (rate * 2 * (work.ranks - 1) / work.ranks for rate in moved), "derived")

@@ -8,7 +8,7 @@ import statistics
 from evenbench.analysis.differences import TOLERANCE
 from evenbench.analysis.goodput import Recovery
 from evenbench.analysis.intervals import summarise
-from evenbench.flops.peaks import peak_tflops
+from evenbench.flops.rates import device_rates, peak_of
 from evenbench.records.checks import Check
 from evenbench.records.results import Metric, Source
 from evenbench.records.timelines import LOSSES, Timeline
@@ -44,9 +44,7 @@ def metrics_of(trials: list[Trial]) -> dict[str, Metric]:
 def _figures(trial: Trial, timeline: Timeline) -> dict[str, float]:
     work, rate = trial.work, trial.work["batch_size"] / timeline.step_s
     figures = {"step_s": timeline.step_s, "samples_per_s": rate, "tokens_per_s": rate * work["sequence_length"]}
-    figures["tflops_per_device"] = tflops = work["flops_per_sample"] * rate / work["devices"] / 1e12
-    if peak := peak_tflops(str(trial.facts.get("accelerator")), trial.facts["precision"]):
-        figures["mfu"] = tflops / peak
+    figures |= device_rates(work["flops_per_sample"] * rate, work["devices"], peak_of(trial.facts))
     figures |= {"startup_s": timeline.seconds("startup"), "train_s": timeline.seconds("steps", *LOSSES)}
     figures |= {"goodput_fraction": timeline.goodput, "restarts": len(timeline.restored)}
     figures |= {f"lost_{phase}_s": timeline.seconds(phase) for phase in LOSSES} | {

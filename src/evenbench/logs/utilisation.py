@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evenbench.errors import InputError
-from evenbench.flops.peaks import peak_tflops
+from evenbench.flops.rates import device_rates, peak_of
 from evenbench.logs.timing import Timing
 from evenbench.records.imported import Imported
 
@@ -35,32 +35,30 @@ def add_rates(record: Imported, timing: Timing, facts: dict[str, Any]) -> None:
     if (tokens := batch * length if batch and length else tokens) > 0:
         record.derived["tokens_per_s"] = tokens / step_s
 
-    needed = ["batch_size", "devices", "flops_per_sample"]
+    needed, peak = ["batch_size", "devices", "flops_per_sample"], facts.get("peak_tflops") or peak_of(facts)
     if all(map(facts.get, needed)):
-        record.derived["tflops_per_device"] = facts["flops_per_sample"] * batch / step_s / devices / 1e12
+        record.derived |= device_rates(facts["flops_per_sample"] * batch / step_s, facts["devices"], peak)
     if "peak_tflops" not in facts:
         needed += ["accelerator", "precision"]
     if "flops_per_sample" not in facts and not length:
         needed = [*(name for name in needed if name != "flops_per_sample" or not architecture), "sequence_length"]
     if missing := [FLAGS.get(name) or f"--{name.replace('_', '-')}" for name in needed if not facts.get(name)]:
         record.warnings.append(f"for its MFU, give {', '.join(missing)}.")
-    elif peak := facts.get("peak_tflops") or peak_tflops(facts["accelerator"], facts["precision"]):
-        _add_mfu(record, facts, peak)
+    elif peak:
+        _explain_mfu(record, facts, peak)
     else:
         record.warnings.append(
             f"no peak is known for {facts['accelerator']} in {facts['precision']}. Give --peak-tflops."
         )
 
 
-def _add_mfu(record: Imported, facts: dict[str, Any], peak: float) -> None:
-    achieved = record.derived["tflops_per_device"]
+def _explain_mfu(record: Imported, facts: dict[str, Any], peak: float) -> None:
     basis = (
         f"{facts['flops_per_sample']:.4g} FLOPs a sample, a batch of {facts['batch_size']:,}, {facts['devices']:,} "
         f"devices, and the {facts.get('precision', 'typed')} peak of {peak:,g} TFLOPS"
     )
-    if achieved > peak:
-        raise InputError(f"its MFU would be {achieved / peak:.0%}, which can't be. One of these is wrong: {basis}")
-    record.derived["mfu"] = achieved / peak
+    if (mfu := record.derived["mfu"]) > 1:
+        raise InputError(f"its MFU would be {mfu:.0%}, which can't be. One of these is wrong: {basis}")
     record.method += f" MFU is from {basis}."
 
 
