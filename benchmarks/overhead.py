@@ -9,7 +9,7 @@ from common import HERE, command, options, ratio
 
 import evenbench
 from evenbench.analysis.ledger import Ledger
-from evenbench.analysis.metrics import primary_value
+from evenbench.analysis.metrics import steady_step_s
 from evenbench.engine.preparation import prepare_environment
 from evenbench.progress import Progress
 from evenbench.records.plan import Contender
@@ -36,7 +36,8 @@ def measure(loop, python, rounds):
     with tempfile.TemporaryDirectory() as folder:
         run = evenbench.run(commands=[line, line], out=folder, rounds=rounds, progress=alone)
         ledger = Ledger(run.manifest.plan.comparisons[0], RunFolder(run.path).trials)
-    harness = [statistics.geometric_mean(map(primary_value, twins.values())) for twins in ledger.rounds()]
+    rounds = ([steady_step_s(trial.loop) for trial in twins.values()] for twins in ledger.rounds())
+    harness = list(map(statistics.geometric_mean, rounds))
     how = ledger.mode + (f", as {reason}" if (reason := ledger.last_timing.mode_reason) else "")
     step_ms = 1000 * math.fsum(harness) / len(harness)
     print(f"{loop}: {ratio(harness, alone.times[-len(harness) :])} at {step_ms:.2f} ms, {len(harness)} rounds, {how}")
