@@ -211,3 +211,16 @@ def test_one_name_that_means_two_things_is_pointed_out():
     results = read(write_run("a", {"net": 0.02}), write_run("b", {"net": 0.01}, precision="bf16")).results
     assert [row.check.status for row in results.results] == ["same", "same"]
     assert "in more than its site: precision" in results.comparisons[0].warnings[0]
+
+
+def test_the_set_up_tells_contenders_of_one_runner_apart(cli):
+    contenders = [
+        {"name": "slow", "use": "jax"},
+        {"name": "quick", "use": "jax", "options": {"fuse_steps": False}, "params": {"lr": 0.5}},
+    ]
+    cli("report", write_run("run", PAIR, contenders=contenders), "-o", "post.md")
+    slow, quick = (
+        line.replace("\\", "") for line in Path("post.md").read_text().splitlines() if "built-in jax" in line
+    )
+    assert "with" not in slow
+    assert "with fuse_steps=false, lr=0.5 |" in quick

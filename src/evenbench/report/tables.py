@@ -6,9 +6,11 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.findings import Findings
+from evenbench.records.plan import Contender
 from evenbench.records.results import RankBy, Result
 from evenbench.report import acceptance, devices, sentences, servers, training
 from evenbench.report.cells import NOTHING, Cell, Column, Grid, figure, percent
@@ -226,7 +228,8 @@ def sites(findings: Findings) -> Grid:
 
 def versions(findings: Findings) -> Grid:
     rows = {}
-    for entry in (entry for section in findings.sections for entry in section.entries):
+    entries = [(section, entry) for section in findings.sections for entry in section.entries]
+    for section, entry in entries:
         if entry.run and (one := entry.contender):
             installed = entry.run.environments.get(one.name)
             found = {"Python": installed.python_version} if installed else {}
@@ -235,6 +238,7 @@ def versions(findings: Findings) -> Grid:
             found |= {name: str(version) for name, version in said.items() if version} if isinstance(said, dict) else {}
             how = one.command or one.url or f"built-in {one.use}, {one.precision} on {one.device}"
             how += f", in {one.image}" if one.image else ""
+            how += f", with {own}" if (own := _own_settings(one, section)) else ""
             if record := training.imported_of(entry):
                 how, found = f"read from {record.file}", {"SHA-256": record.sha256[:12]}
             unlisted = "unknown" if one.is_endpoint else "the caller's environment"
@@ -245,8 +249,18 @@ def versions(findings: Findings) -> Grid:
 
 def settings(section: Section) -> str:
     params = section.comparison.params if section.comparison else {}
-    shown = {key: value for key, value in params.items() if value is not None}
-    return ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in shown.items())
+    return _as_typed({key: value for key, value in params.items() if value is not None})
+
+
+def _own_settings(contender: Contender, section: Section) -> str:
+    """Its options that are set, such as a quantisation, and where it departs from the workload."""
+    shared = section.comparison.params if section.comparison else contender.params
+    own = {key: value for key, value in contender.options.items() if value is False or (value and value != "auto")}
+    return _as_typed(own | {key: value for key, value in contender.params.items() if value != shared.get(key)})
+
+
+def _as_typed(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items())
 
 
 def _verdict(row: Result, rank_by: RankBy) -> list[Cell]:
