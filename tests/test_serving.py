@@ -188,6 +188,9 @@ def test_real_engines_agree_and_a_damaged_model_is_flagged(tmp_path):
     run = run_study("transformers", "llama.cpp", broken, workloads=[REAL | {"answer_tokens": 8}], device="cpu")
     rows = by_name(run.results)
     assert (rows["llama.cpp"]["check"]["status"], rows["broken"]["check"]["cause"]) == ("same", "outputs")
+    said = "".join(log.read_text() for log in run.path.glob("logs/*"))
+    lacks_avx2 = "SSE3 = 1" in said and "AVX2 = 1" not in said
+    assert ["AVX2" in "".join(rows[name]["notes"]) for name in ("llama.cpp", "transformers")] == [lacks_avx2, False]
     for trial in trials_of(run.path):
         service = trial["service"]
         (load,) = service["loads"]

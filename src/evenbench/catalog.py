@@ -47,6 +47,8 @@ class Definition(BaseModel):
     java: bool = False
     #: True until its runner has been run on the hardware that it is for.
     unverified: bool = False
+    #: For a server, which can't send notes itself: a pattern of its log, and the note that its row then gets.
+    log_notes: dict[str, str] = {}
     families: dict[str, Family] = {}
     options: dict[str, Any] = {}
     env: dict[str, str] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from evenbench.analysis.answers import method
-from evenbench.catalog import definitions
+from evenbench.catalog import Definition, definitions
 from evenbench.engine.arena import Arena, noting_failure
 from evenbench.engine.contestant import DEFAULT_TIMEOUT_S, Contestant
 from evenbench.engine.failures import TrialError
@@ -46,8 +47,14 @@ def run_service(arena: Arena, contender: Contender, number: int, seed: int) -> N
         with _serving(arena, contender, trial, title) as server:
             workload.visit(server, params_for(contender), trial, "outputs" in ways, "quality" in ways)
         trial.wall_s = time.monotonic() - started
-        if contender.use and not contender.command and definitions()[contender.use].unverified:
-            trial.notes.append("was started with flags that evenbench's makers have not run on a GPU")
+        if contender.use and not contender.command and trial.log:
+            log = (arena.run.path / trial.log).read_text("utf-8")
+            trial.notes += _notes_on(definitions()[contender.use], log)
+
+
+def _notes_on(engine: Definition, log: str) -> list[str]:
+    notes = [note for pattern, note in engine.log_notes.items() if re.search(pattern, log)]
+    return notes + ["was started with flags that evenbench's makers have not run on a GPU"] * engine.unverified
 
 
 def params_for(contender: Contender) -> dict[str, Any]:
