@@ -1,4 +1,4 @@
-"""What one trial measured."""
+"""What one trial measured. Defaults are factories, as copying them slows the reading of large runs."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class Usage(Record):
     #: The most processes of some size at once, as when a loader has workers.
     processes: int = 1
     #: Seconds since the launch, and bytes.
-    memory_timeline: list[tuple[float, int]] = []
+    memory_timeline: list[tuple[float, int]] = Field(default_factory=list)
 
 
 class Loop(Record):
@@ -86,14 +86,14 @@ class Loop(Record):
     #: From the launch to the first step. None if rivals were loading meanwhile.
     startup_s: float | None
     #: The first steps, one at a time, which hold the compilation.
-    warm_up: list[Leg] = []
+    warm_up: list[Leg] = Field(default_factory=list)
     #: Uninterrupted steps, with no rival taking turns.
-    stretches: list[Leg] = []
-    turns: list[Leg] = []
+    stretches: list[Leg] = Field(default_factory=list)
+    turns: list[Leg] = Field(default_factory=list)
     #: Sums over the first batches' arrays, by step, from a check.
-    batch_sums: dict[int, list[list[float]]] = {}
+    batch_sums: dict[int, list[list[float]]] = Field(default_factory=dict)
     #: The steps after which a check saved the weights or the outputs.
-    checked_steps: list[int] = []
+    checked_steps: list[int] = Field(default_factory=list)
 
     @property
     def train_s(self) -> float:
@@ -129,18 +129,18 @@ class Trial(Record):
     #: Only for a job that marks its steps, and for a log.
     timeline: Timeline | None = None
     imported: Imported | None = None
-    paces: list[Pace] = []
-    usage: Usage = Usage()
-    grades: list[Grade] = []
-    reported: dict[str, float] = {}
+    paces: list[Pace] = Field(default_factory=list)
+    usage: Usage = Field(default_factory=Usage)
+    grades: list[Grade] = Field(default_factory=list)
+    reported: dict[str, float] = Field(default_factory=dict)
     #: What a batch workload's job really did, such as its vocabulary's size and its objective.
-    work: dict[str, Any] = {}
+    work: dict[str, Any] = Field(default_factory=dict)
     #: Where that departs from what was asked.
-    notes: list[str] = []
+    notes: list[str] = Field(default_factory=list)
     #: True if it reached the target, so that a shorter job follows it.
     has_shorter: bool = False
     #: The conditions that the harness set, and what the contender said of itself.
-    facts: dict[str, Any] = {}
+    facts: dict[str, Any] = Field(default_factory=dict)
     #: Cores that other programs used meanwhile.
     other_load: float | None = None
     throttled_s: float | None = None
