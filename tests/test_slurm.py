@@ -132,6 +132,8 @@ def test_a_dead_node_is_one_failed_row(cli):
         document = cli.json("run", write_study({"command": "true"}, sites=[HERE], each_node=True, rounds=1), status=1)
     finally:
         sh("scontrol", "update", "nodename=n2", "state=resume")
+        # For a moment it is `idle*`, which the next test would take for a dead node.
+        wait_until(lambda: sh("sinfo", "--noheader", "--nodes=n2", "--partition=main", "--format=%T") == "idle\n")
     assert {row["site"]: row["status"] for row in document["results"]} == {"hpc/n1": "ok", "hpc/n2": "failed"}
     assert "down (no power)" in document["results"][1]["reason"]
 
