@@ -79,7 +79,8 @@ def measure(client, load):
     """Return its medians in seconds, when it was launched, and its whole process tree's CPU time."""
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "log")
-        steps = client(load, hub.tokenizer_file(MODEL, Progress()).parent, Path(scratch))
+        tokenizer = hub.tokenizer_file(MODEL, Progress()).parent if load.tokenizer else None
+        steps = client(load, tokenizer, Path(scratch))
         command, env = list(map(str, next(steps))), os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
         with ProcessTree(command, env, Path(scratch), log, machine.usable_cores(), None) as tree:
             while not tree.poll():
