@@ -2,7 +2,7 @@
 
 import itertools
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 from common import command, options
@@ -41,15 +41,23 @@ def real_tries(tries, rounds):
         contender = {"name": "loop", "command": command("programs/matmul_loop.py", 100, products)}
         return evenbench.run({"contenders": [contender]}, out=f"{folder}/{next(names)}", rounds=rounds).path
 
-    names, alarms = itertools.count(), Counter()
+    def tally(kind, old, new):
+        found = evenbench.compare(old, new)
+        timed = next(gate for gate in found.gates if gate.metric == "step_s")
+        outcomes[kind]["regressed" if found.regressed else timed.outcome] += 1
+        if kind != "unchanged":
+            print(f"{kind}: {timed.change:+.0%} ({timed.low:+.0%} to {timed.high:+.0%})", timed.note or "")
+
+    names, outcomes = itertools.count(), defaultdict(Counter)
     with tempfile.TemporaryDirectory() as folder:
         old = run(folder, 10)
         for number in range(tries):
             for products in (13, 15) if number % 5 == 0 else ():
-                alarms[f"{products - 10}0% more work"] += evenbench.compare(old, run(folder, products)).regressed
+                tally(f"{products - 10}0% more work", old, run(folder, products))
             old, before = run(folder, 10), old
-            alarms["unchanged"] += evenbench.compare(before, old).regressed
-    print(f"alarms in {tries} real tries unchanged, and {len(range(0, tries, 5))} of each other kind: {dict(alarms)}")
+            tally("unchanged", before, old)
+    for kind, counts in outcomes.items():
+        print(f"{kind}, {counts.total()} real tries: {dict(counts)}")
 
 
 if __name__ == "__main__":
