@@ -45,4 +45,4 @@ locks: $(READY)
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --generate-hashes --no-header \
 		--no-annotate --extra dev pyproject.toml -o requirements-dev.txt
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --generate-hashes --no-header \
-		--no-annotate -c requirements-dev.txt pyproject.toml -o src/evenbench/sites/harness.txt
+		--no-annotate -c requirements-dev.txt pyproject.toml -o src/evenbench/remote/sites/harness.txt

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import evenbench
-from evenbench import machine
-from evenbench.analysis.intervals import t_interval
+from evenbench.analysis.stats.intervals import t_interval
+from evenbench.system import machine
 
 HERE = Path(__file__).resolve().parent
 

@@ -12,11 +12,11 @@ from pathlib import Path
 from common import options
 
 import evenbench
-from evenbench.catalog import runner_folders
 from evenbench.engine.preparation import prepare_environment
+from evenbench.envs.catalog import runner_folders
 from evenbench.envs.staging import stage
-from evenbench.progress import Progress
 from evenbench.records.plan import Contender
+from evenbench.util.progress import Progress
 
 PROGRAM = Path(__file__).with_name("programs") / "planted_models.py"
 LORA, ENDS = ["lora-target", "lora-scale"], ["early-end", "padded-end"]

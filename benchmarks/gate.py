@@ -8,8 +8,8 @@ import numpy as np
 from common import command, options
 
 import evenbench
-from evenbench.analysis import unpaired
-from evenbench.analysis.regressions import Thresholds, level_for, outcome_of
+from evenbench.analysis.gates.regressions import Thresholds, level_for, outcome_of
+from evenbench.analysis.stats import welch
 
 #: The standard deviations of a run's drift and of its rounds, and the share of the drift that the probe sees.
 MACHINES = {
@@ -27,8 +27,8 @@ def alarm_rate(machine, slowdown, tries, rounds=10):
     for _ in range(tries):
         shifts = random.normal(0, drift, 2)
         old, new = np.exp(shifts[:, None] + random.normal(0, scatter, (2, rounds))) * [[1], [1 + slowdown]]
-        weather = tuple(unpaired.Weather(np.exp(seen * shift + random.normal(0, 0.02))) for shift in shifts)
-        speed = unpaired.speedup(old.tolist(), new.tolist(), level_for(1), weather)
+        weather = tuple(welch.MachineNoise(np.exp(seen * shift + random.normal(0, 0.02))) for shift in shifts)
+        speed = welch.speedup(old.tolist(), new.tolist(), level_for(1), weather)
         changes = (1 / figure - 1 for figure in (speed.value, speed.high, speed.low))
         alarms += outcome_of(*changes, Thresholds.time) == "regressed"
     return alarms / tries

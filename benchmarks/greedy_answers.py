@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from common import options, run
 
-from evenbench import hub
 from evenbench.analysis.answers import Served, compare_answers
-from evenbench.progress import Progress
+from evenbench.models import hub
+from evenbench.util.progress import Progress
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 from common import command, options
 
-from evenbench.process.keeper import PR_SET_CHILD_SUBREAPER
+from evenbench.system.process.watchdog import PR_SET_CHILD_SUBREAPER
 
 #: The sleeper leaves the process group, as a daemon does.
 DAEMON = "(setsid sleep 500 &); "

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from evenbench import hub, machine
 from evenbench.engine.preparation import prepare_environment
-from evenbench.process.tree import ProcessTree
-from evenbench.progress import Progress
+from evenbench.models import hub
 from evenbench.records.plan import Contender
+from evenbench.system import machine
+from evenbench.system.process.tree import ProcessTree
+from evenbench.util.progress import Progress
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PEERS = {"guidellm": "guidellm==0.8.1", "aiperf": "aiperf==0.13.0"}

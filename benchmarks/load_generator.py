@@ -13,13 +13,13 @@ from urllib.request import urlopen
 from common import HERE, options, run
 from load_clients import CLIENTS, MODEL, Load, evenbench, measure, milliseconds
 
-from evenbench import hub
-from evenbench.catalog import definitions
 from evenbench.engine.preparation import prepare_environment
-from evenbench.progress import Progress
+from evenbench.envs.catalog import definitions
+from evenbench.loadgen.asking import get
+from evenbench.loadgen.target import Address, Target
+from evenbench.models import hub
 from evenbench.records.plan import Contender
-from evenbench.traffic.asking import get
-from evenbench.traffic.target import Address, Target
+from evenbench.util.progress import Progress
 
 
 @contextmanager

@@ -8,12 +8,12 @@ import tempfile
 from common import HERE, command, options, ratio
 
 import evenbench
-from evenbench.analysis.ledger import Ledger
 from evenbench.analysis.metrics import steady_step_s
 from evenbench.engine.preparation import prepare_environment
-from evenbench.progress import Progress
+from evenbench.records.index import TrialIndex
 from evenbench.records.plan import Contender
 from evenbench.store.run_folder import RunFolder
+from evenbench.util.progress import Progress
 
 
 class AloneAfterEachRound(Progress):
@@ -35,7 +35,7 @@ def measure(loop, python, rounds):
     alone = AloneAfterEachRound(line)
     with tempfile.TemporaryDirectory() as folder:
         run = evenbench.run(commands=[line, line], out=folder, rounds=rounds, progress=alone)
-        ledger = Ledger(run.manifest.plan.comparisons[0], RunFolder(run.path).trials)
+        ledger = TrialIndex(run.manifest.plan.comparisons[0], RunFolder(run.path).trials)
     rounds = ([steady_step_s(trial.loop) for trial in twins.values()] for twins in ledger.rounds())
     harness = list(map(statistics.geometric_mean, rounds))
     how = ledger.mode + (f", as {reason}" if (reason := ledger.last_timing.mode_reason) else "")

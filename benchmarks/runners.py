@@ -13,15 +13,15 @@ from pathlib import Path
 from common import command, options, ratio
 
 from evenbench.analysis.metrics import mean_step_s
-from evenbench.catalog import runner_folders
-from evenbench.engine.arena import Arena
+from evenbench.engine.context import ComparisonContext
 from evenbench.engine.preparation import prepare_data, prepare_environment
+from evenbench.envs.catalog import runner_folders
 from evenbench.envs.staging import stage
-from evenbench.progress import Progress
 from evenbench.records.plan import Manifest
 from evenbench.store.run_folder import RunFolder
 from evenbench.study.plan import make_plan
 from evenbench.study.request import Request, document_for
+from evenbench.util.progress import Progress
 
 FUSED = 10
 STEPS_PER_TURN = {"mnist-mlp": 50, "mnist-lenet": 10, "spark-mlp": 20}
@@ -48,7 +48,7 @@ def make_arena(workload, runner, script, variants, folder):
     contenders = [runner, *({"name": name, "use": runner, "command": line} for name, line in lines.items())]
     plan = make_plan(document_for(Request({"workloads": [workload], "contenders": contenders, "device": "cpu"})))
     run = RunFolder.create(Manifest(evenbench="", created="", plan=plan, machine={}), folder)
-    arena = Arena(run, plan.comparisons[0], stage(runner_folders(), Progress()), Progress(), budget_s=0)
+    arena = ComparisonContext(run, plan.comparisons[0], stage(runner_folders(), Progress()), Progress(), budget_s=0)
     prepare_data(arena.comparison, run, Progress())
     for one in arena.comparison.contenders:
         arena.environments[one.name] = prepare_environment(one, arena.comparison.family, Progress())

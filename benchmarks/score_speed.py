@@ -16,8 +16,8 @@ from common import HERE, options, ratio
 
 from evenbench.datasets.wordeval import WORDEVAL
 from evenbench.engine.preparation import prepare_environment
-from evenbench.progress import Progress
 from evenbench.records.plan import Contender
+from evenbench.util.progress import Progress
 
 
 def made_up(questions, count, dimensions, noise):

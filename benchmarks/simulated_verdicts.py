@@ -3,7 +3,7 @@
 import numpy as np
 from common import options
 
-from evenbench.analysis.intervals import LOOKS, confidence, speedup, verdict
+from evenbench.analysis.stats.intervals import LOOKS, confidence, speedup, verdict
 
 MARGIN = 0.03
 #: Each gives the logarithms of round times.

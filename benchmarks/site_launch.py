@@ -10,7 +10,7 @@ from pathlib import Path
 
 from common import HERE, options
 
-from evenbench.analysis.intervals import t_interval
+from evenbench.analysis.stats.intervals import t_interval
 
 sys.path.append(str(HERE.parent / "tests"))
 from services.sshd import sshd

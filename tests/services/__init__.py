@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 from evenbench.engine.preparation import prepare_environment
-from evenbench.progress import Progress
 from evenbench.records.plan import Contender
+from evenbench.util.progress import Progress
 
 #: Without the tests' packages, like the Python of another machine.
 BARE_PYTHON = os.path.realpath(sys.executable)

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 from support import wait_until
 
 from evenbench.engine.preparation import prepare_environment
-from evenbench.process.tree import ProcessTree
-from evenbench.progress import Progress
 from evenbench.records.plan import Contender
+from evenbench.system.process.tree import ProcessTree
+from evenbench.util.progress import Progress
 
 
 @contextmanager

@@ -3,7 +3,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from evenbench import cache
+from evenbench.util import cache
 from services import BARE_PYTHON, NETWORK, await_success, free_port, require, running, sh, short_folder
 
 

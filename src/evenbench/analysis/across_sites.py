@@ -9,13 +9,13 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import save
 
-from evenbench.analysis.entries import Entry, Section
+from evenbench.analysis.rows import ComparisonResult, ResultRow
 from evenbench.analysis.same_work import compare_steps
-from evenbench.analysis.snapshots import Snapshots, snapshot_file
-from evenbench.analysis.updates import Evidence, is_marginal
-from evenbench.files import short_hash
+from evenbench.check.snapshots import Snapshots, snapshot_file
+from evenbench.check.updates import Evidence, is_marginal
 from evenbench.records.checks import Check
 from evenbench.records.plan import Checking
+from evenbench.util.files import short_hash
 
 #: Of each tensor, fewer where a model has many.
 MOST_VALUES, FEWEST_VALUES, VALUES_IN_ALL = 2048, 128, 100_000
@@ -43,7 +43,7 @@ def samples_of(folder: Path, steps: list[int], checking: Checking) -> Iterator[t
         yield snapshot_file(Path(), step).name, save(tensors, snapshots.dtypes)
 
 
-def checks_by_updates(first: Section, other: Section) -> dict[Entry, Check]:
+def checks_by_updates(first: ComparisonResult, other: ComparisonResult) -> dict[ResultRow, Check]:
     """Layouts differ between frameworks, so a contender is held against itself, or one that it matched at home."""
     standards = {entry.row.contender: entry for entry in _in_step(first)}
     in_step, direct = _in_step(other), {}
@@ -57,7 +57,7 @@ def checks_by_updates(first: Section, other: Section) -> dict[Entry, Check]:
     return direct
 
 
-def _in_step(section: Section) -> list[Entry]:
+def _in_step(section: ComparisonResult) -> list[ResultRow]:
     """Its baseline, and those whose steps matched that one's."""
     return [
         e
@@ -66,7 +66,7 @@ def _in_step(section: Section) -> list[Entry]:
     ]
 
 
-def _compare(checking: Checking, standard: Entry, entry: Entry) -> Check | None:
+def _compare(checking: Checking, standard: ResultRow, entry: ResultRow) -> Check | None:
     """None where the samples settle nothing. A near miss may be one ReLU that rounding tipped over."""
     ours, theirs = _evidence(standard), _evidence(entry)
     if not ours or not theirs:
@@ -81,7 +81,7 @@ def _compare(checking: Checking, standard: Entry, entry: Entry) -> Check | None:
     return Check(**check.model_dump(exclude={"tensors", "covered"}), covered=covered)
 
 
-def _evidence(entry: Entry) -> Evidence | None:
+def _evidence(entry: ResultRow) -> Evidence | None:
     checked = (trial for trial in entry.trials if trial.loop and trial.loop.checked_steps and not trial.failure)
     if not (trial := next(checked, None)) or not entry.run or not entry.run.folder:
         return None

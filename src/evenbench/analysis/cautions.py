@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 import statistics
 
-from evenbench.analysis.intervals import t_interval
-from evenbench.analysis.ledger import Ledger
 from evenbench.analysis.metrics import mean_step_s, missed_target
+from evenbench.analysis.stats.intervals import t_interval
+from evenbench.records.index import TrialIndex
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Loop
-from evenbench.units import count_of, format_seconds
+from evenbench.util.units import count_of, format_seconds
 
 TURN_BIAS_LIMIT = 0.03
 BUSY_CORES = 0.25
 DRIFT = 1.5
 
 
-def turn_bias(ledger: Ledger) -> str | None:
+def turn_bias(ledger: TrialIndex) -> str | None:
     """Say so if a contender's turns disagree with its uninterrupted stretches by more than chance explains."""
     for contender in ledger.live:
         gaps = _turn_gaps(ledger, contender)
@@ -30,7 +30,7 @@ def turn_bias(ledger: Ledger) -> str | None:
     return None
 
 
-def about_contender(ledger: Ledger, contender: Contender) -> list[str]:
+def about_contender(ledger: TrialIndex, contender: Contender) -> list[str]:
     trials = ledger.of(contender, "full", "timing")
     loops = [trial.loop for trial in trials if trial.loop]
     full = ledger.of(contender, "full")
@@ -67,7 +67,7 @@ def about_contender(ledger: Ledger, contender: Contender) -> list[str]:
     return cautions
 
 
-def other_load(ledger: Ledger) -> float | None:
+def other_load(ledger: TrialIndex) -> float | None:
     """Return the cores that other programs used during the trials, if that is enough to matter."""
     loads = [(trial.other_load, trial.spent_s) for trial in ledger.trials if trial.other_load is not None]
     seconds = sum(spent for _, spent in loads)
@@ -75,7 +75,7 @@ def other_load(ledger: Ledger) -> float | None:
     return load if load > BUSY_CORES else None
 
 
-def about_machine(ledger: Ledger) -> list[str]:
+def about_machine(ledger: TrialIndex) -> list[str]:
     cautions = []
     if load := other_load(ledger):
         cautions.append(f"The machine was busy: other programs used {load:.1f} cores. Close them for tighter figures.")
@@ -85,7 +85,7 @@ def about_machine(ledger: Ledger) -> list[str]:
     return cautions
 
 
-def _turn_gaps(ledger: Ledger, contender: Contender) -> list[float]:
+def _turn_gaps(ledger: TrialIndex, contender: Contender) -> list[float]:
     loops = [trial.loop for trial in ledger.of(contender, "timing") if trial.loop]
     return [
         math.log(mean_step_s(loop.turns) / mean_step_s(loop.stretches))

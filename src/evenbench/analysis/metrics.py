@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from evenbench.analysis.cost import OF_RATES, OF_SECONDS
-from evenbench.analysis.intervals import summarise
+from evenbench.analysis.stats.intervals import summarise
 from evenbench.flops.rates import device_rates, peak_of
 from evenbench.records.plan import Comparison
 from evenbench.records.results import Metric, Source

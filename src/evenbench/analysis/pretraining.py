@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import statistics
 
-from evenbench.analysis.differences import TOLERANCE
 from evenbench.analysis.goodput import Recovery
-from evenbench.analysis.intervals import summarise
+from evenbench.analysis.stats.intervals import summarise
+from evenbench.check.differences import TOLERANCE
 from evenbench.flops.rates import device_rates, peak_of
 from evenbench.records.checks import Check
 from evenbench.records.results import Metric, Source

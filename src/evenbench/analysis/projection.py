@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from evenbench.analysis.findings import Findings
 from evenbench.analysis.goodput import Recovery
 from evenbench.analysis.pretraining import timelines_of
+from evenbench.analysis.runs import Analysis
 from evenbench.errors import InputError
 
 
@@ -22,7 +22,7 @@ class Projection:
     best_cost_per_billion_tokens_usd: float | None
 
 
-def projections(findings: Findings, nodes: int, node_mtbf_s: float) -> list[Projection]:
+def projections(findings: Analysis, nodes: int, node_mtbf_s: float) -> list[Projection]:
     found, mtbf_s = [], node_mtbf_s / nodes
     for section in findings.sections:
         for entry in section.ranked:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Literal
 
-from evenbench.analysis.differences import TOLERANCE
-from evenbench.analysis.ledger import Ledger
 from evenbench.analysis.metrics import missed_target
-from evenbench.analysis.outputs import check_outputs
-from evenbench.analysis.updates import Evidence, check_updates
+from evenbench.check.differences import TOLERANCE
+from evenbench.check.outputs import check_outputs
+from evenbench.check.updates import Evidence, check_updates
 from evenbench.records.checks import Check, CheckRound, UpdateCheck
+from evenbench.records.index import TrialIndex
 from evenbench.records.plan import Checking, Comparison, Contender
 from evenbench.records.results import Metric
 from evenbench.records.trials import Loop, Trial
@@ -39,7 +39,7 @@ def compare_steps(checking: Checking, baseline: Evidence, contender: Evidence) -
     return check_updates(baseline, contender, tolerance, by_name=bool(checking.tolerances))
 
 
-def check_steps(ledger: Ledger, baseline: Contender, contender: Contender, updates: CheckRound | None) -> Check:
+def check_steps(ledger: TrialIndex, baseline: Contender, contender: Contender, updates: CheckRound | None) -> Check:
     check = _by_updates(baseline, contender, updates)
     unseen = [key for key in ledger.comparison.checking.unseen if baseline.params[key] != contender.params[key]]
     if unseen and check.status != "different":
@@ -124,7 +124,7 @@ def check_target(comparison: Comparison, full: list[Trial]) -> Check:
     return Check(status="different", by="quality", cause="target", hint=hint)
 
 
-def _finished_loop(ledger: Ledger, contender: Contender) -> Loop | None:
+def _finished_loop(ledger: TrialIndex, contender: Contender) -> Loop | None:
     """Return the first full trial's loop, with its step count cleared if the harness cut it short."""
     for trial in ledger.of(contender, "full")[:1]:
         if trial.loop:

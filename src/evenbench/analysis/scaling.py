@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evenbench.analysis.intervals import summarise
+from evenbench.analysis.stats.intervals import summarise
 from evenbench.records.plan import Contender
 from evenbench.records.results import Result
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
-from evenbench.analysis.intervals import summarise
+from evenbench.analysis.stats.intervals import summarise
 from evenbench.records.loads import PERCENTILES, Load, Service
 from evenbench.records.results import Metric, Source
 from evenbench.records.trials import Trial
-from evenbench.units import count_of, format_seconds
+from evenbench.util.units import count_of, format_seconds
 
 CAPACITY = "capacity_requests_per_s"
 #: They rest on counts of tokens.

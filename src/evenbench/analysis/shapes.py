@@ -6,12 +6,12 @@ import statistics
 
 from evenbench.analysis import answers, cautions, pretraining, serving
 from evenbench.analysis.answers import Served
-from evenbench.analysis.intervals import summarise
 from evenbench.analysis.ladders import time_to_target
-from evenbench.analysis.ledger import Ledger
 from evenbench.analysis.metrics import first_reached_s, metrics_of, reached_target, steady_step_s
 from evenbench.analysis.same_work import DECLARED, check_steps, check_target, compare_quality, method, unequal_counts
+from evenbench.analysis.stats.intervals import summarise
 from evenbench.records.checks import Check, CheckRound
+from evenbench.records.index import TrialIndex
 from evenbench.records.plan import Contender
 from evenbench.records.results import Metric, Result, Source
 from evenbench.records.trials import Trial
@@ -22,7 +22,7 @@ Rows = dict[str, Result]
 class Stepped:
     """Training loops, and commands that may be one."""
 
-    def __init__(self, ledger: Ledger, updates: CheckRound | None) -> None:
+    def __init__(self, ledger: TrialIndex, updates: CheckRound | None) -> None:
         self.ledger, self.comparison, self.updates = ledger, ledger.comparison, updates
 
     def fill(self, row: Result, contender: Contender, timing: list[Trial], full: list[Trial]) -> None:
@@ -234,6 +234,6 @@ class Imported(Stepped):
         return [time for one in records for time in one.times or [1 / (one.reported["output_tokens_per_s"] or 1e-9)]]
 
 
-def shape_of(ledger: Ledger, updates: CheckRound | None) -> Stepped:
+def shape_of(ledger: TrialIndex, updates: CheckRound | None) -> Stepped:
     shapes = {"stepped": Stepped, "batch": Batch, "service": Service, "tracked": Tracked, "imported": Imported}
     return (Open if ledger.comparison.division == "open" else shapes[ledger.comparison.shape])(ledger, updates)

@@ -6,7 +6,7 @@ import statistics
 from bisect import bisect_left
 from collections import defaultdict
 
-from evenbench.analysis import intervals
+from evenbench.analysis.stats import intervals
 from evenbench.records.results import Rank
 from evenbench.records.trials import Pace, Trial
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import statistics
 
-from evenbench.analysis import intervals
-from evenbench.analysis.entries import Entry, Section
+from evenbench.analysis.rows import ComparisonResult, ResultRow
+from evenbench.analysis.stats import intervals
 from evenbench.records.results import Speedup, Suite
 
 
-def suite_of(sections: list[Section]) -> Suite | None:
+def suite_of(sections: list[ComparisonResult]) -> Suite | None:
     """Only workloads that every contender finished count, or one could win by failing the hard ones."""
     stepped = [one for one in sections if one.comparison and one.comparison.use and one.comparison.shape == "stepped"]
     stepped = [one for one in stepped if all(row.primary_metric != "samples_per_s" for row in one.rows)]
@@ -27,7 +27,7 @@ def suite_of(sections: list[Section]) -> Suite | None:
     return suite
 
 
-def _mean(pairs: list[tuple[Entry, Entry]], level: float) -> Speedup:
+def _mean(pairs: list[tuple[ResultRow, ResultRow]], level: float) -> Speedup:
     """The workloads are fixed, so the interval holds only the noise of their rounds."""
     logs = [math.log((base.value("step_s") or 1) / (own.value("step_s") or 1)) for base, own in pairs]
     mean, is_paired = statistics.fmean(logs), all(base.site is own.site for base, own in pairs)

@@ -31,9 +31,9 @@ def analyze(
     """Get step time, MFU, goodput and cost from a training log, or read a serving benchmark's results."""
     flags = {key: value for key, value in locals().items() if key != "as_json"}
 
-    from evenbench import importing
+    from evenbench.api import log_import
     from evenbench.report.live import ConsoleProgress
 
     with ConsoleProgress() as progress:
-        run = importing.analyze(**flags, progress=progress)
+        run = log_import.analyze(**flags, progress=progress)
     print_run(run, as_json)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from evenbench.errors import InputError, suggest
 
 
-def remove_entries(shelf: str, names: list[str], everything: bool) -> None:
-    from evenbench import cache
+def remove_entries(namespace: str, names: list[str], everything: bool) -> None:
     from evenbench.report.live import ConsoleProgress
+    from evenbench.util import cache
 
     if not names and not everything:
         raise InputError("name what to remove, or give --all.")
-    entries = cache.entries(shelf)
+    entries = cache.entries(namespace)
     # An entry is named NAME-SUFFIX, and NAME alone stands for all its versions.
     spellings = {entry: (entry.name.lower(), entry.name.rpartition("-")[0].lower()) for entry in entries}
     known = {name for pair in spellings.values() for name in pair if name}

@@ -20,7 +20,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Exit with 1 if the data shows a regression in time, memory or quality."""
-    from evenbench import reading
+    from evenbench.api import reading
     from evenbench.report.changes import print_regressions
     from evenbench.report.text import make_console
 

@@ -35,14 +35,14 @@ def fetch(
 @guarded
 def list_known(as_json: Json = False) -> None:
     """List the data sets, and what the cache holds."""
-    from evenbench import cache
-    from evenbench.datasets import SHELF, datasets
-    from evenbench.files import size_of
-    from evenbench.units import format_bytes
+    from evenbench.datasets import CACHE_NAMESPACE, datasets
+    from evenbench.util import cache
+    from evenbench.util.files import size_of
+    from evenbench.util.units import format_bytes
 
     about = {name: f"{one.summary}. By {one.credit}" for name, one in datasets().items()}
     sizes = {}
-    for entry in cache.entries(SHELF):
+    for entry in cache.entries(CACHE_NAMESPACE):
         if facts := entry.description():
             about.setdefault(entry.name, f"Prepared from {facts.get('source')}")
             sizes[entry.name] = size_of(entry.path)
@@ -61,6 +61,6 @@ def remove(
     everything: Annotated[bool, Option("--all", help="Remove every data set.")] = False,
 ) -> None:
     """Remove data sets from the cache. Your own files are never touched."""
-    from evenbench.datasets import SHELF
+    from evenbench.datasets import CACHE_NAMESPACE
 
-    remove_entries(SHELF, names or [], everything)
+    remove_entries(CACHE_NAMESPACE, names or [], everything)

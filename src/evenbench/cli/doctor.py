@@ -9,7 +9,7 @@ from evenbench.cli.output import Json, print_json, print_table
 
 def doctor(as_json: Json = False) -> None:
     """Check this machine, and say how to mend what is amiss."""
-    from evenbench.engine.health import examine
+    from evenbench.api.doctor import examine
 
     findings = examine()
     if as_json:

@@ -10,7 +10,7 @@ from evenbench.cli.output import Json, guarded, print_json, print_table
 from evenbench.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from evenbench.catalog import Definition
+    from evenbench.envs.catalog import Definition
 
 app = typer.Typer(help="Build, list, lock and remove environments.", no_args_is_help=True)
 
@@ -43,12 +43,12 @@ def build(names: Annotated[list[str], Argument(metavar="CONTENDER... | STUDY.yam
 @guarded
 def list_built(as_json: Json = False) -> None:
     """List the environments in the cache."""
-    from evenbench import cache
-    from evenbench.envs import SHELF
-    from evenbench.files import size_of
-    from evenbench.units import format_bytes
+    from evenbench.envs import CACHE_NAMESPACE
+    from evenbench.util import cache
+    from evenbench.util.files import size_of
+    from evenbench.util.units import format_bytes
 
-    found = [(entry, entry.description(), size_of(entry.path)) for entry in cache.entries(SHELF)]
+    found = [(entry, entry.description(), size_of(entry.path)) for entry in cache.entries(CACHE_NAMESPACE)]
     if as_json:
         listed = [{"name": e.name, "ready": bool(facts), "bytes": size, **(facts or {})} for e, facts, size in found]
         print_json({"format": 1, "environments": listed})
@@ -69,14 +69,14 @@ def lock(
     from evenbench.envs import java
     from evenbench.envs.locks import lock_for, update_locks
     from evenbench.report.live import ConsoleProgress
-    from evenbench.study.schema import ContenderKeys, validate
+    from evenbench.study.schema import ContenderConfig, validate
 
     if update and contender == "java":
         with ConsoleProgress() as progress:
             update_locks(java.LOCK.parent, progress)
         return
     definition = _definition(contender)
-    keys = validate(ContenderKeys, {"packages": packages or [], "device": device}, ())
+    keys = validate(ContenderConfig, {"packages": packages or [], "device": device}, ())
     with ConsoleProgress() as progress:
         if update:
             update_locks(definition.folder / "locks", progress)
@@ -94,10 +94,10 @@ def remove(
     """Remove environments. A run that needs one builds it again."""
     import shutil
 
-    from evenbench.envs import SHELF, conda, maven
+    from evenbench.envs import CACHE_NAMESPACE, conda, maven
     from evenbench.envs.uv import clear_downloads
 
-    remove_entries(SHELF, names or [], everything)
+    remove_entries(CACHE_NAMESPACE, names or [], everything)
     if everything:
         clear_downloads()
         for folder in (conda.downloads(), maven.downloads()):
@@ -105,7 +105,7 @@ def remove(
 
 
 def _definition(name: str) -> Definition:
-    from evenbench.catalog import definitions
+    from evenbench.envs.catalog import definitions
 
     if name.lower() not in definitions():
         raise InputError(f"unknown contender {name!r}. {suggest(name, definitions())}")

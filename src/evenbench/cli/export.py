@@ -21,17 +21,17 @@ def export(
     gpu: Annotated[bool, Option("--gpu", help="Install for NVIDIA GPUs.")] = False,
 ) -> None:
     """Write a Containerfile whose image holds a study, with its environments and data."""
-    from evenbench import api
-    from evenbench.files import shell_path
+    from evenbench.api import runs
+    from evenbench.remote.sites.export import export
     from evenbench.report.live import ConsoleProgress
-    from evenbench.sites.export import export
     from evenbench.study.plan import make_plan
     from evenbench.study.request import Request, document_for
+    from evenbench.util.files import shell_path
 
     document = document_for(Request(study, contenders or (), settings=settings or (), sites=["local"]))
     document.data["sites"] = [{"name": "container", "kind": "kubernetes", "image": base, "gpus": int(gpu)}]
     document.mark(("sites",), "--base")
     with ConsoleProgress() as progress:
-        export(api.manifest_for(make_plan(document)), out, progress)
+        export(runs.manifest_for(make_plan(document)), out, progress)
     note(f"Wrote {shell_path(out / 'Containerfile')}. To build and run it:", "")
     note(f'  podman build -t study {shell_path(out)}\n  podman run --rm -v "$PWD:/out" study', "")

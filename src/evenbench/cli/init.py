@@ -18,7 +18,7 @@ def init(
     force: Annotated[bool, Option("--force", help="Overwrite the file.")] = False,
 ) -> None:
     """Write a commented starter study, study.yaml."""
-    from evenbench.files import shell_path, write_atomically
+    from evenbench.util.files import shell_path, write_atomically
 
     source, name = (PACKAGE / "trial.py", "trial.py") if trial else (PACKAGE / "study/starter.yaml", "study.yaml")
     target = path / name if path.is_dir() or not path.suffix else path

@@ -7,7 +7,7 @@ from evenbench.cli.output import Json, print_json, print_table
 
 def list_installed(as_json: Json = False) -> None:
     """List the workloads with their settings, and the contenders."""
-    from evenbench.catalog import definitions
+    from evenbench.envs.catalog import definitions
     from evenbench.workloads import workloads
 
     settings = {

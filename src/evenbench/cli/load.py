@@ -63,11 +63,11 @@ def load(
     if extra is not None:
         settings["extra"] = _object(extra)
 
-    from evenbench import api
+    from evenbench.api import runs
     from evenbench.report.live import ConsoleProgress
 
     with ConsoleProgress() as progress:
-        finished = api.load(**settings, out=out, progress=progress)
+        finished = runs.load(**settings, out=out, progress=progress)
     print_run(finished, as_json)
     raise typer.Exit(0 if finished.ok else 1)
 

@@ -13,8 +13,8 @@ import typer
 from evenbench.errors import EvenbenchError
 
 if TYPE_CHECKING:
-    from evenbench.analysis.findings import Findings
-    from evenbench.api import Run
+    from evenbench.analysis.runs import Analysis
+    from evenbench.api.runs import Run
     from evenbench.report.live import ConsoleProgress
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and all else to stderr.")]
@@ -66,9 +66,9 @@ def print_run(run: Run, as_json: bool) -> None:
 
 
 def print_paths(run: Run, to_stderr: bool) -> None:
-    from evenbench.files import shell_path
     from evenbench.report.text import make_console, say
     from evenbench.store.run_folder import ACCEPTANCE, REPORT
+    from evenbench.util.files import shell_path
 
     console = make_console(stderr=to_stderr)
     say(console, f"\nRun folder: {shell_path(run.path)}", "dim")
@@ -78,7 +78,7 @@ def print_paths(run: Run, to_stderr: bool) -> None:
         say(console, f"For your provider: {shell_path(run.path / ACCEPTANCE)}")
 
 
-def results_document(findings: Findings) -> dict[str, object]:
+def results_document(findings: Analysis) -> dict[str, object]:
     runs = dict.fromkeys(str(run.known_as) for run in findings.runs)
     return {**findings.results.model_dump(mode="json"), "runs": list(runs)}
 

@@ -14,10 +14,10 @@ def pack(
     small: Annotated[bool, Option("--small", help="Leave out locks, traces and the logs of sound trials.")] = False,
 ) -> None:
     """Copy a run for publishing, with the names of your folders taken out."""
-    from evenbench.files import shell_path, size_of
     from evenbench.store import public_copy
     from evenbench.store.run_folder import RunFolder
-    from evenbench.units import format_bytes
+    from evenbench.util.files import shell_path, size_of
+    from evenbench.util.units import format_bytes
 
     for name in public_copy.pack(RunFolder(run), output, small):
         note(f"warning: {name} names one of your folders, and was copied as it is.", "yellow")

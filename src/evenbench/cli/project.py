@@ -18,8 +18,8 @@ def project(
 ) -> None:
     """Project goodput, cost and the best checkpoint interval for a larger job."""
     from evenbench.analysis.projection import projections
-    from evenbench.api import open_run
-    from evenbench.units import format_seconds, format_usd, parse_duration
+    from evenbench.api.runs import open_run
+    from evenbench.util.units import format_seconds, format_usd, parse_duration
 
     try:
         seconds = parse_duration(mtbf)

@@ -83,9 +83,9 @@ def render(
     settings: Settings = None,
 ) -> None:
     """Write a Helm chart, plain manifests or a Slurm script."""
-    from evenbench.files import shell_path, write_atomically
     from evenbench.recipes import chart, rendering
     from evenbench.recipes.placement import Choices, place
+    from evenbench.util.files import shell_path, write_atomically
 
     choices = Choices(site, nodes, bucket, queue, image, token_secret, settings or ())
     placement = place(recipe, choices, "slurm" if form is Format.slurm else "kubernetes")
@@ -126,7 +126,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Check the cluster, launch the recipe there, and analyse its logs. `resume` and `cancel` take its run."""
-    from evenbench.api import run_plan
+    from evenbench.api.runs import run_plan
     from evenbench.recipes import prerequisites
     from evenbench.recipes.placement import Choices, place
     from evenbench.recipes.running import plan_for

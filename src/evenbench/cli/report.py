@@ -14,7 +14,7 @@ from evenbench.cli.output import Json, note, print_json, results_document
 from evenbench.errors import InputError
 
 if TYPE_CHECKING:
-    from evenbench.analysis.findings import Findings
+    from evenbench.analysis.runs import Analysis
 
 
 class Format(StrEnum):
@@ -49,7 +49,7 @@ def report(
 ) -> None:
     """Show the results of runs, side by side where they did the same work."""
     gc.disable()  # It would walk a large run's records again and again, and free none.
-    from evenbench.reading import read_runs
+    from evenbench.api.reading import read_runs
 
     if as_json and form not in (None, Format.json):
         raise InputError(f"--json and --format {form} don't go together. Give one.")
@@ -82,9 +82,9 @@ def _check_output(output: Path, runs: list[Path]) -> None:
         raise InputError(f"{output} is part of the run, whose files are never overwritten. Choose another.")
 
 
-def _render(findings: Findings, form: Format, samples: bool, output: Path | None) -> str:
-    from evenbench.files import write_atomically
+def _render(findings: Analysis, form: Format, samples: bool, output: Path | None) -> str:
     from evenbench.report import html, markdown, terminal, text, tidy
+    from evenbench.util.files import write_atomically
 
     if form is Format.html:
         return html.page(findings, output.parent if output else Path())
@@ -113,7 +113,7 @@ def _render(findings: Findings, form: Format, samples: bool, output: Path | None
 
 
 def _write(content: str, output: Path | None) -> None:
-    from evenbench.files import shell_path, write_atomically
+    from evenbench.util.files import shell_path, write_atomically
 
     encoded = content.encode(errors="replace")
     if output is None:

@@ -19,7 +19,7 @@ def reproduce(
     as_json: Json = False,
 ) -> None:
     """Run a run again from its own locks and scripts, and say which verdicts held."""
-    from evenbench import reproduction
+    from evenbench.api import reproduction
     from evenbench.records import Record
     from evenbench.report.changes import print_repeats
     from evenbench.report.live import ConsoleProgress

@@ -10,10 +10,10 @@ from evenbench.cli.output import Json, print_run
 
 def resume(run: Annotated[Path, typer.Argument(metavar="RUN")], as_json: Json = False) -> None:
     """Run the trials that an interrupted run still lacks."""
-    from evenbench import api
+    from evenbench.api import runs
     from evenbench.report.live import ConsoleProgress
 
     with ConsoleProgress() as progress:
-        finished = api.resume(run, progress)
+        finished = runs.resume(run, progress)
     print_run(finished, as_json)
     raise typer.Exit(0 if finished.ok else 1)

@@ -45,7 +45,7 @@ def run(
     request = Request(study or (), contenders or (), commands or (), settings or (), sites or (), flags)
     plan = make_plan(document_for(request))
 
-    from evenbench.api import manifest_for, run_plan
+    from evenbench.api.runs import manifest_for, run_plan
     from evenbench.engine.schedule import budget_of, expected_trials
     from evenbench.report.live import ConsoleProgress
     from evenbench.report.plan import print_plan
@@ -55,7 +55,7 @@ def run(
         counts = {comparison.id: expected_trials(plan, comparison) for comparison in plan.comparisons}
         scripts, costs = {}, []
         if plan.sites:
-            from evenbench.sites import dispatch, nodes, spending
+            from evenbench.remote.sites import dispatch, nodes, spending
 
             plan = nodes.spread(plan)
             scripts, costs = dispatch.scripts(manifest_for(plan)), spending.offers(plan)

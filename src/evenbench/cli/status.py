@@ -13,9 +13,9 @@ Run = Annotated[Path, Argument(metavar="RUN")]
 
 def status(run: Run, as_json: Json = False) -> None:
     """Say how a run stands on each of its sites, and bring their new records back."""
-    from evenbench import api
+    from evenbench.api import runs
 
-    _print(api.status(run), as_json)
+    _print(runs.status(run), as_json)
 
 
 def cancel(
@@ -24,9 +24,9 @@ def cancel(
     as_json: Json = False,
 ) -> None:
     """Stop a run's jobs, keep their finished trials, and leave nothing on the sites."""
-    from evenbench import api
+    from evenbench.api import runs
 
-    _print(statuses := api.cancel(run, sites or ()), as_json)
+    _print(statuses := runs.cancel(run, sites or ()), as_json)
     raise typer.Exit(int(any(one["state"] == "lost" for one in statuses)))
 
 

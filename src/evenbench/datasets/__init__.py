@@ -11,10 +11,10 @@ from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any
 
-from evenbench import cache
-from evenbench.progress import Progress
+from evenbench.util import cache
+from evenbench.util.progress import Progress
 
-SHELF = "data"
+CACHE_NAMESPACE = "data"
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Dataset:
 
     @property
     def entry(self) -> cache.Entry:
-        return cache.Entry(SHELF, self.name)
+        return cache.Entry(CACHE_NAMESPACE, self.name)
 
     def ensure(self, progress: Progress, local: Path | None = None) -> Path:
         self.entry.ensure(lambda folder: self.fetch(folder, local, progress), progress)

@@ -20,7 +20,7 @@ from evenbench.datasets import Dataset
 from evenbench.datasets.download import DownloadError, download
 from evenbench.datasets.pickled import ArraysOnly
 from evenbench.errors import EvenbenchError, InputError
-from evenbench.progress import Progress
+from evenbench.util.progress import Progress
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 SHA256, SIZE = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd", 170_052_171

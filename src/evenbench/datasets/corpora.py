@@ -10,8 +10,8 @@ from typing import Any
 from evenbench.datasets import Dataset
 from evenbench.datasets.download import DownloadError, download, wheel_contents
 from evenbench.errors import EvenbenchError, InputError
-from evenbench.files import sha256_of
-from evenbench.progress import Progress
+from evenbench.util.files import sha256_of
+from evenbench.util.progress import Progress
 
 TEXT8_URL = "https://mattmahoney.net/dc/text8.zip"
 TEXT8_SHA256 = "a6640522afe85d1963ad56c05b0ede0a0c000dddc9671758a6cc09b7a38e5232"

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from evenbench.envs.uv import run_uv
 from evenbench.errors import EvenbenchError
-from evenbench.files import sha256_of
-from evenbench.process.tool import ToolError
-from evenbench.progress import Progress
-from evenbench.units import format_bytes
+from evenbench.system.process.tool import ToolError
+from evenbench.util.files import sha256_of
+from evenbench.util.progress import Progress
+from evenbench.util.units import format_bytes
 
 
 class DownloadError(EvenbenchError):

@@ -10,7 +10,7 @@ from typing import Any
 from evenbench.datasets import Dataset, idx
 from evenbench.datasets.download import DownloadError, download
 from evenbench.errors import EvenbenchError
-from evenbench.progress import Progress
+from evenbench.util.progress import Progress
 
 INSTALLED = Path("/usr/share/datasets/fashion-mnist")
 MIRROR = "https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion"

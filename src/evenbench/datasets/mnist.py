@@ -15,7 +15,7 @@ from evenbench.datasets import Dataset, idx
 from evenbench.datasets.download import DownloadError, download, unpack_wheel
 from evenbench.datasets.pickled import ArraysOnly
 from evenbench.errors import EvenbenchError
-from evenbench.progress import Progress
+from evenbench.util.progress import Progress
 
 MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist"
 OFFICIAL = {

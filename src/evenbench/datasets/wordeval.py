@@ -9,8 +9,8 @@ from typing import Any
 
 from evenbench.datasets import Dataset
 from evenbench.errors import EvenbenchError, InputError
-from evenbench.files import sha256_of
-from evenbench.progress import Progress
+from evenbench.util.files import sha256_of
+from evenbench.util.progress import Progress
 
 ANALOGIES = {"google": "questions-words.txt"}
 SIMILARITY = {"wordsim353": "wordsim353.tsv", "simlex999": "simlex999.txt"}

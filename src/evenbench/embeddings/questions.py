@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evenbench.errors import InputError
-from evenbench.json_files import contents, line_text
-from evenbench.units import count_of
+from evenbench.util.json_files import contents, line_text
+from evenbench.util.units import count_of
 
 MAX_BYTES = 2**25
 #: Of the words and the score: plain; after row numbers; with a part of speech between, as in SimLex-999.

@@ -15,8 +15,8 @@ from evenbench.embeddings.analogies import are_right
 from evenbench.embeddings.questions import Analogies, Pairs, read_analogies, read_pairs
 from evenbench.embeddings.vectors import Vectors, read_vectors
 from evenbench.errors import InputError
-from evenbench.progress import Progress
 from evenbench.records.scores import AnalogyScores, Count, Scores, Similarity, VectorFacts
+from evenbench.util.progress import Progress
 
 DEFAULT_RESTRICT = 300_000
 PathLike = str | os.PathLike[str]

@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from evenbench import packed
 from evenbench.errors import InputError
-from evenbench.units import count_of
+from evenbench.util import archives
+from evenbench.util.units import count_of
 
 MAX_DIMENSIONS = 100_000
 MAX_LINE = 4 * 2**20
@@ -56,11 +56,11 @@ class Vectors:
 
 def read_vectors(path: Path, limit: int | None = None) -> Vectors:
     """Keep the first `limit` words, but check the whole file."""
-    files = packed.members(path)
+    files = archives.members(path)
     if path.is_dir() or not (first := next(files, None)):
         raise InputError(f"{path} is not a file of vectors. {FORMATS}.")
     reader = _Reader(*first)
-    with packed.reading(first[0], lambda: f", after vector {reader.count:,}"):
+    with archives.reading(first[0], lambda: f", after vector {reader.count:,}"):
         vectors = reader.collect(limit)
     if next(files, None):
         raise InputError(f"{path} holds several files. Unpack it, and name one.")
@@ -160,7 +160,7 @@ class _Reader:
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         # Kept, as dropping it would close the stream.
-        self._open_text = text = packed.as_text(self.stream, "backslashreplace")
+        self._open_text = text = archives.as_text(self.stream, "backslashreplace")
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE), ""), 1):
             if len(line) == MAX_LINE:
                 raise InputError(f"{self.name}, line {number:,}: it is over the limit of 4 MiB. {FORMATS}.")

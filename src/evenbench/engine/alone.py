@@ -7,16 +7,16 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evenbench.analysis.ledger import MIN_STEPS
 from evenbench.analysis.metrics import mean_step_s
-from evenbench.analysis.snapshots import Snapshots, snapshot_file
-from evenbench.analysis.updates import CHECKED_STEPS
-from evenbench.engine.arena import Arena, noting_failure
-from evenbench.engine.contestant import Contestant
+from evenbench.check.snapshots import Snapshots, snapshot_file
+from evenbench.check.updates import CHECKED_STEPS
+from evenbench.engine.context import ComparisonContext, noting_failure
 from evenbench.engine.failures import TrialError
+from evenbench.engine.running_trial import RunningTrial
+from evenbench.records.index import MIN_STEPS
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Grade, Kind, Trial
-from evenbench.units import format_bytes, format_seconds
+from evenbench.util.units import format_bytes, format_seconds
 from evenbench.workloads import SteppedJob
 
 #: How long the check waits for two steps that move the weights, as under accumulation or warm-up.
@@ -37,7 +37,9 @@ class Snapshotting:
     steps: list[int] | None
 
 
-def run_alone(arena: Arena, contender: Contender, kind: Kind, number: int, snapshots: Snapshotting | None) -> None:
+def run_alone(
+    arena: ComparisonContext, contender: Contender, kind: Kind, number: int, snapshots: Snapshotting | None
+) -> None:
     trial = arena.new_trial(contender, kind, number, arena.plan.seed + number)
     title = f"{arena.comparison.title}: {kind} trial of {contender.name}"
     arena.progress.status(title)
@@ -57,7 +59,7 @@ def run_alone(arena: Arena, contender: Contender, kind: Kind, number: int, snaps
 
 
 def _drive(
-    arena: Arena, contender: Contender, contestant: Contestant, snapshots: Snapshotting | None, title: str
+    arena: ComparisonContext, contender: Contender, contestant: RunningTrial, snapshots: Snapshotting | None, title: str
 ) -> None:
     loop, job = contestant.loop, arena.job(contender, contestant.trial.seed)
     job = job if isinstance(job, SteppedJob) else None
@@ -85,14 +87,14 @@ def _drive(
     contestant.conclude()
 
 
-def _single_step(contestant: Contestant) -> bool:
+def _single_step(contestant: RunningTrial) -> bool:
     leg = contestant.run(1, describe=contestant.trial.kind == "check")
     if leg:
         contestant.loop.warm_up.append(leg)
     return leg is not None
 
 
-def _take_outputs(contestant: Contestant, folder: Path) -> None:
+def _take_outputs(contestant: RunningTrial, folder: Path) -> None:
     loop = contestant.loop
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
@@ -101,7 +103,7 @@ def _take_outputs(contestant: Contestant, folder: Path) -> None:
         loop.checked_steps.append(loop.steps)
 
 
-def _take_snapshots(contestant: Contestant, wanted: Snapshotting) -> None:
+def _take_snapshots(contestant: RunningTrial, wanted: Snapshotting) -> None:
     loop, folder = contestant.loop, wanted.folder
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
@@ -121,7 +123,7 @@ def _take_snapshots(contestant: Contestant, wanted: Snapshotting) -> None:
             snapshot_file(folder, loop.steps).unlink()
 
 
-def _train(arena: Arena, contestant: Contestant, graded: SteppedJob | None, title: str) -> None:
+def _train(arena: ComparisonContext, contestant: RunningTrial, graded: SteppedJob | None, title: str) -> None:
     """Train to the end in legs, between which the harness grades, shows progress and minds the budget."""
     loop, ledger = contestant.loop, arena.ledger
     allowance = FULL_SHARE * arena.budget_s / (len(ledger.live) * arena.plan.full_rounds)
@@ -144,7 +146,7 @@ def _train(arena: Arena, contestant: Contestant, graded: SteppedJob | None, titl
         _grade(arena, contestant, graded)
 
 
-def _is_too_long(contestant: Contestant, allowance_s: float) -> bool:
+def _is_too_long(contestant: RunningTrial, allowance_s: float) -> bool:
     loop, elapsed = contestant.loop, time.monotonic() - contestant.tree.started
     if sum(leg.seconds for leg in loop.stretches) < GRACE_S:
         return False
@@ -155,7 +157,7 @@ def _is_too_long(contestant: Contestant, allowance_s: float) -> bool:
     return remaining > elapsed and elapsed + remaining > allowance_s
 
 
-def _grade(arena: Arena, contestant: Contestant, job: SteppedJob) -> None:
+def _grade(arena: ComparisonContext, contestant: RunningTrial, job: SteppedJob) -> None:
     loop, grades = contestant.loop, contestant.trial.grades
     if grades and grades[-1].step == loop.steps:
         return

@@ -7,15 +7,15 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from evenbench.analysis.across_sites import samples_folder, samples_of
-from evenbench.analysis.diagnosis import list_names
 from evenbench.analysis.same_work import compare_steps, method
-from evenbench.analysis.updates import Evidence, is_marginal
+from evenbench.check.diagnosis import list_names
+from evenbench.check.updates import Evidence, is_marginal
 from evenbench.engine.alone import Snapshotting, run_alone
-from evenbench.engine.arena import Arena
-from evenbench.files import short_hash, write_atomically
+from evenbench.engine.context import ComparisonContext
 from evenbench.records.checks import CheckRound, UpdateCheck
 from evenbench.records.plan import Comparison, Contender
 from evenbench.records.trials import Kind
+from evenbench.util.files import short_hash, write_atomically
 
 
 def check_can_ride(comparison: Comparison, contenders: list[Contender]) -> bool:
@@ -23,7 +23,7 @@ def check_can_ride(comparison: Comparison, contenders: list[Contender]) -> bool:
     return not comparison.checking.needs_own_trial and not any(contender.command for contender in contenders)
 
 
-def run_check(arena: Arena) -> None:
+def run_check(arena: ComparisonContext) -> None:
     live, checking = arena.ledger.live, arena.comparison.checking
     if is_tracked := arena.comparison.shape == "tracked":  # Layouts are checked, and only float32 can tell them apart.
         live = [one.model_copy(update={"precision": "fp32"}) for one in live]
@@ -57,7 +57,7 @@ def run_check(arena: Arena) -> None:
         arena.progress.line(f"{arena.comparison.title}: {name} against {reference.name}: {check.status}")
 
 
-def _gather(arena: Arena, contenders: list[Contender], kind: Kind, number: int) -> dict[str, Evidence]:
+def _gather(arena: ComparisonContext, contenders: list[Contender], kind: Kind, number: int) -> dict[str, Evidence]:
     """Run the check trials that are still missing. The first contender to finish one is the reference."""
     evidence: dict[str, Evidence] = {}
     reference: Contender | None = None
@@ -82,7 +82,7 @@ def _gather(arena: Arena, contenders: list[Contender], kind: Kind, number: int) 
     return evidence
 
 
-def _evidence(arena: Arena, contender: Contender, number: int, folder: Path) -> Evidence | None:
+def _evidence(arena: ComparisonContext, contender: Contender, number: int, folder: Path) -> Evidence | None:
     trials = [trial for trial in arena.ledger.of(contender, "check", "full") if trial.round == number]
     # A job that goes on elsewhere has its records, and not its saved weights.
     if not trials or (trials[0].loop and trials[0].loop.checked_steps and not folder.exists()):
@@ -90,7 +90,7 @@ def _evidence(arena: Arena, contender: Contender, number: int, folder: Path) -> 
     return Evidence(contender.name, trials[0].loop, folder, contender.params, contender.precision)
 
 
-def _compare(arena: Arena, baseline: Evidence, contender: Evidence) -> UpdateCheck:
+def _compare(arena: ComparisonContext, baseline: Evidence, contender: Evidence) -> UpdateCheck:
     try:
         return compare_steps(arena.comparison.checking, baseline, contender)
     except (SafetensorError, FileNotFoundError, ValueError) as error:
@@ -99,7 +99,7 @@ def _compare(arena: Arena, baseline: Evidence, contender: Evidence) -> UpdateChe
 
 
 def _note_agreement(
-    arena: Arena, reference: str, checks: dict[str, UpdateCheck], evidence: dict[str, Evidence]
+    arena: ComparisonContext, reference: str, checks: dict[str, UpdateCheck], evidence: dict[str, Evidence]
 ) -> None:
     different = [name for name, check in checks.items() if check.status == "different"]
     if len(different) < 2 or any(check.status == "same" for check in checks.values()):

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evenbench import machine
-from evenbench.catalog import definitions
 from evenbench.envs import Environment
+from evenbench.envs.catalog import definitions
 from evenbench.records.plan import Contender
+from evenbench.system import machine
 from evenbench.trial import RANK_VARIABLES
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from evenbench import cache
 from evenbench.engine.conditions import Conditions
 from evenbench.envs import Image
 from evenbench.envs.images import container_command
-from evenbench.nvml import visible_gpus
 from evenbench.records.plan import Contender
+from evenbench.system.nvml import visible_gpus
+from evenbench.util import cache
 
 
 def contained(

@@ -5,9 +5,9 @@ from __future__ import annotations
 import shutil
 
 from evenbench.analysis.batches import next_batch_size
-from evenbench.analysis.ledger import MIN_STEPS
-from evenbench.engine.arena import Arena, noting_failure
+from evenbench.engine.context import ComparisonContext, noting_failure
 from evenbench.engine.failures import LESS_MEMORY, TrialError
+from evenbench.records.index import MIN_STEPS
 from evenbench.records.plan import Contender
 from evenbench.workloads import MAX_BATCH_SIZE, workloads
 
@@ -16,7 +16,7 @@ PROFILED_STEPS = 3
 TRIED_STEPS = 2
 
 
-def run_extras(arena: Arena) -> None:
+def run_extras(arena: ComparisonContext) -> None:
     workload = workloads().get(arena.comparison.use or "")
     for contender in arena.ledger.live if not arena.ledger.is_batch else ():
         if arena.plan.profile and not arena.ledger.of(contender, "profile"):
@@ -33,7 +33,7 @@ def run_extras(arena: Arena) -> None:
                 _try_batch(arena, contender, size)
 
 
-def _profile(arena: Arena, contender: Contender) -> None:
+def _profile(arena: ComparisonContext, contender: Contender) -> None:
     """A profiler's failure says nothing of the contender, whose figures stand."""
     trial, folder = arena.new_trial(contender, "profile", 0, arena.plan.seed), arena.scratch / "profile"
     arena.progress.status(f"{arena.comparison.title}: profiling {contender.name}")
@@ -58,7 +58,7 @@ def _profile(arena: Arena, contender: Contender) -> None:
         trial.failure = None
 
 
-def _try_batch(arena: Arena, contender: Contender, size: int) -> None:
+def _try_batch(arena: ComparisonContext, contender: Contender, size: int) -> None:
     changed = contender.model_copy(update={"params": contender.params | {"batch_size": size}})
     trial = arena.new_trial(contender, "batch", size, arena.plan.seed)
     arena.progress.status(f"{arena.comparison.title}: does a batch of {size:,} fit {contender.name}?")

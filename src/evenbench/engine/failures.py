@@ -8,8 +8,8 @@ import shutil
 import signal
 from pathlib import Path
 
-from evenbench.files import read_tail
-from evenbench.secrecy import vault
+from evenbench.util.files import read_tail
+from evenbench.util.redaction import redactor
 
 MAX_LOG_BYTES = 32 * 2**20
 OUT_OF_MEMORY = re.compile(
@@ -27,7 +27,7 @@ class TrialError(Exception):
 
 
 def explain_exit(status: int, log: Path) -> str:
-    tail = vault.seal(read_tail(log)) if log.exists() else ""
+    tail = redactor.redact(read_tail(log)) if log.exists() else ""
     lines = [CONTROL.sub("", line).strip() for line in tail.splitlines()]
     lines = [line for line in lines if any(map(str.isalnum, line)) and not STACK_FRAME.match(line)][-30:]
     errors = [line for line in lines if ERROR_LINE.match(line.rpartition(".")[2]) or ERROR_LINE.match(line)]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from evenbench.engine.arena import Arena, noting_failure
-from evenbench.files import read_tail
-from evenbench.logs.consoles import last_step
+from evenbench.engine.context import ComparisonContext, noting_failure
+from evenbench.logparse.consoles import last_step
 from evenbench.records.plan import Contender
+from evenbench.util.files import read_tail
 from evenbench.workloads import LoggedWorkload, workloads
 
 
-def run_logged(arena: Arena, contender: Contender, number: int) -> None:
+def run_logged(arena: ComparisonContext, contender: Contender, number: int) -> None:
     workload = workloads()[arena.comparison.use or ""]
     assert isinstance(workload, LoggedWorkload)
     if arena.ledger.has(contender, "full", number):

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from evenbench.files import write_atomically
-from evenbench.secrecy import vault
+from evenbench.util.files import write_atomically
+from evenbench.util.redaction import redactor
 
 KEPT_BYTES = 2**19
 WORD = bytes(range(33, 127))
@@ -25,7 +25,9 @@ def kept_log(raw: Path, kept: Path, whole: Path | None = None) -> Iterator[None]
         finally:
             size = os.fstat(file.fileno()).st_size
             if whole:
-                write_atomically(whole, gzip.compress(vault.seal(file.read(size).decode(errors="replace")).encode()))
+                write_atomically(
+                    whole, gzip.compress(redactor.redact(file.read(size).decode(errors="replace")).encode())
+                )
                 file.seek(0)
             if size <= 4 * KEPT_BYTES:
                 content = file.read(size)
@@ -34,4 +36,4 @@ def kept_log(raw: Path, kept: Path, whole: Path | None = None) -> Iterator[None]
                 start = file.read(KEPT_BYTES).rstrip(WORD)
                 file.seek(size - KEPT_BYTES)
                 content = b"\n[evenbench left out the middle of this log]\n".join((start, file.read().lstrip(WORD)))
-            write_atomically(kept, vault.seal(content.decode(errors="replace")))
+            write_atomically(kept, redactor.redact(content.decode(errors="replace")))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from evenbench import machine
 from evenbench.analysis.cautions import other_load, turn_bias
-from evenbench.analysis.ledger import MIN_STEPS, Ledger
 from evenbench.analysis.metrics import steady_step_s
-from evenbench.nvml import visible_gpus
+from evenbench.records.index import MIN_STEPS, TrialIndex
 from evenbench.records.plan import Plan
 from evenbench.records.trials import Loop, Trial
+from evenbench.system import machine
+from evenbench.system.nvml import visible_gpus
 
 #: A turn of the fastest contender, unless that makes the slowest one's longer than the next limit.
 TURN_S = 0.1
@@ -73,13 +73,13 @@ class Pace:
         return max(*startups, sum(startups) / at_once) + first_steps + steps_s
 
 
-def recent_loops(ledger: Ledger) -> list[Loop]:
+def recent_loops(ledger: TrialIndex) -> list[Loop]:
     """Return each contender's latest loop with a start-up time. The first may have met a cold file cache."""
     loops = ([trial.loop for trial in ledger.of(one, "full", "timing") if trial.loop] for one in ledger.live)
     return [[loop for loop in own if loop.startup_s is not None][-1] for own in loops]
 
 
-def choose_pace(plan: Plan, ledger: Ledger, allowance_s: float) -> Pace:
+def choose_pace(plan: Plan, ledger: TrialIndex, allowance_s: float) -> Pace:
     """Plan a round, within `allowance_s` if that can be done."""
     full, loops = [ledger.of(one, "full")[0] for one in ledger.live], recent_loops(ledger)
     step_times = [steady_step_s(loop) for loop in loops]
@@ -122,7 +122,7 @@ def _known_steps(trial: Trial) -> float:
     return max(trial.loop.total_steps or math.inf, MIN_STEPS)
 
 
-def _reason_against_turns(plan: Plan, ledger: Ledger, full: list[Trial]) -> str | None:
+def _reason_against_turns(plan: Plan, ledger: TrialIndex, full: list[Trial]) -> str | None:
     if ledger.last_timing and ledger.mode == "sequential":
         return ledger.last_timing.mode_reason
     if plan.turns == "off":

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from evenbench import machine
-from evenbench.catalog import definitions
 from evenbench.envs import Environment
+from evenbench.envs.catalog import definitions
 from evenbench.envs.compilers import require_compiler
 from evenbench.envs.existing import describe_interpreter
 from evenbench.envs.images import describe_image
@@ -14,11 +13,12 @@ from evenbench.envs.java import compiled, find_jdk
 from evenbench.envs.locked import ensure_environment
 from evenbench.envs.locks import lock_for
 from evenbench.errors import EvenbenchError
-from evenbench.files import short_hash, write_atomically
-from evenbench.progress import Progress
 from evenbench.records.plan import Comparison, Contender
-from evenbench.secrecy import vault
 from evenbench.store.run_folder import RunFolder
+from evenbench.system import machine
+from evenbench.util.files import short_hash, write_atomically
+from evenbench.util.progress import Progress
+from evenbench.util.redaction import redactor
 from evenbench.workloads import workloads
 
 
@@ -35,7 +35,7 @@ def add_newer_settings(comparison: Comparison) -> None:
 def prepare_data(comparison: Comparison, run: RunFolder, progress: Progress) -> None:
     if comparison.use:
         workload = workloads()[comparison.use]
-        settings = {one.name: vault.unsealed(one).params for one in comparison.contenders}
+        settings = {one.name: redactor.restored(one).params for one in comparison.contenders}
         distinct = {short_hash(params): params for params in (comparison.params, *settings.values())}
         prepared = {key: workload.prepare(params, progress) for key, params in distinct.items()}
         hashes = {name: prepared[short_hash(params)] for name, params in settings.items()}
@@ -78,10 +78,10 @@ def _locked(contender: Contender, family: str | None, progress: Progress, run: R
     base = definitions()[contender.use].lock_file(family, device) if contender.use else None
     kept = run and run.lock_file(contender.name, family)
     if kept and kept.exists():
-        lock = vault.unseal(kept.read_text(encoding="utf-8"))
+        lock = redactor.restore(kept.read_text(encoding="utf-8"))
     else:
-        lock = lock_for(base, vault.unsealed(contender).packages, progress)
+        lock = lock_for(base, redactor.restored(contender).packages, progress)
         if kept:
-            write_atomically(kept, vault.seal(lock))
+            write_atomically(kept, redactor.redact(lock))
     label = "+".join(([base.stem] if base else []) + contender.packages)
     return ensure_environment(label, lock, progress)

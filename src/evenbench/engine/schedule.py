@@ -12,36 +12,36 @@ from itertools import count
 from pathlib import Path
 
 from evenbench.analysis.cautions import turn_bias
-from evenbench.analysis.intervals import LOOKS
-from evenbench.analysis.ledger import Ledger
-from evenbench.analysis.results import is_settled, judge
-from evenbench.catalog import runner_folders
+from evenbench.analysis.stats.intervals import LOOKS
+from evenbench.analysis.verdicts import is_settled, judge
 from evenbench.engine.alone import run_alone
-from evenbench.engine.arena import Arena
 from evenbench.engine.checking import check_can_ride, run_check
-from evenbench.engine.crew import Crew
-from evenbench.engine.effort import measure_setup
+from evenbench.engine.context import ComparisonContext
 from evenbench.engine.extras import run_extras
 from evenbench.engine.logged import run_logged
+from evenbench.engine.multinode.coordinator import NodeCoordinator
 from evenbench.engine.pacing import choose_pace, recent_loops
 from evenbench.engine.preparation import add_newer_settings, prepare_data, prepare_environment
 from evenbench.engine.services import run_service
+from evenbench.engine.setup_cost import measure_setup
 from evenbench.engine.timing import run_timing_round, shuffled
 from evenbench.engine.tracked import run_tracked
 from evenbench.engine.weights import prepare_weights
 from evenbench.engine.whole_jobs import run_ladder
+from evenbench.envs.catalog import runner_folders
 from evenbench.envs.staging import stage
 from evenbench.errors import EvenbenchError, InputError, UnavailableError
-from evenbench.files import write_atomically
-from evenbench.progress import Progress
+from evenbench.records.index import TrialIndex
 from evenbench.records.plan import Comparison, Contender, Plan
-from evenbench.secrecy import vault
 from evenbench.store.run_folder import RunFolder
-from evenbench.units import count_of, format_metric
+from evenbench.util.files import write_atomically
+from evenbench.util.progress import Progress
+from evenbench.util.redaction import redactor
+from evenbench.util.units import count_of, format_metric
 
 DEFAULT_BUDGET_PER_COMPARISON_S = 1800.0
 #: Runs a contender's part in the round of a number.
-Play = Callable[[Arena, Contender, int], None]
+Play = Callable[[ComparisonContext, Contender, int], None]
 
 
 def budget_of(plan: Plan) -> float:
@@ -61,21 +61,23 @@ def expected_trials(plan: Plan, comparison: Comparison) -> dict[str, tuple[int, 
     return {kind: (least * len(runners), most * len(runners)) for kind, (least, most) in counts.items()}
 
 
-def prepare_run(run: RunFolder, progress: Progress) -> list[Arena]:
+def prepare_run(run: RunFolder, progress: Progress) -> list[ComparisonContext]:
     """Get everything ready that would need the network, and run no trial."""
     staged = stage(runner_folders(), progress)
-    arenas = [Arena(run, comparison, staged, progress, 0) for comparison in run.manifest.plan.comparisons]
+    arenas = [ComparisonContext(run, comparison, staged, progress, 0) for comparison in run.manifest.plan.comparisons]
     for arena in arenas:
         _prepare(arena)
     return arenas
 
 
-def complete_run(run: RunFolder, progress: Progress, crew: Crew | None = None) -> None:
+def complete_run(run: RunFolder, progress: Progress, crew: NodeCoordinator | None = None) -> None:
     plan = run.manifest.plan
     staged = stage(runner_folders(), progress)
     remaining_s = budget_of(plan)
     for index, comparison in enumerate(plan.comparisons):
-        arena = Arena(run, comparison, staged, progress, remaining_s / (len(plan.comparisons) - index), crew)
+        arena = ComparisonContext(
+            run, comparison, staged, progress, remaining_s / (len(plan.comparisons) - index), crew
+        )
         _prepare(arena)
         if crew:
             crew.gather(progress)
@@ -83,7 +85,7 @@ def complete_run(run: RunFolder, progress: Progress, crew: Crew | None = None) -
         remaining_s = max(0.0, remaining_s - arena.ledger.spent_s)
 
 
-def _prepare(arena: Arena) -> None:
+def _prepare(arena: ComparisonContext) -> None:
     run, ledger = arena.run, arena.ledger
     started = time.monotonic()
     add_newer_settings(arena.comparison)
@@ -104,14 +106,14 @@ def _prepare(arena: Arena) -> None:
             trial.failure, trial.log = str(error), f"logs/{trial.id}.log"
             trial.unavailable = isinstance(error, UnavailableError)
             with arena.recording([trial]):
-                write_atomically(run.path / trial.log, vault.seal(f"{error}\n"))
+                write_atomically(run.path / trial.log, redactor.redact(f"{error}\n"))
         else:
             arena.environments[contender.name] = environment
             setup = measure_setup(arena.comparison, contender, environment, Path(arena.plan.folder))
             run.add_setup(setup.model_copy(update={"data_s": data_s}))
 
 
-def _compare(arena: Arena) -> None:
+def _compare(arena: ComparisonContext) -> None:
     shape, has_rivals = arena.comparison.shape, arena.plan.has_peers or len(arena.ledger.live) > 1
     is_checked = arena.comparison.division == "closed" and (shape == "stepped" or (shape == "tracked" and has_rivals))
     if is_checked and arena.comparison.id not in arena.run.checks:
@@ -126,23 +128,23 @@ def _compare(arena: Arena) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _full_round(arena: Arena, number: int, play: Play) -> None:
+def _full_round(arena: ComparisonContext, number: int, play: Play) -> None:
     live = arena.ledger.live
     # The baseline makes the weights of `trial.start`, so it goes first where scripts use them.
     for contender in live if arena.start_file(arena.plan.seed).exists() else shuffled(arena, live, number):
         play(arena, contender, number)
 
 
-def _train_alone(arena: Arena, contender: Contender, number: int) -> None:
+def _train_alone(arena: ComparisonContext, contender: Contender, number: int) -> None:
     if not arena.ledger.has(contender, "full", number):
         run_alone(arena, contender, "full", number, None)
 
 
-def _stepped_round(arena: Arena, ledger: Ledger) -> bool:
+def _stepped_round(arena: ComparisonContext, ledger: TrialIndex) -> bool:
     return _batch_round(arena, ledger, _train_alone) if ledger.is_batch else _timing_round(arena, ledger)
 
 
-def _service_round(arena: Arena, ledger: Ledger) -> bool:
+def _service_round(arena: ComparisonContext, ledger: TrialIndex) -> bool:
     """An interrupted round is left open and prompts are drawn afresh, since a server may have cached the old ones."""
     done = ledger.rounds()
     # The first round also holds the checks, so it is no guide.
@@ -155,7 +157,7 @@ def _service_round(arena: Arena, ledger: Ledger) -> bool:
     return True
 
 
-def _batch_round(arena: Arena, ledger: Ledger, play: Play = run_ladder) -> bool:
+def _batch_round(arena: ComparisonContext, ledger: TrialIndex, play: Play = run_ladder) -> bool:
     done = ledger.rounds()
     # The first number that someone lacks, which finishes a round that an interruption left open.
     number = next(n for n in count(len(done)) if not all(ledger.has_finished(one, n) for one in ledger.live))
@@ -168,7 +170,7 @@ def _batch_round(arena: Arena, ledger: Ledger, play: Play = run_ladder) -> bool:
     return True
 
 
-def _timing_round(arena: Arena, ledger: Ledger) -> bool:
+def _timing_round(arena: ComparisonContext, ledger: TrialIndex) -> bool:
     done, last, left_s = ledger.rounds(), ledger.last_timing, _budget_left_s(arena, ledger)
     # Rounds are the evidence, so a tight budget shortens them before it cuts their number.
     goal = arena.plan.rounds or next(look for look in (*LOOKS, len(done) + 1) if look > len(done))
@@ -186,7 +188,7 @@ def _timing_round(arena: Arena, ledger: Ledger) -> bool:
 
 
 #: Each runs a round, or returns False if the budget has no room for one.
-ROUNDS: dict[str, Callable[[Arena, Ledger], bool]] = {
+ROUNDS: dict[str, Callable[[ComparisonContext, TrialIndex], bool]] = {
     "stepped": _stepped_round,
     "batch": _batch_round,
     "service": _service_round,
@@ -195,12 +197,12 @@ ROUNDS: dict[str, Callable[[Arena, Ledger], bool]] = {
 }
 
 
-def _budget_left_s(arena: Arena, ledger: Ledger) -> float:
+def _budget_left_s(arena: ComparisonContext, ledger: TrialIndex) -> float:
     unbounded = arena.plan.rounds is not None and arena.plan.budget_s is None
     return math.inf if unbounded else arena.budget_s - ledger.spent_s
 
 
-def _wants_a_round(arena: Arena, ledger: Ledger) -> bool:
+def _wants_a_round(arena: ComparisonContext, ledger: TrialIndex) -> bool:
     plan, done = arena.plan, len(ledger.rounds())
     if not ledger.live:
         return False
@@ -211,7 +213,7 @@ def _wants_a_round(arena: Arena, ledger: Ledger) -> bool:
     return done < (LOOKS[-1] if plan.rounds is None else max(plan.rounds, ledger.is_batch))
 
 
-def _tell_standing(arena: Arena) -> None:
+def _tell_standing(arena: ComparisonContext) -> None:
     rows, _ = judge(arena.plan, arena.ledger, arena.run.checks.get(arena.comparison.id))
     figures = [
         f"{row.contender} {format_metric(row.primary_metric, row.metrics[row.primary_metric].value)}"

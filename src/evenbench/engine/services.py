@@ -12,19 +12,19 @@ from dataclasses import replace
 from typing import Any
 
 from evenbench.analysis.answers import method
-from evenbench.catalog import Definition, definitions
-from evenbench.engine.arena import Arena, noting_failure
-from evenbench.engine.contestant import DEFAULT_TIMEOUT_S, Contestant
+from evenbench.engine.context import ComparisonContext, noting_failure
 from evenbench.engine.failures import TrialError
+from evenbench.engine.running_trial import DEFAULT_TIMEOUT_S, RunningTrial
+from evenbench.envs.catalog import Definition, definitions
 from evenbench.errors import InputError
-from evenbench.files import write_atomically
+from evenbench.loadgen.asking import ServerError, get
+from evenbench.loadgen.target import Address, Target
 from evenbench.records.loads import Service
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Trial
-from evenbench.secrecy import vault
-from evenbench.traffic.asking import ServerError, get
-from evenbench.traffic.target import Address, Target
-from evenbench.units import format_seconds
+from evenbench.util.files import write_atomically
+from evenbench.util.redaction import redactor
+from evenbench.util.units import format_seconds
 from evenbench.workloads import Server, ServiceWorkload, workloads
 
 KEY_NAMES = ("EVENBENCH_API_KEY", "OPENAI_API_KEY")
@@ -33,7 +33,7 @@ SERVED_AS = "model"
 POLL_S = 0.05
 
 
-def run_service(arena: Arena, contender: Contender, number: int, seed: int) -> None:
+def run_service(arena: ComparisonContext, contender: Contender, number: int, seed: int) -> None:
     workload, comparison = workloads()[arena.comparison.use or ""], arena.comparison
     assert isinstance(workload, ServiceWorkload)
     trial = arena.new_trial(contender, "full", number, seed)
@@ -59,15 +59,15 @@ def _notes_on(engine: Definition, log: str) -> list[str]:
 
 def params_for(contender: Contender) -> dict[str, Any]:
     """With continuous batching, transformers takes `min_new_tokens` and ignores it, so trying would not tell."""
-    params = vault.unsealed(contender).params
+    params = redactor.restored(contender).params
     is_batching = contender.use == "transformers" and contender.options.get("continuous_batching")
     return params | {"lengths": "no_eos"} if is_batching and params["lengths"] == "auto" else params
 
 
 @contextmanager
-def _serving(arena: Arena, contender: Contender, trial: Trial, title: str) -> Iterator[Server]:
+def _serving(arena: ComparisonContext, contender: Contender, trial: Trial, title: str) -> Iterator[Server]:
     port = _free_port()
-    address = Address.parse(vault.unseal(contender.url or f"http://127.0.0.1:{port}"))
+    address = Address.parse(redactor.restore(contender.url or f"http://127.0.0.1:{port}"))
     model = contender.served_as or (contender.params["model"] if contender.url or contender.command else SERVED_AS)
     key_name, key = _api_key(contender)
 
@@ -81,7 +81,7 @@ def _serving(arena: Arena, contender: Contender, trial: Trial, title: str) -> It
         try:
             yield server
         except ServerError as error:
-            write_atomically(arena.run.path / trial.log, vault.seal(f"{error}\n"))
+            write_atomically(arena.run.path / trial.log, redactor.redact(f"{error}\n"))
             raise TrialError(str(error)) from None
         trial.log = None
         return
@@ -107,7 +107,7 @@ def _serving(arena: Arena, contender: Contender, trial: Trial, title: str) -> It
         contestant.attend(0)
 
 
-def _await_ready(contestant: Contestant, target: Target, timeout_s: float) -> float:
+def _await_ready(contestant: RunningTrial, target: Target, timeout_s: float) -> float:
     """Servers answer 503 while they load. Any other status shows one that is up, with a health check or without."""
     while (status := get(target, "/health", 5)[0]) == 0 or status >= 500:
         contestant.attend(POLL_S)
@@ -128,7 +128,7 @@ def _api_key(contender: Contender) -> tuple[str, str]:
             raise InputError(f"{contender.name} takes its key from {contender.api_key_env}, which is not set.")
         return KEY_NAMES[0] if contender.is_endpoint else "the variable that `api_key_env` names", ""
     key = os.environ[name].strip()
-    vault.remember(name, key)
+    redactor.remember(name, key)
     if not key.isascii() or not key.isprintable():
         raise InputError(f"{name} holds a line break or a character that no API key has. Set it again.")
     return name, key

@@ -6,20 +6,20 @@ import random
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from evenbench.engine.arena import Arena, noting_failure
-from evenbench.engine.contestant import Contestant
+from evenbench.engine.context import ComparisonContext, noting_failure
 from evenbench.engine.failures import TrialError
 from evenbench.engine.pacing import SINGLE_STEPS, Pace
+from evenbench.engine.running_trial import RunningTrial
 from evenbench.records.plan import Contender
 
 ENDED_EARLY = "ended after far fewer steps than in its full trial. Does it resume from a checkpoint?"
 
 
-def shuffled(arena: Arena, contenders: list[Contender], number: int) -> list[Contender]:
+def shuffled(arena: ComparisonContext, contenders: list[Contender], number: int) -> list[Contender]:
     return random.Random(f"{arena.plan.seed}/{arena.comparison.id}/{number}").sample(contenders, len(contenders))
 
 
-def run_timing_round(arena: Arena, number: int, pace: Pace, title: str) -> None:
+def run_timing_round(arena: ComparisonContext, number: int, pace: Pace, title: str) -> None:
     # Only the baseline can make the weights of `trial.start`, and it may start last. So those are reused.
     seed = arena.plan.seed + (0 if arena.start_file(arena.plan.seed).exists() else number)
     order = shuffled(arena, arena.ledger.live, number)
@@ -37,10 +37,10 @@ def run_timing_round(arena: Arena, number: int, pace: Pace, title: str) -> None:
                 contestant.conclude()
 
 
-def _in_turns(arena: Arena, order: list[Contender], number: int, seed: int, pace: Pace, title: str) -> None:
+def _in_turns(arena: ComparisonContext, order: list[Contender], number: int, seed: int, pace: Pace, title: str) -> None:
     trials = [arena.new_trial(contender, "timing", number, seed) for contender in order]
     entrants = list(zip(order, trials, strict=True))
-    waiting: list[Contestant] = []
+    waiting: list[RunningTrial] = []
     with arena.recording(trials), ExitStack() as running:
         for group in [entrants] if pace.load_together else [[entrant] for entrant in entrants]:
             arena.progress.status(f"{title}, starting {', '.join(contender.name for contender, _ in group)}")
@@ -74,7 +74,7 @@ def _in_turns(arena: Arena, order: list[Contender], number: int, seed: int, pace
 
 
 @contextmanager
-def _stopped_after(contestant: Contestant) -> Iterator[None]:
+def _stopped_after(contestant: RunningTrial) -> Iterator[None]:
     """Let one contender run, and then stop it, or end it if it has failed."""
     with noting_failure(contestant.trial):
         contestant.tree.resume()
@@ -84,16 +84,16 @@ def _stopped_after(contestant: Contestant) -> Iterator[None]:
         contestant.tree.close()
 
 
-def _alive(contestants: Iterable[Contestant]) -> list[Contestant]:
+def _alive(contestants: Iterable[RunningTrial]) -> list[RunningTrial]:
     return [contestant for contestant in contestants if not contestant.trial.failure]
 
 
-def _await_loop(contestant: Contestant, contender: Contender) -> None:
+def _await_loop(contestant: RunningTrial, contender: Contender) -> None:
     if not contestant.await_loop(contender.device):
         raise TrialError(ENDED_EARLY)
 
 
-def _warm_up_and_stretch(contestant: Contestant, pace: Pace) -> None:
+def _warm_up_and_stretch(contestant: RunningTrial, pace: Pace) -> None:
     legs = (contestant.run(1) for _ in range(SINGLE_STEPS))
     contestant.loop.warm_up = [leg for leg in legs if leg]
     if not (stretch := contestant.run(pace.stretch, skip=pace.warm_up)):

@@ -7,14 +7,14 @@ from contextlib import suppress
 from typing import Any
 
 from evenbench.analysis.timelines import fold, unplanned_restarts
-from evenbench.engine.arena import Arena, noting_failure
+from evenbench.engine.context import ComparisonContext, noting_failure
 from evenbench.engine.failures import TrialError
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Kind
 from evenbench.workloads import TrackedWorkload, workloads
 
 
-def run_tracked(arena: Arena, contender: Contender, number: int) -> None:
+def run_tracked(arena: ComparisonContext, contender: Contender, number: int) -> None:
     """All rounds train from one seed, so that one undisturbed run is the standard for all. Random faults differ."""
     workload = workloads()[arena.comparison.use or ""]
     assert isinstance(workload, TrackedWorkload)
@@ -27,7 +27,12 @@ def run_tracked(arena: Arena, contender: Contender, number: int) -> None:
 
 
 def _run(
-    arena: Arena, workload: TrackedWorkload, contender: Contender, kind: Kind, number: int, faults: list[dict[str, Any]]
+    arena: ComparisonContext,
+    workload: TrackedWorkload,
+    contender: Contender,
+    kind: Kind,
+    number: int,
+    faults: list[dict[str, Any]],
 ) -> None:
     trial = arena.new_trial(contender, kind, number, arena.plan.seed)
     title = f"{arena.comparison.title}: round {number + 1}, {contender.name}{', undisturbed' * (kind != 'full')}"

@@ -7,20 +7,20 @@ import os
 from pathlib import Path
 from typing import Any
 
-from evenbench import cache
-from evenbench.catalog import definitions
-from evenbench.datasets import SHELF
-from evenbench.engine.arena import Arena
+from evenbench.datasets import CACHE_NAMESPACE
 from evenbench.engine.conditions import other_kinds
+from evenbench.engine.context import ComparisonContext
 from evenbench.envs import Environment
+from evenbench.envs.catalog import definitions
 from evenbench.errors import EvenbenchError
-from evenbench.files import sha256_of, short_hash, slug
-from evenbench.process.tool import ToolError, run_tool
 from evenbench.records.plan import Contender
+from evenbench.system.process.tool import ToolError, run_tool
+from evenbench.util import cache
+from evenbench.util.files import sha256_of, short_hash, slug
 from evenbench.workloads import ServiceWorkload, workloads
 
 
-def prepare_weights(arena: Arena, contender: Contender, environment: Environment | None) -> None:
+def prepare_weights(arena: ComparisonContext, contender: Contender, environment: Environment | None) -> None:
     workload = workloads().get(arena.comparison.use or "")
     if not isinstance(workload, ServiceWorkload) or contender.command or not contender.use or not environment:
         return
@@ -36,7 +36,7 @@ def prepare_weights(arena: Arena, contender: Contender, environment: Environment
     form = {"precision": contender.precision, "quantization": contender.options.get("quantization")}
     name = Path(contender.params["weights"] or contender.params["model"]).name
     key = short_hash(weights.version, str(weights.path), form, sha256_of(definition.folder / f"{converter}.py"))
-    entry = cache.Entry(SHELF, f"{slug(f'{name}-{definition.name}')}-{key}")
+    entry = cache.Entry(CACHE_NAMESPACE, f"{slug(f'{name}-{definition.name}')}-{key}")
 
     def convert(folder: Path) -> dict[str, Any]:
         arena.progress.line(f"Preparing {name} for {contender.name} (once)")

@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from evenbench.engine.arena import Arena, noting_failure
+from evenbench.engine.context import ComparisonContext, noting_failure
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Grade, Trial
-from evenbench.units import format_bytes, format_seconds
+from evenbench.util.units import format_bytes, format_seconds
 from evenbench.workloads import BatchWorkload, workloads
 
 #: Learning rates that end this close count as the same.
 NEGLIGIBLE = {"min_lr": 1e-5}
 
 
-def run_ladder(arena: Arena, contender: Contender, number: int) -> None:
+def run_ladder(arena: ComparisonContext, contender: Contender, number: int) -> None:
     """Run the full job and, while the target is still reached, ever shorter ones.
 
     A job whose learning rate falls to zero can't be graded on its way: only a job planned to end there shows what
@@ -40,7 +40,7 @@ def run_ladder(arena: Arena, contender: Contender, number: int) -> None:
             arena.progress.line(f"{title}: {cost}, {workload.quality_metric} {trial.grades[-1].quality:.4f}")
 
 
-def _run(arena: Arena, workload: BatchWorkload, contender: Contender, trial: Trial, title: str) -> None:
+def _run(arena: ComparisonContext, workload: BatchWorkload, contender: Contender, trial: Trial, title: str) -> None:
     arena.progress.status(title)
     job = arena.job(contender, trial.seed)
     assert job

@@ -7,7 +7,7 @@ from pathlib import Path
 from evenbench.records import Record
 from evenbench.records.setups import Downloads
 
-SHELF = "envs"
+CACHE_NAMESPACE = "envs"
 
 
 class Image(Record):

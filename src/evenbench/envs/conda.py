@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from evenbench import cache
 from evenbench.envs.lines import PLATFORMS, Line, this_platform
 from evenbench.errors import EvenbenchError, UnavailableError
-from evenbench.progress import Progress
+from evenbench.util import cache
+from evenbench.util.progress import Progress
 
 CHANNEL = "conda-forge"
 PACKAGE_FILE = re.compile(r"([\w-]+)/(([\w.+-]+)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2))")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evenbench.envs import Environment
 from evenbench.errors import EvenbenchError
-from evenbench.process.tool import ToolError, run_tool
+from evenbench.system.process.tool import ToolError, run_tool
 
 MARK = "evenbench-probe:"
 PROBE = f"""

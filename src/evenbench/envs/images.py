@@ -12,13 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from evenbench import cache
-from evenbench.envs import SHELF, Environment, Image
+from evenbench.envs import CACHE_NAMESPACE, Environment, Image
 from evenbench.envs.existing import MARK, PROBE
 from evenbench.errors import EvenbenchError, UnavailableError
-from evenbench.files import sha256_of, short_hash, slug
-from evenbench.process.tool import ToolError, run_tool
-from evenbench.progress import Progress
+from evenbench.system.process.tool import ToolError, run_tool
+from evenbench.util import cache
+from evenbench.util.files import sha256_of, short_hash, slug
+from evenbench.util.progress import Progress
 
 RUNTIMES = ("podman", "docker", "apptainer")
 GPU_FLAGS = {"podman": "--device=nvidia.com/gpu=all", "docker": "--gpus=all", "apptainer": "--nv"}
@@ -92,5 +92,5 @@ def _as_file(name: str, progress: Progress) -> tuple[str, str]:
         run_tool(["apptainer", "pull", str(folder / "image.sif"), source])
         return {"packages": {"image": sha256_of(folder / "image.sif")}}
 
-    entry = cache.Entry(SHELF, f"{slug(name)}-{short_hash(name)}")
+    entry = cache.Entry(CACHE_NAMESPACE, f"{slug(name)}-{short_hash(name)}")
     return str(entry.path / "image.sif"), entry.ensure(pull, progress)["packages"]["image"]

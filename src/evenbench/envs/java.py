@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evenbench import cache
-from evenbench.envs import SHELF, conda, lines
+from evenbench.envs import CACHE_NAMESPACE, conda, lines
 from evenbench.envs.maven import Maven
 from evenbench.errors import EvenbenchError
-from evenbench.files import short_hash
-from evenbench.process.tool import ToolError, run_tool
-from evenbench.progress import Progress
+from evenbench.system.process.tool import ToolError, run_tool
+from evenbench.util import cache
+from evenbench.util.files import short_hash
+from evenbench.util.progress import Progress
 
 LOCK = Path(__file__).with_name("toolchains") / "java.txt"
 #: Those that Spark 4 supports.
@@ -81,6 +81,6 @@ def _provided(progress: Progress) -> Path:
             locked = lines.of_kind("conda", conda.resolve(wanted, False, progress))
         return {"packages": conda.install(locked, folder)[0]}
 
-    entry = cache.Entry(SHELF, f"java-{short_hash(lock, lines.this_platform(), str(cache.home()))}")
+    entry = cache.Entry(CACHE_NAMESPACE, f"java-{short_hash(lock, lines.this_platform(), str(cache.home()))}")
     entry.ensure(build, progress)
     return entry.path

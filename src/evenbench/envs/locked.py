@@ -9,21 +9,21 @@ import time
 from pathlib import Path
 from typing import Any
 
-from evenbench import cache
-from evenbench.envs import SHELF, Environment, conda, lines
+from evenbench.envs import CACHE_NAMESPACE, Environment, conda, lines
 from evenbench.envs.existing import describe_interpreter
 from evenbench.envs.java import find_maven
 from evenbench.envs.locks import lock_for
 from evenbench.envs.uv import explained, run_uv
-from evenbench.files import short_hash, size_of, slug
-from evenbench.process.tool import ToolError
-from evenbench.progress import Progress
-from evenbench.units import count_of, format_seconds
+from evenbench.system.process.tool import ToolError
+from evenbench.util import cache
+from evenbench.util.files import short_hash, size_of, slug
+from evenbench.util.progress import Progress
+from evenbench.util.units import count_of, format_seconds
 
 
 def entry_for(label: str, lock: str) -> cache.Entry:
     key = short_hash(lock, sys.base_prefix, sys.version_info[:3], platform.machine(), str(cache.home()))
-    return cache.Entry(SHELF, f"{slug(label)}-{key}")
+    return cache.Entry(CACHE_NAMESPACE, f"{slug(label)}-{key}")
 
 
 def ensure_environment(label: str, lock: str, progress: Progress) -> Environment:

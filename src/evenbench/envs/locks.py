@@ -7,14 +7,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from evenbench import cache
 from evenbench.envs import conda, lines
 from evenbench.envs.java import find_maven
 from evenbench.envs.uv import explained, run_uv
 from evenbench.errors import EvenbenchError
-from evenbench.files import short_hash, write_atomically
-from evenbench.process.tool import ToolError
-from evenbench.progress import Progress
+from evenbench.system.process.tool import ToolError
+from evenbench.util import cache
+from evenbench.util.files import short_hash, write_atomically
+from evenbench.util.progress import Progress
 
 OLDEST_PYTHON = "3.11"
 

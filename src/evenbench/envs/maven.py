@@ -9,12 +9,12 @@ import tempfile
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-from evenbench import cache
 from evenbench.envs.lines import PLATFORMS, Line, this_platform
 from evenbench.errors import EvenbenchError, UnavailableError
-from evenbench.files import sha256_of
-from evenbench.process.tool import ToolError, run_tool
-from evenbench.progress import Progress
+from evenbench.system.process.tool import ToolError, run_tool
+from evenbench.util import cache
+from evenbench.util.files import sha256_of
+from evenbench.util.progress import Progress
 
 PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1"
 #: A line of the plugin's list: group, artifact, classifier, version and file.

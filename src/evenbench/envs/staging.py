@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from evenbench import cache
-from evenbench.files import short_hash
-from evenbench.progress import Progress
+from evenbench.util import cache
+from evenbench.util.files import short_hash
+from evenbench.util.progress import Progress
 
 PACKAGE = Path(__file__).parents[1]
 ALWAYS_STAGED = ("__init__.py", "trial.py", "callbacks/*.py", "runners/*.py")

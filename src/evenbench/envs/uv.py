@@ -7,10 +7,10 @@ import re
 
 from uv import find_uv_bin
 
-from evenbench import cache
 from evenbench.errors import EvenbenchError, UnavailableError
-from evenbench.process.tool import ToolError, run_tool
-from evenbench.progress import Progress
+from evenbench.system.process.tool import ToolError, run_tool
+from evenbench.util import cache
+from evenbench.util.progress import Progress
 
 UNREACHABLE = re.compile("error sending request|Request failed after|(?i:network (connectivity is|was) disabled)")
 

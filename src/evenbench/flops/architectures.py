@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, suggest
-from evenbench.files import typed_path
+from evenbench.util.files import typed_path
 
 MAX_CONFIG_BYTES = 2**20
 UNGATED = ("gpt2", "gpt_neox", "gptj", "opt", "bloom", "falcon", "mpt", "phi", "starcoder2", "nemotron")

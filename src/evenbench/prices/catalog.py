@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from evenbench import cache
-from evenbench.files import short_hash, write_atomically
+from evenbench.util import cache
+from evenbench.util.files import short_hash, write_atomically
 
 ADDRESS = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master/catalogs"
 #: Newest first. Some clouds' files stayed behind in an older version of the catalog.

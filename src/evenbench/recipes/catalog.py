@@ -9,10 +9,10 @@ from typing import Any, Literal
 from pydantic import Field, JsonValue
 
 from evenbench.errors import InputError, SettingError, suggest
-from evenbench.files import typed_path
 from evenbench.study.document import Document, read_document
-from evenbench.study.schema import Keys, Name, Text, fold_keys, validate
-from evenbench.study.site_keys import Nodes, Word
+from evenbench.study.schema import Config, Name, Text, fold_keys, validate
+from evenbench.study.site_config import Nodes, Word
+from evenbench.util.files import typed_path
 
 HERE = Path(__file__).parent
 MAX_BASES, MAX_FILES_BYTES = 10, 2**19
@@ -21,14 +21,14 @@ Orchestrator = Literal["kubernetes", "slurm"]
 Verified = Literal["run", "accepted", "rendered"]
 
 
-class Machine(Keys):
+class Machine(Config):
     name: Word
     gpu: Word | None = Field(None, description="Such as H100")
     gpus: int = Field(0, ge=0, le=1024, description="For each node")
     kubernetes: dict[str, Any] = Field({}, description="Keys of a Kubernetes site")
 
 
-class Recipe(Keys):
+class Recipe(Config):
     name: Word
     summary: Text = ""
     workload: Literal["pretrain", "serve"]

@@ -6,12 +6,12 @@ import json
 import re
 
 from evenbench import __version__
-from evenbench.files import short_hash
 from evenbench.recipes.layout import usable_nodes
 from evenbench.recipes.placement import Placement
 from evenbench.recipes.rendering import next_step, objects
-from evenbench.sites.job import as_yaml
-from evenbench.study.site_keys import KubernetesKeys
+from evenbench.remote.sites.job import as_yaml
+from evenbench.study.site_config import KubernetesConfig
+from evenbench.util.files import short_hash
 
 #: No cluster has so many nodes.
 NODES = 918273645
@@ -20,7 +20,7 @@ NODES = 918273645
 def chart(placement: Placement, name: str) -> dict[str, str]:
     """Return its files by their paths."""
     site, recipe, variables = placement.site, placement.recipe, placement.variables()
-    assert isinstance(site, KubernetesKeys)
+    assert isinstance(site, KubernetesConfig)
     values = {"nodes": recipe.nodes, "image": recipe.image or site.image, "queue": site.queue or ""}
     values |= {"bucket": placement.bucket} if placement.bucket else {}
     settings = {key.removeprefix("RECIPE_").lower(): value for key, value in variables.items()}

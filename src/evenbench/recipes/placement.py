@@ -14,7 +14,7 @@ from evenbench.flops.peaks import accelerator_in
 from evenbench.recipes.catalog import HERE, LAUNCH, Recipe, recipe_named
 from evenbench.recipes.layout import MAX_NODES, check_nodes
 from evenbench.study.document import Document, fold, merged, parse_yaml
-from evenbench.study.site_keys import KINDS, KubernetesKeys, SiteKeys
+from evenbench.study.site_config import KINDS, KubernetesConfig, SiteConfig
 from evenbench.study.sites import checked_sites, choose_sites
 from evenbench.workloads import workloads
 
@@ -41,7 +41,7 @@ class Choices:
 @dataclass(frozen=True)
 class Placement:
     recipe: Recipe
-    site: SiteKeys
+    site: SiteConfig
     #: In Cloud Storage.
     bucket: str | None
     #: The cluster's Secret with the token, and its key.
@@ -104,7 +104,7 @@ def place(name: str, choices: Choices, kind: str | None = None) -> Placement:
         if site.kind not in CLUSTERS:
             raise InputError(f"--queue: {site.name} has none. It is for Kueue, or a Slurm partition.")
         fields["queue" if site.kind == "kubernetes" else "partition"] = choices.queue
-    if isinstance(site, KubernetesKeys):
+    if isinstance(site, KubernetesConfig):
         fields = merged(merged(recipe.machine.kubernetes, _in_cluster(recipe, bucket, secret)), fields)
     try:
         return Placement(recipe, checked_sites([fields], Path.cwd())[0], bucket, secret)
@@ -112,7 +112,7 @@ def place(name: str, choices: Choices, kind: str | None = None) -> Placement:
         raise InputError(f"{recipe.name}: {'.'.join(map(str, error.path[2:]))}: {error}") from None
 
 
-def _site(name: str) -> SiteKeys:
+def _site(name: str) -> SiteConfig:
     document = Document({"sites": []}, "recipe", Path.cwd())
     try:
         choose_sites(document, [name])
@@ -151,7 +151,7 @@ def _apply_settings(recipe: Recipe, settings: Sequence[str]) -> None:
         raise InputError("kill_at would only end the job. Also give --set restarts=1.")
 
 
-def _bucket(recipe: Recipe, given: str | None, site: SiteKeys) -> str | None:
+def _bucket(recipe: Recipe, given: str | None, site: SiteConfig) -> str | None:
     """A folder that the nodes share may stand in for it."""
     if given and "checkpoints" not in recipe.settings:
         raise InputError(f"--bucket: {recipe.name} saves no checkpoints. Leave it out.")

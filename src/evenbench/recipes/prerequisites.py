@@ -6,14 +6,14 @@ import os
 from collections.abc import Iterator
 
 from evenbench.errors import EvenbenchError
-from evenbench.progress import Progress
 from evenbench.recipes.placement import FUSE, TOKEN, Placement
-from evenbench.sites.errors import SiteError, call
-from evenbench.sites.kubernetes import has_kind, kubectl
-from evenbench.sites.manifests import JOBSETS
-from evenbench.sites.nodes import nodes_of
-from evenbench.study.site_keys import ClusterKeys, FarKeys, KubernetesKeys
-from evenbench.units import count_of
+from evenbench.remote.sites.errors import SiteError, call
+from evenbench.remote.sites.kubernetes import has_kind, kubectl
+from evenbench.remote.sites.manifests import JOBSETS
+from evenbench.remote.sites.nodes import nodes_of
+from evenbench.study.site_config import ClusterConfig, KubernetesConfig, RemoteSiteConfig
+from evenbench.util.progress import Progress
+from evenbench.util.units import count_of
 
 QUEUES = "localqueues.kueue.x-k8s.io"
 KEYS_ONLY = "--output=go-template={{range $key, $_ := .data}}{{$key}} {{end}}"
@@ -22,14 +22,14 @@ KEYS_ONLY = "--output=go-template={{range $key, $_ := .data}}{{$key}} {{end}}"
 def check(placement: Placement, progress: Progress) -> None:
     site = placement.site
     progress.status(f"Checking {site.name}")
-    lacks = list(_nodes(placement, site)) if isinstance(site, ClusterKeys) else []
+    lacks = list(_nodes(placement, site)) if isinstance(site, ClusterConfig) else []
     try:
-        lacks += _of_kubernetes(placement, site, progress) if isinstance(site, KubernetesKeys) else []
+        lacks += _of_kubernetes(placement, site, progress) if isinstance(site, KubernetesConfig) else []
     except SiteError as error:
         raise EvenbenchError(f"{site.name} can't be checked: {str(error).rstrip('.')}.") from None
     if "token" in placement.recipe.needs and not placement.secret and not os.environ.get(TOKEN):
         lacks += [f"{TOKEN} is not set, and {placement.recipe.model} is gated. Export it."] * (
-            not isinstance(site, FarKeys) or TOKEN not in site.env
+            not isinstance(site, RemoteSiteConfig) or TOKEN not in site.env
         )
     if site.in_place and (folder := placement.recipe.settings.get("checkpoints")) and not os.path.isdir(folder):
         lacks.append(f"the folder {folder} does not exist. Make it, where all nodes see it.")
@@ -43,7 +43,7 @@ def check(placement: Placement, progress: Progress) -> None:
         )
 
 
-def _nodes(placement: Placement, site: ClusterKeys) -> Iterator[str]:
+def _nodes(placement: Placement, site: ClusterConfig) -> Iterator[str]:
     recipe, nodes = placement.recipe, nodes_of(site)
     usable = [node for node in nodes if not node.trouble and node.gpus >= recipe.machine.gpus]
     # Pods with no GPUs may share a node.
@@ -56,7 +56,7 @@ def _nodes(placement: Placement, site: ClusterKeys) -> Iterator[str]:
         )
 
 
-def _of_kubernetes(placement: Placement, site: KubernetesKeys, progress: Progress) -> Iterator[str]:
+def _of_kubernetes(placement: Placement, site: KubernetesConfig, progress: Progress) -> Iterator[str]:
     def has(kind: str, name: str) -> bool:
         return bool(call(kubectl(site, "get", kind, name, "--ignore-not-found", "--output=name")))
 

@@ -7,15 +7,15 @@ import shlex
 from typing import Any
 
 from evenbench.errors import InputError
-from evenbench.files import short_hash
 from evenbench.recipes.catalog import LAUNCH
 from evenbench.recipes.placement import Placement
-from evenbench.secrecy import vault
-from evenbench.sites import manifests
-from evenbench.sites.job import as_yaml
-from evenbench.sites.manifests import Manifest, Payload, literal
-from evenbench.sites.slurm import directive, sbatch_options
-from evenbench.study.site_keys import KubernetesKeys, SlurmKeys
+from evenbench.remote.sites import manifests
+from evenbench.remote.sites.job import as_yaml
+from evenbench.remote.sites.manifests import Manifest, Payload, literal
+from evenbench.remote.sites.slurm import directive, sbatch_options
+from evenbench.study.site_config import KubernetesConfig, SlurmConfig
+from evenbench.util.files import short_hash
+from evenbench.util.redaction import redactor
 
 FOLDER = "/recipe"
 #: A pod's host name has 63 characters, of which a JobSet takes some.
@@ -35,7 +35,7 @@ def job_name(placement: Placement, given: str | None) -> str:
 def objects(placement: Placement, name: str, variables: dict[str, str], files: Any, **keys: Any) -> list[Manifest]:
     """`keys` replace the site's."""
     site, recipe = placement.site, placement.recipe
-    assert isinstance(site, KubernetesKeys)
+    assert isinstance(site, KubernetesConfig)
     # Always with an index and a name for each pod, so that a chart's node count can change and a server be found.
     site = site.model_copy(update={"image": recipe.image or site.image, "nodes": max(2, site.nodes)} | keys)
     as_jobset, restarts = bool(site.jobset), recipe.settings.get("restarts", "0")
@@ -80,7 +80,7 @@ def plain_manifests(placement: Placement, name: str) -> str:
 
 def slurm_script(placement: Placement, name: str) -> str:
     site, recipe = placement.site, placement.recipe
-    assert isinstance(site, SlurmKeys)
+    assert isinstance(site, SlurmConfig)
     lines = ["#!/bin/sh", *map(directive, sbatch_options(site, name, f"{name}-%j.log")), *filter(None, [site.setup])]
     lines += [
         "set -eu",
@@ -109,7 +109,7 @@ def check_for_secrets(placement: Placement) -> None:
     site = placement.site
     stated = {"env": getattr(site, "env", {}), "pod": getattr(site, "pod", {}), "settings": placement.variables()}
     text = as_yaml(stated) + "".join(placement.files().values())
-    if marks := sorted(vault.marks_in(vault.seal(text))):
+    if marks := sorted(redactor.marks_in(redactor.redact(text))):
         raise InputError(
             f"{', '.join(marks)} would be written out in the clear. Keep it in a Secret or in sbatch's environment."
         )

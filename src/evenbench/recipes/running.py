@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from evenbench import cache
-from evenbench.files import short_hash, write_atomically
 from evenbench.recipes.catalog import LAUNCH
 from evenbench.recipes.placement import TOKEN, Placement
 from evenbench.records.plan import Plan
 from evenbench.study.document import Document
-from evenbench.study.entries import normalise
+from evenbench.study.normalise import normalise
 from evenbench.study.plan import make_plan
+from evenbench.util import cache
+from evenbench.util.files import short_hash, write_atomically
 
 
 def plan_for(placement: Placement, rounds: int, price: str | None, timeout: str = "2h") -> Plan:

@@ -11,13 +11,13 @@ from evenbench.records.plan import Manifest
 State = Literal["unstarted", "queued", "stuck", "running", "lost", "done", "failed", "cancelled"]
 
 
-class Standing(Record):
+class JobStatus(Record):
     state: State
     #: What it is doing, or the cause in its engine's own words.
     words: str = ""
 
 
-class Ending(Standing):
+class Ending(JobStatus):
     #: Seconds since 1970.
     time: float
 
@@ -34,14 +34,14 @@ class Launch(Record):
     ending: Ending | None = None
 
 
-class SiteStatus(Standing):
+class SiteStatus(JobStatus):
     site: str
     kind: str
     job: str | None = None
     trials: int = 0
 
 
-class Order(Record):
+class RemoteRunSpec(Record):
     """What the engine on a site is told."""
 
     #: Of the whole run, with the study as it is to be planned there.

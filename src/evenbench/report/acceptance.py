@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from evenbench.analysis.entries import Section
-from evenbench.analysis.findings import Findings
+from evenbench.analysis.rows import ComparisonResult
+from evenbench.analysis.runs import Analysis
 from evenbench.records.acceptance import Acceptance, Expectation, Judgement
 from evenbench.report.cells import NOTHING, Cell, Grid, figure
 from evenbench.report.sentences import format_speedup, join
-from evenbench.units import count_of, format_bytes, format_seconds
+from evenbench.util.units import count_of, format_bytes, format_seconds
 
 MOST_RANKS, MOST_NAMED = 16, 8
 ORDER = ("fail", "unknown", "pass")
@@ -27,7 +27,7 @@ class Verdict:
     tables: list[tuple[str, Grid]]
 
 
-def verdict_of(findings: Findings) -> Verdict | None:
+def verdict_of(findings: Analysis) -> Verdict | None:
     if not (acceptance := findings.acceptance):
         return None
     titles = {section.summary.id: section.summary.title for section in findings.sections}
@@ -52,7 +52,7 @@ def verdict_of(findings: Findings) -> Verdict | None:
     return Verdict(acceptance.outcome, _headline(acceptance), said, tables)
 
 
-def ranks(section: Section) -> Iterator[tuple[str, Grid]]:
+def ranks(section: ComparisonResult) -> Iterator[tuple[str, Grid]]:
     for entry in (entry for entry in section.entries if entry.row.ranks):
         slowest = sorted(entry.row.ranks, key=lambda rank: -(rank.own_s or rank.step_s))[:MOST_RANKS]
         if entry.node and all(rank.verdict != "slower" for rank in slowest):

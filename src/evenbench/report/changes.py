@@ -13,7 +13,7 @@ from evenbench.report import sentences, servers, tables
 from evenbench.report.cells import NOTHING, Cell, Column, Grid
 from evenbench.report.terminal import print_grid
 from evenbench.report.text import plain, say
-from evenbench.units import count_of, format_seconds
+from evenbench.util.units import count_of, format_seconds
 
 COLUMNS = {column.metric: column for column in (*servers.COLUMNS, *tables.COLUMNS)}
 COLUMNS["latency_p50_s"] = Column("latency_p50_s", "median latency", format_seconds)

@@ -7,14 +7,14 @@ import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 
-from evenbench.analysis.entries import Entry, Section
 from evenbench.analysis.metrics import compile_s
+from evenbench.analysis.rows import ComparisonResult, ResultRow
 from evenbench.analysis.serving import services_of
 from evenbench.records.results import RankBy
 from evenbench.records.trials import Grade
 from evenbench.report.sentences import name_of_time
 from evenbench.report.svg import MOST_SERIES, Axis, Chart, Plane, Point, Rows, Series, bare, colour, dollars, seconds
-from evenbench.units import format_bytes
+from evenbench.util.units import format_bytes
 
 MOST_ROWS, MOST_POINTS = 24, 80
 RATES = {
@@ -30,7 +30,7 @@ SWEPT_RATES: dict[str, tuple[str, Callable[[float], str]]] = {
 PHASES = ("start-up", "compiling", "training", "the rest")
 
 
-def charts_of(section: Section, rank_by: RankBy) -> list[Chart]:
+def charts_of(section: ComparisonResult, rank_by: RankBy) -> list[Chart]:
     entries = [(style, entry) for style, entry in enumerate(section.entries) if entry.is_ranked][:MOST_ROWS]
     # Quality against time is a fair picture even of whole jobs whose work differs.
     finished = [(style, entry) for style, entry in enumerate(section.entries) if entry.row.status == "ok"]
@@ -48,7 +48,7 @@ def charts_of(section: Section, rank_by: RankBy) -> list[Chart]:
     return [chart for chart in charts if chart]
 
 
-def sweeps(sections: Sequence[Section]) -> Iterator[Chart]:
+def sweeps(sections: Sequence[ComparisonResult]) -> Iterator[Chart]:
     """One curve per contender, over each numeric setting that was swept while the others stayed."""
     groups: dict[tuple[str, str, str], dict[str, list[Point]]] = {}
     timed = [(s.comparison, entry) for s in sections for entry in s.ranked if s.comparison and not s.has_servers]
@@ -83,7 +83,7 @@ def sweeps(sections: Sequence[Section]) -> Iterator[Chart]:
             yield Chart(f"sweep-{key}", title, "Each point is a comparison of its own, below.", plane.svg(title))
 
 
-def _speedups(section: Section, entries: list[tuple[int, Entry]], rank_by: RankBy) -> Chart | None:
+def _speedups(section: ComparisonResult, entries: list[tuple[int, ResultRow]], rank_by: RankBy) -> Chart | None:
     ratios = [(style, entry, entry.row.speedup) for style, entry in entries if entry.row.speedup]
     if len(ratios) < 2:
         return None
@@ -103,7 +103,7 @@ def _speedups(section: Section, entries: list[tuple[int, Entry]], rank_by: RankB
     return Chart("speedups", title, f"Lines are intervals. One inside the band is a tie.{dashes}", rows.svg(title))
 
 
-def _distributions(entries: list[tuple[int, Entry]]) -> Chart | None:
+def _distributions(entries: list[tuple[int, ResultRow]]) -> Chart | None:
     samples = []
     for style, entry in entries:
         loops = [t.loop for t in entry.trials if t.kind == "timing" and t.loop and t.mode == entry.row.mode]
@@ -130,7 +130,7 @@ def _distributions(entries: list[tuple[int, Entry]]) -> Chart | None:
     return Chart("times", title, f"Over all {unit}: the median, the middle half, and the middle 90%.", rows.svg(title))
 
 
-def _quality(section: Section, entries: list[tuple[int, Entry]], in_dollars: bool) -> Chart | None:
+def _quality(section: ComparisonResult, entries: list[tuple[int, ResultRow]], in_dollars: bool) -> Chart | None:
     series = []
     for style, entry in entries:
         price = entry.price
@@ -156,13 +156,13 @@ def _quality(section: Section, entries: list[tuple[int, Entry]], in_dollars: boo
     return Chart(f"quality-{'cost' if in_dollars else 'time'}", title, caption, plane.svg(title))
 
 
-def _curve(entry: Entry) -> list[Grade]:
+def _curve(entry: ResultRow) -> list[Grade]:
     first = entry.full[0]
     shorter = [trial for trial in entry.trials if trial.kind == "short" and trial.round == first.round]
     return [grade for trial in (*reversed(shorter), first) for grade in trial.grades]
 
 
-def _scaling(entries: list[tuple[int, Entry]]) -> Chart | None:
+def _scaling(entries: list[tuple[int, ResultRow]]) -> Chart | None:
     """One curve for each contender that a sweep of `threads` has made several of."""
     rates = (name for name in RATES if all(entry.value(name) for _, entry in entries))
     rate, curves = next(rates, None), dict[str, list[Point]]()
@@ -181,7 +181,7 @@ def _scaling(entries: list[tuple[int, Entry]]) -> Chart | None:
     return Chart("scaling", "Scaling with threads", "The mean over all rounds.", plane.svg("Scaling with threads"))
 
 
-def _pareto(entries: list[tuple[int, Entry]]) -> Chart | None:
+def _pareto(entries: list[tuple[int, ResultRow]]) -> Chart | None:
     priced = [(style, entry) for style, entry in entries if entry.value("cost_usd")]
     to_target = all(entry.value("cost_to_quality_usd") for _, entry in priced)
     metrics = ("time_to_quality_s", "cost_to_quality_usd") if to_target else ("wall_s", "cost_usd")
@@ -201,7 +201,7 @@ def _pareto(entries: list[tuple[int, Entry]]) -> Chart | None:
     return Chart("pareto", "Cost against time", caption, plane.svg("Cost against time"))
 
 
-def _wall_time(entries: list[tuple[int, Entry]]) -> Chart | None:
+def _wall_time(entries: list[tuple[int, ResultRow]]) -> Chart | None:
     bars = []
     for _, entry in entries:
         for trial in entry.full[:1]:
@@ -219,7 +219,7 @@ def _wall_time(entries: list[tuple[int, Entry]]) -> Chart | None:
     return Chart("wall-time", title, "One full trial each. Pauses for grading are left out.", rows.svg(title))
 
 
-def _memory(entries: list[tuple[int, Entry]]) -> Chart | None:
+def _memory(entries: list[tuple[int, ResultRow]]) -> Chart | None:
     timelines = [(style, entry.label, entry.full[0].usage.memory_timeline) for style, entry in entries if entry.full]
     series = [Series(label, style, _thinned(points)) for style, label, points in timelines if len(points) > 1]
     if not series:

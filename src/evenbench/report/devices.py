@@ -5,18 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from evenbench.analysis.entries import Entry, Section
+from evenbench.analysis.rows import ComparisonResult, ResultRow
 from evenbench.analysis.scaling import software_of
 from evenbench.report.cells import NOTHING, Cell, Column, Grid, percent
-from evenbench.units import format_seconds
+from evenbench.util.units import format_seconds
 
 TRAINING, SCALING = Column("train_s", "", format_seconds), Column("scaling_efficiency", "", "{:.0%}".format)
 
 
-def details(section: Section) -> Iterator[tuple[str, Grid]]:
+def details(section: ComparisonResult) -> Iterator[tuple[str, Grid]]:
     if not section.comparison or section.comparison.shape != "stepped" or section.has_nodes:
         return
-    table: dict[tuple[str, str], dict[tuple[bool, int], Entry]] = {}
+    table: dict[tuple[str, str], dict[tuple[bool, int], ResultRow]] = {}
     for entry in section.entries:
         if (one := entry.contender) and one.device:
             table.setdefault((software_of(one), entry.row.site), {}).setdefault(
@@ -42,7 +42,7 @@ def _number(cell: Cell = NOTHING) -> float:
     return cell.number or 0
 
 
-def _time(entry: Entry) -> Cell:
+def _time(entry: ResultRow) -> Cell:
     word = "different" if entry.row.status == "ok" else entry.row.status
     return TRAINING.cell(entry.row) if entry.is_ranked else Cell(word, kind=word)
 

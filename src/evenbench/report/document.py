@@ -11,8 +11,8 @@ from typing import Any
 from urllib.parse import quote
 
 from evenbench import __version__
-from evenbench.analysis.entries import Entry, Section
-from evenbench.analysis.findings import Findings
+from evenbench.analysis.rows import ComparisonResult, ResultRow
+from evenbench.analysis.runs import Analysis
 from evenbench.report import acceptance, charts, sentences, server_charts, servers, suite, tables, training
 from evenbench.report.cells import Grid
 from evenbench.report.svg import Chart
@@ -57,7 +57,7 @@ class Part:
         return f"{self.title}: {self.settings}"
 
 
-def contents(findings: Findings, folder: Path, with_details: bool = True) -> dict[str, Any]:
+def contents(findings: Analysis, folder: Path, with_details: bool = True) -> dict[str, Any]:
     """Links start from `folder`."""
     rows_so_far = itertools.accumulate(len(section.entries) for section in findings.sections)
     detailed = [n == 0 or (n < MOST_CHARTED and rows <= MOST_CHARTED_ROWS) for n, rows in enumerate(rows_so_far)]
@@ -98,7 +98,7 @@ def contents(findings: Findings, folder: Path, with_details: bool = True) -> dic
     }
 
 
-def _part(findings: Findings, folder: Path, section: Section, detailed: bool) -> Part:
+def _part(findings: Analysis, folder: Path, section: ComparisonResult, detailed: bool) -> Part:
     rank_by, title = findings.rank_by, section.summary.title
     if sum(other.summary.title == title for other in findings.sections) > 1 and section.entries:
         title += f", on {sentences.join(list(dict.fromkeys(row.site for row in section.rows)))}"
@@ -132,7 +132,7 @@ def _part(findings: Findings, folder: Path, section: Section, detailed: bool) ->
     )
 
 
-def _log_tail(entry: Entry) -> str:
+def _log_tail(entry: ResultRow) -> str:
     log = next((trial.log for trial in entry.trials if trial.failure), None)
     tail = entry.run.log_tails.get(log, "") if entry.run and log else ""
     return "\n".join(tail.expandtabs(4).strip().splitlines()[-LOG_LINES:])

@@ -9,19 +9,19 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from evenbench.analysis.findings import Findings
+from evenbench.analysis.runs import Analysis
 from evenbench.report.document import TEMPLATES, contents
 from evenbench.report.text import printable
 from evenbench.store.run_folder import ACCEPTANCE, REPORT
 
 
-def pages(findings: Findings, folder: Path) -> dict[str, str]:
+def pages(findings: Analysis, folder: Path) -> dict[str, str]:
     """Return those that a run keeps, by name."""
     templates = {REPORT: "page.html"} | ({ACCEPTANCE: ACCEPTANCE} if findings.acceptance else {})
     return {name: page(findings, folder, template) for name, template in templates.items()}
 
 
-def page(findings: Findings, folder: Path = Path(), template: str = "page.html") -> str:
+def page(findings: Analysis, folder: Path = Path(), template: str = "page.html") -> str:
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES),
         autoescape=True,

@@ -10,8 +10,8 @@ from typing import Self
 from rich.live import Live
 from rich.spinner import Spinner
 
-from evenbench.progress import Progress
 from evenbench.report.text import make_console, plain, say
+from evenbench.util.progress import Progress
 
 REDRAW_S = 0.1
 #: In a log, a status is printed only to break a long silence.

@@ -9,18 +9,18 @@ from urllib.parse import quote
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from evenbench.analysis.findings import Findings
-from evenbench.files import slug
+from evenbench.analysis.runs import Analysis
 from evenbench.report.document import TEMPLATES, contents
 from evenbench.report.svg import Chart
 from evenbench.report.text import printable
+from evenbench.util.files import slug
 
 #: What could start markup, a table's next cell, mathematics, a link, a mention or a list.
 SPECIAL = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
 ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u200b"})
 
 
-def write_up(findings: Findings, chart_folder: str | None, folder: Path = Path()) -> tuple[str, dict[str, str]]:
+def write_up(findings: Analysis, chart_folder: str | None, folder: Path = Path()) -> tuple[str, dict[str, str]]:
     """Return the text, and the charts by file name. Without a folder for them there are no charts."""
     files: dict[str, str] = {}
     style = f"<style>{(TEMPLATES / 'charts.css').read_text(encoding='utf-8')}</style>"

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from evenbench.records.plan import Contender, Plan
 from evenbench.report.text import plain, say
-from evenbench.units import format_seconds
+from evenbench.util.units import format_seconds
 
 #: For each comparison: the fewest and the most trials of each kind.
 TrialCounts = dict[str, dict[str, tuple[int, int]]]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
-from evenbench.analysis.entries import Entry, Section
-from evenbench.analysis.findings import Findings
+from evenbench.analysis.rows import ComparisonResult, ResultRow
+from evenbench.analysis.runs import Analysis
 from evenbench.records.results import RankBy, Site, Speedup
 from evenbench.report import servers, training
-from evenbench.units import count_of, format_bytes, format_seconds, format_usd
+from evenbench.util.units import count_of, format_bytes, format_seconds, format_usd
 
 INSTANCE_CAVEAT = "An interval holds for the instance measured, at that time. Another of the same type may differ."
 OWN_FAULTS = {"recovery": "did not recover rightly", "target": "was not shown to reach the target"}
@@ -43,7 +43,7 @@ def name_of_time(metric: str | None) -> str:
     return names.get(span_of(metric), "time to the target")
 
 
-def headline(section: Section, rank_by: RankBy) -> str:
+def headline(section: ComparisonResult, rank_by: RankBy) -> str:
     """One sentence: who is the best at what."""
     titles: dict[str, list[str]] = {}
     for title, name in section.summary.best.items():
@@ -73,7 +73,7 @@ def headline(section: Section, rank_by: RankBy) -> str:
     return "; ".join(clauses) + (", but not all were shown to do the same work." if unchecked else ".")
 
 
-def overall(findings: Findings) -> str:
+def overall(findings: Analysis) -> str:
     """One sentence for several comparisons."""
     title, total = "cheapest" if findings.rank_by == "cost" else "fastest", len(findings.sections)
     wins = Counter(name for section in findings.sections if (name := section.summary.best.get(title)))
@@ -88,7 +88,7 @@ def overall(findings: Findings) -> str:
     return f"{name} is the {title} in {count} of {total} comparisons{rest}{doubt}.{missed}"
 
 
-def answer(section: Section, rank_by: RankBy) -> str | None:
+def answer(section: ComparisonResult, rank_by: RankBy) -> str | None:
     """The leader against the runner-up."""
     if section.has_nodes:
         return None
@@ -114,7 +114,7 @@ def answer(section: Section, rank_by: RankBy) -> str | None:
     return text
 
 
-def recommendations(section: Section) -> list[str]:
+def recommendations(section: ComparisonResult) -> list[str]:
     """What to choose for each aim that has a clear winner."""
     entries, advice = {entry.label: entry for entry in section.entries}, []
     quality = section.quality_metric.replace("_", " ")
@@ -148,7 +148,7 @@ def recommendations(section: Section) -> list[str]:
     return advice
 
 
-def method(section: Section, rank_by: RankBy) -> str | None:
+def method(section: ComparisonResult, rank_by: RankBy) -> str | None:
     summary = section.summary
     timed = [row for row in section.rows if row.status == "ok" and row.rounds]
     if not timed:
@@ -174,7 +174,7 @@ def method(section: Section, rank_by: RankBy) -> str | None:
     return text + servers.method(section)
 
 
-def evidence(section: Section) -> list[str]:
+def evidence(section: ComparisonResult) -> list[str]:
     """Say what each `same` covered, once for all the contenders that share it."""
     groups: dict[tuple[str, str, float], list[int]] = {}
     for index, row in enumerate(section.rows):
@@ -194,7 +194,7 @@ def evidence(section: Section) -> list[str]:
     return lines
 
 
-def problems(section: Section) -> list[tuple[str, str]]:
+def problems(section: ComparisonResult) -> list[tuple[str, str]]:
     """Return a kind and a text for everything that needs saying."""
     notes = []
     unchecked: dict[str, list[str]] = {}
@@ -221,7 +221,7 @@ def problems(section: Section) -> list[tuple[str, str]]:
     return notes + [("warning", text) for text in section.summary.warnings]
 
 
-def overall_warnings(findings: Findings) -> list[str]:
+def overall_warnings(findings: Analysis) -> list[str]:
     unfinished = [
         f"{run.site if run.whole else run.path.name} is not finished{f': {run.trouble}' * bool(run.trouble)}"
         for run in findings.runs
@@ -250,7 +250,7 @@ def price_line(site: Site) -> str | None:
     return f"{text} {price.warning or ''}".strip()
 
 
-def _lone_server(section: Section) -> str | None:
+def _lone_server(section: ComparisonResult) -> str | None:
     """Where no two servers can be held against each other, say what the one achieved."""
     running = [entry for entry in section.ranked if not entry.has_no_capacity]
     if not section.has_servers or not section.ranked or running[1:]:
@@ -262,11 +262,11 @@ def _lone_server(section: Section) -> str | None:
     return f"{entry.label} {servers.outcome(entry)}.{rest}"
 
 
-def _missed(entry: Entry) -> str:
+def _missed(entry: ResultRow) -> str:
     return f" But {entry.label} never reached the target." if entry.row.reached_target is False else ""
 
 
-def _sooner_to_target(section: Section, rank_by: RankBy) -> str:
+def _sooner_to_target(section: ComparisonResult, rank_by: RankBy) -> str:
     """Verdicts are on steady steps, and a short job may rank otherwise."""
     metric, show = ("cost_to_quality_usd", format_usd) if rank_by == "cost" else ("time_to_quality_s", format_seconds)
     spent = {entry.label: value for entry in section.ranked if (value := entry.value(metric))}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from evenbench.analysis.entries import Section
+from evenbench.analysis.rows import ComparisonResult
 from evenbench.analysis.serving import services_of
 from evenbench.records.loads import Load
 from evenbench.report.servers import NAMES, served, shown_percentile
@@ -13,7 +13,7 @@ from evenbench.report.svg import MOST_SERIES, Axis, Chart, Plane, Point, Series,
 THROUGHPUT = "output tokens per second"
 
 
-def curves(section: Section) -> Iterator[Chart]:
+def curves(section: ComparisonResult) -> Iterator[Chart]:
     """Latency and cost against throughput, over the rates that the searches tried."""
     searched = [(entry, service) for entry, service in served(section) if service.search and entry.is_ranked]
     if not searched:
@@ -53,7 +53,7 @@ def curves(section: Section) -> Iterator[Chart]:
         yield Chart("curve-cost", title, f"{caption} Not all of them kept the limits.", plane.svg(title))
 
 
-def swept_curves(sections: Sequence[Section]) -> Iterator[Chart]:
+def swept_curves(sections: Sequence[ComparisonResult]) -> Iterator[Chart]:
     """The same curve, from comparisons that sweep the concurrency or the rate."""
     groups: dict[str, dict[str, list[Point]]] = {}
     for section in sections:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from evenbench.analysis.entries import Entry, Section
+from evenbench.analysis.rows import ComparisonResult, ResultRow
 from evenbench.analysis.serving import CAPACITY, services_of
 from evenbench.records.loads import PERCENTILES, Load, Service
 from evenbench.report.cells import NOTHING, Cell, Column, Grid, figure, percent
-from evenbench.units import format_bytes, format_rate, format_seconds, format_usd
+from evenbench.util.units import format_bytes, format_rate, format_seconds, format_usd
 
 NAMES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "first_answer": "first answer", "latency": "latency"}
 COLUMNS = (
@@ -24,12 +24,12 @@ COLUMNS = (
 )
 
 
-def served(section: Section) -> list[tuple[Entry, Service]]:
+def served(section: ComparisonResult) -> list[tuple[ResultRow, Service]]:
     """Each server that ran, with its first round."""
     return [(e, service) for e in section.entries if e.row.status == "ok" for service in services_of(e.full[:1])]
 
 
-def latencies(section: Section) -> Grid | None:
+def latencies(section: ComparisonResult) -> Grid | None:
     rows, entries = [], served(section)
     parts = ("mean", *(f"p{share}" for share in PERCENTILES))
     has_limits = any(service.limits for _, service in entries)
@@ -43,7 +43,7 @@ def latencies(section: Section) -> Grid | None:
     return Grid(titles, rows) if rows else None
 
 
-def searches(section: Section) -> Grid | None:
+def searches(section: ComparisonResult) -> Grid | None:
     """The loads of each first round's capacity search."""
     entries = [(entry, service, service.search) for entry, service in served(section) if service.search]
     if not entries:
@@ -84,7 +84,7 @@ def limits_of(service: Service) -> str:
     return f"p{service.search.percentile:g} {limits}" if service.search else limits
 
 
-def outcome(entry: Entry) -> str | None:
+def outcome(entry: ResultRow) -> str | None:
     """What one server achieved, as the end of a sentence."""
     services, value = services_of(entry.full), entry.value
     if not services:
@@ -101,7 +101,7 @@ def outcome(entry: Entry) -> str | None:
     return f"{speed}, with a median {NAMES[name]} of {format_seconds(value(f'{name}_p50_s') or 0)}{paid}"
 
 
-def method(section: Section) -> str:
+def method(section: ComparisonResult) -> str:
     entries = served(section)
     if not entries:
         return ""

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from evenbench.analysis.findings import Findings
+from evenbench.analysis.runs import Analysis
 from evenbench.report.cells import NOTHING, Cell, Column, Grid
 from evenbench.report.sentences import format_speedup
-from evenbench.units import count_of, format_seconds
+from evenbench.util.units import count_of, format_seconds
 
 STEP = Column("step_s", "", format_seconds)
 
 
-def table(findings: Findings) -> Grid | None:
+def table(findings: Analysis) -> Grid | None:
     if not (suite := findings.suite):
         return None
     rows = []

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from html import escape
 
 from evenbench.report.text import printable
-from evenbench.units import format_seconds, format_usd
+from evenbench.util.units import format_seconds, format_usd
 
 WIDTH, ROW, LINE = 440, 28, 18
 #: About the width of one letter.

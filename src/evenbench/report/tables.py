@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from evenbench.analysis.entries import Entry, Section
-from evenbench.analysis.findings import Findings
+from evenbench.analysis.rows import ComparisonResult, ResultRow
+from evenbench.analysis.runs import Analysis
 from evenbench.records.plan import Contender
 from evenbench.records.results import RankBy, Result
 from evenbench.report import acceptance, devices, sentences, servers, training
 from evenbench.report.cells import NOTHING, Cell, Column, Grid, figure, percent
-from evenbench.units import format_bytes, format_metric, format_rate, format_seconds, format_usd
+from evenbench.util.units import format_bytes, format_metric, format_rate, format_seconds, format_usd
 
 COST_WORDS = {"faster": "cheaper", "slower": "dearer"}
 FRAMEWORKS = (
@@ -72,11 +72,11 @@ COST_COLUMNS = (
 )
 
 
-def filled(columns: Sequence[Column], section: Section) -> list[Column]:
+def filled(columns: Sequence[Column], section: ComparisonResult) -> list[Column]:
     return [column for column in columns if any(column.cell(row) is not NOTHING for row in section.rows)]
 
 
-def result_columns(section: Section) -> list[Column]:
+def result_columns(section: ComparisonResult) -> list[Column]:
     if special := training.columns_of(section) or (section.has_servers and servers.COLUMNS):
         return filled(special, section)
     is_telling = any(row.primary_metric == "samples_per_s" for row in section.rows)
@@ -85,7 +85,7 @@ def result_columns(section: Section) -> list[Column]:
     return filled([COLUMNS[0], *rate, *COLUMNS[1:]], section)
 
 
-def results(section: Section, rank_by: RankBy, columns: Sequence[Column], verdicts: bool = True) -> Grid:
+def results(section: ComparisonResult, rank_by: RankBy, columns: Sequence[Column], verdicts: bool = True) -> Grid:
     is_lone = len(section.entries) == 1 and bool(section.ranked or section.has_servers)
     # A lone server or log has no verdict, and the rows of a split table have their footnotes once.
     has_notes, verdicts = verdicts, verdicts and not (is_lone and (section.has_servers or training.columns_of(section)))
@@ -103,7 +103,7 @@ def results(section: Section, rank_by: RankBy, columns: Sequence[Column], verdic
     return Grid(["contender", *titles, *(column.title for column in columns)], rows, notes)
 
 
-def scores(section: Section) -> Grid | None:
+def scores(section: ComparisonResult) -> Grid | None:
     """The grader's further scores."""
     graded = [entry for entry in section.entries if entry.row.status == "ok"]
     names = list(dict.fromkeys(name for e in graded for t in e.full[:1] for g in t.grades[-1:] for name in g.figures))
@@ -124,18 +124,18 @@ def scores(section: Section) -> Grid | None:
     return Grid(["quality", *(column.title for column in columns)], rows, footnotes)
 
 
-def details(section: Section) -> list[tuple[str, Grid]]:
+def details(section: ComparisonResult) -> list[tuple[str, Grid]]:
     """Further tables, with their titles."""
     return [*training.details(section), *devices.details(section), *phases(section), *acceptance.ranks(section)]
 
 
-def phases(section: Section) -> Iterator[tuple[str, Grid]]:
+def phases(section: ComparisonResult) -> Iterator[tuple[str, Grid]]:
     if columns := filled(PHASES, section):
         rows = [[Cell(entry.label), *(column.cell(entry.row) for column in columns)] for entry in section.ranked]
         yield "The parts of a step", Grid(["a step's", *(column.title for column in columns)], rows)
 
 
-def work(section: Section) -> Grid | None:
+def work(section: ComparisonResult) -> Grid | None:
     """What each whole job really did."""
     entries = [entry for entry in section.entries if entry.row.work]
     keys = [key for key in WORK if any(key in entry.row.work for entry in entries)]
@@ -147,7 +147,7 @@ def work(section: Section) -> Grid | None:
     return Grid(["work done", *keys], rows) if keys else None
 
 
-def costs(section: Section) -> Grid | None:
+def costs(section: ComparisonResult) -> Grid | None:
     entries = [entry for entry in section.entries if entry.row.status == "ok"]
     if not any(entry.price for entry in entries):
         return None
@@ -161,7 +161,7 @@ def costs(section: Section) -> Grid | None:
     return Grid(["cost", "an hour", *(column.title for column in columns)], rows)
 
 
-def ease(section: Section) -> Grid | None:
+def ease(section: ComparisonResult) -> Grid | None:
     rows = []
     for entry in section.entries:
         if setup := entry.row.setup:
@@ -182,7 +182,7 @@ def ease(section: Section) -> Grid | None:
     )
 
 
-def matrix(section: Section) -> Grid | None:
+def matrix(section: ComparisonResult) -> Grid | None:
     """Contender × site, on the primary metric."""
     sites = list(dict.fromkeys(row.site for row in section.rows))
     metric = next((entry.row.primary_metric for entry in section.ranked), None)
@@ -203,7 +203,7 @@ def matrix(section: Section) -> Grid | None:
     )
 
 
-def tensors(entry: Entry) -> Grid:
+def tensors(entry: ResultRow) -> Grid:
     """Its tensors' updates against the baseline's, the worst first."""
     limit, rows = entry.row.check.tolerance if entry.row.check.by == "updates" else None, []
     for one in sorted(entry.tensors, key=lambda one: (one.role != "trained", -one.error))[:MOST_TENSORS]:
@@ -214,7 +214,7 @@ def tensors(entry: Entry) -> Grid:
     return Grid(["tensor", "role", "values", "step", "error", "length"], rows)
 
 
-def sites(findings: Findings) -> Grid:
+def sites(findings: Analysis) -> Grid:
     rows = []
     for site in findings.sites:
         system = f"{site.machine.get('system')} {site.machine.get('release')}, {site.machine.get('architecture')}"
@@ -226,7 +226,7 @@ def sites(findings: Findings) -> Grid:
     return Grid(["site", "hardware", "memory", "system", "date", "launch to first trial"], rows)
 
 
-def versions(findings: Findings) -> Grid:
+def versions(findings: Analysis) -> Grid:
     rows = {}
     entries = [(section, entry) for section in findings.sections for entry in section.entries]
     for section, entry in entries:
@@ -247,12 +247,12 @@ def versions(findings: Findings) -> Grid:
     return Grid(["contender", "site", "runs", "versions"], list(rows.values()))
 
 
-def settings(section: Section) -> str:
+def settings(section: ComparisonResult) -> str:
     params = section.comparison.params if section.comparison else {}
     return _as_typed({key: value for key, value in params.items() if value is not None})
 
 
-def _own_settings(contender: Contender, section: Section) -> str:
+def _own_settings(contender: Contender, section: ComparisonResult) -> str:
     """Its options that are set, such as a quantisation, and where it departs from the workload."""
     shared = section.comparison.params if section.comparison else contender.params
     own = {key: value for key, value in contender.options.items() if value is False or (value and value != "auto")}

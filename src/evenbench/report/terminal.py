@@ -11,13 +11,13 @@ from rich.console import Console
 from rich.table import Table
 
 from evenbench.analysis.cost import OF_SECONDS
-from evenbench.analysis.entries import Section
-from evenbench.analysis.findings import Findings
+from evenbench.analysis.rows import ComparisonResult
+from evenbench.analysis.runs import Analysis
 from evenbench.records.results import RankBy
 from evenbench.report import acceptance, sentences, servers, suite, tables
 from evenbench.report.cells import Column, Grid
 from evenbench.report.text import plain, say
-from evenbench.units import count_of
+from evenbench.util.units import count_of
 
 STYLES = dict.fromkeys(("same", "held", "improved"), "green") | {"faster": "bold green", "tie": "cyan"}
 STYLES |= dict.fromkeys(("baseline", "reference", "absent"), "dim") | {"slower": "magenta"}
@@ -27,7 +27,7 @@ NAME_WIDTH = 32
 NARROW_TITLES = {"same work": "check", "peak memory": "memory"}
 
 
-def print_findings(console: Console, findings: Findings, with_ease: bool = False) -> None:
+def print_findings(console: Console, findings: Analysis, with_ease: bool = False) -> None:
     for section in findings.sections:
         sites = {entry.site.name: entry.site for entry in section.entries if entry.site}
         named = len(findings.sites) > 1
@@ -82,13 +82,13 @@ def print_grid(console: Console, grid: Grid) -> None:
         print_grid(console, Grid(grid.titles[:1] + grid.titles[part], rows, footnotes))
 
 
-def _short_names(section: Section) -> dict[str, str]:
+def _short_names(section: ComparisonResult) -> dict[str, str]:
     """A long command is printed once, and then goes by its number and its end."""
     labels = enumerate((entry.label for entry in section.entries), 1)
     return {label: f"[{number}] …{label[-20:]}" for number, label in labels if len(label) > NAME_WIDTH}
 
 
-def _print_results(console: Console, section: Section, rank_by: RankBy, short: dict[str, str]) -> None:
+def _print_results(console: Console, section: ComparisonResult, rank_by: RankBy, short: dict[str, str]) -> None:
     def grid(columns: list[Column], verdicts: bool = True) -> Grid:
         return tables.results(section, rank_by, columns, verdicts).renamed(short)
 
@@ -117,7 +117,7 @@ def _print_results(console: Console, section: Section, rank_by: RankBy, short: d
         print_grid(console, grid(columns, verdicts=False))
 
 
-def _print_words(console: Console, section: Section, rank_by: RankBy, short: dict[str, str]) -> None:
+def _print_words(console: Console, section: ComparisonResult, rank_by: RankBy, short: dict[str, str]) -> None:
     def shortened(text: str) -> str:
         names = "|".join(map(re.escape, sorted(short, key=len, reverse=True)))
         return re.sub(names, lambda match: short[match[0]], text) if short else text

@@ -8,8 +8,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from evenbench.analysis.entries import Entry
-from evenbench.analysis.findings import Findings
+from evenbench.analysis.rows import ResultRow
+from evenbench.analysis.runs import Analysis
 from evenbench.records.trials import Trial
 from evenbench.report.servers import name_of_load
 
@@ -19,7 +19,7 @@ SAMPLE_FIELDS = (*NAMES, "trial", "kind", "round", "mode", "metric", "part", "st
 FORMULA_STARTS = tuple("=+-@")
 
 
-def summaries(findings: Findings) -> list[Flat]:
+def summaries(findings: Analysis) -> list[Flat]:
     """One record per row of the results."""
     records = []
     for entry in (entry for section in findings.sections for entry in section.entries):
@@ -37,7 +37,7 @@ def summaries(findings: Findings) -> list[Flat]:
     return records
 
 
-def samples(findings: Findings) -> Iterator[Flat]:
+def samples(findings: Analysis) -> Iterator[Flat]:
     """One record per measurement."""
     blank = dict.fromkeys(SAMPLE_FIELDS)
     for entry in (entry for section in findings.sections for entry in section.entries):
@@ -56,7 +56,7 @@ def as_csv(records: list[Flat]) -> str:
     return text.getvalue()
 
 
-def _names(entry: Entry) -> Flat:
+def _names(entry: ResultRow) -> Flat:
     return {field: getattr(entry.row, field) for field in NAMES}
 
 

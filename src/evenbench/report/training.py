@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from evenbench.analysis.entries import Entry, Section
+from evenbench.analysis.rows import ComparisonResult, ResultRow
 from evenbench.records.imported import Imported
 from evenbench.records.timelines import Phase
 from evenbench.report.cells import NOTHING, Cell, Column, Grid
 from evenbench.report.svg import MOST_SERIES, Axis, Chart, Plane, Rows, Series, colour, seconds
-from evenbench.units import format_bytes, format_rate, format_seconds, format_usd
+from evenbench.util.units import format_bytes, format_rate, format_seconds, format_usd
 
 MOST_ROWS = 24
 PHASES: dict[Phase, str] = {"steps": "useful steps", "detection": "detection", "checkpoint": "checkpoint stalls"}
@@ -58,17 +58,17 @@ DETAILS = {
 }
 
 
-def imported_of(entry: Entry) -> Imported | None:
+def imported_of(entry: ResultRow) -> Imported | None:
     return next((trial.imported for trial in entry.trials), None)
 
 
-def columns_of(section: Section) -> Sequence[Column] | None:
+def columns_of(section: ComparisonResult) -> Sequence[Column] | None:
     if not section.comparison or section.comparison.shape not in ("tracked", "imported"):
         return None
     return SERVED if any(entry.value("requests_per_s") for entry in section.entries) else COLUMNS
 
 
-def details(section: Section) -> Iterator[tuple[str, Grid]]:
+def details(section: ComparisonResult) -> Iterator[tuple[str, Grid]]:
     entries = [entry for entry in section.entries if entry.row.status == "ok"] if columns_of(section) else []
     for title, columns in DETAILS.items():
         if any(entry.value(column.metric) for entry in entries for column in columns):
@@ -77,7 +77,7 @@ def details(section: Section) -> Iterator[tuple[str, Grid]]:
             yield title, Grid([title.lower(), *(column.title for column in shown)], rows)
 
 
-def outcome(section: Section) -> str | None:
+def outcome(section: ComparisonResult) -> str | None:
     """What a job that stands alone achieved."""
     if not columns_of(section) or len(section.entries) > 1 or not section.ranked:
         return None
@@ -96,7 +96,7 @@ def outcome(section: Section) -> str | None:
     return f"{name} takes {format_seconds(step_s)} a step" + (f": {', '.join(said)}." if said else ".")
 
 
-def charts(section: Section) -> Iterator[Chart]:
+def charts(section: ComparisonResult) -> Iterator[Chart]:
     logged = [(style, entry, record) for style, entry in enumerate(section.entries) if (record := imported_of(entry))]
     if series := [Series(entry.label, style, record.curve) for style, entry, record in logged if record.curve[1:]]:
         steps, times = zip(*(point for one in series for point in one.points), strict=True)

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path, PosixPath
 from typing import Any
 
-from evenbench import cache
-from evenbench.agent.places import RESULTS, records_in
 from evenbench.errors import EvenbenchError, InputError
-from evenbench.files import short_hash, slug, write_atomically
+from evenbench.remote.agent.places import RESULTS, records_in
 from evenbench.store.archive import MAX_BYTES, MAX_FILES
+from evenbench.util import cache
+from evenbench.util.files import short_hash, slug, write_atomically
 
 URL = re.compile(r"(s3|gs):/+(.*)", re.I | re.S)
 EXTRAS = {"s3": "s3", "gs": "gcs"}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from evenbench import cache
-from evenbench.files import sha256_of, short_hash
+from evenbench.util import cache
+from evenbench.util.files import sha256_of, short_hash
 
 
 def remember(run: Path) -> None:

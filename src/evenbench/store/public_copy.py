@@ -10,11 +10,11 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from evenbench import cache
 from evenbench.errors import InputError
-from evenbench.files import shell_path
 from evenbench.store.run_folder import ACCEPTANCE, MANIFEST, REPORT, RunFolder
 from evenbench.store.user_files import map_text
+from evenbench.util import cache
+from evenbench.util.files import shell_path
 
 #: What `report` never reads, but for the logs of failed trials.
 BULKY = {"locks", "logs", "profiles"}

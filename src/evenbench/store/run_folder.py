@@ -17,7 +17,6 @@ import filelock
 from pydantic import BaseModel
 
 from evenbench.errors import EvenbenchError, InputError
-from evenbench.files import read_tail, shell_path, short_hash, slug, write_atomically
 from evenbench.records import FORMAT
 from evenbench.records.checks import CheckRound
 from evenbench.records.plan import Manifest
@@ -25,10 +24,11 @@ from evenbench.records.results import Results
 from evenbench.records.setups import Setup
 from evenbench.records.stored import DataHashes, Installed, StoredRun
 from evenbench.records.trials import Trial
-from evenbench.secrecy import vault
 from evenbench.store.archive import unpacked
 from evenbench.store.bucket import Bucket
 from evenbench.store.user_files import keep_files
+from evenbench.util.files import read_tail, shell_path, short_hash, slug, write_atomically
+from evenbench.util.redaction import redactor
 
 MANIFEST = "run.json"
 RESULTS = "results.json"
@@ -154,7 +154,7 @@ class RunFolder:
         return self.path / "scratch" / slug(comparison)
 
     def add_trial(self, trial: Trial) -> None:
-        trial = vault.sealed(trial)
+        trial = redactor.redacted(trial)
         write_atomically(self.path / "trials" / f"{trial.id}.json", trial.model_dump_json())
         self.trials.append(trial)
         self.publish_if_possible()

@@ -6,10 +6,10 @@ import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from evenbench.files import short_hash, slug, write_atomically
-from evenbench.records.launches import Launch, Standing
+from evenbench.records.launches import JobStatus, Launch
 from evenbench.records.stored import StoredRun
 from evenbench.store.run_folder import MANIFEST, RunFolder, UnreadableRunError
+from evenbench.util.files import short_hash, slug, write_atomically
 
 
 def site_folder(run: Path, site: str) -> Path:
@@ -38,7 +38,7 @@ def site_locks(run: RunFolder, resolve: Callable[[], dict[str, str]]) -> dict[st
     return dict(json.loads(path.read_bytes()))
 
 
-def parts_of(run: RunFolder, standings: Mapping[str, Standing] | None = None) -> list[StoredRun]:
+def parts_of(run: RunFolder, standings: Mapping[str, JobStatus] | None = None) -> list[StoredRun]:
     """Return one for each site. `standings` say what no launch's record does, such as a lost connection."""
     if not run.manifest.plan.sites:
         return [run.stored()]

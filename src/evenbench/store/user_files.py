@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError
-from evenbench.files import write_atomically
 from evenbench.records.plan import GitState, Manifest, Plan
-from evenbench.secrecy import vault
+from evenbench.util.files import write_atomically
+from evenbench.util.redaction import redactor
 
 MAX_CHANGED = 100
 
@@ -20,13 +20,13 @@ def hashes_of(plan: Plan) -> dict[str, str]:
     """Of the files as a run keeps them, since a hash of a short secret could be reversed."""
     files = {name: path for name in plan.files if (path := Path(plan.folder, name)).is_file()}
     for file in files.values():  # A secret that one file names must be known in all of them.
-        _as_text(file.read_bytes(), vault.seal)
-    return {name: _digest(_as_text(file.read_bytes(), vault.seal)) for name, file in files.items()}
+        _as_text(file.read_bytes(), redactor.redact)
+    return {name: _digest(_as_text(file.read_bytes(), redactor.redact)) for name, file in files.items()}
 
 
 def keep_files(manifest: Manifest, run: Path) -> None:
     for name in manifest.plan.files:
-        write_atomically(copy_of(name, run), _as_text(Path(manifest.plan.folder, name).read_bytes(), vault.seal))
+        write_atomically(copy_of(name, run), _as_text(Path(manifest.plan.folder, name).read_bytes(), redactor.redact))
 
 
 def restore_files(manifest: Manifest, run: Path, target: Path) -> Path:
@@ -41,7 +41,7 @@ def restore_files(manifest: Manifest, run: Path, target: Path) -> Path:
         content = copy.read_bytes() if copy.is_file() else b""
         if _digest(content) != manifest.file_hashes.get(name):
             raise InputError(f"files/{name} is missing or has changed since the run. Get a sound copy of the run.")
-        write_atomically(restored, _as_text(content, vault.unseal))
+        write_atomically(restored, _as_text(content, redactor.restore))
         restored.chmod(0o755)  # A zip file forgets which were programs.
     return folder
 
@@ -49,7 +49,7 @@ def restore_files(manifest: Manifest, run: Path, target: Path) -> Path:
 def marks(manifest: Manifest, run: Path) -> set[str]:
     """Name the secrets that the copies would be given back."""
     copies = filter(Path.is_file, (copy_of(name, run) for name in manifest.plan.files))
-    return {name for copy in copies for name in vault.marks_in(copy.read_text(errors="replace"))}
+    return {name for copy in copies for name in redactor.marks_in(copy.read_text(errors="replace"))}
 
 
 def copy_of(name: str, run: Path) -> Path:

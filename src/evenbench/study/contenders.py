@@ -10,19 +10,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evenbench.catalog import definitions
+from evenbench.envs.catalog import definitions
 from evenbench.errors import SettingError, suggest
-from evenbench.files import typed_path
 from evenbench.study.document import KeyPath
-from evenbench.study.entries import name_of
-from evenbench.study.schema import ContenderKeys, takes_list, validate
+from evenbench.study.normalise import name_of
+from evenbench.study.schema import ContenderConfig, takes_list, validate
 from evenbench.study.sweeps import check_size, expand
+from evenbench.util.files import typed_path
 
 
 @dataclass(frozen=True)
 class Declared:
     name: str
-    keys: ContenderKeys
+    keys: ContenderConfig
     path: KeyPath
 
 
@@ -36,7 +36,7 @@ def declared_contenders(
         if str(entry.get("name")).startswith(("http://", "https://")):
             entry = {"url": entry["name"]} | entry
         for values, label in _variants(defaults | entry, list_param, path):
-            keys = validate(ContenderKeys, values, path)
+            keys = validate(ContenderConfig, values, path)
             name = _resolve_runner(keys, path) + label
             if name in found and "name" in entry and len(entry) > 1:
                 raise SettingError((*path, "name"), f"two contenders are named {name!r}. Rename one.")
@@ -56,7 +56,7 @@ def _variants(
     entry: dict[str, Any], list_param: Callable[[str], bool], path: KeyPath
 ) -> list[tuple[dict[str, Any], str]]:
     variants = []
-    combinations, swept = expand(entry, partial(takes_list, ContenderKeys), path)
+    combinations, swept = expand(entry, partial(takes_list, ContenderConfig), path)
     for values in combinations:
         params = values.get("params") or {}
         if not isinstance(params, dict):
@@ -70,7 +70,7 @@ def _variants(
     return variants
 
 
-def _resolve_runner(keys: ContenderKeys, path: KeyPath) -> str:
+def _resolve_runner(keys: ContenderConfig, path: KeyPath) -> str:
     """Fill in `use` and `options`, and return the contender's name."""
     name = name_of(keys.model_dump())
     if keys.url and not keys.command and (keys.use or keys.packages or keys.python or keys.image):

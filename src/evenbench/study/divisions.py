@@ -7,12 +7,12 @@ from typing import Any
 from evenbench.errors import SettingError
 from evenbench.records.plan import Contender
 from evenbench.study.document import KeyPath
-from evenbench.study.entrants import Setting
+from evenbench.study.resolve import WorkloadVariant
 
 TASK_KEYS = ("synthetic", "image_size", "channels", "samples", "targets", "target", "grade_every")
 
 
-def check_open(setting: Setting, shared: dict[str, Any], contenders: list[tuple[KeyPath, Contender]]) -> None:
+def check_open(setting: WorkloadVariant, shared: dict[str, Any], contenders: list[tuple[KeyPath, Contender]]) -> None:
     workload = setting.workload
     if not workload or workload.shape != "stepped":
         advice = "Elsewhere, give a contender that differs on purpose `check: quality`."

@@ -13,15 +13,15 @@ from evenbench.errors import SettingError, suggest
 from evenbench.records.acceptance import Expectation
 from evenbench.records.plan import Comparison
 from evenbench.study.document import KeyPath
-from evenbench.study.schema import Keys, Name, Text, fold_keys, validate
-from evenbench.units import parse_duration, parse_size
+from evenbench.study.schema import Config, Name, Text, fold_keys, validate
+from evenbench.util.units import parse_duration, parse_size
 
 SENTENCE = re.compile(r"\s*(\w+)\s*(>=?|≥|at least|<=?|≤|at most)\s*(\S.*)", re.I)
 FORM = "needs a metric and a limit, as in `mfu >= 0.38` or {metric: mfu, at_least: 0.38}."
 SYNONYMS = {"min": "at_least", "max": "at_most"}
 
 
-class ExpectKeys(Keys):
+class ExpectConfig(Config):
     metric: Name = Field(description="Name one, such as mfu")
     at_least: Text | None = None
     at_most: Text | None = None
@@ -36,7 +36,7 @@ def expectations_of(given: list[Any], comparisons: list[Comparison]) -> list[Exp
     for index, entry in enumerate(given):
         path = ("expect", index)
         for fields in _spelt_out(entry, path):
-            keys = validate(ExpectKeys, {SYNONYMS.get(key, key): value for key, value in fields.items()}, path)
+            keys = validate(ExpectConfig, {SYNONYMS.get(key, key): value for key, value in fields.items()}, path)
             metric = keys.metric.strip().lower()
             limits = {key: _number(text, metric, path) for key in SYNONYMS.values() if (text := getattr(keys, key))}
             if not limits:
@@ -51,7 +51,7 @@ def _spelt_out(entry: Any, path: KeyPath) -> list[dict[str, Any]]:
         return [{"metric": match[1], "at_least" if match[2].lower() in ">= ≥ at least" else "at_most": match[3]}]
     if not isinstance(entry, dict):
         raise SettingError(path, FORM)
-    if (fields := fold_keys(entry, path)).keys() & {*ExpectKeys.model_fields, *SYNONYMS}:
+    if (fields := fold_keys(entry, path)).keys() & {*ExpectConfig.model_fields, *SYNONYMS}:
         return [fields]
     return [
         fold_keys(limit, path) | {"metric": name} if isinstance(limit, dict) else _spelt_out(f"{name} {limit}", path)[0]

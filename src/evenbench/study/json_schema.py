@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from evenbench.catalog import definitions
-from evenbench.study.schema import Conditions, ContenderKeys, StudyKeys
-from evenbench.study.site_keys import KINDS
+from evenbench.envs.catalog import definitions
+from evenbench.study.schema import Conditions, ContenderConfig, StudyConfig
+from evenbench.study.site_config import KINDS
 from evenbench.workloads import workloads
 
 
@@ -16,10 +16,10 @@ def study_schema() -> dict[str, Any]:
     workload = {key: {"type": "string"} for key in ("name", "use")}
     for installed in workloads().values():
         workload |= _sweepable(installed.settings)
-    properties = _properties(StudyKeys) | _sweepable(Conditions)
+    properties = _properties(StudyConfig) | _sweepable(Conditions)
     sections = {
         "workloads": (sorted(workloads()), workload),
-        "contenders": (sorted(definitions()), _sweepable(ContenderKeys)),
+        "contenders": (sorted(definitions()), _sweepable(ContenderConfig)),
     }
     for section, (names, keys) in sections.items():
         properties[section]["items"] = {"anyOf": [{"enum": names}, _closed(keys)]}

@@ -7,23 +7,23 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from evenbench import machine
 from evenbench.errors import SettingError
-from evenbench.files import slug
 from evenbench.records.plan import Comparison, Contender, Plan
-from evenbench.secrecy import vault
 from evenbench.study.contenders import declared_contenders
 from evenbench.study.divisions import check_open
 from evenbench.study.document import Document
-from evenbench.study.entrants import Place, Setting, contender_for, workload_params
-from evenbench.study.entries import workload_of
 from evenbench.study.expectations import expectations_of
-from evenbench.study.schema import Conditions, StudyKeys, takes_list, validate
+from evenbench.study.normalise import workload_of
+from evenbench.study.resolve import Place, WorkloadVariant, contender_for, workload_params
+from evenbench.study.schema import Conditions, StudyConfig, takes_list, validate
 from evenbench.study.scripts import files_of
-from evenbench.study.site_keys import ClusterKeys
+from evenbench.study.site_config import ClusterConfig
 from evenbench.study.sites import checked_sites, prices_of
 from evenbench.study.sizes import choose_size, gpu_memory_of
 from evenbench.study.sweeps import check_size, expand
+from evenbench.system import machine
+from evenbench.util.files import slug
+from evenbench.util.redaction import redactor
 from evenbench.workloads import workloads
 
 WORKLOAD_TRAITS = ("family", "quality_floor", "shape", "path_keys", "shows_rate")
@@ -34,7 +34,7 @@ KEPT_HERE = ("sites", "price", "each_node")
 def make_plan(document: Document, nodes: int = 1) -> Plan:
     """`nodes` is how many this machine leads."""
     try:
-        return vault.sealed(_plan(document, nodes), typed=True)
+        return redactor.redacted(_plan(document, nodes), typed=True)
     except SettingError as error:
         raise document.located(error) from None
 
@@ -44,12 +44,12 @@ def _plan(document: Document, nodes: int) -> Plan:
     conditions = {key: document.data[key] for key in Conditions.model_fields if key in document.data}
     for values in expand(conditions, lambda _: False, ())[0]:
         validate(Conditions, values, ())
-    study = validate(StudyKeys, {k: v for k, v in document.data.items() if k not in conditions}, ())
+    study = validate(StudyConfig, {k: v for k, v in document.data.items() if k not in conditions}, ())
     if not study.contenders:
         example = "evenbench run mnist-mlp -c torch -c jax, or evenbench run --cmd A --cmd B"
         raise SettingError((), f"nothing to compare. List `contenders` in a study, or try: {example}")
     sites = checked_sites(study.sites, document.folder)
-    if study.each_node and not any(isinstance(site, ClusterKeys) for site in sites):
+    if study.each_node and not any(isinstance(site, ClusterConfig) for site in sites):
         raise SettingError(("each_node",), "needs a Slurm or Kubernetes site. Give one, as with --site NAME.")
     is_alone = [site.kind for site in sites] == ["local"]
     devices = machine.devices() if sites[0].kind == "local" else ["cuda"] * sites[0].has_gpus + ["cpu"]
@@ -61,7 +61,7 @@ def _plan(document: Document, nodes: int) -> Plan:
 
     declared = declared_contenders(study.contenders, conditions, place.folder if place.is_here else None, list_param)
     script_params, script_swept = expand(study.params, lambda _: False, ("params",))
-    settings = _sized(_settings(study.workloads), place) or [Setting()]
+    settings = _sized(_settings(study.workloads), place) or [WorkloadVariant()]
     if len(sites) > 1:  # A lone site plans for itself, and knows its own GPUs.
         for setting in (one for one in settings if one.has_sizes):
             document.data["workloads"][setting.path[-1]]["size"] = setting.values["size"]
@@ -134,7 +134,7 @@ def _lift_devices(study: dict[str, Any]) -> None:
         study["workloads"] = [{key: value for key, value in entry.items() if key != "devices"} for entry in entries]
 
 
-def _traits(setting: Setting, shared: dict[str, Any], contenders: list[Contender]) -> dict[str, Any]:
+def _traits(setting: WorkloadVariant, shared: dict[str, Any], contenders: list[Contender]) -> dict[str, Any]:
     """What a comparison keeps of its workload, so that it can be judged without it."""
     if not (workload := setting.workload):
         return {"use": None, "family": None}
@@ -147,7 +147,7 @@ def _traits(setting: Setting, shared: dict[str, Any], contenders: list[Contender
     return traits | margin | {"quality_metric": workload.quality_of(shared)}
 
 
-def _settings(entries: list[dict[str, Any]]) -> list[Setting]:
+def _settings(entries: list[dict[str, Any]]) -> list[WorkloadVariant]:
     settings = []
     for index, entry in enumerate(entries):
         path = ("workloads", index)
@@ -163,12 +163,12 @@ def _settings(entries: list[dict[str, Any]]) -> list[Setting]:
         twins = [other for other in entries if other is not entry and other.get("name") == entry.get("name")]
         fields = workload.settings.model_fields
         swept += [k for k in fields if k not in swept and any(o.get(k) != entry.get(k) for o in twins)]
-        settings += [Setting(name, workload, values, swept, path) for values in combinations]
+        settings += [WorkloadVariant(name, workload, values, swept, path) for values in combinations]
         check_size(len(settings), path)
     return settings
 
 
-def _sized(settings: list[Setting], place: Place) -> list[Setting]:
+def _sized(settings: list[WorkloadVariant], place: Place) -> list[WorkloadVariant]:
     """The size goes into the titles, so that no figure is read without it."""
     sized = [(one, one.workload) for one in settings if one.workload and one.workload.sizes]
     if not sized:

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, SettingError, suggest
-from evenbench.files import typed_path
 from evenbench.study.document import Document, KeyPath, fold, parse_yaml, read_document
-from evenbench.study.entries import name_of, normalise, workload_of
-from evenbench.study.schema import ContenderKeys, StudyKeys
+from evenbench.study.normalise import name_of, normalise, workload_of
+from evenbench.study.schema import ContenderConfig, StudyConfig
 from evenbench.study.sites import choose_sites
+from evenbench.util.files import typed_path
 from evenbench.workloads import workloads
 
-STUDY_SETTINGS = set(StudyKeys.model_fields) - {"name", "workloads", "contenders", "sites", "params"}
+STUDY_SETTINGS = set(StudyConfig.model_fields) - {"name", "workloads", "contenders", "sites", "params"}
 TEXT_KEYS = ("name", "command", "python", "image", "price", "url", "served_as")
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[str]
 
@@ -124,7 +124,7 @@ def _apply_setting(document: Document, setting: str) -> None:
     paths: list[KeyPath]
     if owner is not None:
         section, dot, inner = key.partition(".")
-        known = fold(section) in ContenderKeys.model_fields
+        known = fold(section) in ContenderConfig.model_fields
         tail: KeyPath = ((fold(section), inner) if dot else (fold(key),)) if known else ("params", key)
         paths = [("contenders", index, *tail) for index, name in enumerate(names) if name == owner]
     elif "." in key:

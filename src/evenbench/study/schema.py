@@ -9,9 +9,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from evenbench.envs.lines import package_name
 from evenbench.errors import SettingError, suggest
+from evenbench.loadgen.target import Address
 from evenbench.records.plan import Division, Precision
 from evenbench.study.document import KeyPath, fold
-from evenbench.traffic.target import Address
 from evenbench.workloads import Duration, Size
 
 PRICE = "US dollars an hour, or CLOUD/INSTANCE[/REGION][/spot]"
@@ -55,11 +55,11 @@ Turns = Annotated[
 ]
 
 
-class Keys(BaseModel):
+class Config(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
-class Conditions(Keys):
+class Conditions(Config):
     """Set for one contender, or for all at the top of a study."""
 
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
@@ -68,7 +68,7 @@ class Conditions(Keys):
     devices: int | None = Field(None, ge=1, description="Train data-parallel on so many, where the workload can")
 
 
-class ContenderKeys(Conditions):
+class ContenderConfig(Conditions):
     name: Name | None = None
     use: Name | None = Field(None, description="The built-in contender whose runner or environment to use")
     command: Name | None = Field(None, description="Runs through sh in the study's folder")
@@ -89,7 +89,7 @@ class ContenderKeys(Conditions):
     params: dict[str, JsonValue] = Field({}, description="Settings for this contender alone")
 
 
-class StudyKeys(Conditions):
+class StudyConfig(Conditions):
     name: Name | None = None
     workloads: list[Any] = Field([], description="May be left out when every contender is a command")
     contenders: list[Any] = Field([], description="The first is the baseline")

@@ -9,9 +9,9 @@ import shlex
 from pathlib import Path
 
 from evenbench.errors import SettingError, suggest
-from evenbench.files import typed_path
-from evenbench.secrecy import is_secret_file
 from evenbench.study.contenders import Declared
+from evenbench.util.files import typed_path
+from evenbench.util.redaction import is_secret_file
 
 MAX_FILE_BYTES = 50_000_000
 MAX_FILES = 2000

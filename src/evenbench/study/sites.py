@@ -11,13 +11,13 @@ from typing import Any
 import platformdirs
 
 from evenbench.errors import InputError, SettingError, suggest
-from evenbench.files import slug, typed_path
 from evenbench.prices import price_of
 from evenbench.records.prices import Price
 from evenbench.study.document import Document, KeyPath, merged, read_document
-from evenbench.study.entries import normalise
+from evenbench.study.normalise import normalise
 from evenbench.study.schema import validate
-from evenbench.study.site_keys import KINDS, KubernetesKeys, SiteKeys, SkyPilotKeys, SshKeys
+from evenbench.study.site_config import KINDS, KubernetesConfig, SiteConfig, SkyPilotConfig, SshConfig
+from evenbench.util.files import slug, typed_path
 
 MAX_SITES = 64
 
@@ -72,24 +72,24 @@ def _config() -> Document:
     return config
 
 
-def checked_sites(entries: list[dict[str, Any]], folder: Path) -> list[SiteKeys]:
+def checked_sites(entries: list[dict[str, Any]], folder: Path) -> list[SiteConfig]:
     if len(entries) > MAX_SITES:
         raise SettingError(("sites",), f"over the limit of {MAX_SITES} sites. Split the study.")
-    sites: list[SiteKeys] = []
+    sites: list[SiteConfig] = []
     for index, entry in enumerate(entries or [{}]):
         path, kind = ("sites", index), str(entry.get("kind") or ("ssh" if "host" in entry else "local")).strip().lower()
         kind = {"k8s": "kubernetes", "sky": "skypilot"}.get(kind, kind)
         if kind not in KINDS:
             raise SettingError((*path, "kind"), f"unknown kind {kind!r}. {suggest(kind, KINDS)}")
         site = validate(KINDS[kind], entry | {"kind": kind}, path)
-        if isinstance(site, KubernetesKeys) and site.machine:
+        if isinstance(site, KubernetesConfig) and site.machine:
             needed = read_document(Path(__file__).with_name("machines") / f"{site.machine}.yaml").data
-            site = validate(KubernetesKeys, merged(needed, site.model_dump(exclude_unset=True)), path)
+            site = validate(KubernetesConfig, merged(needed, site.model_dump(exclude_unset=True)), path)
         if any(slug(other.name).lower() == slug(site.name).lower() for other in sites):
             raise SettingError((*path, "name"), f"two sites are named like {site.name!r}. Rename one.")
         if kind == "local" and any(other.kind == kind for other in sites):
             raise SettingError(path, "this machine is already a site. Give this one a `kind`, such as ssh.")
-        if isinstance(site, SshKeys):
+        if isinstance(site, SshConfig):
             site.host = site.host or (site.name if kind == "ssh" else None)
             if site.ssh_config:
                 site.ssh_config = os.path.abspath(folder / typed_path(site.ssh_config))
@@ -97,7 +97,7 @@ def checked_sites(entries: list[dict[str, Any]], folder: Path) -> list[SiteKeys]
     return sites
 
 
-def prices_of(sites: list[SiteKeys], general: str | None, document: Document) -> dict[str, Price]:
+def prices_of(sites: list[SiteConfig], general: str | None, document: Document) -> dict[str, Price]:
     prices = {}
     for index, site in enumerate(sites):
         given, path = _given(site, ("sites", index)) or (general, ("price",))
@@ -106,7 +106,7 @@ def prices_of(sites: list[SiteKeys], general: str | None, document: Document) ->
             prices[site.name] = price = priced(given, path, source)
             if price.offer:
                 price.usd_per_hour *= site.node_count
-                if isinstance(site, SkyPilotKeys) and price.offer.startswith(f"{site.cloud.lower()}/"):
+                if isinstance(site, SkyPilotConfig) and price.offer.startswith(f"{site.cloud.lower()}/"):
                     site.region = site.region or price.offer.split("/")[2]  # Or another price would be paid.
     return prices
 
@@ -118,7 +118,7 @@ def priced(given: str, path: KeyPath, source: str) -> Price:
         raise SettingError(path, str(error)) from None
 
 
-def _given(site: SiteKeys, path: KeyPath) -> tuple[str, KeyPath] | None:
+def _given(site: SiteConfig, path: KeyPath) -> tuple[str, KeyPath] | None:
     if site.price is not None:
         return site.price, (*path, "price")
     if site.cloud and site.instance:

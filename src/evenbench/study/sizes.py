@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from evenbench import machine
 from evenbench.errors import SettingError
-from evenbench.nvml import visible_gpus
-from evenbench.study.site_keys import SiteKeys
-from evenbench.units import format_bytes
+from evenbench.study.site_config import SiteConfig
+from evenbench.system import machine
+from evenbench.system.nvml import visible_gpus
+from evenbench.util.units import format_bytes
 from evenbench.workloads import Footprint
 
 
-def gpu_memory_of(site: SiteKeys) -> int:
+def gpu_memory_of(site: SiteConfig) -> int:
     """Of one GPU. Another machine's is known only if the site says it."""
     if site.gpu_memory or site.kind != "local":
         return site.gpu_memory or 0
@@ -26,7 +26,7 @@ def choose_size(asked: Sequence[str], sizes: Sequence[str], fits: Callable[[str]
     return named[0] if named else next((size for size in sizes[:-1] if fits(size)), sizes[-1])
 
 
-def check_fit(name: str, footprint: Footprint, device: str | None, site: SiteKeys) -> None:
+def check_fit(name: str, footprint: Footprint, device: str | None, site: SiteConfig) -> None:
     """Only what can't fit at any batch size is refused."""
     room = gpu_memory_of(site) if device == "cuda" else machine.describe()["memory_bytes"] * (site.kind == "local")
     if 0 < room < footprint.least_bytes:

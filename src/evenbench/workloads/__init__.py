@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from evenbench.progress import Progress
 from evenbench.records.plan import Checking, Contender, Precision, Shape
 from evenbench.records.trials import Trial
-from evenbench.units import parse_duration, parse_size
+from evenbench.util.progress import Progress
+from evenbench.util.units import parse_duration, parse_size
 
 if TYPE_CHECKING:
-    from evenbench.hub import Weights
-    from evenbench.traffic.target import Address
+    from evenbench.loadgen.target import Address
+    from evenbench.models.hub import Weights
 
 MAX_BATCH_SIZE = 2**16
 Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=str | float)]

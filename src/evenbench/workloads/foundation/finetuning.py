@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from evenbench import cache, hub, packed
-from evenbench.datasets import SHELF
+from evenbench.datasets import CACHE_NAMESPACE
 from evenbench.datasets.reviews import IMDB, REVIEWS
 from evenbench.errors import InputError, SettingError
-from evenbench.files import sha256_of, short_hash, slug, typed_path
-from evenbench.progress import Progress
+from evenbench.loadgen.tokenizer import Tokenizer
+from evenbench.models import hub
 from evenbench.records.plan import Checking
-from evenbench.traffic.tokenizer import Tokenizer
+from evenbench.util import archives, cache
+from evenbench.util.files import sha256_of, short_hash, slug, typed_path
+from evenbench.util.progress import Progress
 from evenbench.workloads import SteppedJob
 from evenbench.workloads.foundation import models
 from evenbench.workloads.foundation.labelled_text import labelled_rows
@@ -81,9 +82,11 @@ class FineTuning(Foundation):
 def _tokenised(params: dict[str, Any], progress: Progress) -> tuple[Path, dict[str, Any]]:
     source = IMDB.ensure(progress) / REVIEWS if params["data"] == IMDB.name else Path(params["data"])
     tokenizer = hub.tokenizer_file(params["model"], progress)
-    with packed.reading(str(source)):
-        key = short_hash([sha256_of(file) for file in (*packed.files_in(source), tokenizer)], *map(params.get, SHAPING))
-    entry = cache.Entry(SHELF, f"{slug(source.name)}-{key}")
+    with archives.reading(str(source)):
+        key = short_hash(
+            [sha256_of(file) for file in (*archives.files_in(source), tokenizer)], *map(params.get, SHAPING)
+        )
+    entry = cache.Entry(CACHE_NAMESPACE, f"{slug(source.name)}-{key}")
     return entry.path, entry.ensure(partial(_tokenise, source, tokenizer, params, progress), progress)
 
 

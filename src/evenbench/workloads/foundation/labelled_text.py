@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, suggest
-from evenbench.json_files import contents, records
+from evenbench.util.json_files import contents, records
 
 TEXT_COLUMNS = ("text", "sentence", "review", "content", "body", "message")
 LABEL_COLUMNS = ("label", "labels", "class", "category", "sentiment", "target")

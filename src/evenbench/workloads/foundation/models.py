@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from evenbench import hub
 from evenbench.errors import InputError, SettingError
+from evenbench.models import hub
 
 Config = dict[str, Any]
 ANY = "hf"

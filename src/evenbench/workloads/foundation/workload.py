@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from evenbench import hub
 from evenbench.errors import SettingError
-from evenbench.files import short_hash, typed_path
-from evenbench.progress import Progress
+from evenbench.models import hub
 from evenbench.records.plan import Checking, Precision
+from evenbench.util.files import short_hash, typed_path
+from evenbench.util.progress import Progress
 from evenbench.workloads import Footprint, SteppedJob, Workload
 from evenbench.workloads.foundation import models
 from evenbench.workloads.foundation.footprint import footprint

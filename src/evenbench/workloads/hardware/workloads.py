@@ -8,8 +8,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from evenbench.errors import SettingError
-from evenbench.progress import Progress
 from evenbench.records.plan import Checking, Precision
+from evenbench.util.progress import Progress
 from evenbench.workloads import Settings, Size, SteppedJob, Workload
 
 SIDES = {"full": 8192, "tiny": 1024}

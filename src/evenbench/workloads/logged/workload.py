@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, SettingError
-from evenbench.files import typed_path
-from evenbench.logs.figures import LogFacts, given_facts, span_of, training_record
-from evenbench.logs.reading import read_job
-from evenbench.progress import Progress
+from evenbench.logparse.figures import LogFacts, given_facts, span_of, training_record
+from evenbench.logparse.reading import read_job
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Trial
+from evenbench.util.files import typed_path
+from evenbench.util.progress import Progress
 from evenbench.workloads import GradingError, Job, LoggedWorkload, Settings
 
 

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenbench import cache
-from evenbench.datasets import SHELF, datasets
+from evenbench.datasets import CACHE_NAMESPACE, datasets
 from evenbench.errors import InputError
-from evenbench.files import sha256_of, short_hash, slug
-from evenbench.progress import Progress
+from evenbench.util import cache
+from evenbench.util.files import sha256_of, short_hash, slug
+from evenbench.util.progress import Progress
 from evenbench.workloads.nets import images
 from evenbench.workloads.nets.sources import (
     MAX_UNPACKED_BYTES,
@@ -72,7 +72,7 @@ def prepared(form: Form, progress: Progress) -> tuple[dict[str, Path], dict[str,
         key = "" if form == Form(form.data) else f"-{short_hash(astuple(form))}"
     else:
         key = f"-{_inspect(form, _stamps(form))[1]}"
-    entry = cache.Entry(SHELF, f"{slug(Path(form.data).stem)}{key}-float32")
+    entry = cache.Entry(CACHE_NAMESPACE, f"{slug(Path(form.data).stem)}{key}-float32")
 
     def convert(folder: Path) -> dict[str, Any]:
         progress.status(f"Preparing {form.data}")

@@ -12,9 +12,9 @@ import numpy as np
 from safetensors.numpy import save
 
 from evenbench.errors import InputError, SettingError
-from evenbench.files import typed_path
-from evenbench.progress import Progress
 from evenbench.records.plan import Checking, Contender
+from evenbench.util.files import typed_path
+from evenbench.util.progress import Progress
 from evenbench.workloads import SteppedJob, Workload
 from evenbench.workloads.nets import data, grading, schedules
 from evenbench.workloads.nets.layers import Graph, Layer, initial_weights, show

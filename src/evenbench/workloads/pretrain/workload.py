@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, SettingError, suggest
-from evenbench.files import short_hash, typed_path
 from evenbench.flops.architectures import architecture_of, built_in
-from evenbench.progress import Progress
 from evenbench.records.plan import Contender
+from evenbench.util.files import short_hash, typed_path
+from evenbench.util.progress import Progress
 from evenbench.workloads import Job, TrackedWorkload
 from evenbench.workloads.pretrain.settings import PretrainSettings
 

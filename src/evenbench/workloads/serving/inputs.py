@@ -8,12 +8,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from evenbench import hub
 from evenbench.errors import EvenbenchError, InputError
-from evenbench.progress import Progress
-from evenbench.traffic.arrivals import Schedule
-from evenbench.traffic.prompts import Prompts, common_words
-from evenbench.traffic.tokenizer import Tokenizer
+from evenbench.loadgen.arrivals import Schedule
+from evenbench.loadgen.prompts import Prompts, common_words
+from evenbench.loadgen.tokenizer import Tokenizer
+from evenbench.models import hub
+from evenbench.util.progress import Progress
 from evenbench.workloads.serving import prompt_files, traces
 
 #: With fewer, prompts would begin alike too often.

@@ -9,15 +9,15 @@ from typing import Any
 
 import msgspec
 
-from evenbench import cache, packed
-from evenbench.datasets import SHELF
+from evenbench.datasets import CACHE_NAMESPACE
 from evenbench.errors import InputError
-from evenbench.files import sha256_of, short_hash, slug
-from evenbench.json_files import contents, first_of, records
-from evenbench.progress import Progress
-from evenbench.traffic.target import Request
-from evenbench.traffic.tokenizer import Tokenizer
-from evenbench.units import count_of
+from evenbench.loadgen.target import Request
+from evenbench.loadgen.tokenizer import Tokenizer
+from evenbench.util import archives, cache
+from evenbench.util.files import sha256_of, short_hash, slug
+from evenbench.util.json_files import contents, first_of, records
+from evenbench.util.progress import Progress
+from evenbench.util.units import count_of
 from evenbench.workloads.serving.settings import MAX_TOKENS
 
 MAX_PROMPTS, MAX_PREPARED_BYTES = 20_000, 2**27
@@ -53,9 +53,9 @@ def check(path: Path) -> None:
 
 
 def prepared(path: Path, tokenizer: str | None, most_input: int, output: int | None, progress: Progress) -> Prepared:
-    stats = [file.stat() for file in (*packed.files_in(path), *map(Path, filter(None, [tokenizer])))]
+    stats = [file.stat() for file in (*archives.files_in(path), *map(Path, filter(None, [tokenizer])))]
     stamps = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
-    entry = cache.Entry(SHELF, f"{slug(path.stem)}-{short_hash(str(path), stamps, most_input, output)}")
+    entry = cache.Entry(CACHE_NAMESPACE, f"{slug(path.stem)}-{short_hash(str(path), stamps, most_input, output)}")
 
     def build(folder: Path) -> dict[str, Any]:
         progress.status(f"Reading {path.name}")

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from evenbench.errors import InputError
-from evenbench.json_files import contents, first_of, is_json, records
-from evenbench.traffic.arrivals import Schedule
+from evenbench.loadgen.arrivals import Schedule
+from evenbench.util.json_files import contents, first_of, is_json, records
 from evenbench.workloads.serving.settings import MAX_REQUESTS, MAX_TOKENS
 
 MAX_BYTES = 2**28

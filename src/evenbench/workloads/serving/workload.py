@@ -7,16 +7,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from evenbench import hub
 from evenbench.errors import InputError, SettingError
-from evenbench.files import sha256_of, typed_path
-from evenbench.progress import Progress
+from evenbench.models import hub
 from evenbench.records.trials import Trial
+from evenbench.util.files import sha256_of, typed_path
+from evenbench.util.progress import Progress
 from evenbench.workloads import Job, Server, ServiceWorkload
-from evenbench.workloads.serving import exam, prompt_files, traces
+from evenbench.workloads.serving import prompt_files, quality_eval, traces
 from evenbench.workloads.serving.inputs import inputs_of
+from evenbench.workloads.serving.session import Visit
 from evenbench.workloads.serving.settings import MAX_REQUESTS, ServingSettings
-from evenbench.workloads.serving.visit import Visit
 
 DEFAULT_TOKENS, DEFAULT_LONGEST_PROMPT = 128, 4096
 DEFAULT_CONCURRENCY, DEFAULT_DURATION_S = 4, 30.0
@@ -35,7 +35,7 @@ class Serving(ServiceWorkload):
         readers: dict[str, Callable[[Path], object]] = {
             "prompts": prompt_files.check,
             "trace": traces.read,
-            "questions": exam.read_questions,
+            "questions": quality_eval.read_questions,
         }
         for key, read in readers.items():
             if params[key]:
@@ -76,7 +76,9 @@ class Serving(ServiceWorkload):
     def job(self, params: dict[str, Any], seed: int, folder: Path) -> Job:
         longest = inputs_of(params, Progress()).longest_exchange
         if params["questions"]:
-            longest = max(longest, *(len(one.prompt) // 2 for one in exam.read_questions(Path(params["questions"]))))
+            longest = max(
+                longest, *(len(one.prompt) // 2 for one in quality_eval.read_questions(Path(params["questions"])))
+            )
         context = longest + params["answer_tokens"] + TEMPLATE_TOKENS
         return Job({"context_tokens": context, "concurrency": params["concurrency"]}, {})
 

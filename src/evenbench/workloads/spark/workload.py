@@ -11,9 +11,9 @@ from pydantic import BeforeValidator, Field
 from safetensors.numpy import save
 
 from evenbench.errors import SettingError
-from evenbench.files import short_hash
-from evenbench.progress import Progress
 from evenbench.records.plan import Checking
+from evenbench.util.files import short_hash
+from evenbench.util.progress import Progress
 from evenbench.workloads import Settings, Size, SteppedJob, Workload
 from evenbench.workloads.nets.layers import MAX_PARAMETERS, Graph, Layer, initial_weights
 from evenbench.workloads.nets.sources import Outline

@@ -13,12 +13,12 @@ from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Any
 
-from evenbench import cache, packed
-from evenbench.datasets import SHELF, corpora, datasets
+from evenbench.datasets import CACHE_NAMESPACE, corpora, datasets
 from evenbench.errors import InputError
-from evenbench.files import sha256_of, short_hash, slug
-from evenbench.progress import Progress
-from evenbench.units import count_of
+from evenbench.util import archives, cache
+from evenbench.util.files import sha256_of, short_hash, slug
+from evenbench.util.progress import Progress
+from evenbench.util.units import count_of
 from evenbench.workloads.words.sources import pieces
 
 PUBLIC = [dataset.name for dataset in corpora.DATASETS]
@@ -48,10 +48,10 @@ class Corpus:
 
 
 def prepared(source: str, tokenizer: str, limit: int | None, progress: Progress) -> Corpus:
-    stats = {} if source in PUBLIC else {str(file): file.stat() for file in packed.files_in(Path(source))}
+    stats = {} if source in PUBLIC else {str(file): file.stat() for file in archives.files_in(Path(source))}
     stamps = {name: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()}
     name = slug(Path(source).name.partition(".")[0])
-    entry = cache.Entry(SHELF, f"{name}-{short_hash(source, stamps, tokenizer, limit)}")
+    entry = cache.Entry(CACHE_NAMESPACE, f"{name}-{short_hash(source, stamps, tokenizer, limit)}")
 
     def build(folder: Path) -> dict[str, Any]:
         path = datasets()[source].ensure(progress) / "text" if source in PUBLIC else Path(source)

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenbench import cache
-from evenbench.datasets import SHELF
+from evenbench.datasets import CACHE_NAMESPACE
 from evenbench.errors import InputError
-from evenbench.files import short_hash
-from evenbench.progress import Progress
+from evenbench.util import cache
+from evenbench.util.files import short_hash
+from evenbench.util.progress import Progress
 from evenbench.workloads import Grading, GradingError, Job
 from evenbench.workloads.words.text_workload import TextWorkload, corpus_of, written_vectors
 
@@ -72,7 +72,7 @@ def _documents(params: dict[str, Any], progress: Progress) -> tuple[Path, NDArra
         np.save(folder / "halves.npy", np.argsort(order).reshape(-1, 2))
         return {"source": params["corpus"]}
 
-    entry = cache.Entry(SHELF, f"documents-{short_hash(corpus.sha256, params['document_tokens'])}")
+    entry = cache.Entry(CACHE_NAMESPACE, f"documents-{short_hash(corpus.sha256, params['document_tokens'])}")
     entry.ensure(build, progress)
     return entry.path / "documents.txt", np.load(entry.path / "halves.npy")
 

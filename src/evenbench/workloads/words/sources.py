@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from evenbench import packed
 from evenbench.errors import InputError
+from evenbench.util import archives
 
 PIECE = 2**18
 MAX_RECORD = 2**26
@@ -22,15 +22,15 @@ NOT_PROSE = re.compile(r"<ref[^>]*/>|<ref[^>]*>[^<]*</ref>|^\{\|(?:(?!^\{\|).)*?
 
 def pieces(path: Path) -> Iterator[str]:
     """Yield bounded pieces of text. One that ends a line ends with a newline, and no other holds one."""
-    for name, stream in packed.members(path):
-        with packed.reading(name):
+    for name, stream in archives.members(path):
+        with archives.reading(name):
             head = stream.peek()[:4096]
-            if b"\0" in head and not head.startswith(packed.UTF16):
+            if b"\0" in head and not head.startswith(archives.UTF16):
                 raise InputError(f"{name} is not text. Give text, as it is or in gz, bz2, xz or zip.")
             if re.match(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<mediawiki", head):
                 yield from _articles(name, stream)
             else:
-                text = packed.as_text(stream)
+                text = archives.as_text(stream)
                 yield from _records(name, text) if JSON_LINES.match(head) else _plain(text)
         yield "\n"
 

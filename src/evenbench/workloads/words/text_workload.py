@@ -9,8 +9,8 @@ from typing import Any
 
 from evenbench.embeddings.vectors import Vectors, read_vectors
 from evenbench.errors import InputError, SettingError, suggest
-from evenbench.files import typed_path
-from evenbench.progress import Progress
+from evenbench.util.files import typed_path
+from evenbench.util.progress import Progress
 from evenbench.workloads import BatchWorkload, GradingError, Job
 from evenbench.workloads.words.corpus import PUBLIC, Corpus, prepared, require_words
 from evenbench.workloads.words.settings import TextSettings

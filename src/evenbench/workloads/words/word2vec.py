@@ -10,8 +10,8 @@ from typing import Any
 from evenbench.datasets.wordeval import ANALOGIES, SIMILARITY
 from evenbench.embeddings.scoring import Exam, locate, score_analogies, score_pairs
 from evenbench.errors import InputError, SettingError
-from evenbench.files import sha256_of
-from evenbench.progress import Progress
+from evenbench.util.files import sha256_of
+from evenbench.util.progress import Progress
 from evenbench.workloads import Grading
 from evenbench.workloads.words.corpus import RESERVED
 from evenbench.workloads.words.text_workload import TextWorkload, corpus_of, located, written_vectors

@@ -1,0 +1,1 @@
+"""Intervals and verdicts, for paired rounds and for separate runs."""

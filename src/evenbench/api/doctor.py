@@ -1,0 +1,93 @@
+"""Whether this machine is fit to run trials."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from dataclasses import dataclass
+from typing import Literal
+
+from evenbench import __version__, datasets, envs
+from evenbench.envs.compilers import ADVICE, find_compiler
+from evenbench.envs.uv import run_uv
+from evenbench.errors import EvenbenchError
+from evenbench.models import hub, kaggle
+from evenbench.system import machine
+from evenbench.util import cache
+from evenbench.util.progress import Progress
+from evenbench.util.units import count_of, format_bytes
+
+#: About what the three frameworks' environments take.
+NEEDED_DISK_BYTES = 10**10
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    fact: str
+    advice: str | None = None
+    status: Literal["ok", "warning", "error"] = "ok"
+
+
+def examine() -> list[Finding]:
+    here = machine.describe()
+    gpus = [f"{gpu['name']} (driver {gpu['driver']})" for gpu in here["gpus"]]
+    busy, governor = machine.busy_now(), here["governor"]
+    compiler = find_compiler("C++")
+    return [
+        Finding("evenbench", f"{__version__}, Python {here['python']}, {here['system']} {here['architecture']}"),
+        _warn_if(
+            governor not in (None, "performance"),
+            Finding("processor", f"{here['cpu']}, {here['cores']} of {here['host_cores']} cores usable"),
+            f"The `{governor}` governor varies the clock. `performance` gives steadier figures.",
+        ),
+        _warn_if(
+            busy is not None,
+            Finding("load", f"other programs use {busy:.1f} cores" if busy else "quiet"),
+            "Close them for tighter intervals.",
+        ),
+        Finding("memory", f"{format_bytes(machine.available_memory_bytes())} available"),
+        _warn_if(
+            not gpus and shutil.which("nvidia-smi") is not None,
+            Finding("devices", ", ".join([*machine.devices(), *gpus])),
+            "nvidia-smi is installed, but NVML shows no GPU. Check the driver and CUDA_VISIBLE_DEVICES.",
+        ),
+        _warn_if(compiler is None, Finding("compiler", compiler or "none"), f"Some contenders need one. {ADVICE}."),
+        _uv(),
+        _login("Hugging Face", hub.login_source(), hub.LOGIN),
+        _login("Kaggle", kaggle.login_source(), kaggle.LOGIN),
+        _cache(),
+        Finding("environments", _ready(envs.CACHE_NAMESPACE)),
+        Finding("data", _ready(datasets.CACHE_NAMESPACE)),
+    ]
+
+
+def _warn_if(condition: bool, finding: Finding, advice: str) -> Finding:
+    return Finding(finding.topic, finding.fact, advice, "warning") if condition else finding
+
+
+def _login(service: str, source: str | None, step: str) -> Finding:
+    return Finding(service, f"a login is in {source}" if source else f"no login. For gated models, {step}")
+
+
+def _uv() -> Finding:
+    try:
+        return Finding("uv", run_uv(["--version"], "uv", Progress()).strip())
+    except (EvenbenchError, OSError) as error:
+        return Finding("uv", str(error), "Install evenbench again.", "error")
+
+
+def _cache() -> Finding:
+    home, move = cache.home(), "EVENBENCH_HOME moves the cache."
+    existing = next(folder for folder in (home, *home.parents) if folder.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        return Finding("cache", f"{home} can't be written", move, "error")
+    free = shutil.disk_usage(existing).free
+    advice = f"Three frameworks take about {format_bytes(NEEDED_DISK_BYTES)}. {move}"
+    return _warn_if(free < NEEDED_DISK_BYTES, Finding("cache", f"{home}, {format_bytes(free)} free"), advice)
+
+
+def _ready(namespace: str) -> str:
+    return (
+        f"{count_of(sum(entry.description() is not None for entry in cache.entries(namespace)), 'item')} in the cache"
+    )

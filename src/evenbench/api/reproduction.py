@@ -1,0 +1,179 @@
+"""Runs a stored run again, from its own copies, locks and seeds."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evenbench.analysis.gates.changes import repeats, what_changed
+from evenbench.analysis.rows import MACHINE_IDENTITY
+from evenbench.analysis.runs import find
+from evenbench.api import runs
+from evenbench.envs.catalog import definitions
+from evenbench.errors import InputError
+from evenbench.records.changes import Change, Repeat
+from evenbench.records.plan import Contender, Plan
+from evenbench.records.stored import StoredRun
+from evenbench.store import origin, user_files
+from evenbench.store.run_folder import RunFolder, check_is_free
+from evenbench.store.site_runs import site_folder
+from evenbench.util.files import shell_path, write_atomically
+from evenbench.util.progress import Progress
+from evenbench.util.redaction import redactor
+from evenbench.workloads import workloads
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    run: runs.Run
+    verdicts: list[Repeat]
+    changes: list[Change]
+
+    @property
+    def held(self) -> bool:
+        """True if no verdict changed. One that either run left `unknown` is undecided, not changed."""
+        return all(verdict.outcome != "changed" for verdict in self.verdicts)
+
+
+def reproduce(
+    path: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    yes: runs.Consent = False,
+    data: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> Reproduction:
+    """A run from elsewhere needs `yes`, which is shown what would be executed."""
+    progress, target = progress or Progress(), None if out is None else Path(out)
+    old = RunFolder(Path(path))
+    if sites := old.manifest.plan.sites:
+        part = shell_path(site_folder(old.origin, sites[0]["name"]))
+        raise InputError(
+            f"each site's part of a run is reproduced by itself, where you type it: evenbench reproduce {part}"
+        )
+    if old.manifest.machines:
+        raise InputError(
+            "this run was read from logs, so there is nothing to run. `evenbench analyze` reads them again."
+        )
+    stored = old.stored()
+    _check_installed(stored.manifest.plan)
+    if target:
+        check_is_free(target)
+    if not origin.is_own(old.path) and not (yes(what_would_run(old)) if callable(yes) else yes):
+        raise InputError("nothing was run. This run comes from elsewhere: if you trust it, give --yes.")
+    redactor.restored(stored.manifest.plan)  # Says which secret is missing before anything runs.
+
+    # Outside the new run's folder, since the restored scripts have their secrets back.
+    work = Path(tempfile.mkdtemp(prefix="evenbench-reproduce-"))
+    new = None
+    try:
+        plan = _moved(stored.manifest.plan, user_files.restore_files(stored.manifest, old.path, work), data)
+        _check_data(plan, stored, progress)
+        manifest = runs.manifest_for(plan).model_copy(update={"git": stored.manifest.git})
+        if plan.prices and any(manifest.machine[key] != stored.manifest.machine.get(key) for key in MACHINE_IDENTITY):
+            manifest.plan.prices = {}
+            progress.warn("This is another kind of machine, so the run's price is dropped. `report --price` gives one.")
+        new = RunFolder.create(manifest, target)
+        for lock in old.locks():
+            write_atomically(new.path / "locks" / lock.name, lock.read_bytes())
+        run = runs.complete(new, progress)
+    finally:
+        if new is None or new.complete:  # Otherwise `resume` needs them.
+            shutil.rmtree(work, ignore_errors=True)
+
+    before = find([stored])
+    earlier = {(entry.row.comparison, entry.label): entry for section in before.sections for entry in section.entries}
+    entries = [entry for section in run.findings.sections for entry in section.entries]
+    pairs = [(earlier[key], entry) for entry in entries if (key := (entry.row.comparison, entry.label)) in earlier]
+    changes = what_changed(stored, run.findings.runs[0], pairs)
+    return Reproduction(run, repeats(old.first_results() or before.results, run.analysis), changes)
+
+
+def what_would_run(run: RunFolder) -> list[str]:
+    lines = []
+    for comparison in run.manifest.plan.comparisons:
+        for one in comparison.contenders:
+            variables = "".join(f"{name}={shlex.quote(value)} " for name, value in one.env.items())
+            action = one.command or f"the built-in {one.use} runner"
+            if one.url:
+                key = one.api_key_env or "EVENBENCH_API_KEY or OPENAI_API_KEY"
+                action = f"{one.command or 'runs nothing'}, and sends its load to {one.url} with any key in {key}"
+            elif one.api_key_env:
+                action += f", which is sent the key in {one.api_key_env}"
+            lines.append(
+                f"{one.name}: {variables}{action}" + (f", with {place}" if (place := one.python or one.image) else "")
+            )
+            if (lock := run.lock_file(one.name, comparison.family)) in run.locks():
+                if unshipped := _unshipped(lock.read_text(errors="replace"), one, comparison.family):
+                    lines.append(f"{one.name}: installs what evenbench's own locks lack: {', '.join(unshipped)}")
+            elif one.packages:
+                lines.append(f"{one.name}: installs {', '.join(one.packages)}")
+    lines += [f"script: {user_files.copy_of(name, run.origin)}" for name in run.manifest.plan.files]
+    if secrets := sorted(
+        redactor.marks_in(run.manifest.plan.model_dump_json()) | user_files.marks(run.manifest, run.path)
+    ):
+        lines.append(f"is given these secrets from your environment: {', '.join(secrets)}")
+    return list(dict.fromkeys(lines))
+
+
+def _unshipped(lock: str, contender: Contender, family: str | None) -> list[str]:
+    def requirements(text: str) -> list[str]:
+        return [" ".join(line.split()) for line in text.replace("\\\n", " ").splitlines() if line.strip()]
+
+    shipped = contender.use and definitions()[contender.use].lock_file(family, contender.device or "cpu")
+    known = set(requirements(shipped.read_text(encoding="utf-8"))) if shipped and shipped.exists() else set()
+    return [line.partition(" --hash")[0] for line in requirements(lock) if line not in known]
+
+
+def _check_installed(plan: Plan) -> None:
+    needed = {comparison.use for comparison in plan.comparisons} - set(workloads())
+    needed |= {one.use for comparison in plan.comparisons for one in comparison.contenders} - set(definitions())
+    if missing := sorted(filter(None, needed)):
+        raise InputError(
+            f"the run uses {', '.join(missing)}, unknown here. Install the evenbench or plug-in that made it."
+        )
+
+
+def _moved(old: Plan, folder: Path, data: str | os.PathLike[str] | None) -> Plan:
+    """Point the plan at the restored files, and at the user's data where it now lies."""
+    plan = old.model_copy(deep=True, update={"folder": str(folder)})
+    for comparison in plan.comparisons:
+        for one in comparison.contenders:
+            one.command = one.command and old.portable(one.command)
+        for params in (comparison.params, *(one.params for one in comparison.contenders)) if comparison.use else ():
+            for key in comparison.path_keys:
+                # An endpoint may know its model by a path of its own.
+                if key != "model" or os.path.exists(params[key] or ""):
+                    params[key] = _found(params.get(key), data if key == comparison.path_keys[0] else None)
+    return plan
+
+
+def _found(then: Any, given: str | os.PathLike[str] | None) -> Any:
+    if isinstance(then, list):
+        return [_found(one, None) for one in then]
+    if not os.path.isabs(str(then)):
+        return then
+    if found := next(filter(os.path.exists, (given,) if given else (then, Path(then).name)), None):
+        return os.path.abspath(found)
+    advice = "Put it in this folder or, for the training data, say where it is with --data PATH."
+    raise InputError(f"the run's data, {given or then}, is not here. {advice}")
+
+
+def _check_data(plan: Plan, stored: StoredRun, progress: Progress) -> None:
+    for comparison in plan.comparisons:
+        for one in comparison.contenders if comparison.use else ():
+            recorded = stored.data[comparison.id].sha256.get(one.name) if comparison.id in stored.data else None
+            hashes = workloads()[comparison.use or ""].prepare(one.params, progress)
+            if recorded is None:
+                progress.warn(f"The run has no hashes of {comparison.title}'s data, so it can't be checked.")
+                break
+            if wrong := [name for name in recorded if hashes.get(name) != recorded[name]]:
+                raise InputError(
+                    f"{one.params.get(comparison.path_keys[0])} is not the run's data: "
+                    f"{', '.join(wrong)} has another hash. Give the original with --data PATH."
+                )

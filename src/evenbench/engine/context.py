@@ -1,0 +1,258 @@
+"""Where one comparison's trials are started, ended and recorded."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from evenbench.engine.channel import Channel
+from evenbench.engine.conditions import conditions_for
+from evenbench.engine.containers import contained
+from evenbench.engine.failures import TrialError, check_for_full_disk, with_smaller_batch
+from evenbench.engine.logs import kept_log
+from evenbench.engine.metering import Meter
+from evenbench.engine.multinode.coordinator import NodeCoordinator
+from evenbench.engine.probe import probe_s
+from evenbench.engine.running_trial import RunningTrial
+from evenbench.envs import Environment
+from evenbench.records.index import TrialIndex
+from evenbench.records.plan import Comparison, Contender, Plan
+from evenbench.records.trials import Kind, Trial, Usage
+from evenbench.store.run_folder import RunFolder
+from evenbench.system import machine
+from evenbench.system.nvml import visible_gpus
+from evenbench.system.process.tree import LaunchError, ProcessTree
+from evenbench.trial import PROTOCOL
+from evenbench.util.files import short_hash, slug
+from evenbench.util.progress import Progress
+from evenbench.util.redaction import redactor
+from evenbench.workloads import GradingError, Job, SteppedJob, workloads
+
+#: A socket's path may have about 100 bytes.
+MAX_TEMPORARY_PATH = 60
+
+
+@dataclass
+class ComparisonContext:
+    run: RunFolder
+    comparison: Comparison
+    staged: Path
+    progress: Progress
+    #: This comparison's share of the budget.
+    budget_s: float
+    #: The site's other nodes.
+    crew: NodeCoordinator | None = None
+    environments: dict[str, Environment | None] = field(default_factory=dict)
+    #: What each built-in engine loads.
+    weights: dict[str, Path] = field(default_factory=dict)
+    _jobs: dict[str, Job] = field(default_factory=dict)
+
+    @property
+    def plan(self) -> Plan:
+        return self.run.manifest.plan
+
+    @property
+    def ledger(self) -> TrialIndex:
+        return TrialIndex(self.comparison, self.run.trials)
+
+    @property
+    def scratch(self) -> Path:
+        path = self.run.scratch(self.comparison.id)
+        path.mkdir(parents=True, exist_ok=True)
+        return path
+
+    @property
+    def output(self) -> Path:
+        """Where a batch workload's job writes its result."""
+        return self.scratch / "output"
+
+    def start_file(self, seed: int) -> Path:
+        """Where the first script to call `trial.start` leaves its weights."""
+        return self.scratch / f"start-{seed}.safetensors"
+
+    def node_log(self, trial: Trial, node: int) -> Path:
+        """Where all of a node's output is kept, if it is to be read."""
+        return self.run.path / "logs" / trial.id / f"node-{node}.log.gz"
+
+    def job(self, contender: Contender, seed: int) -> Job | None:
+        if self.comparison.use is None:
+            return None
+        key = f"{seed}-{short_hash(contender.params)}"
+        if key not in self._jobs:
+            for old in [old for old in self._jobs if not old.startswith(f"{seed}-")]:
+                del self._jobs[old]
+                shutil.rmtree(self.scratch / old)
+            (self.scratch / key).mkdir(exist_ok=True)
+            self._jobs[key] = workloads()[self.comparison.use].job(contender.params, seed, self.scratch / key)
+        return self._jobs[key]
+
+    def new_trial(self, contender: Contender, kind: Kind, number: int, seed: int) -> Trial:
+        name = f"{slug(self.comparison.id)}.{slug(contender.name)}.{kind}-{number}.{uuid.uuid4().hex[:8]}"
+        return Trial(
+            id=name,
+            comparison=self.comparison.id,
+            contender=contender.name,
+            kind=kind,
+            round=number,
+            seed=seed,
+            started=datetime.now(UTC).isoformat(timespec="microseconds"),
+        )
+
+    @contextmanager
+    def recording(self, trials: list[Trial], has_own_cores: bool = True) -> Iterator[None]:
+        """Store the trials that run inside, with what else the machine did meanwhile.
+
+        For a server that somebody else started, other programs may be the very thing that is measured.
+        """
+        cores, started = machine.usable_cores(), time.monotonic()
+        busy, throttled, own = machine.busy_seconds(cores), machine.throttled_seconds(), _own_cpu_s()
+        yield
+        elapsed = time.monotonic() - started
+        others = machine.busy_seconds(cores) - busy - (_own_cpu_s() - own)
+        others -= sum(trial.usage.helpers_cpu_s or 0 for trial in trials)
+        for trial in trials:
+            trial.probe_s = probe_s() if has_own_cores else None
+            trial.spent_s = elapsed / len(trials)
+            trial.other_load = max(0.0, others / elapsed) if has_own_cores else None
+            trial.throttled_s = (machine.throttled_seconds() - throttled) / len(trials)
+            if trial.failure:
+                trial.failure = with_smaller_batch(trial.failure, self._batch_size_of(trial))
+                check_for_full_disk(trial.failure, self.run.path, Path(tempfile.gettempdir()))
+        for trial in trials:
+            self.run.add_trial(trial)
+            if trial.failure and (self.plan.comparisons[1:] or self.comparison.contenders[1:]):  # Or results follow.
+                self.progress.warn(
+                    f"{trial.contender}{' is skipped:' * trial.unavailable} {redactor.redact(trial.failure)}"
+                )
+
+    @contextmanager
+    def launch(
+        self, contender: Contender, trial: Trial, checking: bool = False, given: Mapping[str, object] | None = None
+    ) -> Iterator[RunningTrial]:
+        """Start a trial on all its nodes, and end it on the way out.
+
+        What is `given` becomes `EVENBENCH_` variables, for commands that read no job file.
+        """
+        env = {f"EVENBENCH_{name.upper()}": str(value) for name, value in (given or {}).items()}
+        meter = None if trial.kind == "timing" else self._meter(contender)
+        crew = self.crew if contender.nodes > 1 else None
+        order = {"trial": trial.model_dump(mode="json"), "checking": checking, "env": env}
+        order["changes"] = contender.model_dump(mode="json", include={"params", "precision"})
+        env = env | (crew.variables(contender.nodes) if crew else {})
+        start, node_log = self.start_file(trial.seed), partial(self.node_log, trial)
+        with self.scratch_for(trial) as scratch, closing(Channel(scratch / "socket")) as channel:
+            with (
+                self.spawn(contender, trial, scratch, checking, env) as tree,
+                crew.launch(order, env, start, scratch, node_log) if crew else nullcontext() as partners,
+            ):
+                yield RunningTrial(trial, tree, channel, scratch / "log", meter, self.plan.timeout_s, partners)
+                if meter and not tree.exit:
+                    meter.sample(tree)
+            if meter:
+                trial.usage = meter.usage(tree)
+        if crew:
+            trial.notes.append(f"ran on {contender.nodes} nodes; memory, CPU time and energy are the first one's")
+        if (environment := self.environments[contender.name]) and environment.image:
+            trial.notes.append(
+                f"ran under {environment.image.runtime}, whose own start is in its start-up and wall time"
+            )
+            if environment.image.has_daemon:  # The tree held only the client.
+                trial.usage = Usage(**trial.usage.model_dump(include={"peak_gpu_memory_bytes", "energy_j"}))
+
+    @contextmanager
+    def scratch_for(self, trial: Trial, node: int = 0) -> Iterator[Path]:
+        """A folder for its job file, its `socket` and its `log`, which is kept."""
+        short = len(os.fsencode(tempfile.gettempdir())) <= MAX_TEMPORARY_PATH
+        trial.log = f"logs/{trial.id}.log"
+        whole = self.node_log(trial, node) if self.comparison.shape == "imported" else None
+        with (
+            tempfile.TemporaryDirectory("", "evenbench-", None if short else "/tmp", True) as folder,
+            kept_log(Path(folder, "log"), self.run.path / trial.log, whole),
+        ):
+            yield Path(folder)
+
+    def spawn(
+        self, contender: Contender, trial: Trial, scratch: Path, checking: bool, env: dict[str, str]
+    ) -> ProcessTree:
+        """Start a trial's process tree on this node."""
+        job = self.job(contender, trial.seed)
+        environment, contender = self.environments[contender.name], redactor.restored(contender)
+        conditions = conditions_for(contender, self.comparison.family, environment, self.staged, scratch)
+        trial.facts = conditions.facts() | {"precision": contender.precision}
+        conditions.env.update(env)
+        fields = self._job_fields(contender, trial, job)
+        fields |= {"socket": scratch / "socket", "threads": len(conditions.cores), "checking": checking}
+        (scratch / "job.json").write_text(json.dumps(fields, default=str), encoding="utf-8")
+        # A runner starts in an empty folder, so that a user's `jax.py` can't shadow the framework.
+        cwd = Path(self.plan.folder) if contender.command else scratch
+        if environment and environment.image:
+            conditions = contained(
+                conditions, environment.image, contender, scratch, cwd, self._folders(contender, job)
+            )
+        try:
+            return ProcessTree(
+                conditions.argv, conditions.env, cwd, scratch / "log", conditions.cores, scratch, conditions.removal
+            )
+        except LaunchError as error:
+            raise TrialError(f"could not be started: {error}") from None
+
+    def _folders(self, contender: Contender, job: Job | None) -> set[Path]:
+        """What a trial reads and writes beside the study's folder and the cache."""
+        outside = [Path(os.path.normpath(Path(self.plan.folder, name))) for name in contender.files if name[:2] == ".."]
+        folders = {self.scratch, *(file.parent for file in outside)}
+        folders |= {Path(path) for path in contender.mounts}
+        if weights := self.weights.get(contender.name) or (job and job.inputs.get("checkpoint")):
+            folders |= {weights, *(file.resolve().parent for file in weights.glob("*") if file.is_symlink())}
+        return folders
+
+    def _batch_size_of(self, trial: Trial) -> object:
+        return next(one for one in self.comparison.contenders if one.name == trial.contender).params.get("batch_size")
+
+    def _meter(self, contender: Contender) -> Meter:
+        limit = self.plan.memory_limit_bytes or int(0.95 * machine.available_memory_bytes())
+        return Meter(visible_gpus() if contender.device in (None, "cuda") else [], limit)
+
+    def _job_fields(self, contender: Contender, trial: Trial, job: Job | None) -> dict[str, Any]:
+        start = (isinstance(job, SteppedJob) and job.initial_weights) or self.start_file(trial.seed)
+        return {
+            "v": PROTOCOL,
+            "id": trial.id,
+            "kind": trial.kind,
+            "nodes": contender.nodes,
+            "seed": trial.seed,
+            "params": contender.params,
+            "device": contender.device,
+            "precision": contender.precision,
+            "options": contender.options,
+            "spec": job.spec if job else {},
+            "inputs": job.inputs if job else {},
+            "output": self.output,
+            "start": start,
+            "record_start": not start.exists(),
+        }
+
+
+@contextmanager
+def noting_failure(trial: Trial) -> Iterator[None]:
+    try:
+        yield
+    except TrialError as error:
+        trial.failure = str(error)
+    except GradingError as error:
+        trial.failure = f"can't be graded: {error}"
+
+
+def _own_cpu_s() -> float:
+    """Of the harness and of every tree that it has ended."""
+    return sum(os.times()[:4])

@@ -1,0 +1,1 @@
+"""Run one trial on several nodes of a site."""

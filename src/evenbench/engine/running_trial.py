@@ -1,0 +1,303 @@
+"""One running trial, which the harness drives leg by leg."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from evenbench.engine.channel import Channel, Message
+from evenbench.engine.failures import TrialError, check_for_flood, explain_exit
+from evenbench.engine.metering import Meter
+from evenbench.engine.multinode.coordinator import RemoteProcesses
+from evenbench.records.timelines import Mark
+from evenbench.records.trials import Leg, Loop, Pace, Trial
+from evenbench.system.process.descriptors import ready
+from evenbench.system.process.tree import Exit, ProcessTree
+from evenbench.util.units import format_seconds
+
+TICK_S = 0.1
+TO_THE_END = 2**62
+MAX_FIGURES = 200
+MAX_MARKS = 5_000_000
+DEFAULT_TIMEOUT_S = 600.0
+#: The share of a core above which a job counts as busy.
+BUSY = 0.01
+STATUS_S = 1.0
+#: How much later than one rank the others may leave their loops, at least.
+LAGGING_S = 15.0
+
+
+class RunningTrial:
+    """Fills in `trial` as it goes. Every method raises TrialError when the contender fails."""
+
+    def __init__(
+        self,
+        trial: Trial,
+        tree: ProcessTree,
+        channel: Channel,
+        log: Path,
+        meter: Meter | None,
+        timeout_s: float | None,
+        partners: RemoteProcesses | None,
+    ) -> None:
+        self.trial, self.tree, self._partners = trial, tree, partners
+        self._channel, self.log, self._meter, self._timeout_s = channel, log, meter, timeout_s
+        #: Set while a whole job runs, and called every second.
+        self._on_wait: Callable[[], None] | None = None
+        self._cpu_s = 0.0
+        self._answers: dict[int, Message] = {}
+        #: True once the script has no more steps.
+        self.ended = False
+        self.marks: list[Mark] = []
+        #: The last step in its output, where that is read.
+        self.logged_step: int | None = None
+        self._paused_at = 0.0
+        self._paused_s = 0.0
+        self._hosts: dict[int, str] = {}
+        self._told_paces: dict[int, Pace] = {}
+
+    @property
+    def loop(self) -> Loop:
+        assert self.trial.loop is not None
+        return self.trial.loop
+
+    def await_loop(self, device: str | None) -> bool:
+        """Wait for the first step. Return False for a batch job, which has then run to its end."""
+        if not self._await_answers(None, "before its first step"):
+            self._note_exit()
+            return False
+        first = self._answers[min(self._answers)]
+        pids = {process.pid for process in self.tree.processes()}
+        self.trial.facts = first.facts | self.trial.facts
+        self.trial.loop = Loop(
+            ranks=first.ranks,
+            has_weights=first.weights,
+            has_sync=first.sync,
+            has_predict=first.predict,
+            total_steps=first.total,
+            in_tree=all(answer.pid is None or answer.pid in pids for answer in self._answers.values()),
+            startup_s=self._paused_at - self.tree.started,
+        )
+        self._hosts = {rank: answer.host for rank, answer in self._answers.items()}
+        self._check_device(device)
+        return True
+
+    def run_to_end(self, device: str | None, on_wait: Callable[[], None]) -> None:
+        self._on_wait = on_wait
+        self._await_exit("before its end")
+        self._check_device(device)
+
+    def attend(self, seconds: float) -> None:
+        """Watch a server for a while. It must not end."""
+        deadline = time.monotonic() + seconds
+        while True:
+            ending = self._poll()
+            self._take(self._channel.receive())
+            check_for_flood(self.log)
+            if ending:
+                raise TrialError(explain_exit(ending.status or 0, self.log))
+            if self._meter and time.monotonic() >= self._meter.next_sample:
+                self._meter.sample(self.tree)
+                # It shares the cores with us, and a server's memory changes slowly.
+                self._meter.next_sample = max(self._meter.next_sample, time.monotonic() + TICK_S)
+            if (left_s := deadline - time.monotonic()) <= 0:
+                return
+            self._sleep(min(TICK_S, left_s))
+
+    def energy_j(self) -> float | None:
+        return self._meter.energy_j(self.tree) if self._meter else None
+
+    def run(self, steps: int, skip: int = 0, describe: bool = False) -> Leg | None:
+        """Run `skip` untimed steps and time the next ones. Return None if the script ends before any."""
+        if self.ended:
+            return None
+        started = self._release(steps=steps, skip=skip, describe=describe)
+        self._await_all(f"after step {self.loop.steps}")
+        answers = list(self._answers.values())
+        self.ended = any(answer.event == "end" for answer in answers)
+        slowest = max(answers, key=lambda answer: answer.seconds)
+        if slowest.seconds > 1.01 * (self._paused_at - started) + 0.001:
+            raise TrialError("broke the trial protocol: it timed a leg as longer than the harness waited")
+        self.loop.steps, self.loop.breaks = slowest.step, slowest.breaks
+        if describe:
+            self._note_batches(answers)
+        if answers[1:] and self.trial.kind == "timing" and not self._told_paces and all(a.steps for a in answers):
+            self._note_paces(answers)
+        return Leg(steps=slowest.steps, seconds=slowest.seconds, end_step=slowest.step) if slowest.steps else None
+
+    def ask(self, what: str, path: Path | None = None) -> Message:
+        """Have the paused script save its weights or predictions, or inspect its weights."""
+        with self._meter.leaving_out(self.tree) if self._meter else nullcontext():
+            paused_at = self._paused_at
+            self._tell(do=what, path=path and str(path))
+            self._await_all(f"while giving its {what}")
+            self._paused_at = paused_at
+        answers = list(self._answers.values())
+        return next((answer for answer in answers if answer.error or answer.not_finite), answers[0])
+
+    def fetch(self, what: str, path: Path) -> None:
+        if error := self.ask(what, path).error:
+            raise TrialError(f"failed in its `{what}` function: {error[:300]}")
+
+    def check_finite(self) -> None:
+        if self.loop.has_weights and (names := self.ask("inspect").not_finite):
+            raise TrialError(
+                f"has NaN or infinity in {names[0]} after step {self.loop.steps}: training diverged. "
+                "Try a lower learning rate"
+            )
+
+    def conclude(self) -> None:
+        """Check the weights, and let a script whose loop has ended exit, since an exception ends a loop too."""
+        self.check_finite()
+        if not self.ended:
+            return
+        self._release(steps=TO_THE_END)
+        self._await_exit("after its last step")
+
+    def _await_exit(self, when: str) -> None:
+        # A loop may still pause: that of a rank with more steps than the others, or one inside a whole job.
+        while self._await_answers(1, when):
+            for rank in self._answers:
+                self._channel.send(rank, do="run", steps=TO_THE_END)
+            self._answers = {}
+        self._note_exit()
+
+    def _check_device(self, device: str | None) -> None:
+        if device and (used := self.trial.facts.get("device", device)) != device:
+            raise TrialError(f"fell back to {used}, though {device} was asked for. Check its driver and build")
+
+    def _may_go_on(self) -> bool:
+        """A whole job shows no steps. Unless the user set a limit, using the processor counts as progress."""
+        before, self._cpu_s = self._cpu_s, self.tree.cpu_seconds()
+        return bool(self._on_wait) and not self._timeout_s and abs(self._cpu_s - before) > BUSY * DEFAULT_TIMEOUT_S
+
+    def _release(self, **leg: Any) -> float:
+        now = time.monotonic()
+        self._paused_s += now - self._paused_at
+        self._tell(do="run", **leg)
+        return now
+
+    def _tell(self, **request: Any) -> None:
+        self._answers = {}
+        for rank in self._channel.ranks:
+            self._channel.send(rank, **request)
+
+    def _await_all(self, when: str) -> None:
+        if not self._await_answers(self.loop.ranks, when):
+            raise TrialError(f"exited {when} without ending its loop. Call `trial.finish()` before os._exit")
+
+    def _await_answers(self, count: int | None, when: str) -> bool:
+        """Wait for so many ranks, or as many as the first says there are. False means a clean exit instead."""
+        timeout_s = self._timeout_s or DEFAULT_TIMEOUT_S
+        progress = len(self.marks), self.logged_step
+        deadline, next_status = (began := time.monotonic()) + timeout_s, 0.0
+        let_go_at = math.inf
+        while True:
+            ending = self._poll()
+            # Read after the poll, so that whatever it sent before it exited is in.
+            self._take(self._channel.receive())
+            now = time.monotonic()
+            check_for_flood(self.log)
+            if ending and ending.status != 0:
+                raise TrialError(explain_exit(ending.status or 0, self.log))
+            if self._answers and len(self._answers) >= (count or next(iter(self._answers.values())).ranks):
+                self._paused_at = now
+                return True
+            if ending:
+                return False
+            if left := [rank for rank, answer in self._answers.items() if self._has_left_its_loop(answer)]:
+                let_go_at = min(let_go_at, now + LAGGING_S + 3 * (now - began))
+                for rank in left if now > let_go_at else ():
+                    self._channel.send(rank, do="run", steps=TO_THE_END)
+                    del self._answers[rank]
+            if self._on_wait and now > next_status:
+                self._on_wait()
+                next_status = now + STATUS_S
+            if progress != (latest := (len(self.marks), self.logged_step)):
+                progress, deadline = latest, now + timeout_s
+            if now > deadline and self._may_go_on():
+                deadline = now + timeout_s
+            elif now > deadline:
+                where = f" {when}" if self._channel.ranks else ""
+                limit = format_seconds(timeout_s)
+                raise TrialError(f"timed out: it hung{where} for {limit}. If it only needs longer, raise --timeout")
+            if self._meter and now >= self._meter.next_sample:
+                self._meter.sample(self.tree)
+            self._sleep(min(TICK_S, self._meter.next_sample - time.monotonic()) if self._meter else TICK_S)
+
+    def _has_left_its_loop(self, answer: Message) -> bool:
+        """An exception looks like this. The other ranks then wait for it for ever, unless it is let go on and fail."""
+        return answer.event == "end" or (self.trial.loop is not None and answer.breaks > self.loop.breaks)
+
+    def _poll(self) -> Exit | None:
+        """A command on several nodes has ended when it has on all, or has failed on one."""
+        ending = self.tree.poll()
+        if self._partners and not (ending and ending.status):
+            self._partners.check()
+            return None if self._partners.running else ending
+        return ending
+
+    def _sleep(self, seconds: float) -> None:
+        partners = self._partners.running.values() if self._partners else ()
+        ready([*[self.tree] * (not self.tree.exit), *self._channel.sockets, *partners], max(0.0, seconds))
+
+    def _take(self, messages: list[Message]) -> None:
+        for message in messages:
+            if message.event == "mark":
+                self._note_mark(message)
+                continue
+            if message.event == "pace":
+                if message.step_s:
+                    self._told_paces[message.rank] = Pace(**message.model_dump(include=set(Pace.model_fields)))
+                    self.trial.paces = list(self._told_paces.values())
+                continue
+            if message.event not in ("report", "describe"):
+                self._answers[message.rank] = message
+                continue
+            for name, value in message.figures.items():
+                if value is None:
+                    raise TrialError(f"reported NaN or infinity as its {name}: training diverged")
+                if message.rank == 0 or name not in self.trial.reported:
+                    self.trial.reported[name] = value
+            if isinstance(notes := message.facts.pop("notes", None), list):
+                self.trial.notes = list(dict.fromkeys([*self.trial.notes, *map(str, notes)]))[:MAX_FIGURES]
+            self.trial.facts |= message.facts
+            if self._meter and isinstance(argument := message.facts.get("helpers"), str):
+                self._meter.helpers.argument = argument
+            if len(self.trial.reported) + len(self.trial.facts) > MAX_FIGURES:
+                raise TrialError(f"reported over the limit of {MAX_FIGURES} different figures")
+
+    def _note_mark(self, message: Message) -> None:
+        """Only rank 0 is sure to share our clock."""
+        now = time.monotonic()
+        at = message.at if message.rank == 0 and message.at and self.tree.started < message.at < now else now
+        self.marks.append(
+            Mark(**message.model_dump(include={"name", "step", "size_bytes"}), at_s=at - self.tree.started)
+        )
+        if len(self.marks) > MAX_MARKS:
+            raise TrialError(f"sent over the limit of {MAX_MARKS:,} marks")
+
+    def _note_paces(self, answers: list[Message]) -> None:
+        """The last leg's. Where the ranks say that they never wait for each other, a step is their own work."""
+        is_own = bool(self.trial.facts.get("independent_ranks"))
+        times = {answer.rank: [answer.seconds / answer.steps] for answer in answers}
+        self.trial.paces = [
+            Pace(rank=rank, host=self._hosts[rank], step_s=own, own_s=own * is_own) for rank, own in times.items()
+        ]
+
+    def _note_exit(self) -> None:
+        assert self.tree.exit is not None
+        ended = max(self.tree.exit.ended, self._partners.ended if self._partners else 0)
+        self.trial.wall_s = ended - self.tree.started - self._paused_s
+
+    def _note_batches(self, answers: list[Message]) -> None:
+        """Add the ranks' shards up, so that they compare with one process's whole batch."""
+        batches = [answer.batch for answer in answers if answer.batch and answer.batch.size]
+        if len(batches) == len(answers):
+            self.loop.batch_size = self.loop.batch_size or sum(batch.size or 0 for batch in batches)
+            shards = zip(*(batch.arrays for batch in batches), strict=False)
+            self.loop.batch_sums[self.loop.steps] = [list(map(sum, zip(*parts, strict=True))) for parts in shards]

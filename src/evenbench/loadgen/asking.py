@@ -1,0 +1,151 @@
+"""Untimed requests, one at a time: meeting a server, and collecting its answers."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import select
+import ssl
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from evenbench.errors import suggest
+from evenbench.loadgen.reply import MAX_EVENT_BYTES, Reply
+from evenbench.loadgen.target import Dialect, Lengths, Request, Target
+from evenbench.util.units import format_seconds
+
+CONNECT_S = 10.0
+#: A server that closes a connection after its reply does so within this.
+CLOSING_S = 0.02
+#: Past so many chunks for each token asked for, and a thousand, a reply counts as endless.
+ENDLESS = 4
+REFUSED = (400, 422)
+
+
+class ServerError(Exception):
+    """No load can succeed. The message completes a sentence that starts with the server's name."""
+
+
+@dataclass(frozen=True)
+class Meeting:
+    #: With the dialect that the server takes.
+    target: Target
+    gives_usage: bool
+    #: Its first reply, if that failed in a way that may pass.
+    trouble: str | None
+
+
+def meet(target: Target, request: Request, lengths: Lengths | None, key_name: str) -> Meeting:
+    """Find the fullest wording that the server takes, and make sure that it serves this model."""
+    ways: list[Lengths] = [lengths] if lengths else ["ignore_eos", "generation_config", "free"]
+    dialects = [Dialect(way, options) for options in (True, False)[: 1 + target.stream] for way in ways]
+    refusal = None
+    for dialect in (*dialects, Dialect(ways[-1], max_completion_tokens=True)):
+        spoken = replace(target, dialect=dialect)
+        reply, stays_open = _exchange(spoken, request)
+        if reply.status not in REFUSED:
+            break
+        refusal = refusal if dialect.max_completion_tokens else reply
+    else:
+        reply = refusal or reply
+    _check(spoken, reply, key_name)
+    has_usage = bool(reply.usage and reply.usage.completion_tokens is not None)
+    return Meeting(replace(spoken, reuses_connections=stays_open), has_usage, reply.message or None)
+
+
+def ask(target: Target, request: Request) -> Reply:
+    return _exchange(replace(target, reuses_connections=False), request)[0]
+
+
+def get(target: Target, path: str, timeout_s: float = CONNECT_S) -> tuple[int, bytes]:
+    """The status is 0 if nothing answers."""
+    with suppress(OSError, http.client.HTTPException), closing(_connection(target, timeout_s)) as connection:
+        connection.request("GET", path, headers=target.headers)
+        response = connection.getresponse()
+        return response.status, response.read(MAX_EVENT_BYTES)
+    return 0, b""
+
+
+def stalled(target: Target) -> str:
+    return f"no output came for {format_seconds(target.stall_s)}"
+
+
+def endless(request: Request) -> str:
+    return f"the reply went on far past the {request.max_tokens:,} tokens that were asked for"
+
+
+def _connection(target: Target, timeout_s: float) -> http.client.HTTPConnection:
+    kind = http.client.HTTPSConnection if target.address.tls else http.client.HTTPConnection
+    return kind(target.address.host, target.address.port, timeout=timeout_s)
+
+
+def _exchange(target: Target, request: Request) -> tuple[Reply, bool]:
+    """Also say whether the connection could be used again."""
+    reply, stays_open = Reply(keep_text=True), True
+    with closing(_connection(target, min(CONNECT_S, target.stall_s))) as connection:
+        try:
+            connection.connect()
+        except ssl.SSLError as error:
+            reply.fail("unreachable", f"TLS failed ({error}). Check https against http, or set SSL_CERT_FILE")
+        except OSError as error:
+            reply.fail("unreachable", f"{error.strerror or error}. Check the URL, and that the server is running")
+        else:
+            line = connection.sock
+            line.settimeout(target.stall_s)
+            try:
+                connection.request("POST", target.path, json.dumps(target.body(request)), target.headers)
+                with connection.getresponse() as response:
+                    _read(response, reply, target, request)
+                if target.reuses_connections and connection.sock and not reply.failure:
+                    stays_open = not select.select([line], [], [], CLOSING_S)[0] or bool(line.recv(64))
+            except TimeoutError:
+                reply.fail("stall", stalled(target))
+            except (OSError, http.client.HTTPException) as error:
+                stays_open = not reply.done
+                if not reply.done:
+                    reply.fail("cut" if reply.chunks else "connection", f"the connection broke ({error!r})")
+    return reply, stays_open
+
+
+def _read(response: http.client.HTTPResponse, reply: Reply, target: Target, request: Request) -> None:
+    reply.status, started = response.status, time.monotonic()
+    if location := response.getheader("Location"):
+        reply.fail("http_4xx", f"HTTP {reply.status}, a redirection to {location}")
+    while not reply.failure and not reply.done and (data := response.read1(1 << 16)):
+        reply.feed(data, now := time.monotonic())
+        if now - max(reply.times[-1:], default=started) > target.stall_s:
+            reply.fail("stall", stalled(target))
+        elif reply.chunks > ENDLESS * request.max_tokens + 1000:
+            reply.fail("endless", endless(request))
+    reply.close(time.monotonic(), is_complete=not response.length)
+
+
+def _check(target: Target, reply: Reply, key_name: str) -> None:
+    if reply.failure == "unreachable":
+        raise ServerError(f"can't be reached at {target.address}: {reply.message}")
+    if reply.status in (401, 403):
+        advice = f"Check the key in {key_name}" if target.api_key else f"Put its key in {key_name}"
+        raise ServerError(f"refused the API key ({reply.message}). {advice}")
+    named = None
+    with suppress(ValueError, AttributeError, RecursionError):
+        named = json.loads(reply.first_event).get("model")
+    is_refused = reply.failure == "http_4xx" and reply.status != 408
+    models = _models(target) if is_refused or reply.status == 500 or named not in (None, target.model) else []
+    # Some servers answer to any name, and only their reply shows which model it was. A dated version is the same.
+    is_other = named in models and not str(named).startswith(target.model)
+    if models and target.model not in models and (is_other or reply.failure):
+        said = f" ({reply.message})" if reply.message else ""
+        raise ServerError(f"does not serve the model {target.model!r}{said}. {suggest(target.model, models[:50])}")
+    if is_refused:
+        advice = "Check the URL and the model's name" if reply.status not in REFUSED else "Check the model and lengths"
+        raise ServerError(f"refused a request to {target.path}: {reply.message.rstrip('.')}. {advice}")
+
+
+def _models(target: Target) -> list[str]:
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        listed = json.loads(get(target, f"{target.address.base}/models{target.address.query}")[1])
+        return [str(model["id"]) for model in listed["data"]]
+    return []

@@ -1,0 +1,129 @@
+"""The figures of one load, from its requests."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenbench.loadgen.orders import BINS_PER_E, Order, Outcome
+from evenbench.loadgen.reply import KINDS
+from evenbench.records.loads import PERCENTILES, Generator, Load, Sample
+
+MOST_SAMPLES = 500
+Column = NDArray[Any]
+
+
+def summarise(order: Order, rows: Column, outcomes: list[Outcome], start: float, was_stopped: bool) -> Load:
+    is_ok = rows["failure"] == 0
+    ok, failed = int(is_ok.sum()), int((~is_ok).sum())
+    # From the load's start, so that an open loop's wait for its first arrival counts like its other waits.
+    seconds = max(float(rows["ended"].max(initial=start)) - start, 1e-9)
+
+    def column(name: str) -> Column:
+        return np.asarray(rows[name][is_ok])
+
+    output, prompt, cached = column("output_tokens"), column("prompt_tokens"), column("cached_tokens")
+    figures = {"requests_per_s": ok / seconds, "output_tokens_per_s": int(output.sum()) / seconds}
+    if ok and (prompt >= 0).all():
+        figures["tokens_per_s"] = (int(output.sum()) + int(prompt.sum())) / seconds
+    if (has_both := (cached >= 0) & (prompt > 0)).any():
+        figures["cached_fraction"] = int(cached[has_both].sum()) / int(prompt[has_both].sum())
+    for name in ("ttft", "tpot", "latency", "first_answer"):
+        figures |= _percentiles(name, column(name), failed)
+    gaps = _merged([outcome.gaps for outcome in outcomes])
+    gaps[-math.inf] = sum(outcome.zero_gaps for outcome in outcomes)
+    if sum(gaps.values()):
+        figures |= {f"itl_p{share}_s": _of_bins(gaps, share) for share in PERCENTILES}
+
+    # A reply with no output has no first token, which is no way to keep a limit on it.
+    misses = {
+        name: ~(column(name) <= limit) if name == "ttft" else column(name) > limit
+        for name, limit in order.limits.items()
+    }
+    if misses:
+        figures["good_requests_per_s"] = int((~np.any(list(misses.values()), axis=0)).sum()) / seconds
+
+    kinds = np.bincount(rows["failure"], minlength=len(KINDS))
+    least = column("least_prompt_tokens")
+    return Load(
+        concurrency=order.concurrency,
+        seconds=seconds,
+        ok=ok,
+        errors={kind: int(count) for kind, count in zip(KINDS, kinds, strict=True) if kind and count},
+        messages={kind: text for outcome in outcomes for kind, text in outcome.messages.items()},
+        figures=figures,
+        misses={name: int(missed.sum()) + failed for name, missed in misses.items()},
+        was_stopped=was_stopped,
+        most_at_once=_most_at_once(rows),
+        output_tokens=int(output.sum()),
+        asked_tokens=int(column("asked_tokens").sum()),
+        prompt_tokens=int(prompt.sum()) if ok and (prompt >= 0).all() else None,
+        estimated=int(column("is_estimate").sum()),
+        short_outputs=int(column("is_short").sum()),
+        short_prompts=int(((prompt > 0) & (prompt < least)).sum()),
+        without_first_token=int(np.isnan(column("ttft")).sum()),
+        generator=_generator(rows, outcomes),
+        samples=_samples(rows, start),
+    )
+
+
+def _percentiles(name: str, values: Column, failed: int) -> dict[str, float]:
+    """Failed requests rank as the slowest, so that dropping hard requests moves a percentile up, never down."""
+    values = np.sort(values[~np.isnan(values)])
+    if not len(values):
+        return {}
+    ranks = [share / 100 * (len(values) + failed - 1) for share in PERCENTILES]
+    found = np.interp(ranks, np.arange(len(values)), values)
+    figures = {f"{name}_p{share}_s": float(value) for share, value in zip(PERCENTILES, found, strict=True)}
+    total = values.sum(dtype="float64") + failed * float(values[-1])
+    return figures | {f"{name}_mean_s": float(total) / (len(values) + failed)}
+
+
+def _merged(histograms: list[dict[int, int]]) -> dict[float, int]:
+    merged: Counter[float] = Counter()
+    for histogram in histograms:
+        merged.update({float(key): count for key, count in histogram.items()})
+    return dict(merged)
+
+
+def _of_bins(counts: dict[float, int], percentile: float) -> float:
+    bins = sorted(counts)
+    totals = np.cumsum([counts[key] for key in bins])
+    return math.exp(bins[int(np.searchsorted(totals, percentile / 100 * totals[-1]))] / BINS_PER_E)
+
+
+def _most_at_once(rows: Column) -> int:
+    begun, ended = np.sort(rows["due"] + rows["late"]), np.sort(rows["ended"])
+    return int((np.arange(1, len(rows) + 1) - np.searchsorted(ended, begun, side="right")).max(initial=0))
+
+
+def _generator(rows: Column, outcomes: list[Outcome]) -> Generator:
+    lags = _merged([outcome.lags for outcome in outcomes])
+    late = np.percentile(rows["late"], [50, 99]) if len(rows) else np.zeros(2)
+    return Generator(
+        processes=len(outcomes),
+        cpu_s=sum(outcome.cpu_s for outcome in outcomes),
+        lag_p50_s=max(_of_bins(lags, 50), float(late[0])),
+        lag_p99_s=max(_of_bins(lags, 99), float(late[1])),
+    )
+
+
+def _samples(rows: Column, start: float) -> list[Sample]:
+    def known(value: float) -> float | None:
+        return None if math.isnan(value) else round(float(value), 6)
+
+    return [
+        Sample(
+            at_s=round(row["due"] - start, 6),
+            ttft_s=known(row["ttft"]),
+            tpot_s=known(row["tpot"]),
+            latency_s=known(row["latency"]),
+            output_tokens=int(row["output_tokens"]),
+            failure=KINDS[row["failure"]] or None,
+        )
+        for row in rows[np.argsort(rows["due"])[:: max(1, math.ceil(len(rows) / MOST_SAMPLES))]]
+    ]

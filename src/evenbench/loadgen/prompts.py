@@ -1,0 +1,70 @@
+"""The requests of one load. Any process can make the n-th from the seed."""
+
+from __future__ import annotations
+
+import itertools
+from functools import cached_property
+from hashlib import shake_128
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from evenbench.loadgen.target import Request
+
+#: Common enough to be one token each in most vocabularies.
+WORDS = Path(__file__).with_name("words.txt")
+#: Put before a file's prompts. Four words of a few hundred never come twice by chance.
+TAG_WORDS = 4
+
+
+def common_words() -> list[str]:
+    return WORDS.read_text(encoding="utf-8").split()
+
+
+class Prompts(Struct, dict=True):
+    #: Each load has its own, so that none finds another's prompts in the server's cache.
+    seed: str
+    words: list[str]
+    input_tokens: int
+    output_tokens: int
+    #: So many of the input tokens open every prompt of the load alike.
+    prefix_tokens: int = 0
+    #: Prepared requests, one a line, in place of synthetic ones.
+    file: str | None = None
+
+    def request(self, index: int, input_tokens: int = 0, output_tokens: int = 0) -> Request:
+        """Lengths other than 0 replace the load's own."""
+        if self.file:
+            return self._from_file(index, output_tokens)
+        count = input_tokens or self.input_tokens
+        shared = self._prefix[: count - 1]
+        words = shared + self._draw(str(index), count - len(shared))
+        return Request(" ".join(words), output_tokens or self.output_tokens, count)
+
+    def _from_file(self, index: int, output_tokens: int) -> Request:
+        lap, line = divmod(index, len(self._lines))
+        request = msgspec.json.decode(self._lines[line], type=Request)
+        # One tag for a whole pass, so that what the file's prompts share stays shared.
+        tag = " ".join(self._draw(f"lap {lap}", TAG_WORDS))
+        if isinstance(request.prompt, str):
+            request.prompt = f"{tag}\n{request.prompt}"
+        else:
+            request.prompt[0]["content"] = f"{tag}\n{request.prompt[0]['content']}"
+        request.max_tokens = output_tokens or request.max_tokens
+        return request
+
+    def _draw(self, name: str, count: int) -> list[str]:
+        return list(map(self._by_byte.__getitem__, shake_128(f"{self.seed}/{name}".encode()).digest(count)))
+
+    @cached_property
+    def _by_byte(self) -> list[str]:
+        return list(itertools.islice(itertools.cycle(self.words), 256))
+
+    @cached_property
+    def _prefix(self) -> list[str]:
+        return self._draw("prefix", self.prefix_tokens)
+
+    @cached_property
+    def _lines(self) -> list[bytes]:
+        return Path(self.file or "").read_bytes().splitlines()

@@ -1,0 +1,80 @@
+"""Turns each finished request into a row on disk, so that a worker's memory stays flat."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+from math import log, nan
+from operator import mul, sub
+from pathlib import Path
+
+from evenbench.loadgen.orders import BINS_PER_E, LIMITED, ROW, Board, Order
+from evenbench.loadgen.reply import KINDS, Reply
+from evenbench.loadgen.target import Request
+from evenbench.loadgen.tokenizer import Tokenizer
+
+MOST_TOKENS = 2**31 - 1
+
+
+def bins_of(seconds: Iterable[float]) -> Iterator[int]:
+    return map(round, map(mul, map(log, seconds), repeat(BINS_PER_E)))
+
+
+class Tally:
+    #: The worker's own part of the board, given once it has joined.
+    counters: memoryview[float]
+
+    def __init__(self, order: Order, rows: Path) -> None:
+        self._file = rows.open("wb")
+        self._limits = [(LIMITED.index(name), limit) for name, limit in order.limits.items()]
+        self._tokenizer = Tokenizer(order.tokenizer) if order.tokenizer else None
+        self.gaps: Counter[int] = Counter()
+        self.zero_gaps = 0
+        self.messages: dict[str, str] = {}
+
+    def add(self, request: Request, reply: Reply, due: float, late: float, ended: float) -> None:
+        asked, least = request.max_tokens, request.least_prompt_tokens
+        if reply.failure:
+            self.messages.setdefault(reply.failure, reply.message)
+            kind = KINDS.index(reply.failure)
+            self._file.write(ROW.pack(due, ended, late, nan, nan, nan, nan, 0, asked, -1, least, -1, kind, 0, 0))
+            self.counters[Board.FAILED] += 1
+            return
+
+        usage, times = reply.usage, reply.times
+        tokens = _count(usage and usage.completion_tokens)
+        # A count of none beside real output is no count.
+        is_estimate = tokens < 0 or (tokens == 0 and reply.chunks > 0)
+        if is_estimate:
+            text = "".join(reply.texts or ())
+            guess = self._tokenizer.count(text) if self._tokenizer else 0 if reply.is_streamed else len(text.split())
+            tokens = max(guess, reply.chunks)
+        is_short = tokens < asked and (not is_estimate or reply.finish_reason not in (None, "length"))
+        prompt_tokens = _count(usage and usage.prompt_tokens)
+        cached = _count(usage and usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens)
+
+        ttft = tpot = first_answer = nan
+        latency = (times[-1] if times else ended) - due
+        if times and reply.is_streamed:
+            ttft = times[0] - due
+            if reply.chunks > 1 and tokens > 1:
+                tpot = (times[-1] - times[0]) / (tokens - 1)
+            if reply.reasoned and reply.answer_at:
+                first_answer = reply.answer_at - due
+            self.gaps.update(bins_of(map(sub, times[1:], times)))
+            self.zero_gaps += reply.chunks - len(times)
+        counts = tokens, asked, prompt_tokens, least, cached
+        self._file.write(
+            ROW.pack(due, ended, late, ttft, tpot, latency, first_answer, *counts, 0, is_estimate, is_short)
+        )
+        self.counters[Board.OK] += 1
+        for index, limit in self._limits:
+            self.counters[Board.MISSES + index] += (ttft, tpot, latency)[index] > limit
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _count(said: object) -> int:
+    return said if isinstance(said, int) and 0 <= said <= MOST_TOKENS else -1

@@ -1,0 +1,105 @@
+"""Runs one load in worker processes, apart from the harness, whose sampling and drawing would delay the clock."""
+
+from __future__ import annotations
+
+import math
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from evenbench.errors import EvenbenchError
+from evenbench.loadgen.figures import summarise
+from evenbench.loadgen.orders import LIMITED, MAX_WORKERS, ROW_FIELDS, Board, Order, Outcome
+from evenbench.records.loads import Load
+from evenbench.system import machine
+from evenbench.util.files import read_tail
+
+POLL_S = 0.01
+#: A worker that uses more of a core than this, for so long, gets a colleague.
+BUSY, BUSY_FOR_S = 0.6, 0.5
+#: What a worker needs besides its connections.
+OTHER_FILES = 32
+
+
+@dataclass(frozen=True)
+class Standing:
+    ok: int
+    failed: int
+    seconds: float
+
+
+def run_load(
+    order: Order,
+    schedule: NDArray[np.float64] | None,
+    attend: Callable[[Standing, float], None],
+    processes: int | None = None,
+    most_misses: float = math.inf,
+) -> Load:
+    """`attend` is to pass so many seconds, and may raise. Sending stops once a limit has over `most_misses`."""
+    order.workers = processes or _workers_for_files(order.concurrency or 1)
+    most_workers = processes or min(MAX_WORKERS, len(machine.usable_cores()), order.concurrency or MAX_WORKERS)
+    with tempfile.TemporaryDirectory(prefix="evenbench-") as scratch, closing(Board(Path(scratch))) as board:
+        folder, common = Path(scratch), board.common
+        if schedule is not None:
+            schedule.tofile(folder / "schedule")
+        common[Board.FREE_SLOTS] = order.concurrency or 0
+        workers: list[subprocess.Popen[bytes]] = []
+        try:
+            workers += (_start(order, folder) for _ in range(order.workers))
+            looked_at, cpu_s = 0.0, 0.0
+            while None in (statuses := [worker.poll() for worker in workers]) and not any(statuses):
+                seconds = time.monotonic() - common[Board.START] if common[Board.START] else 0.0
+                ok, failed = int(board.total(Board.OK)), int(board.total(Board.FAILED))
+                attend(Standing(ok, failed, seconds), POLL_S if seconds < 1 else 10 * POLL_S)
+                if failed + max(board.total(Board.MISSES + index) for index in range(len(LIMITED))) > most_misses:
+                    common[Board.STOP] = 1
+                if seconds - looked_at >= BUSY_FOR_S:
+                    share = (board.total(Board.CPU_S) - cpu_s) / (seconds - looked_at) / len(workers)
+                    has_more = common[Board.NEXT] < order.requests and set(statuses) == {None}
+                    if share > BUSY and has_more and len(workers) < most_workers:
+                        workers.append(_start(order, folder))
+                    looked_at, cpu_s = seconds, board.total(Board.CPU_S)
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.communicate()
+        if any(statuses):
+            said = read_tail(folder / "log", 500).strip().rpartition("\n")[2]
+            raise EvenbenchError(f"the load generator failed: {said or 'it was killed'}. The server is not to blame.")
+        outcomes = [msgspec.json.decode(path.read_bytes(), type=Outcome) for path in folder.glob("*.outcome")]
+        if limit := next(filter(None, (outcome.client_limit for outcome in outcomes)), None):
+            raise EvenbenchError(f"this machine, not the server, ran out of {limit}.")
+        row = np.dtype([(name, f"<{code}") for name, code in ROW_FIELDS.items()])
+        rows = np.concatenate([np.fromfile(path, row) for path in folder.glob("*.rows")])
+        return summarise(order, rows, outcomes, common[Board.START], was_stopped=bool(common[Board.STOP]))
+
+
+def _workers_for_files(connections: int) -> int:
+    """The limit on open files holds for each process."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    count = 1 if hard == resource.RLIM_INFINITY else math.ceil(connections / max(1, hard - OTHER_FILES))
+    if count > MAX_WORKERS:
+        raise EvenbenchError(f"this machine allows only {hard} open files a process. Raise `ulimit -Hn`.")
+    return count
+
+
+def _start(order: Order, folder: Path) -> subprocess.Popen[bytes]:
+    # In a session of its own, since Ctrl-C is for the harness. The order holds the API key, so it goes by pipe.
+    with (folder / "log").open("ab") as log:
+        command = [sys.executable, "-P", "-m", "evenbench.loadgen.worker", str(folder)]
+        worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True)
+    assert worker.stdin
+    with suppress(BrokenPipeError):
+        worker.stdin.write(msgspec.json.encode(order) + b"\n")
+        worker.stdin.flush()
+    return worker

@@ -1,0 +1,75 @@
+"""A training log's figures, from what it says and from what the user adds."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from evenbench.errors import InputError, SettingError, suggest
+from evenbench.flops.architectures import architecture_of
+from evenbench.flops.peaks import accelerator_in, table
+from evenbench.logparse.reading import Content
+from evenbench.logparse.timing import Span, Timing
+from evenbench.logparse.utilisation import add_rates
+from evenbench.records.imported import Imported
+
+Count = Annotated[int, Field(ge=1, le=10**9)]
+
+
+class LogFacts(BaseModel):
+    steps: str | None = Field(None, description="A range, such as 10:30. By default, all after the warm-up")
+    model: str | None = Field(None, min_length=1, description="A built-in name, or a config.json")
+    accelerator: str | None = Field(None, min_length=1, description="Such as H100")
+    devices: Count | None = None
+    batch_size: Count | None = None
+    sequence_length: Count | None = None
+    precision: Literal["fp32", "tf32", "fp16", "bf16", "fp8"] | None = None
+    flops_per_sample: float | None = Field(None, gt=0, lt=1e30)
+    peak_tflops: float | None = Field(None, gt=0)
+
+
+def training_record(
+    content: Content, name: str, given: dict[str, Any], span: Span | None
+) -> tuple[dict[str, Any], Imported]:
+    """Return what is known of the job, and its figures."""
+    log = content.log
+    record = Imported(file=name, sha256=content.sha256, reported=log.figures, warnings=log.notes)
+    try:
+        (timing := Timing(log, span)).fill(record)
+        if (batch := timing.mean(timing.table["batch_size"])) > 0:  # It may have been ramped up.
+            log.facts["batch_size"] = round(batch) if batch % 1 == 0 else batch
+        add_rates(record, timing, facts := log.facts | given)
+    except InputError as error:
+        raise InputError(f"{name}: {error}.") from None
+    record.warnings += (
+        f"it has {key}={log.facts[key]}, and the flag's {given[key]} was used."
+        for key in given
+        if key != "architecture" and log.facts.get(key, given[key]) != given[key]
+    )
+    return facts, record
+
+
+def given_facts(keys: LogFacts) -> dict[str, Any]:
+    facts = keys.model_dump(exclude_none=True, include=LogFacts.model_fields.keys() - {"steps", "model"})
+    if keys.accelerator:
+        if not (known := accelerator_in(keys.accelerator)) and not keys.peak_tflops:
+            advice = suggest(keys.accelerator, map(str.lower, table()))
+            raise SettingError(("accelerator",), f"unknown {keys.accelerator!r}. {advice} Or give --peak-tflops.")
+        facts["accelerator"] = known or keys.accelerator
+    try:
+        return facts | ({"architecture": architecture_of(keys.model)} if keys.model else {})
+    except InputError as error:
+        raise SettingError(("model",), str(error)) from None
+
+
+def span_of(text: str | None) -> Span | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"\s*(\d{1,12})?\s*(?::|-|\.\.)\s*(\d{1,12})?\s*", text)):
+        raise SettingError(("steps",), f"{text!r} is not a range. Write it as 10:30, which includes both.")
+    span = Span(*(None if bound is None else int(bound) for bound in match.groups()))
+    if span.last is not None and (span.first or 0) > span.last:
+        raise SettingError(("steps",), f"the range {text} is empty. Put the first step first.")
+    return span

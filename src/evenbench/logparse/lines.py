@@ -1,0 +1,67 @@
+"""Finds the few lines that matter in a large log, without splitting it into lines."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+import re
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+
+from evenbench.util import archives
+
+BLOCK_BYTES = 2**22
+NUMBER = rb"(\d+(?:,\d{3})*(?:\.\d*)?(?:[eE][-+]?\d{1,2})?)"
+COLOUR = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
+DATE = re.compile(rb"20\d\d-?\d\d-?\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?")
+#: As Abseil's logging writes it.
+YEARLESS = re.compile(rb"\b[IWE](\d{4} \d\d:\d\d:\d\d\.\d+)")
+CLOCKS = re.compile(rb"\d+:\d\d:\d\d[.,\d]*")
+LONGEST_PREFIX = 2000
+#: Above any count, time or rate. A larger number is damage, and would overflow in a product.
+LARGEST = 1e15
+
+
+def blocks(stream: io.BufferedReader) -> Iterator[bytes]:
+    """Each ends at the end of a line, or of a progress bar's frame."""
+    text = archives.as_text(stream) if stream.peek().startswith(archives.UTF16) else None
+    read: Callable[[], bytes] = (lambda: text.read(BLOCK_BYTES).encode()) if text else lambda: stream.read(BLOCK_BYTES)
+    rest = b""
+    while data := read():
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 or len(data)
+        yield rest + data[:end]
+        rest = data[end:]
+    if rest:
+        yield rest
+
+
+def prefix_of(block: bytes, position: int) -> bytes:
+    """Return what stands before a position on its line."""
+    start = block.rfind(b"\n", max(0, position - LONGEST_PREFIX), position) + 1 or max(0, position - LONGEST_PREFIX)
+    return block[start:position].rpartition(b"\r")[2]
+
+
+def date_in(text: bytes) -> float:
+    """Return the last one, since the program's own follows a collector's, and is the more exact."""
+    try:
+        dates = DATE.findall(text) or [b"2000%b" % date for date in YEARLESS.findall(text)]
+        return datetime.fromisoformat(dates[-1].decode()).replace(tzinfo=UTC).timestamp()
+    except (IndexError, ValueError):
+        return math.nan
+
+
+def number(pattern: re.Pattern[bytes], text: bytes) -> float:
+    found = pattern.search(text)
+    return plausible(found[1].replace(b",", b"")) if found else math.nan
+
+
+def plausible(text: str | bytes) -> float:
+    value = float(text)
+    return value if abs(value) < LARGEST else math.nan
+
+
+#: Reads a number that is not plausible as NaN.
+JSON = json.JSONDecoder(
+    parse_float=plausible, parse_constant=plausible, parse_int=lambda text: int(text) if text[15:] == "" else math.nan
+)

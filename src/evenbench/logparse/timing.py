@@ -1,0 +1,148 @@
+"""A log's step time, stalls, restarts and checkpoints."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenbench.errors import InputError
+from evenbench.logparse.steps import Log
+from evenbench.records.imported import Imported
+from evenbench.util.units import count_of, format_seconds
+
+#: A step has stalled if it took so many times the median.
+STALL = 2.0
+PARTS, CURVE_POINTS, NAMED_STALLS = 4, 200, 5
+Column = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Span:
+    first: int | None = None
+    last: int | None = None
+
+
+class Timing:
+    """Each line of the log stands for the steps since the line before."""
+
+    def __init__(self, log: Log, span: Span | None) -> None:
+        self._log, self.table = log, (table := log.table())
+        step, self._starts = table["step"], np.diff(table["attempt"], prepend=-1) > 0
+        since = np.diff(step, prepend=0)
+        usual = 1 if self._starts.all() else np.median(since[~self._starts])
+        since = np.where(self._starts, np.clip(step, 1, usual), since)
+        self.steps = np.where(np.isnan(table["covers"]), since, table["covers"])
+        self._clocked = np.where(self._starts, np.nan, np.diff(table["clock"], prepend=np.nan) / self.steps)
+        self._is_stated = not np.isnan(table["stated_s"]).all()
+        self.step_s = table["stated_s"] if self._is_stated else self._clocked
+        is_timed = np.isfinite(self.step_s) & (self.step_s >= 0)
+        if not self.step_s[is_timed].any():
+            raise InputError(self._without_times())
+        # A step that a later attempt did again was lost.
+        self._is_kept = step < np.append(np.minimum.accumulate(step[::-1])[::-1][1:], np.inf)
+        age = np.arange(len(step)) - np.maximum.accumulate(np.where(self._starts, np.arange(len(step)), 0))
+        self._is_warm = is_timed & (age >= min(log.warm_up, (age.max() + 1) // 2))
+        self.chosen = self._is_warm & self._is_kept
+        if span:
+            is_inside = (step - self.steps + 1 >= (span.first or 0)) & (
+                step <= (math.inf if span.last is None else span.last)
+            )
+            is_cold = (table["attempt"] > 0) & (age < min(log.warm_up, log.smoothing))
+            self.chosen = is_timed & self._is_kept & is_inside & ~is_cold
+        if not self.step_s[self.chosen].any():
+            raise InputError(
+                f"no timed step lies in the range. It has steps {step.min():.0f} to {step.max():.0f}, in "
+                f"{count_of(len(step), 'line')}. Give --steps A:B within them"
+            )
+        self._span = span
+
+    def mean(self, values: Column, chosen: Mask | None = None) -> float:
+        chosen = (self.chosen if chosen is None else chosen) & np.isfinite(values)
+        return float(np.average(values[chosen], weights=self.steps[chosen])) if chosen.any() else math.nan
+
+    def fill(self, record: Imported) -> None:
+        step, chosen = self.table["step"], self.chosen
+        first, last = int((step - self.steps + 1)[chosen][0]), int(step[chosen][-1])
+        (record.reported if self._is_stated else record.derived)["step_s"] = self.mean(self.step_s)
+        origin = "as it states them" if self._is_stated else "from its clock"
+        record.method = f"Times are the mean of steps {first:,} to {last:,}, {origin}."
+        if self._span and self._span.last is not None and self._span.last > step.max():
+            record.warnings.append(
+                f"it ends at step {step.max():.0f}, before the {self._span.last} that was asked for."
+            )
+        # A trailing mean hides how steps scatter, and smears a stall over several.
+        is_smoothed = self._log.smoothing > 1 and np.isfinite(self._clocked).any()
+        single = self._clocked if is_smoothed else self.step_s
+        figures = {
+            "steps": self.steps[chosen].sum(),
+            "first_logged_step": (step - self.steps + 1)[0],
+            "last_logged_step": step[-1],
+        }
+        if len(known := single[chosen & np.isfinite(single)]):
+            figures |= {
+                "step_median_s": np.median(known),
+                "step_sd_s": known.std(ddof=1) if len(known) > 1 else math.nan,
+            }
+        if is_smoothed:
+            figures["clock_step_s"] = self.mean(self._clocked)
+        figures |= self._losses(single, record) | self._saves(record)
+        record.derived |= {name: float(value) for name, value in figures.items() if math.isfinite(value)}
+        parts = np.array_split(np.flatnonzero(chosen), min(PARTS, int(chosen.sum())))
+        record.times = [max(1e-9, float(np.average(self.step_s[part], weights=self.steps[part]))) for part in parts]
+        if len(shown := np.flatnonzero(self._is_kept & np.isfinite(single))):
+            slowest = (part[single[part].argmax()] for part in np.array_split(shown, min(CURVE_POINTS, len(shown))))
+            record.curve = [(int(step[index]), float(single[index])) for index in slowest]
+
+    def _losses(self, single: Column, record: Imported) -> dict[str, float]:
+        """Over the whole log after its first warm-up, whatever the range."""
+        table, is_warm = self.table, self._is_warm & np.isfinite(single)
+        if is_warm.sum() < 3:  # Too few for a median to show a stall.
+            return {"restarts": self._log.restarts}
+        median, seconds = float(np.median(single[is_warm])), single * self.steps
+        is_coarse = not self._is_stated and (table["clock"] % 1 == 0).all()
+        excess = np.where(is_warm, seconds - median * self.steps, 0)
+        stalled = np.flatnonzero(is_warm & (single > STALL * median) & (excess > 2 * is_coarse))
+        figures = {"stalls": len(stalled), "stall_s": excess[stalled].sum(), "restarts": self._log.restarts}
+        if len(stalled):
+            worst = sorted(stalled[np.argsort(-excess[stalled])[:NAMED_STALLS]])
+            named = ", ".join(f"{table['step'][index]:.0f} ({format_seconds(seconds[index])})" for index in worst)
+            effect = f"{self.chosen[stalled].sum()} of them lie in the range"
+            if single is not self.step_s:
+                effect = "That is by its timestamps; the times that it states may leave stalls out"
+            record.warnings.append(f"{count_of(len(stalled), 'step')} stalled, such as {named}. {effect}.")
+        counted = np.arange(len(single)) >= np.argmax(is_warm)
+        gaps = np.diff(table["clock"], prepend=np.nan)[self._starts & counted] if self._log.has_dates else [math.nan]
+        elapsed = np.nansum(seconds[counted & ~self._starts]) + np.nansum(seconds[:1] * counted[:1])
+        if self._log.restarts:
+            figures["redone_steps"] = self.steps[~self._is_kept].sum()
+            elapsed += np.sum(gaps)
+            record.warnings.append(f"it restarted {count_of(self._log.restarts, 'time')}. Repeated steps count once.")
+        if self._log.has_dates:  # Some programs stop their step timer while they save. Dates may be a second off.
+            elapsed = np.fmax(elapsed, table["clock"][-1] - table["clock"][max(0, int(np.argmax(is_warm)) - 1)] - 1)
+        is_steady = is_warm.copy()
+        is_steady[stalled] = False
+        useful = np.where(is_steady, seconds, median * self.steps)[counted & self._is_kept].sum()
+        if not (self._log.has_dates and "evaluation_s" in self._log.figures) and elapsed > 0:  # That is no loss.
+            figures["goodput_fraction"] = min(1.0, useful / elapsed)
+        return figures
+
+    def _saves(self, record: Imported) -> dict[str, float]:
+        log = self._log
+        spans = (log.save_ends[step] - began for step, began in log.save_starts.items() if step in log.save_ends)
+        if unfinished := sorted(log.save_starts.keys() - log.save_ends.keys()):
+            record.warnings.append(f"it began to save step {unfinished[-1]}, and never says that it finished.")
+        if not (times := [seconds for seconds in spans if seconds >= 0] or log.save_seconds):
+            return {}
+        figures = {"checkpoints": len(times), "checkpoint_write_s": sum(times) / len(times)}
+        return figures | {"checkpoint_write_min_s": min(times), "checkpoint_write_max_s": max(times)}
+
+    def _without_times(self) -> str:
+        step, log = self.table["step"], self._log
+        has = f"It has steps {step.min():.0f} to {step.max():.0f}" if len(step) else "It has no whole step"
+        has += f", and a last loss of {log.figures['loss']:.4g}" if "loss" in log.figures else ""
+        has += "".join(f", and {note.rstrip('.')}" for note in log.notes)
+        return f"it holds no times, so it gives no speed. {has}. Give a log with step times or timestamps"

@@ -1,0 +1,76 @@
+"""Tokens, TFLOPS and MFU, from a log's step time and what is known of its job."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from evenbench.errors import InputError
+from evenbench.flops.rates import device_rates, peak_of
+from evenbench.logparse.timing import Timing
+from evenbench.records.imported import Imported
+
+#: The log's own rates, and the metrics that they become.
+STATED = {"tflops": "reported_tflops_per_device", "mfu": "reported_mfu"}
+FLAGS = {"flops_per_sample": "--model or --flops-per-sample"}
+
+
+def add_rates(record: Imported, timing: Timing, facts: dict[str, Any]) -> None:
+    """Completes `facts` with what follows from them."""
+    _add_stated(record, timing)
+    step_s, batch, devices = timing.mean(timing.step_s), facts.get("batch_size"), facts.get("devices")
+    # A stated rate of tokens gives away how many a step has.
+    tokens = timing.mean(timing.table["tokens_per_s"] * timing.step_s) * (devices or math.nan)
+    if batch and tokens >= batch:
+        facts.setdefault("sequence_length", round(tokens / batch))
+    length, architecture = facts.get("sequence_length"), facts.pop("architecture", None)
+    if length and tokens >= length:
+        batch = facts.setdefault("batch_size", round(tokens / length))
+    if architecture and length:
+        facts.setdefault("flops_per_sample", architecture.flops_per_sample(length))
+    if batch:
+        record.derived["samples_per_s"] = batch / step_s
+    if (tokens := batch * length if batch and length else tokens) > 0:
+        record.derived["tokens_per_s"] = tokens / step_s
+
+    needed, peak = ["batch_size", "devices", "flops_per_sample"], facts.get("peak_tflops") or peak_of(facts)
+    if all(map(facts.get, needed)):
+        record.derived |= device_rates(facts["flops_per_sample"] * batch / step_s, facts["devices"], peak)
+    if "peak_tflops" not in facts:
+        needed += ["accelerator", "precision"]
+    if "flops_per_sample" not in facts and not length:
+        needed = [*(name for name in needed if name != "flops_per_sample" or not architecture), "sequence_length"]
+    if missing := [FLAGS.get(name) or f"--{name.replace('_', '-')}" for name in needed if not facts.get(name)]:
+        record.warnings.append(f"for its MFU, give {', '.join(missing)}.")
+    elif peak:
+        _explain_mfu(record, facts, peak)
+    else:
+        record.warnings.append(
+            f"no peak is known for {facts['accelerator']} in {facts['precision']}. Give --peak-tflops."
+        )
+
+
+def _explain_mfu(record: Imported, facts: dict[str, Any], peak: float) -> None:
+    basis = (
+        f"{facts['flops_per_sample']:.4g} FLOPs a sample, a batch of {facts['batch_size']:,}, {facts['devices']:,} "
+        f"devices, and the {facts.get('precision', 'typed')} peak of {peak:,g} TFLOPS"
+    )
+    if (mfu := record.derived["mfu"]) > 1:
+        raise InputError(f"its MFU would be {mfu:.0%}, which can't be. One of these is wrong: {basis}")
+    record.method += f" MFU is from {basis}."
+
+
+def _add_stated(record: Imported, timing: Timing) -> None:
+    for column, metric in STATED.items():
+        if math.isfinite(mean := timing.mean(timing.table[column])):
+            record.reported[metric] = mean
+    if losses := timing.table["loss"][np.isfinite(timing.table["loss"])][-1:].tolist():
+        record.reported["loss"] = losses[0]
+    if stated := record.reported.get(STATED["tflops"]):
+        over_time = timing.mean(timing.table["tflops"] * timing.step_s) / timing.mean(timing.step_s)
+        if over_time < 0.95 * stated:
+            record.warnings.append(
+                f"its own rates average {stated:.1f} TFLOPS, and over their whole time {over_time:.1f}."
+            )

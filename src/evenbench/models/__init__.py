@@ -1,0 +1,1 @@
+"""Fetch pretrained models and tokenizers from Hugging Face and Kaggle."""

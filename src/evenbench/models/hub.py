@@ -1,0 +1,154 @@
+"""Models and tokenizers: in a folder, or from Hugging Face or Kaggle through the user's own cache and login."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from functools import cache as remember
+from pathlib import Path
+from typing import Any
+
+from evenbench.errors import InputError, UnavailableError
+from evenbench.models import kaggle
+from evenbench.util import cache
+from evenbench.util.files import sha256_of, short_hash, slug, write_atomically
+from evenbench.util.progress import Progress
+
+TOKENIZER = "tokenizer.json"
+#: Never pickles, and never code.
+MODEL_FILES = ["*.json", "*.safetensors", "*.jinja", "*.model", "merges.txt"]
+CONFIG, MAX_CONFIG_BYTES = "config.json", 2**24
+#: Not the other copies of the weights that some repositories hold.
+SHARDS = [f"{stem}{end}.safetensors" for stem in ("model", "diffusion_pytorch_model") for end in ("", "-0*")]
+LOGIN = "run `hf auth login`, or set HF_TOKEN"
+
+
+@dataclass(frozen=True)
+class Weights:
+    path: Path
+    #: The repository's commit, or a hash of the files.
+    version: str
+
+
+def is_id(name: str) -> bool:
+    return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*(@[\w./-]+)?", name)) and not name.endswith((".gguf", ".json"))
+
+
+def weights(name: str, progress: Progress) -> Weights:
+    if is_id(name):
+        path = _snapshot(name, MODEL_FILES, progress)
+        if not any(path.glob("*.safetensors")):
+            raise InputError(f"{name} has no safetensors weights. Give a model that has, or a GGUF file as `weights`.")
+        return Weights(path, path.name)
+    if not (path := Path(name)).exists():
+        raise InputError(f"the model {name!r} is neither a Hugging Face id nor a folder with a config.json.")
+    files = sorted({file for pattern in MODEL_FILES for file in path.glob(pattern)}) if path.is_dir() else [path]
+    progress.status(f"Hashing {path.name}")
+    return Weights(path, short_hash([(file.name, sha256_of(file)) for file in files]))
+
+
+def config(name: str, subfolder: str = "") -> dict[str, Any]:
+    """Fetching it shows whether a model is gated, at no cost."""
+    file = _within(_folder(name, os.path.join(subfolder, CONFIG), Progress()), subfolder) / CONFIG
+    if not file.is_file():
+        raise InputError(f"{name} has no {CONFIG}. Give a Hugging Face id, or a folder that `save_pretrained` wrote.")
+    try:
+        if file.stat().st_size > MAX_CONFIG_BYTES:
+            raise ValueError(f"over the limit of {MAX_CONFIG_BYTES >> 20} MiB")
+        return {**json.loads(file.read_bytes())}
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{file} is not a config ({error}). Get it again.") from None
+
+
+def checkpoint(name: str, subfolder: str, with_code: bool, progress: Progress) -> Weights:
+    """A folder may hold a config alone, for seeded weights."""
+    patterns = [CONFIG, "*.index.json", *SHARDS, *["*.py"] * with_code]
+    if is_id(name):
+        root = _snapshot(name, [os.path.join(subfolder, pattern) for pattern in patterns], progress)
+    else:
+        root = kaggle.download(name) if name.startswith(kaggle.SCHEME) else Path(name)
+    path = _within(root, subfolder)
+    files = sorted({file for pattern in patterns for file in path.glob(pattern)})
+    has_others = any(file.suffix in (".bin", ".pt", ".h5", ".safetensors") for file in path.iterdir())
+    if not any(file.suffix == ".safetensors" for file in files) and (has_others or not os.path.isdir(name)):
+        raise InputError(f"{name} has no model.safetensors, and pickles can run code. Save it with `save_pretrained`.")
+    if is_id(name):
+        return Weights(path, root.name)
+    progress.status(f"Hashing {path.name}")
+    return Weights(path, short_hash([(file.name, _digest(file, file.stat().st_mtime_ns)) for file in files]))
+
+
+def login_source() -> str | None:
+    """Say where the hub's library would find a token, without reading it."""
+    from huggingface_hub import constants
+
+    if os.environ.get("HF_TOKEN"):
+        return "HF_TOKEN"
+    return constants.HF_TOKEN_PATH if os.path.exists(constants.HF_TOKEN_PATH) else None
+
+
+@remember
+def _digest(file: Path, _changed: int) -> str:
+    return sha256_of(file)
+
+
+def _within(folder: Path, subfolder: str) -> Path:
+    return folder / subfolder if (folder / subfolder).is_dir() else folder
+
+
+def _folder(name: str, file: str, progress: Progress) -> Path:
+    """Return the model's place on this machine, with at least that one file fetched."""
+    if name.startswith(kaggle.SCHEME):
+        return kaggle.download(name, file).parent
+    return _snapshot(name, [file], progress) if is_id(name) else Path(name)
+
+
+def tokenizer_file(name: str, progress: Progress) -> Path:
+    path = _folder(name, TOKENIZER, progress)
+    file = path / TOKENIZER if path.is_dir() else path
+    if not file.is_file():
+        raise InputError(f"{name} has no {TOKENIZER}. Give a model that has one, or the tokenizer `none`.")
+    return file
+
+
+def _snapshot(name: str, patterns: list[str], progress: Progress) -> Path:
+    """The first fetch settles the commit, so that tokenizer and weights match, and later runs need no network."""
+    repository, _, revision = name.partition("@")
+    entry = cache.Entry("data", f"{slug(repository.rpartition('/')[2])}-{short_hash(name)}")
+    facts = entry.ensure(
+        lambda _: {"source": name, "commit": _download(repository, revision, ["config.json"], progress).name}, progress
+    )
+    note = entry.path / short_hash(patterns)
+    files = note.read_text(encoding="utf-8").splitlines() if note.exists() else []
+    if not files or not all(map(os.path.exists, files)):
+        progress.line(f"Fetching {patterns[0] if len(patterns) == 1 else 'the weights'} of {name} (once)")
+        folder = _download(repository, facts["commit"], patterns, progress)
+        files = [str(folder), *(str(file) for pattern in patterns for file in folder.glob(pattern))]
+        write_atomically(note, "\n".join(files))
+    return Path(files[0])
+
+
+def _download(repository: str, revision: str, patterns: list[str], progress: Progress) -> Path:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    from huggingface_hub import errors, snapshot_download
+
+    progress.status(f"Fetching {repository}")
+    try:
+        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
+    except errors.GatedRepoError:
+        page = f"https://huggingface.co/{repository}"
+        raise InputError(f"{repository} is gated. Accept its licence at {page}, then {LOGIN}.") from None
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
+        said = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"Hugging Face does not give {repository} ({said}). Check its name. For a private one, {LOGIN}."
+        ) from None
+    except Exception as error:  # Its own errors share no base with those of its HTTP libraries.
+        said = str(error).strip().partition("\n")[0][:300]
+        raise UnavailableError(
+            f"{repository} can't be fetched from Hugging Face ({said}). Check its name and the network"
+        ) from None

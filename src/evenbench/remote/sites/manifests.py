@@ -1,0 +1,128 @@
+"""The Kubernetes objects of one launch."""
+
+from __future__ import annotations
+
+import base64
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from evenbench.remote.agent.places import VARIABLES
+from evenbench.remote.sites.job import without_blanks
+from evenbench.study.document import merged
+from evenbench.study.site_config import KubernetesConfig
+
+LABEL = "evenbench/launch"
+CONTAINER, GROUP, SHIPMENT = "evenbench", "n", "/evenbench-shipment"
+JOBSETS = "jobsets.jobset.x-k8s.io"
+Manifest = dict[str, Any]
+
+
+def config_maps(name: str, files: list[dict[str, bytes]]) -> list[Manifest]:
+    """The shipment comes in these, so that a pod which starts hours later needs nobody."""
+    return [
+        object_of("v1", "ConfigMap", name, f"{name}-{number}")
+        | {"immutable": True, "binaryData": {key: base64.b64encode(data).decode() for key, data in own.items()}}
+        for number, own in enumerate(files)
+    ]
+
+
+@dataclass(frozen=True)
+class Payload:
+    """What the pods run."""
+
+    command: list[str]
+    env: list[dict[str, Any]]
+    #: A volume as a site has them.
+    files: dict[str, Any]
+
+
+def agent(site: KubernetesConfig, name: str, maps: int) -> Payload:
+    sources = [{"configMap": {"name": f"{name}-{number}"}} for number in range(maps)]
+    return Payload(
+        [literal(site.python), f"{SHIPMENT}/agent.py", "boot"],
+        [{"name": VARIABLES, "valueFrom": {"secretKeyRef": {"name": name, "key": "variables"}}}],
+        {"mount": SHIPMENT, "projected": {"sources": sources}},
+    )
+
+
+def literal(text: str) -> str:
+    """Kubernetes expands $(NAME) in a command and in a variable's value."""
+    return text.replace("$", "$$")
+
+
+def workload(site: KubernetesConfig, name: str, payload: Payload, as_jobset: bool) -> list[Manifest]:
+    leader = f"{name}-{GROUP}-0-0.{name}" if as_jobset else f"{name}-0.{name}"
+    pod = merged(_pod(site, payload, leader), site.pod.get("spec", {}))
+    job: dict[str, Any] = {"backoffLimit": 0}
+    if site.nodes > 1:  # By index, or one pod's failure would delete the first, and the records in its log.
+        job = {
+            "backoffLimitPerIndex": 0,
+            "completionMode": "Indexed",
+            "completions": site.nodes,
+            "parallelism": site.nodes,
+        }
+    job |= {"template": {"metadata": merged(site.pod.get("metadata", {}), {"labels": {LABEL: name}}), "spec": pod}}
+    others = []
+    if as_jobset:
+        top = object_of("jobset.x-k8s.io/v1alpha2", "JobSet", name)
+        template = {"metadata": {"labels": {LABEL: name}}, "spec": job}
+        top["spec"] = {"replicatedJobs": [{"name": GROUP, "replicas": 1, "template": template}]}
+    else:
+        top = object_of("batch/v1", "Job", name) | {"spec": job}
+        if site.nodes > 1:
+            pod["subdomain"] = name
+            headless = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {LABEL: name}}
+            others.append(object_of("v1", "Service", name) | {"spec": headless})
+    if site.queue:
+        top["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = site.queue
+        top["spec"]["suspend"] = True
+    return [*others, top]
+
+
+def object_of(version: str, kind: str, launch: str, name: str | None = None) -> Manifest:
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name or launch, "labels": {LABEL: launch}}}
+
+
+def _pod(site: KubernetesConfig, payload: Payload, leader: str) -> dict[str, Any]:
+    volumes: list[dict[str, Any]] = [payload.files, *site.volumes]
+    if all(volume["mount"] != "/dev/shm" for volume in volumes):  # The usual 64 MB is too little for data loaders.
+        volumes.append({"mount": "/dev/shm", "emptyDir": {"medium": "Memory"}})
+    limits = {"cpu": site.cpus, "memory": site.memory, site.gpu_resource: site.gpus or None}
+    env = [*payload.env, {"name": "EVENBENCH_NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]
+    own_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [site.node]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [own_node]}}}
+    setup = ["bash", "-c", literal(f'{site.setup}\nexec "$@"'), "setup"] if site.setup else []
+    container = {
+        "name": CONTAINER,
+        "image": site.image,
+        "command": [*setup, *payload.command],
+        "env": env + [{"name": "EVENBENCH_LEADER", "value": leader}] * (site.nodes > 1),
+        "resources": without_blanks({"limits": {key: str(value) for key, value in limits.items() if value}}),
+        "volumeMounts": [
+            without_blanks({"name": f"v{number}", "mountPath": volume["mount"], "readOnly": volume.get("read_only")})
+            for number, volume in enumerate(volumes)
+        ],
+    }
+    return without_blanks(
+        {
+            "restartPolicy": "Never",
+            # On the Job, it would delete the pod and its log.
+            "activeDeadlineSeconds": site.time and math.ceil(site.time),
+            "serviceAccountName": site.service_account,
+            "imagePullSecrets": [{"name": secret} for secret in site.pull_secrets],
+            "nodeSelector": site.node_selector,
+            "tolerations": site.tolerations,
+            "affinity": site.node and affinity,
+            "containers": [merged(without_blanks(container), site.pod.get("container", {}))],
+            "volumes": [{"name": f"v{number}"} | _source(volume) for number, volume in enumerate(volumes)],
+        }
+    )
+
+
+def _source(volume: dict[str, Any]) -> dict[str, Any]:
+    if "claim" in volume:
+        return {"persistentVolumeClaim": {"claimName": volume["claim"]}}
+    if "host_path" in volume:
+        return {"hostPath": {"path": volume["host_path"]}}
+    return {key: value for key, value in volume.items() if key not in ("mount", "read_only")}

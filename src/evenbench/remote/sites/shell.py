@@ -1,0 +1,75 @@
+"""A job that runs on its own on a machine with a shell: this one, or one that ssh reaches."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import sys
+import tempfile
+
+from evenbench.records.launches import JobStatus
+from evenbench.remote.sites.errors import SiteError, UnreachableError, call
+from evenbench.remote.sites.job import Config, Job
+from evenbench.remote.sites.line import agent_command
+from evenbench.remote.sites.shipment import Shipment
+from evenbench.study.site_config import SshConfig
+
+SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=15", "RemoteCommand=none")
+ADVICE = {
+    "has changed": "If you know why, remove the old key with `ssh-keygen -R`",
+    "Host key verification failed": "Connect once with ssh, and check its key",
+    "Permission denied": "evenbench can't ask for a password: use a key, an agent or a ControlMaster",
+    "not found": "Name an interpreter under the site's `python`",
+}
+
+
+def over_ssh(host: str, config: str | None, command: list[str]) -> list[str]:
+    ssh = ["ssh", *(["-F", config] if config else [])]
+    # Whatever the user's config says, a key that has changed is refused.
+    is_lenient = re.search(r"^stricthostkeychecking (false|no|off|accept-new)$", call([*ssh, "-G", host]), re.M)
+    options = (*SSH_OPTIONS, f"StrictHostKeyChecking={'accept-new' if is_lenient else 'yes'}")
+    return [*ssh, "-T", *(f"-o{option}" for option in options), "--", host, shlex.join(command)]
+
+
+class ShellJob(Job[Config]):
+    #: What the agent is to do.
+    verb = "run"
+
+    def script(self, shipment: Shipment) -> str:
+        return f"{shlex.join(self._agent_command())}\n# which starts, in a session of its own: agent.py {self.verb}\n"
+
+    def reach(self) -> None:
+        try:
+            self._ask("collect")
+        except UnreachableError as error:
+            advice = next((f" {text}" for sign, text in ADVICE.items() if sign in str(error)), "")
+            raise SiteError(f"{str(error).rstrip('.')}.{advice}") from None
+
+    def start(self, shipment: Shipment, variables: str) -> None:
+        if not self._greeting["has_pip"] and not self.site.in_place:
+            shipment.add_pip()
+        with tempfile.TemporaryFile() as archive:
+            shipment.pack(archive, self._greeting["parcels"])
+            self._ask("start", archive, verb=self.verb, variables=variables)
+
+    def look(self) -> JobStatus:
+        noted, is_alive = self._collect()
+        if is_alive:
+            return JobStatus(state="running", words=noted.words if noted else "")
+        if noted and noted.state == "failed":
+            return noted
+        return JobStatus(state="failed", words="its process is gone. Was it killed, or the machine restarted?")
+
+    def remove(self) -> None:
+        self._ask("stop")
+        self._collect()
+        self._ask("remove")
+
+    def _agent_command(self) -> list[str]:
+        site = self.site
+        if not isinstance(site, SshConfig):
+            return agent_command(sys.executable)
+        command = agent_command(site.python if site.host else sys.executable)
+        if site.setup:
+            command = ["bash", "-lc", f"{{ {site.setup}\n}} </dev/null >&2 && exec {shlex.join(command)}"]
+        return over_ssh(site.host, site.ssh_config, command) if site.host else command

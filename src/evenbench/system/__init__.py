@@ -1,0 +1,1 @@
+"""The machine: its hardware, its GPUs and its processes."""

@@ -1,0 +1,123 @@
+"""What this machine is, which of its cores we may use, and how busy it is."""
+
+from __future__ import annotations
+
+import math
+import os
+import platform
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from evenbench.system.nvml import visible_gpus
+
+CGROUP = Path("/sys/fs/cgroup")
+BUSY_CORES = 0.5
+_assumed: set[str] = set()
+
+
+def usable_cores() -> list[int]:
+    """Return the cores of our affinity mask, cut to the cgroup's quota, which thread pools ignore."""
+    cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(os.cpu_count() or 1))
+    # Whole cores first, so that taking the first few does not take one core's two threads.
+    cores.sort(key=_is_second_thread)
+    quotas = [_ratio(text) for text in _cgroup_files("cpu", "cpu.max")]
+    version_1 = _cgroup_files("cpu", "cpu.cfs_quota_us"), _cgroup_files("cpu", "cpu.cfs_period_us")
+    quotas += [_ratio(f"{quota} {period}") for quota, period in zip(*version_1, strict=False)]
+    return cores[: max(1, math.floor(min([len(cores), *quotas])))]
+
+
+def available_memory_bytes() -> int:
+    limits = _cgroup_files("memory", "memory.max") + _cgroup_files("memory", "memory.limit_in_bytes")
+    return min([psutil.virtual_memory().available, *(int(text) for text in limits if text.isdigit())])
+
+
+def throttled_seconds() -> float:
+    for text in _cgroup_files("cpu", "cpu.stat")[:1]:
+        counters = dict(line.split()[:2] for line in text.splitlines())
+        return int(counters.get("throttled_usec", 0)) / 1e6 + int(counters.get("throttled_time", 0)) / 1e9
+    return 0.0
+
+
+def busy_seconds(cores: list[int]) -> float:
+    """Return the CPU time that these cores have spent on anything, other guests of the host included."""
+    times = psutil.cpu_times(percpu=True)
+    fields = ("user", "nice", "system", "steal")
+    return math.fsum(getattr(times[core], field, 0) for core in cores if core < len(times) for field in fields)
+
+
+def busy_now() -> float | None:
+    """Return how many of our cores other programs are using, if that is enough to matter."""
+    cores, started = usable_cores(), time.monotonic()
+    before, own = busy_seconds(cores), time.process_time()
+    time.sleep(0.1)
+    load: float = (busy_seconds(cores) - before - (time.process_time() - own)) / (time.monotonic() - started)
+    return load if load > BUSY_CORES else None
+
+
+def assume_device(device: str) -> None:
+    """For a login node or an image's build, which installs for GPUs that it does not have."""
+    _assumed.add(device)
+
+
+def devices() -> list[str]:
+    """Return the kinds of device here, the best first."""
+    if "cuda" in _assumed if _assumed else visible_gpus():
+        return ["cuda", "cpu"]
+    return ["mps", "cpu"] if (platform.system(), platform.machine()) == ("Darwin", "arm64") else ["cpu"]
+
+
+def describe() -> dict[str, Any]:
+    return {
+        "system": platform.system(),
+        "release": platform.release(),
+        "architecture": platform.machine(),
+        "cpu": _cpu_name(),
+        "cores": len(usable_cores()),
+        "host_cores": os.cpu_count(),
+        "governor": _read(Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")) or None,
+        "memory_bytes": psutil.virtual_memory().total,
+        "gpus": [gpu.describe() for gpu in visible_gpus()],
+        "python": platform.python_version(),
+    }
+
+
+def _cpu_name() -> str:
+    for line in _read(Path("/proc/cpuinfo")).splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    if sys.platform == "darwin":
+        with os.popen("sysctl -n machdep.cpu.brand_string") as answer:
+            return answer.read().strip()
+    return platform.machine()
+
+
+def _is_second_thread(core: int) -> bool:
+    siblings = _read(Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"))
+    return siblings.replace("-", ",").split(",")[0] not in ("", str(core))
+
+
+def _cgroup_files(controller: str, name: str) -> list[str]:
+    """Read a file of our cgroup and of each one above it, under version 1 or 2."""
+    texts = []
+    for line in _read(Path("/proc/self/cgroup")).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            texts += [_read(CGROUP / controllers / folder / name) for folder in (own, *own.parents)]
+    return [text for text in texts if text]
+
+
+def _ratio(quota_and_period: str) -> float:
+    quota, period = quota_and_period.split()
+    return int(quota) / int(period) if quota.isdigit() else math.inf
+
+
+def _read(path: Path) -> str:
+    with suppress(OSError):
+        return path.read_text().strip()
+    return ""

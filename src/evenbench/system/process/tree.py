@@ -1,0 +1,137 @@
+"""A running command and all its descendants, held through a keeper process."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+KEEPER = Path(__file__).with_name("watchdog.py")
+
+
+class LaunchError(Exception):
+    """The command could not be started."""
+
+
+@dataclass(frozen=True)
+class Exit:
+    #: Negative for a signal, and None when the harness ended the tree.
+    status: int | None
+    ended: float
+    cpu_s: float
+    #: The kernel's memory high-water mark of the largest process, in bytes, or 0 when it is unknown.
+    largest: int
+
+
+class ProcessTree:
+    def __init__(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: Path,
+        log: Path,
+        cores: Sequence[int] = (),
+        scratch: Path | None = None,
+        removal: Sequence[str] = (),
+    ) -> None:
+        """Start the command. When the tree is closed, or the harness dies, `removal` runs and `scratch` is removed."""
+        self._keeper = subprocess.Popen(
+            [sys.executable, "-I", "-S", str(KEEPER)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
+        )
+        assert self._keeper.stdin is not None and self._keeper.stdout is not None
+        self._orders, self._news = self._keeper.stdin, self._keeper.stdout
+        self._stopped: list[psutil.Process] = []
+        self.exit: Exit | None = None
+        request = {"argv": list(argv), "env": dict(env), "cwd": cwd, "log": log.absolute()}
+        request |= {"cores": list(cores), "scratch": scratch, "removal": list(removal)}
+        try:
+            self._orders.write(json.dumps(request, default=str).encode() + b"\n")
+            launch = self._read()
+        except BaseException:
+            self.close()
+            raise
+        if "pid" not in launch:
+            self.close()
+            raise LaunchError(launch.get("error", "the keeper process ended early"))
+        self.pid: int = launch["pid"]
+        self.started: float = launch["started"]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def fileno(self) -> int:
+        """Becomes readable when the command has ended."""
+        return self._news.fileno()
+
+    def poll(self, timeout_s: float = 0) -> Exit | None:
+        if self.exit is None and select.select([self], [], [], timeout_s)[0]:
+            news = self._read()
+            if not news:  # Somebody killed the keeper, so its job falls to us.
+                self._signal_group(signal.SIGKILL)
+            self.exit = Exit(**news) if news else Exit(-signal.SIGKILL, self.started, 0, 0)
+        return self.exit
+
+    def processes(self) -> list[psutil.Process]:
+        try:
+            return psutil.Process(self._keeper.pid).children(recursive=True)
+        except psutil.Error:
+            return []
+
+    def cpu_seconds(self) -> float:
+        """Of the processes that are running now."""
+        total = 0.0
+        for process in self.processes():
+            with suppress(psutil.Error):
+                total += sum(process.cpu_times()[:2])
+        return total
+
+    def stop(self) -> None:
+        self._signal_group(signal.SIGSTOP)  # At once, since listing the rest takes a while.
+        self._stopped = self.processes()
+        for process in self._stopped:
+            with suppress(psutil.Error):
+                process.suspend()
+
+    def resume(self) -> None:
+        for process in self._stopped:
+            with suppress(psutil.Error):
+                process.resume()
+        self._stopped = []
+        self._signal_group(signal.SIGCONT)
+
+    def close(self) -> None:
+        """Kill whatever still runs, and wait until it is gone."""
+        if self._news.closed:
+            return
+        self._orders.close()
+        # A process stuck in a driver can't be reaped. The keeper keeps trying without us.
+        with suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(30)
+            if hasattr(self, "pid"):
+                self.poll()
+        self._news.close()
+
+    def _signal_group(self, number: int) -> None:
+        if self.exit is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, number)
+
+    def _read(self) -> dict[str, Any]:
+        return dict(json.loads(self._news.readline() or b"{}"))

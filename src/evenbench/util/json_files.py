@@ -1,0 +1,89 @@
+"""Reads the records of a JSON Lines file or a JSON array, as people save them."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from evenbench.errors import InputError
+from evenbench.util import archives
+
+MAX_BYTES = 2**30
+#: Blank lines and comments, before the first record.
+PREAMBLE = re.compile(rb"(?:\s++|(?:#|//)[^\r\n]*+)*+")
+SURROGATE = re.compile(r"\\u[dD]")
+
+
+def contents(path: Path, limit: int = MAX_BYTES) -> Iterator[tuple[str, bytes]]:
+    """Yield each file's name and its text as UTF-8."""
+    too_large = InputError(f"{path} is over the limit of {limit >> 20:,} MiB. Give a part of it.")
+    if path.is_file() and path.stat().st_size > limit:
+        raise too_large
+    for name, stream in archives.members(path):
+        with archives.reading(name):
+            data = stream.read(limit + 1)
+        if len(data) > limit:
+            raise too_large
+        if data.startswith(archives.UTF16) or b"\0" in data[:2]:
+            encoding = "utf-16" if data.startswith(archives.UTF16) else "utf-16-le" if data[0] else "utf-16-be"
+            data = data.decode(encoding, errors="replace").encode()
+        yield name, data.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a")
+
+
+def is_json(data: bytes) -> bool:
+    return data.startswith((b"{", b"["), _start(data))
+
+
+def records(name: str, data: bytes) -> Iterator[tuple[str, Any]]:
+    """Yield where each stands, and the record with its keys in lower case."""
+    if data.startswith(b"[", start := _start(data)):
+        try:
+            items: list[Any] = msgspec.json.decode(memoryview(data)[start:], type=list[msgspec.Raw])
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{name} is not a whole JSON array ({error}). Is it cut short?") from None
+        for number, item in enumerate(items, 1):
+            yield (place := f"{name}, item {number}"), _parsed(bytes(item), place)
+        return
+    for number, line in enumerate(io.BytesIO(data) if b"\n" in data else data.split(b"\r"), 1):
+        if line.strip() and not line.lstrip().startswith((b"#", b"//")):
+            yield (place := f"{name}, line {number}"), _parsed(line, place)
+
+
+def first_of(record: dict[str, Any], *keys: str) -> Any:
+    return next((record[key] for key in keys if record.get(key) is not None), None)
+
+
+def loads(text: str) -> Any:
+    """Scraped or streamed text has halves of surrogate pairs, which can be neither sent nor stored."""
+    value = json.loads(text, strict=False)
+    return (
+        json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace")) if SURROGATE.search(text) else value
+    )
+
+
+def line_text(data: bytes) -> str:
+    """Windows saves text, and Excel its CSV, in a code page."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def _start(data: bytes) -> int:
+    return preamble.end() if (preamble := PREAMBLE.match(data)) else 0
+
+
+def _parsed(data: bytes, place: str) -> Any:
+    try:
+        record = loads(line_text(data).strip().removesuffix(","))
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", "it is nested too deeply, or a number is too long")
+        raise InputError(f"{place}: not JSON ({cause}). Put one whole record on each line.") from None
+    return {key.strip().lower(): value for key, value in record.items()} if isinstance(record, dict) else record

@@ -1,0 +1,164 @@
+"""All that the harness asks of a running server in one trial."""
+
+from __future__ import annotations
+
+import math
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from evenbench.loadgen import arrivals, capacity
+from evenbench.loadgen.arrivals import Schedule
+from evenbench.loadgen.asking import ServerError, ask, meet
+from evenbench.loadgen.orders import LIMITED, Order
+from evenbench.loadgen.target import Request, Target
+from evenbench.loadgen.worker_pool import Standing, run_load
+from evenbench.records.loads import Answer, Load, Search, allowed_misses
+from evenbench.records.trials import Grade, Trial
+from evenbench.util.progress import Progress
+from evenbench.workloads import Server
+from evenbench.workloads.serving import quality_eval
+from evenbench.workloads.serving.inputs import inputs_of
+from evenbench.workloads.serving.settings import MAX_REQUESTS
+
+#: The settings that define a server's work.
+WORK = ("input_tokens", "output_tokens", "prefix_tokens", "stream", "rate", "capacity", "answer_tokens")
+MOST_WARM_UP = 16
+#: Where only a duration bounds the loads of a search.
+FEWEST_PROBE_REQUESTS = 20
+MEETING_TOKENS = 16
+MOST_FAILED_ANSWERS = 3
+
+
+class Visit:
+    """Fills in `trial.service`. Raises ServerError where nothing can be measured."""
+
+    def __init__(self, server: Server, params: dict[str, Any], trial: Trial) -> None:
+        assert trial.service
+        self._server, self._params, self._trial, self._service = server, params, trial, trial.service
+        self._inputs = inputs_of(params, Progress())
+        self._limits = {name: limit for name in LIMITED if (limit := params[f"{name}_limit"])}
+        endpoint = server.address.endpoint or params["endpoint"]
+        target = Target(
+            server.address, server.model, endpoint, params["stream"], server.api_key, params["extra"], params["stall"]
+        )
+        # One of the load's own prompts, so that a context that is too short shows now.
+        request = self._inputs.for_load(f"{trial.seed}/meeting").request(0)
+        request.max_tokens = min(request.max_tokens, MEETING_TOKENS)
+        server.attend("first request", 0)
+        meeting = meet(target, request, None if params["lengths"] == "auto" else params["lengths"], server.key_name)
+        if server.launched:
+            self._service.first_reply_s = time.monotonic() - server.launched
+        self._target, self._recounts = meeting.target, not meeting.gives_usage
+        self._service.dialect = msgspec.structs.asdict(self._target.dialect)
+        self._service.trouble = meeting.trouble
+        self._service.limits = self._limits
+        trial.work = {key: params[key] for key in WORK} | {"endpoint": endpoint, "limits": self._limits}
+        trial.work["prompts"] = self._inputs.prompts.sha256[:12] if self._inputs.prompts else "synthetic"
+        trial.work["trace"] = params["trace"] and Path(params["trace"]).name
+
+    def collect_answers(self) -> None:
+        form = "Continue this text: {}" if self._target.endpoint == "chat" else "{}"
+        self._service.answers = self._answers([form.format(opening) for opening in quality_eval.OPENINGS], "answer")
+        request = self._inputs.for_load("longest").request(self._inputs.prompts.longest if self._inputs.prompts else 0)
+        request.max_tokens = 1
+        usage = ask(self._target, request).usage
+        self._service.longest_prompt_tokens = usage.prompt_tokens if usage else None
+
+    def grade(self) -> None:
+        own = self._params["questions"]
+        questions = quality_eval.read_questions(Path(own)) if own else quality_eval.built_in_questions()
+        form = "{}" if self._target.endpoint == "chat" else "Question: {}\nAnswer:"
+        answers = self._answers([form.format(question.prompt) for question in questions], "question")
+        right = sum(question.is_answered_by(answer.text) for question, answer in zip(questions, answers, strict=False))
+        self._trial.grades = [Grade(step=0, train_s=0, quality=right / len(questions))]
+
+    def measure(self) -> None:
+        params = self._params
+        at_once = params["concurrency"] or 4
+        count = (
+            min(at_once, MOST_WARM_UP, params["requests"] or at_once) if params["warmup"] is None else params["warmup"]
+        )
+        if count:
+            self._run("warm-up", self._order("warm-up", count, min(at_once, count)), None)
+        if params["capacity"]:
+            self._service.search = Search(percentile=params["percentile"], resolution=params["resolution"])
+            capacity.search(self._closed_loop, self._probe, params["percentile"], params["resolution"])
+        elif params["concurrency"]:
+            self._closed_loop(params["concurrency"], params["requests"] or MAX_REQUESTS, params["duration"])
+        elif self._inputs.trace is not None:
+            bounds = params["requests"] or MAX_REQUESTS, params["duration"]
+            schedule = arrivals.of_trace(self._inputs.trace, params["rate"], *bounds)
+            self._open_loop(schedule, len(schedule) / schedule[-1, 0] if schedule[-1, 0] else None)
+        else:
+            self._open_loop(self._schedule(params["rate"], fewest=1), params["rate"])
+        first = self._service.loads[0]
+        if not first.ok:
+            kind = max(first.errors, key=first.errors.__getitem__, default="")
+            raise ServerError(f"failed all of {first.failed:,} requests: {first.messages.get(kind, 'none was sent')}")
+
+    def _answers(self, prompts: list[str], noun: str) -> list[Answer]:
+        """One at a time, since batching changes greedy output. Unforced, since engines go past the end differently."""
+        dialect = msgspec.structs.replace(self._target.dialect, lengths="free")
+        target, answers = msgspec.structs.replace(self._target, dialect=dialect), list[Answer]()
+        for number, prompt in enumerate(prompts, 1):
+            self._server.attend(f"{noun} {number} of {len(prompts)}", 0)
+            reply = ask(target, Request(prompt, self._params["answer_tokens"]))
+            answers.append(
+                Answer(
+                    text="".join(reply.texts or ()).encode(errors="replace").decode(),
+                    prompt_tokens=reply.usage.prompt_tokens if reply.usage else None,
+                    output_tokens=(reply.usage and reply.usage.completion_tokens) or reply.chunks,
+                    failure=reply.message or None,
+                )
+            )
+            if all(answer.failure for answer in answers[-MOST_FAILED_ANSWERS:]) and number >= MOST_FAILED_ANSWERS:
+                raise ServerError(f"failed {MOST_FAILED_ANSWERS} single requests in a row: {reply.message}")
+        return answers
+
+    def _closed_loop(self, concurrency: int, requests: int, duration_s: float | None = None) -> Load:
+        order = self._order(f"load {len(self._service.loads)}", requests, concurrency)
+        order.duration_s = duration_s
+        return self._keep(self._run(f"{concurrency} at once", order, None))
+
+    def _probe(self, rate: float) -> Load:
+        schedule = self._schedule(rate, FEWEST_PROBE_REQUESTS)
+        return self._open_loop(schedule, rate, allowed_misses(len(schedule), self._params["percentile"]))
+
+    def _open_loop(self, schedule: Schedule, rate: float | None, most_misses: float = math.inf) -> Load:
+        order = self._order(f"load {len(self._service.loads)}", len(schedule), None)
+        load = self._run(f"{rate:.3g} a second" if rate else "all at once", order, schedule, most_misses)
+        load.rate = rate
+        return self._keep(load)
+
+    def _schedule(self, rate: float, fewest: int) -> Schedule:
+        duration_s = self._params["duration"]
+        in_time = max(fewest, round(rate * duration_s)) if duration_s else MAX_REQUESTS
+        count = min(in_time, self._params["requests"] or MAX_REQUESTS)
+        return arrivals.at_rate(rate, count, self._params["arrivals"], self._trial.seed)
+
+    def _order(self, name: str, requests: int, concurrency: int | None) -> Order:
+        prompts = self._inputs.for_load(f"{self._trial.seed}/{name}")
+        tokenizer = self._inputs.tokenizer if self._recounts else None
+        return Order(self._target, prompts, requests, concurrency, limits=self._limits, tokenizer=tokenizer)
+
+    def _run(self, title: str, order: Order, schedule: Schedule | None, most_misses: float = math.inf) -> Load:
+        before = self._server.energy_j()
+        load = run_load(order, schedule, partial(self._attend, title, order), self._params["processes"], most_misses)
+        after = self._server.energy_j()
+        load.energy_j = None if before is None or after is None else after - before
+        return load
+
+    def _keep(self, load: Load) -> Load:
+        self._service.loads.append(load)
+        return load
+
+    def _attend(self, title: str, order: Order, standing: Standing, seconds: float) -> None:
+        of_total = f" of {order.requests:,}" if order.requests < MAX_REQUESTS else ""
+        text = f"{title}, {standing.ok + standing.failed:,}{of_total} requests"
+        text += f", {standing.failed:,} failed" if standing.failed else ""
+        text += f", {standing.seconds:.0f} of {order.duration_s:.0f} s" if order.duration_s else ""
+        self._server.attend(text, seconds)

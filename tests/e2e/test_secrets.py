@@ -1,0 +1,87 @@
+"""Tokens and keys reach the contender, and never a run or a report."""
+
+import os
+from pathlib import Path
+
+import pytest
+from support import write_study
+
+from evenbench.util.redaction import Redactor
+
+SECRETS = {
+    "SERVICE_TOKEN": "from-the-shell",
+    "DB_PASSWORD": "from-the-study",
+    "API_KEY": "from-the-command",
+    "ACCESS_TOKEN": "from-the-params",
+    "CLIENT_SECRET": "from-the-script-1",
+}
+
+
+def test_secrets_reach_the_contender_and_no_file(cli):
+    Path("job.sh").write_text(
+        'client_secret="from-the-script-1"\n'
+        'echo "$SERVICE_TOKEN $DB_PASSWORD $2 $client_secret" | tee "$SEEN"\n'
+        'grep -o "from-the-params" "$EVENBENCH_JOB" | tee -a "$SEEN"\n'
+    )
+    Path("kit").mkdir()
+    Path("kit/.env").write_text("ANYTHING=from-the-dotenv")
+    seen = Path("seen").absolute()
+    good = {"command": "sh job.sh --api-key from-the-command", "files": ["kit"]}
+    good |= {"env": {"DB_PASSWORD": "from-the-study", "SEEN": str(seen)}, "params": {"access_token": "from-the-params"}}
+    study = write_study(good, {"name": "bad", "command": "echo Error: $SERVICE_TOKEN; false"}, rounds=1)
+    done = cli("run", study, "--out", "run", status=1, env=os.environ | {"SERVICE_TOKEN": "from-the-shell"})
+    assert set(seen.read_text().split()) == set(SECRETS.values())
+    assert "from-the" not in done.stdout + done.stderr
+    assert [path for path in Path("run").rglob("*") if path.is_file() and "from-the" in path.read_text()] == []
+
+    seen.unlink()
+    assert "Export it as" in cli("reproduce", "run", status=2).stderr
+    cli("reproduce", "run", status=1, env=os.environ | SECRETS)
+    assert set(seen.read_text().split()) == set(SECRETS.values())
+
+
+@pytest.mark.parametrize(
+    ("before", "secret", "after"),
+    [
+        ("login(", "hf_" + "aB3" * 11, ")"),
+        ("id ", "AKIA" + "A1" * 8, ""),
+        ("pip install git+https://me:", "hunter2", "@example.org/x"),
+        ("Authorization: Bearer ", "abc.def-123456789", ""),
+        ('{"wandb_api_key": "', "0123456789abcdef", '"}'),
+        ("export AWS_SECRET_ACCESS_KEY=", "abc/def+123ghi", "\n"),
+        ('API_KEY: str  = "', "a1b2c3d4e5f6", '"'),
+        ('setdefault("WANDB_API_KEY", "', "a1b2c3d4e5f6", '")'),
+        ('PASSWORD = "', "correcthorse", '"'),
+        ("client(", "sk-" + "aB3xY" * 6, ")"),
+        ("", "-----BEGIN " + "RSA PRIVATE KEY-----\nabc\n-----END RSA PRIVATE KEY-----", ""),
+    ],
+    ids=["hub", "aws", "url", "bearer", "json", "shell", "typed", "default", "words", "prefix", "pem"],
+)
+def test_a_secret_is_known_by_its_form_or_name_and_can_be_put_back(before, secret, after):
+    redactor = Redactor()
+    redacted = redactor.redact(before + secret + after)
+    assert secret not in redacted
+    assert (redactor.redact(redacted), redactor.restore(redacted)) == (redacted, before + secret + after)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "python train.py --max-tokens 12345678 --tokenizer gpt2-medium --pad-token endoftext1",
+        "key = jax.random.key(0); token = tokenizer2(text); dropout_key = subkey12",
+        "args.hf_tokenizer_name_or_path hf_trainer_baseline_fp32_on_two_devices.py sk-learn-random-forest-cv",
+        'Bearer authentication; METRIC_KEY = "val_top1"; token = "something"; ("password", "username")',
+        "TOKENIZERS_PARALLELISM=false HF_TOKEN=$HF_TOKEN python x.py",
+        "https://example.org:8080/a@b tokens_per_s=123456789 sk-learn",
+        'login(token=os.environ["HF_TOKEN"], password=args.password1)',
+    ],
+)
+def test_ordinary_text_is_left_alone(text):
+    assert Redactor().redact(text) == text
+
+
+def test_a_script_whose_password_is_a_common_word_is_still_reproduced(cli):
+    Path("job.sh").write_text("echo postgresql://postgres:postgres@localhost/db > seen\n")
+    cli("run", "--cmd", "sh job.sh", "--rounds", 1, "--out", "run")
+    assert ":postgres@" not in Path("run/files/job.sh").read_text()
+    cli("reproduce", "run", env=os.environ | {"SECRET": "postgres"})

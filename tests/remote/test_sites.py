@@ -1,0 +1,142 @@
+"""Sites as studies and configs declare them, and what their engines would be given."""
+
+import json
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from ruamel.yaml import YAML
+from support import AWKWARD, ROOT, text_of, write_study
+
+from evenbench.errors import InputError
+from evenbench.study.plan import make_plan
+from evenbench.study.request import Request, document_for
+
+TRUE = {"command": "true"}
+CLOUD = {"name": "cloud", "kind": "skypilot", "cloud": "aws", "instance": "g5.xlarge"}
+
+
+def plan(*sites, chosen=(), contenders=(TRUE,), **keys):
+    return make_plan(
+        document_for(Request({"contenders": list(contenders), "sites": list(sites), **keys}, sites=chosen))
+    )
+
+
+@pytest.fixture
+def config(monkeypatch):
+    monkeypatch.setenv("EVENBENCH_CONFIG", "config.yaml")
+    return Path("config.yaml")
+
+
+def test_sites_come_from_the_study_or_the_config(config):
+    config.write_bytes(
+        "sites:\r\n- {name: lab, host: me@lab, price: 2}\r\n- {name: hpc, Kind: Slurm}\r\n".encode("utf-8-sig")
+    )
+    mixed = plan("hpc", {"name": "lab", "price": 3}, "local")
+    assert [(site["kind"], site.get("host")) for site in mixed.sites] == [
+        ("slurm", None),
+        ("ssh", "me@lab"),
+        ("local", None),
+    ]
+    assert mixed.prices["lab"].usd_per_hour == 3
+    assert [site["name"] for site in plan("hpc", chosen=["lab"]).sites] == ["lab"]
+    assert plan("hpc", chosen=["local"]).sites == []
+
+
+def test_a_mistake_in_the_config_is_shown_there(config):
+    config.write_text("sites:\n  - name: hpc\n    kind: slurm\n    partiton: gpu\n")
+    with pytest.raises(InputError, match=r"config.yaml:4: .*Did you mean 'partition'"):
+        plan(chosen=["hpc"])
+
+
+@pytest.mark.parametrize(
+    ("sites", "words"),
+    [
+        (["moon"], "unknown site 'moon'"),
+        ([{"kind": "pbs"}], "unknown kind"),
+        ([{"host": "-oProxyCommand=id"}], "begin with a dash"),
+        ([{"kind": "slurm", "partition": "a\n#SBATCH --x"}], "on one line"),
+        ([{"kind": "slurm", "options": ["rm x"]}], "--name=value"),
+        ([{"name": "a b", "host": "a"}, {"name": "A-b", "host": "b"}], "two sites"),
+        ([{"kind": "kubernetes", "volumes": [{"claim": "x"}]}], "needs a `mount`"),
+        ([{"kind": "skypilot", "cloud": "aws"}], "'instance' is missing"),
+        ([{"host": "a", "setup": "export HF_TOKEN=abc12345"}], "holds a secret"),
+        ([{"kind": "slurm", "options": ["--job-name=x"]}], "lose track"),
+        ([{"host": "a", "secrets": ["hf_abc"]}], "never the key"),
+    ],
+)
+def test_a_bad_site_is_refused_with_the_cause(sites, words):
+    with pytest.raises(InputError, match=words):
+        plan(*sites)
+
+
+def test_what_only_the_site_has_is_left_for_it_to_check():
+    far = {"contenders": [{"use": "gensim", "python": "/opt/conda/bin/python"}]}
+    far["workloads"] = [{"name": "word2vec", "corpus": "/scratch/absent.txt"}]
+    assert plan({"host": "lab"}, **far).comparisons[0].params["corpus"] == "/scratch/absent.txt"
+    with pytest.raises(InputError):
+        plan(**far)
+
+
+def test_a_dry_run_prints_each_script_with_values_as_text_and_no_secret(cli, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", token := "hf_" + "a1" * 20)
+    common = {"secrets": ["HF_TOKEN"], "env": {"API_KEY": "typed-secret-1"}, "python": AWKWARD}
+    sites = [
+        {"name": "box", "host": "box", **common},
+        {"name": "hpc", "kind": "slurm", "account": AWKWARD, "nodes": 2, "gpus": "a100:4", "time": "90m", **common},
+        {"name": "k8s", "kind": "kubernetes", "node_selector": {"spot": "no", "a": AWKWARD}, "queue": "q", **common},
+        CLOUD | {"nodes": 2, "spot": True} | common,
+    ]
+    done = cli("run", write_study(TRUE, sites=sites), "--dry-run", "--json")
+    assert token not in done.stdout
+    assert "typed-secret-1" not in done.stdout
+    scripts = json.loads(done.stdout)["scripts"]
+    assert shlex.split(shlex.split(scripts["box"].partition("\n")[0])[-1])[0] == AWKWARD
+    options = {shlex.split(line)[1] for line in scripts["hpc"].splitlines() if line.startswith("#SBATCH")}
+    assert {f"--account={AWKWARD}", "--gres=gpu:a100:4", "--time=90", "--nodes=2"} <= options
+    job, task = (YAML(typ="safe", pure=True).load("%YAML 1.1\n---\n" + scripts[name]) for name in ("k8s", "cloud"))
+    pod = job["spec"]["template"]["spec"]
+    assert pod["nodeSelector"] == {"spot": "no", "a": AWKWARD}
+    assert pod["containers"][0]["command"][0] == AWKWARD.replace("$", "$$")
+    assert (job["spec"]["suspend"], job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"]) == (True, "q")
+    assert shlex.split(task["run"])[0] == AWKWARD
+    assert (task["resources"]["infra"], task["resources"]["autostop"]["down"]) == ("aws/us-east-2", True)
+    assert "#SBATCH" in cli("run", "study.yaml", "--dry-run").stdout
+    assert text_of(".") == Path("study.yaml").read_text()
+
+
+def test_the_providers_study_has_a_price_and_a_launch_for_each(cli):
+    document = cli.json("run", ROOT / "studies/providers.yaml", "--dry-run")
+    scripts, prices = document["scripts"], document["plan"]["prices"]
+    assert list(scripts) == list(prices) == ["aws", "gcp", "ibm", "hetzner"]
+    for name in ("aws", "gcp", "ibm"):
+        resources = YAML(typ="safe").load(scripts[name])["resources"]
+        cloud, region = resources["infra"].split("/")
+        assert prices[name]["offer"] == f"{cloud}/{resources['instance_type']}/{region}", "what is priced is rented"
+    assert scripts["hetzner"].startswith("ssh ") and prices["hetzner"]["billing"]["increment_s"] == 3600
+    assert not list(Path().iterdir())
+
+
+def test_nothing_is_rented_without_consent(cli):
+    said = cli("run", write_study(TRUE, sites=[CLOUD | {"nodes": 2, "max_usd": 7}]), status=2).stderr
+    assert all(words in said for words in ("2 × aws g5.xlarge in us-east-2", "$2.012 an hour", "at most $7", "--yes"))
+    assert not Path("runs").exists()
+
+
+def test_a_local_run_has_a_status(cli):
+    cli("run", write_study(TRUE, rounds=1), "--out", "run")
+    assert cli.json("status", "run")["sites"][0]["state"] == "done"
+    Path("run/results.json").unlink()
+    assert "resume" in cli("cancel", "run").stdout
+
+
+def test_the_lock_that_sites_install_is_the_one_that_is_tested():
+    def pins(path):
+        return {line.split()[0] for line in (ROOT / path).read_text().splitlines() if line[:1].isalnum()}
+
+    shipped = pins("src/evenbench/remote/sites/harness.txt")
+    assert shipped <= pins("requirements-dev.txt")
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert {Requirement(line).name.replace(".", "-") for line in needed} <= {pin.partition("==")[0] for pin in shipped}
