@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache as remember
 from importlib import import_module
-from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any
 
-from evenbench.util import cache
+from evenbench.util import cache, plugins
 from evenbench.util.progress import Progress
 
 CACHE_NAMESPACE = "data"
@@ -34,9 +33,15 @@ class Dataset:
         return self.entry.path
 
 
-@remember
 def datasets() -> dict[str, Dataset]:
+    """Return every installed data set by name."""
+    return dataset_registry().items
+
+
+@functools.cache
+def dataset_registry() -> plugins.Registry[Dataset]:
     """Find the `DATASETS` of every module here, and of the `evenbench.datasets` entry points."""
     modules = [import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__)]
-    modules += [entry.load() for entry in entry_points(group="evenbench.datasets")]
-    return {dataset.name: dataset for module in modules for dataset in getattr(module, "DATASETS", [])}
+    built_in = [dataset for module in modules for dataset in getattr(module, "DATASETS", [])]
+    read = functools.partial(plugins.exported, variable="DATASETS", kind=Dataset)
+    return plugins.discover("evenbench.datasets", "data set", built_in, read)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import tomllib
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from evenbench.util import plugins
 
 RUNNERS = Path(__file__).parents[1] / "runners"
 
@@ -61,7 +63,12 @@ class Definition(BaseModel):
 
     @property
     def prerequisites(self) -> list[str]:
-        return [f"a {self.compiler} compiler"] * bool(self.compiler) + ["a JDK (provided)"] * self.java
+        needed = []
+        if self.compiler:
+            needed.append(f"a {self.compiler} compiler")
+        if self.java:
+            needed.append("a JDK (provided)")
+        return needed
 
     def adapter_file(self, family: str) -> Path:
         adapter = self.families[family].adapter
@@ -71,19 +78,63 @@ class Definition(BaseModel):
         return f"evenbench.runners.{self.folder.name}.{name}"
 
 
+def definitions() -> dict[str, Definition]:
+    """Return every installed contender by name."""
+    return contender_registry().items
+
+
 def runner_folders() -> list[Path]:
-    folders = [path.parent for path in sorted(RUNNERS.glob("*/contenders.toml"))]
-    for entry in entry_points(group="evenbench.runners"):
-        # Found, not imported: a runner's package may import its framework.
-        spec = find_spec(entry.module)
-        folders += map(Path, (spec and spec.submodule_search_locations) or [])
-    return folders
+    return list(dict.fromkeys(definition.folder for definition in definitions().values()))
 
 
 @cache
-def definitions() -> dict[str, Definition]:
-    return {
-        name: Definition(name=name, folder=folder, **fields)
-        for folder in runner_folders()
-        for name, fields in tomllib.loads((folder / "contenders.toml").read_text(encoding="utf-8")).items()
-    }
+def contender_registry() -> plugins.Registry[Definition]:
+    """Read the built-in runner folders, and those of the `evenbench.runners` entry points."""
+    built_in = [found for path in sorted(RUNNERS.glob("*/contenders.toml")) for found in _read_folder(path.parent)]
+    # All runners are staged side by side as `evenbench.runners.FOLDER`, so one could overwrite another.
+    # In lower case, since macOS's file system ignores case.
+    folder_owners = {path.stem.lower(): "evenbench" for path in RUNNERS.iterdir()}
+
+    def read(entry_point: EntryPoint) -> list[Definition]:
+        folder = _find_folder(entry_point)
+        if owner := folder_owners.get(folder.name.lower()):
+            cause = f"its folder would be imported as evenbench.runners.{folder.name}, which {owner} already has"
+            raise plugins.PluginError(cause, "Rename the folder.")
+        added = _read_folder(folder)
+        folder_owners[folder.name.lower()] = plugins.package_of(entry_point)
+        return added
+
+    return plugins.discover("evenbench.runners", "contender", built_in, read)
+
+
+def _find_folder(entry_point: EntryPoint) -> Path:
+    # Found, not imported: a runner's package may import its framework.
+    spec = find_spec(entry_point.module)
+    locations = (spec and spec.submodule_search_locations) or []
+    for folder in map(Path, locations):
+        if (folder / "contenders.toml").is_file():
+            return folder
+    raise plugins.PluginError(
+        "that is not a package with a contenders.toml",
+        "Point the entry point at the runner's folder, and include the file in the wheel.",
+    )
+
+
+def _read_folder(folder: Path) -> list[Definition]:
+    """Read a runner folder's `contenders.toml`. Raises PluginError."""
+    path = folder / "contenders.toml"
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise plugins.PluginError(f"{path} is not valid TOML: {error}", "Correct it.") from error
+    found = []
+    for name, fields in tables.items():
+        if not isinstance(fields, dict):
+            cause = f"{path} has {name!r} outside any table"
+            raise plugins.PluginError(cause, "Put each contender's keys under its [name].")
+        try:
+            found.append(Definition.model_validate(fields | {"name": name, "folder": folder}))
+        except ValidationError as error:
+            faults = [f"{name}.{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()]
+            raise plugins.PluginError(f"in {path}, {'; '.join(faults)}", "Correct those keys.") from error
+    return found

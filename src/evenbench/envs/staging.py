@@ -22,14 +22,15 @@ def stage(runner_folders: Iterable[Path], progress: Progress) -> Path:
     files = {path.relative_to(PACKAGE): path for pattern in ALWAYS_STAGED for path in PACKAGE.glob(pattern)}
     for folder in runner_folders:
         files |= {"runners" / path.relative_to(folder.parent): path for path in folder.rglob("*.py")}
-    sources = {str(name): path.read_text(encoding="utf-8") for name, path in files.items()}
+    # One plug-in's file in another encoding must not stop every run.
+    sources = {str(name): path.read_text(encoding="utf-8", errors="surrogateescape") for name, path in files.items()}
     sources["__init__.py"] += EXTEND_PATH
 
     def write(folder: Path) -> dict[str, Any]:
         for name, source in sources.items():
             target = folder / "evenbench" / name
             target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_text(source, encoding="utf-8")
+            target.write_text(source, encoding="utf-8", errors="surrogateescape")
         compileall.compile_dir(folder, quiet=2)
         return {}
 

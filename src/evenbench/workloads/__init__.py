@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint
 from pathlib import Path
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
@@ -16,6 +16,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from evenbench.records.plan import Checking, Contender, Precision, Shape
 from evenbench.records.trials import Trial
+from evenbench.util import plugins
 from evenbench.util.progress import Progress
 from evenbench.util.units import parse_duration, parse_size
 
@@ -233,9 +234,38 @@ class ServiceWorkload(Workload):
         """Load the server and fill in `trial`, if asked with the evidence for either check. Raises ServerError."""
 
 
-@cache
 def workloads() -> dict[str, Workload]:
+    """Return every installed workload by name."""
+    return workload_registry().items
+
+
+@cache
+def workload_registry() -> plugins.Registry[Workload]:
     """Find the `WORKLOADS` of every family here, and of the `evenbench.workloads` entry points."""
-    modules = [import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__)]
-    modules += [entry.load() for entry in entry_points(group="evenbench.workloads")]
-    return {workload.name: workload for module in modules for workload in module.WORKLOADS}
+    families = [import_module(f"{__name__}.{module.name}") for module in iter_modules(__path__)]
+    built_in = [workload for family in families for workload in family.WORKLOADS]
+
+    def read(entry_point: EntryPoint) -> list[Workload]:
+        added = plugins.exported(entry_point, "WORKLOADS", Workload)  # type: ignore[type-abstract]
+        for workload in added:
+            _check_added_workload(workload, built_in)
+        return added
+
+    return plugins.discover("evenbench.workloads", "workload", built_in, read)
+
+
+def _check_added_workload(workload: Workload, built_in: list[Workload]) -> None:
+    """Raise PluginError for a plug-in's workload that would hide a built-in one, or break every listing."""
+    # A study names groups and workloads in the same place.
+    if any(workload.group == other.name or workload.name == other.group for other in built_in):
+        cause = f"the name or the group of {workload.name!r} already stands for built-in workloads"
+        raise plugins.PluginError(cause, "Rename it.")
+    if not isinstance(workload.defaults, dict):
+        raise plugins.PluginError(f"the `defaults` of {workload.name!r} are not a dict", "Give them by name.")
+    try:
+        workload.settings.model_json_schema()
+    except Exception as error:
+        raise plugins.PluginError(
+            f"the `settings` of {workload.name!r} have no JSON schema ({plugins.describe_error(error)})",
+            "Give a subclass of evenbench.workloads.Settings whose fields have JSON's types.",
+        ) from error
