@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evenbench.errors import InputError
-from evenbench.util.json_files import contents, line_text
+from evenbench.util.json_files import contents
 from evenbench.util.units import count_of
 
 MAX_BYTES = 2**25
@@ -78,7 +78,7 @@ def _lines(path: Path) -> list[tuple[int, str]]:
         if (size := size + len(data)) > MAX_BYTES:
             raise InputError(f"{path} is over the limit of 32 MiB. Is it the right file?")
         lines += data.splitlines()
-    numbered = enumerate(map(line_text, lines), 1)
+    numbered = enumerate(map(bytes.decode, lines), 1)
     return [(number, line) for number, line in numbered if line.strip() and line.lstrip()[0] != "#"]
 
 

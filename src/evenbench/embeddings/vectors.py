@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from evenbench.errors import InputError
 from evenbench.util import archives
+from evenbench.util.text import as_text
 from evenbench.util.units import count_of
 
 MAX_DIMENSIONS = 100_000
@@ -160,7 +161,7 @@ class _Reader:
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         # Kept, as dropping it would close the stream.
-        self._open_text = text = archives.as_text(self.stream, "backslashreplace")
+        self._open_text = text = as_text(self.stream, "backslashreplace")
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE), ""), 1):
             if len(line) == MAX_LINE:
                 raise InputError(f"{self.name}, line {number:,}: it is over the limit of 4 MiB. {FORMATS}.")

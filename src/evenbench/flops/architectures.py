@@ -10,6 +10,7 @@ from typing import Any
 
 from evenbench.errors import InputError, suggest
 from evenbench.util.files import typed_path
+from evenbench.util.text import decode
 
 MAX_CONFIG_BYTES = 2**20
 UNGATED = ("gpt2", "gpt_neox", "gptj", "opt", "bloom", "falcon", "mpt", "phi", "starcoder2", "nemotron")
@@ -70,9 +71,10 @@ def architecture_of(name: str, folder: Path = Path()) -> Architecture:
         if found := built_in(name):
             return found
         raise InputError(f"unknown model {name!r}. {suggest(name, BUILT_IN)} Or give the path of a config.json.")
+    with path.open("rb") as file:
+        text = decode(file.read(MAX_CONFIG_BYTES), str(path))
     try:
-        with path.open("rb") as file:
-            return _of_config(json.loads(file.read(MAX_CONFIG_BYTES).rstrip(b"\x1a")))
+        return _of_config(json.loads(text))
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is no config.json of a model that can be counted: {error}.") from None
 

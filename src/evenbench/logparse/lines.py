@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
-from evenbench.util import archives
+from evenbench.util.text import as_text, is_utf16
 
 BLOCK_BYTES = 2**22
 NUMBER = rb"(\d+(?:,\d{3})*(?:\.\d*)?(?:[eE][-+]?\d{1,2})?)"
@@ -25,7 +25,7 @@ LARGEST = 1e15
 
 def blocks(stream: io.BufferedReader) -> Iterator[bytes]:
     """Each ends at the end of a line, or of a progress bar's frame."""
-    text = archives.as_text(stream) if stream.peek().startswith(archives.UTF16) else None
+    text = as_text(stream) if is_utf16(stream) else None
     read: Callable[[], bytes] = (lambda: text.read(BLOCK_BYTES).encode()) if text else lambda: stream.read(BLOCK_BYTES)
     rest = b""
     while data := read():

@@ -22,6 +22,7 @@ from evenbench.logparse.settings import facts_in
 from evenbench.logparse.steps import Log
 from evenbench.util import archives
 from evenbench.util.progress import Progress
+from evenbench.util.text import decode
 
 #: What is kept of the text before the first step, in which the job's settings stand, and of a further file's.
 HEAD_BYTES, OPENING_BYTES = 2**24, 2**18
@@ -130,7 +131,7 @@ def _unless_documents(
                 f"{name} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for JSON. Leave its details out."
             )
     digest.update(bytes(data))
-    text, position = data.decode("utf-8-sig", errors="replace").strip().rstrip("\x1a").strip(), 0
+    text, position = decode(bytes(data), name).strip(), 0
     try:
         while position < len(text):
             document, end = JSON.raw_decode(text, position)

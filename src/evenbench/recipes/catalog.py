@@ -13,6 +13,7 @@ from evenbench.study.document import Document, read_document
 from evenbench.study.schema import Config, Name, Text, fold_keys, validate
 from evenbench.study.site_config import Nodes, Word
 from evenbench.util.files import typed_path
+from evenbench.util.text import decode
 
 HERE = Path(__file__).parent
 MAX_BASES, MAX_FILES_BYTES = 10, 2**19
@@ -61,9 +62,9 @@ class Recipe(Config):
                     raise InputError(
                         f"{self.name}'s files are over the limit of {MAX_FILES_BYTES >> 10} KiB. Put data on a volume."
                     )
-                texts[name] = path.read_text(encoding="utf-8-sig").removesuffix("\n") + "\n"
-            except (OSError, UnicodeError) as error:
-                raise InputError(f"{self.name}: {path} can't be read as UTF-8 text ({error}). Check it.") from None
+                texts[name] = decode(path.read_bytes(), str(path)).removesuffix("\n") + "\n"
+            except OSError as error:
+                raise InputError(f"{self.name}: {path} can't be read ({error}). Check it.") from None
         return texts
 
 

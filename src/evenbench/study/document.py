@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from evenbench.errors import InputError, SettingError
+from evenbench.util.text import decode
 
 MAX_BYTES = 128 * 1024
 MAX_DEPTH = 20
@@ -72,7 +72,8 @@ def read_document(path: Path, if_empty: str = NO_STUDY, may_be_blank: bool = Fal
         raise InputError(f"cannot read {path}: {error.strerror}. `evenbench init` writes a study.") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB. Is it the study?")
-    text = _decode(raw, path)
+    # No-break spaces come with text that is pasted from a page, and YAML would take them as letters.
+    text = decode(raw, str(path)).replace("\xa0", " ")
     data = parse_yaml(text, str(path))
     if data is None and may_be_blank:
         return Document({}, path.stem, path.resolve().parent)
@@ -103,24 +104,6 @@ def _yaml() -> YAML:
     yaml.Constructor = PlainConstructor
     yaml.composer.warn_double_anchors = False  # YAML allows them, and a copied block has them.
     return yaml
-
-
-def _decode(raw: bytes, path: Path) -> str:
-    encodings = ["utf-8-sig", "cp1252"]
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in raw[:2]:
-        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
-    for encoding in encodings:
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        # No-break spaces come with text that is pasted from a page, and YAML would take them as letters.
-        return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").rstrip("\x1a")
-    raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
 
 
 def _check_limits(text: str, origin: str) -> None:

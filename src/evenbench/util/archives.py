@@ -1,9 +1,8 @@
-"""Opens files as people have them: packed or not, in UTF-8 or UTF-16. Their names are never consulted."""
+"""Opens plain and compressed files, folders and zip files alike, going by their content and never by their names."""
 
 from __future__ import annotations
 
 import bz2
-import codecs
 import errno
 import gzip
 import io
@@ -24,7 +23,6 @@ UNPACKERS: dict[tuple[bytes, ...], Callable[[Any], Any]] = {
     tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.open,
     (b"\xfd7zXZ\0",): lzma.open,
 }
-UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def members(path: Path) -> Iterator[tuple[str, io.BufferedReader]]:
@@ -50,11 +48,6 @@ def reading(name: str, place: Callable[[], str] = str) -> Iterator[None]:
         if getattr(error, "errno", None) not in (None, errno.EINVAL):  # That is a seek to where a zip file points.
             raise
         raise InputError(f"{name}{place()}: it is cut short or damaged ({error}). Get it again.") from None
-
-
-def as_text(stream: io.BufferedReader, errors: str = "replace") -> io.TextIOWrapper:
-    """Any line end reads as a newline, and by default bytes that are not text as U+FFFD."""
-    return io.TextIOWrapper(stream, "utf-16" if stream.peek().startswith(UTF16) else "utf-8-sig", errors)
 
 
 def _unpacked(name: str, raw: Any, depth: int) -> Iterator[tuple[str, io.BufferedReader]]:

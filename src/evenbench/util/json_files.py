@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import json
 import re
@@ -14,6 +13,7 @@ import msgspec
 
 from evenbench.errors import InputError
 from evenbench.util import archives
+from evenbench.util.text import as_utf8
 
 MAX_BYTES = 2**30
 #: Blank lines and comments, before the first record.
@@ -31,10 +31,8 @@ def contents(path: Path, limit: int = MAX_BYTES) -> Iterator[tuple[str, bytes]]:
             data = stream.read(limit + 1)
         if len(data) > limit:
             raise too_large
-        if data.startswith(archives.UTF16) or b"\0" in data[:2]:
-            encoding = "utf-16" if data.startswith(archives.UTF16) else "utf-16-le" if data[0] else "utf-16-be"
-            data = data.decode(encoding, errors="replace").encode()
-        yield name, data.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a")
+        data = as_utf8(data, name)
+        yield name, data
 
 
 def is_json(data: bytes) -> bool:
@@ -68,21 +66,13 @@ def loads(text: str) -> Any:
     )
 
 
-def line_text(data: bytes) -> str:
-    """Windows saves text, and Excel its CSV, in a code page."""
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
 def _start(data: bytes) -> int:
     return preamble.end() if (preamble := PREAMBLE.match(data)) else 0
 
 
 def _parsed(data: bytes, place: str) -> Any:
     try:
-        record = loads(line_text(data).strip().removesuffix(","))
+        record = loads(data.decode().strip().removesuffix(","))
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "it is nested too deeply, or a number is too long")
         raise InputError(f"{place}: not JSON ({cause}). Put one whole record on each line.") from None

@@ -41,10 +41,7 @@ def _value(record: dict[str, Any], chosen: str | None, usual: tuple[str, ...], r
 
 
 def _table(name: str, data: bytes) -> Iterator[tuple[str, dict[str, str]]]:
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    text = data.decode()
     body = re.sub(r"\A(\s*(#|sep=)[^\r\n]*)*\s*", "", text)
     skipped = text[: len(text) - len(body)].count("\n")
     delimiter = max(DELIMITERS, key=re.split("[\r\n]", body, maxsplit=1)[0].count)

@@ -66,7 +66,7 @@ def _read(path: Path, changed_ns: int, size: int) -> Schedule:
 def _table(name: str, data: bytes) -> Iterator[tuple[str, dict[str, str]]]:
     header: list[str] = []
     delimiter = None
-    for number, line in enumerate(data.decode(errors="replace").splitlines(), 1):
+    for number, line in enumerate(data.decode().splitlines(), 1):
         if not line.strip(" \t,;\xa0") or COMMENT.match(line):
             continue
         if not header:

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 from evenbench.errors import InputError
 from evenbench.util import archives
+from evenbench.util.text import as_text, is_utf16
 
 PIECE = 2**18
 MAX_RECORD = 2**26
@@ -25,12 +26,12 @@ def pieces(path: Path) -> Iterator[str]:
     for name, stream in archives.members(path):
         with archives.reading(name):
             head = stream.peek()[:4096]
-            if b"\0" in head and not head.startswith(archives.UTF16):
+            if b"\0" in head and not is_utf16(stream):
                 raise InputError(f"{name} is not text. Give text, as it is or in gz, bz2, xz or zip.")
             if re.match(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<mediawiki", head):
                 yield from _articles(name, stream)
             else:
-                text = archives.as_text(stream)
+                text = as_text(stream)
                 yield from _records(name, text) if JSON_LINES.match(head) else _plain(text)
         yield "\n"
 
