@@ -15,8 +15,8 @@ from load_clients import CLIENTS, MODEL, Load, evenbench, measure, milliseconds
 
 from evenbench.engine.preparation import prepare_environment
 from evenbench.envs.catalog import definitions
-from evenbench.loadgen.asking import get
 from evenbench.loadgen.target import Address, Target
+from evenbench.loadgen.untimed import get
 from evenbench.models import hub
 from evenbench.records.plan import Contender
 from evenbench.util.progress import Progress

@@ -13,7 +13,7 @@ from support import PYTHON, ROOT, by_name, run_study, trials_of, values_of, wait
 import evenbench
 from evenbench.engine.services import params_for
 from evenbench.loadgen import capacity
-from evenbench.loadgen.target import Address, Dialect, Request, Target
+from evenbench.loadgen.target import Address, CompletionRequest, Dialect, Target
 from evenbench.records.loads import Generator, Load, Search, Service
 from evenbench.records.plan import Contender
 from evenbench.runners.transformers.serve import drop_penalties
@@ -171,7 +171,7 @@ def test_with_continuous_batching_transformers_is_given_no_token_to_stop_at():
 
     assert (lengths(False, "auto"), lengths(True, "free")) == ("auto", "free")
     target = Target(Address.parse("localhost"), "model", dialect=Dialect(lengths(True, "auto")))
-    assert json.loads(target.body(Request("Hello", 8))["generation_config"]) == {"eos_token_id": -1}
+    assert json.loads(target.body(CompletionRequest("Hello", 8))["generation_config"]) == {"eos_token_id": -1}
 
 
 def test_gpu_engines_are_skipped_on_a_cpu_without_an_install(home):

@@ -19,7 +19,7 @@ from evenbench.embeddings.vectors import read_vectors
 from evenbench.engine.channel import Channel
 from evenbench.engine.failures import TrialError
 from evenbench.errors import InputError
-from evenbench.loadgen.reply import KINDS, Reply
+from evenbench.loadgen.reply import FAILURE_KINDS, Reply
 from evenbench.logparse.figures import training_record
 from evenbench.logparse.reading import read_job
 from evenbench.records.plan import Plan
@@ -206,7 +206,7 @@ def stream(path):
         for start in range(0, len(data), size):
             reply.feed(data[start : start + size], start)
         reply.close(len(data), is_complete=True)
-        assert reply.failure in KINDS and bool(reply.message.encode()) == bool(reply.failure)
+        assert reply.failure in FAILURE_KINDS and bool(reply.message.encode()) == bool(reply.failure)
         outcomes.add((reply.failure, reply.chunks, *reply.texts))
     assert len(outcomes) == 1, "how the network cuts it up must not matter"
 

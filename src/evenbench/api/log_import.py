@@ -13,9 +13,9 @@ from evenbench import __version__
 from evenbench.analysis.runs import find
 from evenbench.api import runs
 from evenbench.errors import InputError, SettingError
-from evenbench.logparse.figures import Count, LogFacts, given_facts, span_of, training_record
-from evenbench.logparse.reading import Content, read_job
-from evenbench.logparse.timing import Span
+from evenbench.logparse.figures import Count, LogFacts, given_facts, step_range_of, training_record
+from evenbench.logparse.reading import ParsedJob, read_job
+from evenbench.logparse.timing import StepRange
 from evenbench.records.imported import Imported
 from evenbench.records.plan import Comparison, Contender, Manifest, Plan
 from evenbench.records.trials import Trial
@@ -47,7 +47,7 @@ def analyze(
     paths, target = list(map(Path, [logs] if isinstance(logs, str | os.PathLike) else logs)), Path(out) if out else None
     try:
         keys = validate(Flags, flags, ())
-        given, span = given_facts(keys), span_of(keys.steps)
+        given, span = given_facts(keys), step_range_of(keys.steps)
         price = priced(keys.price, ("price",), "--price") if keys.price else None
         if price and price.offer and not keys.nodes:
             raise SettingError(("price",), "is that of one machine. Say how many the job had, with --nodes.")
@@ -81,7 +81,7 @@ def analyze(
     return run
 
 
-def _rows(content: Content, name: str, given: dict[str, Any], span: Span | None) -> Iterator[Row]:
+def _rows(content: ParsedJob, name: str, given: dict[str, Any], span: StepRange | None) -> Iterator[Row]:
     for result in content.results:
         method = "Figures are those of its own load generator, by that one's formulas."
         record = Imported(file=name, sha256=content.sha256, reported=result.figures, method=method)

@@ -23,12 +23,12 @@ PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Exam:
+class EvaluationSet:
     analogies: Analogies | None
     similarity: dict[str, Pairs]
 
     @classmethod
-    def read(cls, analogies: PathLike | None, similarity: Sequence[PathLike], progress: Progress) -> Exam:
+    def read(cls, analogies: PathLike | None, similarity: Sequence[PathLike], progress: Progress) -> EvaluationSet:
         files: dict[str, Path] = {}
         for given in similarity:
             path = locate(given, SIMILARITY, progress)
@@ -58,14 +58,14 @@ def score(
     progress = progress or Progress()
     progress.status(f"Reading {vectors}")
     read = read_vectors(Path(vectors), restrict)
-    exam = Exam.read(analogies, similarity, progress)
+    evaluation = EvaluationSet.read(analogies, similarity, progress)
     progress.status("Scoring")
     return Scores(
         vectors=VectorFacts(format=read.format, words=read.total, used=len(read.words), dimensions=read.units.shape[1]),
         restrict=restrict,
-        analogies=score_analogies(read, exam.analogies, read.spellings) if exam.analogies else None,
-        similarity={name: score_pairs(read, pairs) for name, pairs in exam.similarity.items()},
-        warnings=read.warnings + exam.warnings,
+        analogies=score_analogies(read, evaluation.analogies, read.spellings) if evaluation.analogies else None,
+        similarity={name: score_pairs(read, pairs) for name, pairs in evaluation.similarity.items()},
+        warnings=read.warnings + evaluation.warnings,
     )
 
 

@@ -17,8 +17,8 @@ from evenbench.engine.failures import TrialError
 from evenbench.engine.running_trial import DEFAULT_TIMEOUT_S, RunningTrial
 from evenbench.envs.catalog import Definition, definitions
 from evenbench.errors import InputError
-from evenbench.loadgen.asking import ServerError, get
 from evenbench.loadgen.target import Address, Target
+from evenbench.loadgen.untimed import ServerError, get
 from evenbench.records.loads import Service
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Trial

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenbench.loadgen.orders import BINS_PER_E, Order, Outcome
-from evenbench.loadgen.reply import KINDS
+from evenbench.loadgen.protocol import BINS_PER_E, LoadSpec, WorkerResult
+from evenbench.loadgen.reply import FAILURE_KINDS
 from evenbench.records.loads import PERCENTILES, Generator, Load, Sample
 
 MOST_SAMPLES = 500
 Column = NDArray[Any]
 
 
-def summarise(order: Order, rows: Column, outcomes: list[Outcome], start: float, was_stopped: bool) -> Load:
+def summarise(spec: LoadSpec, rows: Column, results: list[WorkerResult], start: float, was_stopped: bool) -> Load:
     is_ok = rows["failure"] == 0
     ok, failed = int(is_ok.sum()), int((~is_ok).sum())
     # From the load's start, so that an open loop's wait for its first arrival counts like its other waits.
@@ -34,27 +34,27 @@ def summarise(order: Order, rows: Column, outcomes: list[Outcome], start: float,
         figures["cached_fraction"] = int(cached[has_both].sum()) / int(prompt[has_both].sum())
     for name in ("ttft", "tpot", "latency", "first_answer"):
         figures |= _percentiles(name, column(name), failed)
-    gaps = _merged([outcome.gaps for outcome in outcomes])
-    gaps[-math.inf] = sum(outcome.zero_gaps for outcome in outcomes)
+    gaps = _merged([result.gaps for result in results])
+    gaps[-math.inf] = sum(result.zero_gaps for result in results)
     if sum(gaps.values()):
         figures |= {f"itl_p{share}_s": _of_bins(gaps, share) for share in PERCENTILES}
 
     # A reply with no output has no first token, which is no way to keep a limit on it.
     misses = {
         name: ~(column(name) <= limit) if name == "ttft" else column(name) > limit
-        for name, limit in order.limits.items()
+        for name, limit in spec.limits.items()
     }
     if misses:
         figures["good_requests_per_s"] = int((~np.any(list(misses.values()), axis=0)).sum()) / seconds
 
-    kinds = np.bincount(rows["failure"], minlength=len(KINDS))
+    kinds = np.bincount(rows["failure"], minlength=len(FAILURE_KINDS))
     least = column("least_prompt_tokens")
     return Load(
-        concurrency=order.concurrency,
+        concurrency=spec.concurrency,
         seconds=seconds,
         ok=ok,
-        errors={kind: int(count) for kind, count in zip(KINDS, kinds, strict=True) if kind and count},
-        messages={kind: text for outcome in outcomes for kind, text in outcome.messages.items()},
+        errors={kind: int(count) for kind, count in zip(FAILURE_KINDS, kinds, strict=True) if kind and count},
+        messages={kind: text for result in results for kind, text in result.messages.items()},
         figures=figures,
         misses={name: int(missed.sum()) + failed for name, missed in misses.items()},
         was_stopped=was_stopped,
@@ -66,7 +66,7 @@ def summarise(order: Order, rows: Column, outcomes: list[Outcome], start: float,
         short_outputs=int(column("is_short").sum()),
         short_prompts=int(((prompt > 0) & (prompt < least)).sum()),
         without_first_token=int(np.isnan(column("ttft")).sum()),
-        generator=_generator(rows, outcomes),
+        generator=_generator(rows, results),
         samples=_samples(rows, start),
     )
 
@@ -101,12 +101,12 @@ def _most_at_once(rows: Column) -> int:
     return int((np.arange(1, len(rows) + 1) - np.searchsorted(ended, begun, side="right")).max(initial=0))
 
 
-def _generator(rows: Column, outcomes: list[Outcome]) -> Generator:
-    lags = _merged([outcome.lags for outcome in outcomes])
+def _generator(rows: Column, results: list[WorkerResult]) -> Generator:
+    lags = _merged([result.lags for result in results])
     late = np.percentile(rows["late"], [50, 99]) if len(rows) else np.zeros(2)
     return Generator(
-        processes=len(outcomes),
-        cpu_s=sum(outcome.cpu_s for outcome in outcomes),
+        processes=len(results),
+        cpu_s=sum(result.cpu_s for result in results),
         lag_p50_s=max(_of_bins(lags, 50), float(late[0])),
         lag_p99_s=max(_of_bins(lags, 99), float(late[1])),
     )
@@ -123,7 +123,7 @@ def _samples(rows: Column, start: float) -> list[Sample]:
             tpot_s=known(row["tpot"]),
             latency_s=known(row["latency"]),
             output_tokens=int(row["output_tokens"]),
-            failure=KINDS[row["failure"]] or None,
+            failure=FAILURE_KINDS[row["failure"]] or None,
         )
         for row in rows[np.argsort(rows["due"])[:: max(1, math.ceil(len(rows) / MOST_SAMPLES))]]
     ]

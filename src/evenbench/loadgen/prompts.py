@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from evenbench.loadgen.target import Request
+from evenbench.loadgen.target import CompletionRequest
 
 #: Common enough to be one token each in most vocabularies.
 WORDS = Path(__file__).with_name("words.txt")
@@ -33,18 +33,18 @@ class Prompts(Struct, dict=True):
     #: Prepared requests, one a line, in place of synthetic ones.
     file: str | None = None
 
-    def request(self, index: int, input_tokens: int = 0, output_tokens: int = 0) -> Request:
+    def request(self, index: int, input_tokens: int = 0, output_tokens: int = 0) -> CompletionRequest:
         """Lengths other than 0 replace the load's own."""
         if self.file:
             return self._from_file(index, output_tokens)
         count = input_tokens or self.input_tokens
         shared = self._prefix[: count - 1]
         words = shared + self._draw(str(index), count - len(shared))
-        return Request(" ".join(words), output_tokens or self.output_tokens, count)
+        return CompletionRequest(" ".join(words), output_tokens or self.output_tokens, count)
 
-    def _from_file(self, index: int, output_tokens: int) -> Request:
+    def _from_file(self, index: int, output_tokens: int) -> CompletionRequest:
         lap, line = divmod(index, len(self._lines))
-        request = msgspec.json.decode(self._lines[line], type=Request)
+        request = msgspec.json.decode(self._lines[line], type=CompletionRequest)
         # One tag for a whole pass, so that what the file's prompts share stays shared.
         tag = " ".join(self._draw(f"lap {lap}", TAG_WORDS))
         if isinstance(request.prompt, str):

@@ -16,7 +16,7 @@ MAX_EVENT_BYTES = 2**24
 MAX_EVENT_LINES = 200
 MAX_MESSAGE = 300
 #: Why a request fails. A row stores the position, where 0 is success.
-KINDS = (
+FAILURE_KINDS = (
     *("", "unreachable", "connection", "http_429", "http_4xx", "http_5xx"),
     *("stream_error", "cut", "stall", "endless", "malformed"),
 )
@@ -42,7 +42,7 @@ class PromptDetails(Struct, gc=False):
     cached_tokens: int | None = None
 
 
-class Usage(Struct, gc=False):
+class TokenUsage(Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     prompt_tokens_details: PromptDetails | None = None
@@ -50,7 +50,7 @@ class Usage(Struct, gc=False):
 
 class Event(Struct, gc=False):
     choices: list[Choice] | None = None
-    usage: Usage | None = None
+    usage: TokenUsage | None = None
     error: Any = None
     #: Some servers' errors have only this.
     message: Any = None
@@ -76,7 +76,7 @@ class Reply:
         self.answer_at: float | None = None
         self.reasoned = False
         self.texts: list[str] | None = [] if keep_text else None
-        self.usage: Usage | None = None
+        self.usage: TokenUsage | None = None
         self.finish_reason: str | None = None
         self.first_event = b""
         #: True after `[DONE]`.

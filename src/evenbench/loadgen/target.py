@@ -14,7 +14,7 @@ Lengths = Literal["ignore_eos", "min_tokens", "generation_config", "no_eos", "fr
 PATHS: dict[Endpoint, str] = {"chat": "/chat/completions", "completions": "/completions"}
 
 
-class Request(Struct):
+class CompletionRequest(Struct):
     #: One text, or a conversation.
     prompt: str | list[dict[str, Any]]
     max_tokens: int
@@ -97,7 +97,7 @@ class Target(Struct, frozen=True):
         headers |= {"Accept": "text/event-stream, application/json", "Accept-Encoding": "identity"}
         return headers | ({"Authorization": f"Bearer {self.api_key}"} if self.api_key else {})
 
-    def body(self, request: Request) -> dict[str, Any]:
+    def body(self, request: CompletionRequest) -> dict[str, Any]:
         prompt, count, dialect = request.prompt, request.max_tokens, self.dialect
         body: dict[str, Any] = {"model": self.model, "stream": self.stream}
         if self.endpoint == "chat":

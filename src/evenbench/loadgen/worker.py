@@ -1,4 +1,4 @@
-"""A process that sends its share of a load. It reads its order from stdin, and ends when that is closed."""
+"""A process that sends its share of a load. It reads its spec from stdin, and ends when that is closed."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ from typing import Any
 import msgspec
 import uvloop
 
-from evenbench.loadgen.asking import CONNECT_S, ENDLESS, endless, stalled
 from evenbench.loadgen.connection import Connection
-from evenbench.loadgen.orders import Board, Order, Outcome
+from evenbench.loadgen.protocol import LoadSpec, SharedCounters, WorkerResult
+from evenbench.loadgen.recorder import Recorder, bins_of
 from evenbench.loadgen.reply import Reply
-from evenbench.loadgen.tally import Tally, bins_of
-from evenbench.loadgen.target import Request
+from evenbench.loadgen.target import CompletionRequest
+from evenbench.loadgen.untimed import CONNECT_S, ENDLESS, endless, stalled
 from evenbench.system.process.descriptors import lift_file_limit
 
 TICK_S, WATCH_S = 0.02, 0.2
@@ -46,22 +46,22 @@ CLIENT_LIMITS = {
 
 
 class Worker:
-    def __init__(self, order: Order, folder: Path) -> None:
-        self._order, self._board, self._loop = order, Board(folder), asyncio.get_running_loop()
-        target = order.target
+    def __init__(self, spec: LoadSpec, folder: Path) -> None:
+        self._spec, self._shared, self._loop = spec, SharedCounters(folder), asyncio.get_running_loop()
+        target = spec.target
         headers = "".join(f"{name}: {value}\r\n" for name, value in target.headers.items())
         self._head = f"POST {target.path} HTTP/1.1\r\n{headers}Content-Length: ".encode()
         self._tls = ssl.create_default_context() if target.address.tls else None
         self._host = _reachable_address(target.address.host, target.address.port)
-        self._keeps_text = bool(order.tokenizer) or not target.stream
-        if order.concurrency is None:
+        self._keeps_text = bool(spec.tokenizer) or not target.stream
+        if spec.concurrency is None:
             with (folder / "schedule").open("rb") as file:
                 self._schedule = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).cast("d")
-        order.prompts.request(0)  # Reads its file now, and not on the clock.
+        spec.prompts.request(0)  # Reads its file now, and not on the clock.
         self._idle: deque[Connection] = deque()
         self._reuses_connections = target.reuses_connections
         #: Each with its request, when that was due, and how late it was begun.
-        self._busy: dict[Connection, tuple[Request, float, float]] = {}
+        self._busy: dict[Connection, tuple[CompletionRequest, float, float]] = {}
         self._connecting: set[asyncio.Task[None]] = set()
         #: Requests that are under way, or slots of a closed loop.
         self._held = self._unreachable = 0
@@ -70,37 +70,39 @@ class Worker:
         self._lags: Counter[int] = Counter()
         self._client_limit: str | None = None
         self._ended = self._loop.create_future()
-        self._tally = Tally(order, folder / f"{os.getpid()}.rows")
+        self._recorder = Recorder(spec, folder / f"{os.getpid()}.rows")
 
-    async def run(self) -> Outcome:
-        common = self._board.common
+    async def run(self) -> WorkerResult:
+        common = self._shared.common
         self._loop.set_exception_handler(self._crash)
-        with self._board:
-            self._rank = int(common[Board.WORKERS])
-            common[Board.WORKERS] += 1
-            if common[Board.WORKERS] == self._order.workers:
-                common[Board.START] = monotonic()
-        self._tally.counters = self._board.own(self._rank)
-        while not common[Board.START]:
+        with self._shared:
+            self._rank = int(common[SharedCounters.WORKERS])
+            common[SharedCounters.WORKERS] += 1
+            if common[SharedCounters.WORKERS] == self._spec.workers:
+                common[SharedCounters.START] = monotonic()
+        self._recorder.counters = self._shared.of_worker(self._rank)
+        while not common[SharedCounters.START]:
             await asyncio.sleep(0.001)
-        self._deadline = common[Board.START] + (self._order.duration_s or math.inf)
+        self._deadline = common[SharedCounters.START] + (self._spec.duration_s or math.inf)
         self._cpu_before, self._next_watch = time.process_time(), 0.0
-        if self._order.concurrency is None:
+        if self._spec.concurrency is None:
             self._arrive(self._claim())
         self._tick(monotonic())
         await self._ended
-        tally = self._tally
-        tally.close()
+        recorder = self._recorder
+        recorder.close()
         cpu_s = time.process_time() - self._cpu_before
-        return Outcome(dict(tally.gaps), tally.zero_gaps, dict(self._lags), cpu_s, tally.messages, self._client_limit)
+        return WorkerResult(
+            dict(recorder.gaps), recorder.zero_gaps, dict(self._lags), cpu_s, recorder.messages, self._client_limit
+        )
 
     def _claim(self) -> int | None:
         """Take the next request's number. A busy worker comes less often, which balances them."""
-        common = self._board.common
-        with self._board:
-            index = int(common[Board.NEXT])
-            if index < self._order.requests and not common[Board.STOP] and monotonic() < self._deadline:
-                common[Board.NEXT] = index + 1
+        common = self._shared.common
+        with self._shared:
+            index = int(common[SharedCounters.NEXT])
+            if index < self._spec.requests and not common[SharedCounters.STOP] and monotonic() < self._deadline:
+                common[SharedCounters.NEXT] = index + 1
                 return index
         self._is_spent = True
         return None
@@ -109,13 +111,13 @@ class Worker:
         """The open loop: send each request when it is due, whatever became of the others."""
         while index is not None and not self._is_spent:
             seconds, input_tokens, output_tokens = self._schedule[3 * index : 3 * index + 3]
-            due = self._board.common[Board.START] + seconds
+            due = self._shared.common[SharedCounters.START] + seconds
             if (wait := due - monotonic()) > 0:
                 # The loop's timers count whole milliseconds, so the last one is waited out turn by turn.
                 self._loop.call_later(max(0, wait - 0.001), self._arrive, index)
                 return
             self._held += 1
-            self._send(self._order.prompts.request(index, int(input_tokens), int(output_tokens)), due)
+            self._send(self._spec.prompts.request(index, int(input_tokens), int(output_tokens)), due)
             index = self._claim()
             if wait < -TICK_S:
                 self._loop.call_soon(self._arrive, index)  # Far behind, it must still read its replies.
@@ -124,27 +126,27 @@ class Worker:
     def _use_slot(self) -> None:
         """The closed loop: send the slot's next request, or hand the slot to a worker that has joined."""
         if self._held <= self._share_of_slots() and (index := self._claim()) is not None:
-            self._send(self._order.prompts.request(index), None)
+            self._send(self._spec.prompts.request(index), None)
             return
-        with self._board:
-            self._board.common[Board.FREE_SLOTS] += 1
+        with self._shared:
+            self._shared.common[SharedCounters.FREE_SLOTS] += 1
         self._held -= 1
 
     def _take_slots(self) -> None:
-        common = self._board.common
-        with self._board:
-            taken = max(0, min(int(common[Board.FREE_SLOTS]), self._share_of_slots() - self._held))
-            common[Board.FREE_SLOTS] -= taken
-            self._is_spent |= common[Board.NEXT] >= self._order.requests or monotonic() >= self._deadline
+        common = self._shared.common
+        with self._shared:
+            taken = max(0, min(int(common[SharedCounters.FREE_SLOTS]), self._share_of_slots() - self._held))
+            common[SharedCounters.FREE_SLOTS] -= taken
+            self._is_spent |= common[SharedCounters.NEXT] >= self._spec.requests or monotonic() >= self._deadline
         for _ in range(taken):
             self._held += 1
             self._loop.call_soon(self._use_slot)
 
     def _share_of_slots(self) -> int:
-        workers = int(self._board.common[Board.WORKERS])
-        return ((self._order.concurrency or 0) + workers - 1 - self._rank) // workers
+        workers = int(self._shared.common[SharedCounters.WORKERS])
+        return ((self._spec.concurrency or 0) + workers - 1 - self._rank) // workers
 
-    def _send(self, request: Request, due: float | None) -> None:
+    def _send(self, request: CompletionRequest, due: float | None) -> None:
         message, now = self._message(request), monotonic()
         pending = request, due or now, now - (due or now)
         while self._idle and self._reuses_connections:
@@ -156,23 +158,23 @@ class Worker:
             connection.close()
         self._send_on_new_connection(message, pending)
 
-    def _message(self, request: Request) -> bytes:
-        body = msgspec.json.encode(self._order.target.body(request))
+    def _message(self, request: CompletionRequest) -> bytes:
+        body = msgspec.json.encode(self._spec.target.body(request))
         return b"%b%d\r\n\r\n%b" % (self._head, len(body), body)
 
-    def _send_on_new_connection(self, message: bytes, pending: tuple[Request, float, float]) -> None:
+    def _send_on_new_connection(self, message: bytes, pending: tuple[CompletionRequest, float, float]) -> None:
         self._connecting.add(task := self._loop.create_task(self._connect(message, pending)))
         task.add_done_callback(self._connected)
 
-    async def _connect(self, message: bytes, pending: tuple[Request, float, float]) -> None:
-        target, reply, connection = self._order.target, Reply(self._keeps_text), Connection(self._on_reply)
+    async def _connect(self, message: bytes, pending: tuple[CompletionRequest, float, float]) -> None:
+        target, reply, connection = self._spec.target, Reply(self._keeps_text), Connection(self._on_reply)
         tls: dict[str, Any] = {"ssl": self._tls, "server_hostname": target.address.host} if self._tls else {}
         try:
             async with asyncio.timeout(target.stall_s):
                 await self._loop.create_connection(lambda: connection, self._host, target.address.port, **tls)
         except OSError as error:
             if error.errno in CLIENT_LIMITS:
-                self._client_limit, self._board.common[Board.STOP] = CLIENT_LIMITS[error.errno], 1
+                self._client_limit, self._shared.common[SharedCounters.STOP] = CLIENT_LIMITS[error.errno], 1
             reply.fail("unreachable", f"no connection: {error.strerror or str(error) or 'timed out'}")
         if connection.is_open:
             self._busy[connection] = pending
@@ -200,13 +202,13 @@ class Worker:
             self._idle.append(connection)
         self._finish(self._busy.pop(connection), reply, connection.ended_at)
 
-    def _finish(self, pending: tuple[Request, float, float], reply: Reply, ended: float) -> None:
-        self._tally.add(pending[0], reply, pending[1], pending[2], ended)
+    def _finish(self, pending: tuple[CompletionRequest, float, float], reply: Reply, ended: float) -> None:
+        self._recorder.add(pending[0], reply, pending[1], pending[2], ended)
         self._chunks_ended += reply.chunks
         self._unreachable = self._unreachable + 1 if reply.failure == "unreachable" else 0
         if self._unreachable >= MOST_UNREACHABLE:
-            self._board.common[Board.STOP] = 1
-        if self._order.concurrency is None:
+            self._shared.common[SharedCounters.STOP] = 1
+        if self._spec.concurrency is None:
             self._held -= 1
         elif reply.failure:
             self._loop.call_later(AFTER_FAILURE_S, self._use_slot)
@@ -217,9 +219,9 @@ class Worker:
         """Its lateness is how long any reply may have waited to be read."""
         now = monotonic()
         self._lags.update(bins_of([max(now - due, 1e-6)]))
-        self._tally.counters[Board.CPU_S] = time.process_time() - self._cpu_before
-        self._is_spent |= bool(self._board.common[Board.STOP])
-        if not self._is_spent and self._held < max(1, self._share_of_slots()) and self._order.concurrency:
+        self._recorder.counters[SharedCounters.CPU_S] = time.process_time() - self._cpu_before
+        self._is_spent |= bool(self._shared.common[SharedCounters.STOP])
+        if not self._is_spent and self._held < max(1, self._share_of_slots()) and self._spec.concurrency:
             self._take_slots()
         if now >= self._next_watch:
             self._next_watch = now + WATCH_S
@@ -230,7 +232,7 @@ class Worker:
             self._loop.call_later(TICK_S, self._tick, monotonic() + TICK_S)
 
     def _watch(self, now: float) -> None:
-        target, chunks = self._order.target, self._chunks_ended
+        target, chunks = self._spec.target, self._chunks_ended
         for connection, (request, *_) in list(self._busy.items()):
             if reply := connection.reply:
                 chunks += reply.chunks
@@ -270,11 +272,11 @@ def _reachable_address(host: str, port: int) -> str:
 
 
 async def _work(folder: Path) -> None:
-    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
+    spec = msgspec.json.decode(sys.stdin.buffer.readline(), type=LoadSpec)
     asyncio.get_running_loop().add_reader(0, os._exit, 1)
-    worker = Worker(order, folder)
+    worker = Worker(spec, folder)
     gc.freeze()  # A full collection would walk every imported module, in the middle of somebody's stream.
-    (folder / f"{os.getpid()}.outcome").write_bytes(msgspec.json.encode(await worker.run()))
+    (folder / f"{os.getpid()}.result").write_bytes(msgspec.json.encode(await worker.run()))
     os._exit(0)
 
 

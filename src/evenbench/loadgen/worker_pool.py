@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from evenbench.errors import EvenbenchError
 from evenbench.loadgen.figures import summarise
-from evenbench.loadgen.orders import LIMITED, MAX_WORKERS, ROW_FIELDS, Board, Order, Outcome
+from evenbench.loadgen.protocol import LIMITED, MAX_WORKERS, ROW_FIELDS, LoadSpec, SharedCounters, WorkerResult
 from evenbench.records.loads import Load
 from evenbench.system import machine
 from evenbench.util.files import read_tail
@@ -32,43 +32,50 @@ OTHER_FILES = 32
 
 
 @dataclass(frozen=True)
-class Standing:
+class LoadStatus:
     ok: int
     failed: int
     seconds: float
 
 
 def run_load(
-    order: Order,
+    spec: LoadSpec,
     schedule: NDArray[np.float64] | None,
-    attend: Callable[[Standing, float], None],
+    report_and_wait: Callable[[LoadStatus, float], None],
     processes: int | None = None,
     most_misses: float = math.inf,
 ) -> Load:
-    """`attend` is to pass so many seconds, and may raise. Sending stops once a limit has over `most_misses`."""
-    order.workers = processes or _workers_for_files(order.concurrency or 1)
-    most_workers = processes or min(MAX_WORKERS, len(machine.usable_cores()), order.concurrency or MAX_WORKERS)
-    with tempfile.TemporaryDirectory(prefix="evenbench-") as scratch, closing(Board(Path(scratch))) as board:
-        folder, common = Path(scratch), board.common
+    """Send one load from worker processes, and summarise it.
+
+    `report_and_wait` gets the status and the seconds to wait, and may raise. Sending stops once a limit has been
+    missed more than `most_misses` times.
+    """
+    spec.workers = processes or _workers_for_files(spec.concurrency or 1)
+    most_workers = processes or min(MAX_WORKERS, len(machine.usable_cores()), spec.concurrency or MAX_WORKERS)
+    with tempfile.TemporaryDirectory(prefix="evenbench-") as scratch, closing(SharedCounters(Path(scratch))) as shared:
+        folder, common = Path(scratch), shared.common
         if schedule is not None:
             schedule.tofile(folder / "schedule")
-        common[Board.FREE_SLOTS] = order.concurrency or 0
+        common[SharedCounters.FREE_SLOTS] = spec.concurrency or 0
         workers: list[subprocess.Popen[bytes]] = []
         try:
-            workers += (_start(order, folder) for _ in range(order.workers))
+            workers += (_start(spec, folder) for _ in range(spec.workers))
             looked_at, cpu_s = 0.0, 0.0
             while None in (statuses := [worker.poll() for worker in workers]) and not any(statuses):
-                seconds = time.monotonic() - common[Board.START] if common[Board.START] else 0.0
-                ok, failed = int(board.total(Board.OK)), int(board.total(Board.FAILED))
-                attend(Standing(ok, failed, seconds), POLL_S if seconds < 1 else 10 * POLL_S)
-                if failed + max(board.total(Board.MISSES + index) for index in range(len(LIMITED))) > most_misses:
-                    common[Board.STOP] = 1
+                seconds = time.monotonic() - common[SharedCounters.START] if common[SharedCounters.START] else 0.0
+                ok, failed = int(shared.total(SharedCounters.OK)), int(shared.total(SharedCounters.FAILED))
+                report_and_wait(LoadStatus(ok, failed, seconds), POLL_S if seconds < 1 else 10 * POLL_S)
+                if (
+                    failed + max(shared.total(SharedCounters.MISSES + index) for index in range(len(LIMITED)))
+                    > most_misses
+                ):
+                    common[SharedCounters.STOP] = 1
                 if seconds - looked_at >= BUSY_FOR_S:
-                    share = (board.total(Board.CPU_S) - cpu_s) / (seconds - looked_at) / len(workers)
-                    has_more = common[Board.NEXT] < order.requests and set(statuses) == {None}
+                    share = (shared.total(SharedCounters.CPU_S) - cpu_s) / (seconds - looked_at) / len(workers)
+                    has_more = common[SharedCounters.NEXT] < spec.requests and set(statuses) == {None}
                     if share > BUSY and has_more and len(workers) < most_workers:
-                        workers.append(_start(order, folder))
-                    looked_at, cpu_s = seconds, board.total(Board.CPU_S)
+                        workers.append(_start(spec, folder))
+                    looked_at, cpu_s = seconds, shared.total(SharedCounters.CPU_S)
         finally:
             for worker in workers:
                 worker.kill()
@@ -76,12 +83,14 @@ def run_load(
         if any(statuses):
             said = read_tail(folder / "log", 500).strip().rpartition("\n")[2]
             raise EvenbenchError(f"the load generator failed: {said or 'it was killed'}. The server is not to blame.")
-        outcomes = [msgspec.json.decode(path.read_bytes(), type=Outcome) for path in folder.glob("*.outcome")]
-        if limit := next(filter(None, (outcome.client_limit for outcome in outcomes)), None):
+        results = [msgspec.json.decode(path.read_bytes(), type=WorkerResult) for path in folder.glob("*.result")]
+        if limit := next(filter(None, (result.client_limit for result in results)), None):
             raise EvenbenchError(f"this machine, not the server, ran out of {limit}.")
         row = np.dtype([(name, f"<{code}") for name, code in ROW_FIELDS.items()])
         rows = np.concatenate([np.fromfile(path, row) for path in folder.glob("*.rows")])
-        return summarise(order, rows, outcomes, common[Board.START], was_stopped=bool(common[Board.STOP]))
+        return summarise(
+            spec, rows, results, common[SharedCounters.START], was_stopped=bool(common[SharedCounters.STOP])
+        )
 
 
 def _workers_for_files(connections: int) -> int:
@@ -93,13 +102,13 @@ def _workers_for_files(connections: int) -> int:
     return count
 
 
-def _start(order: Order, folder: Path) -> subprocess.Popen[bytes]:
-    # In a session of its own, since Ctrl-C is for the harness. The order holds the API key, so it goes by pipe.
+def _start(spec: LoadSpec, folder: Path) -> subprocess.Popen[bytes]:
+    # In a session of its own, since Ctrl-C is for the harness. The spec holds the API key, so it goes by pipe.
     with (folder / "log").open("ab") as log:
         command = [sys.executable, "-P", "-m", "evenbench.loadgen.worker", str(folder)]
         worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True)
     assert worker.stdin
     with suppress(BrokenPipeError):
-        worker.stdin.write(msgspec.json.encode(order) + b"\n")
+        worker.stdin.write(msgspec.json.encode(spec) + b"\n")
         worker.stdin.flush()
     return worker

@@ -26,7 +26,7 @@ def fields(**patterns: bytes) -> dict[str, re.Pattern[bytes]]:
 
 
 @dataclass(frozen=True)
-class Console:
+class ConsoleFormat:
     framework: str
     #: Every step's line holds it.
     sign: bytes
@@ -91,7 +91,7 @@ def _read_saves(block: bytes, log: Log) -> None:
 
 REST = rb"[^\r\n]{0,4000}"
 CONSOLES = (
-    Console(
+    ConsoleFormat(
         "nemo",
         b'train_step_timing in s": ',
         re.compile(rb'DLLL \{[^{\r\n]{0,300}"step": (?P<step>\d{1,12}),' + REST),
@@ -99,7 +99,7 @@ CONSOLES = (
         b'"step": "PARAMETER"',
         smoothing=5,
     ),
-    Console(
+    ConsoleFormat(
         "nemo",
         b"train_step_timing in s : ",
         re.compile(rb"DLL 20[\d-]+ [\d:.]+ - (?P<step>\d{1,12}) " + REST),
@@ -107,7 +107,7 @@ CONSOLES = (
         b" - PARAMETER ",
         smoothing=5,
     ),
-    Console(
+    ConsoleFormat(
         "nemo",
         b"Training epoch ",
         re.compile(rb"Training epoch \d+, iteration [^\r\n]{0,200}?global_step: (?P<step>\d{1,12})" + REST),
@@ -115,7 +115,7 @@ CONSOLES = (
         b"All distributed processes registered",
         smoothing=5,
     ),
-    Console(
+    ConsoleFormat(
         "megatron",
         b"per iteration (ms): ",
         re.compile(rb"iteration +(?P<step>\d{1,12})/ *\d+ \|" + REST),
@@ -129,7 +129,7 @@ CONSOLES = (
         b"successfully loaded checkpoint",
         scales={"stated_s": 0.001},
     ),
-    Console(
+    ConsoleFormat(
         "maxtext",
         b"completed step: ",
         re.compile(rb"completed step: (?P<step>\d{1,12})," + REST),
@@ -141,7 +141,7 @@ CONSOLES = (
         ),
         b"restoring from this run's directory",
     ),
-    Console(
+    ConsoleFormat(
         "maxtext",
         b'"perf/step_time_seconds"',
         re.compile(
@@ -155,7 +155,7 @@ CONSOLES = (
         ),
         b"\0never\0",
     ),
-    Console(
+    ConsoleFormat(
         "torchtitan",
         b"loss: ",
         re.compile(rb"step: +(?P<step>\d{1,12}) +(?:\x1b\[[\d;]*m)*loss: " + REST),

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from evenbench.errors import InputError, SettingError, suggest
 from evenbench.flops.architectures import architecture_of
 from evenbench.flops.peaks import accelerator_in, table
-from evenbench.logparse.reading import Content
-from evenbench.logparse.timing import Span, Timing
+from evenbench.logparse.reading import ParsedJob
+from evenbench.logparse.timing import StepRange, Timing
 from evenbench.logparse.utilisation import add_rates
 from evenbench.records.imported import Imported
 
@@ -31,13 +31,13 @@ class LogFacts(BaseModel):
 
 
 def training_record(
-    content: Content, name: str, given: dict[str, Any], span: Span | None
+    content: ParsedJob, name: str, given: dict[str, Any], step_range: StepRange | None
 ) -> tuple[dict[str, Any], Imported]:
     """Return what is known of the job, and its figures."""
     log = content.log
     record = Imported(file=name, sha256=content.sha256, reported=log.figures, warnings=log.notes)
     try:
-        (timing := Timing(log, span)).fill(record)
+        (timing := Timing(log, step_range)).fill(record)
         if (batch := timing.mean(timing.table["batch_size"])) > 0:  # It may have been ramped up.
             log.facts["batch_size"] = round(batch) if batch % 1 == 0 else batch
         add_rates(record, timing, facts := log.facts | given)
@@ -64,12 +64,12 @@ def given_facts(keys: LogFacts) -> dict[str, Any]:
         raise SettingError(("model",), str(error)) from None
 
 
-def span_of(text: str | None) -> Span | None:
+def step_range_of(text: str | None) -> StepRange | None:
     if text is None:
         return None
     if not (match := re.fullmatch(r"\s*(\d{1,12})?\s*(?::|-|\.\.)\s*(\d{1,12})?\s*", text)):
         raise SettingError(("steps",), f"{text!r} is not a range. Write it as 10:30, which includes both.")
-    span = Span(*(None if bound is None else int(bound) for bound in match.groups()))
-    if span.last is not None and (span.first or 0) > span.last:
+    step_range = StepRange(*(None if bound is None else int(bound) for bound in match.groups()))
+    if step_range.last is not None and (step_range.first or 0) > step_range.last:
         raise SettingError(("steps",), f"the range {text} is empty. Put the first step first.")
-    return span
+    return step_range

@@ -42,7 +42,7 @@ class Reader(Protocol):
 
 
 @dataclass
-class Content:
+class ParsedJob:
     log: Log = field(default_factory=Log)
     results: list[ServingResult] = field(default_factory=list)
     sha256: str = ""
@@ -65,9 +65,9 @@ class Digest:
         return self._hash.hexdigest()
 
 
-def read_job(paths: Sequence[Path], progress: Progress) -> Content:
+def read_job(paths: Sequence[Path], progress: Progress) -> ParsedJob:
     """Read the files of one job: its ranks', or its attempts'."""
-    content, digest, size = Content(), Digest(), 0
+    content, digest, size = ParsedJob(), Digest(), 0
     reader: Reader | None = None
     head: list[bytes] = []
     for file in _in_order(paths):
@@ -118,7 +118,7 @@ def _begin(head: list[bytes], block: bytes, log: Log, file: str) -> Reader | Non
 
 
 def _unless_documents(
-    first: bytes, rest: Iterator[bytes], content: Content, digest: Digest, name: str
+    first: bytes, rest: Iterator[bytes], content: ParsedJob, digest: Digest, name: str
 ) -> Iterator[bytes]:
     """Read a file of JSON documents whole. Return any other file's blocks."""
     if not re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", first) or not re.search(rb'"(log_history|output_throughput)"', first):

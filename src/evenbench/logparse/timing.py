@@ -21,7 +21,7 @@ Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Span:
+class StepRange:
     first: int | None = None
     last: int | None = None
 
@@ -29,7 +29,7 @@ class Span:
 class Timing:
     """Each line of the log stands for the steps since the line before."""
 
-    def __init__(self, log: Log, span: Span | None) -> None:
+    def __init__(self, log: Log, step_range: StepRange | None) -> None:
         self._log, self.table = log, (table := log.table())
         step, self._starts = table["step"], np.diff(table["attempt"], prepend=-1) > 0
         since = np.diff(step, prepend=0)
@@ -47,9 +47,9 @@ class Timing:
         age = np.arange(len(step)) - np.maximum.accumulate(np.where(self._starts, np.arange(len(step)), 0))
         self._is_warm = is_timed & (age >= min(log.warm_up, (age.max() + 1) // 2))
         self.chosen = self._is_warm & self._is_kept
-        if span:
-            is_inside = (step - self.steps + 1 >= (span.first or 0)) & (
-                step <= (math.inf if span.last is None else span.last)
+        if step_range:
+            is_inside = (step - self.steps + 1 >= (step_range.first or 0)) & (
+                step <= (math.inf if step_range.last is None else step_range.last)
             )
             is_cold = (table["attempt"] > 0) & (age < min(log.warm_up, log.smoothing))
             self.chosen = is_timed & self._is_kept & is_inside & ~is_cold
@@ -58,7 +58,7 @@ class Timing:
                 f"no timed step lies in the range. It has steps {step.min():.0f} to {step.max():.0f}, in "
                 f"{count_of(len(step), 'line')}. Give --steps A:B within them"
             )
-        self._span = span
+        self._step_range = step_range
 
     def mean(self, values: Column, chosen: Mask | None = None) -> float:
         chosen = (self.chosen if chosen is None else chosen) & np.isfinite(values)
@@ -70,9 +70,9 @@ class Timing:
         (record.reported if self._is_stated else record.derived)["step_s"] = self.mean(self.step_s)
         origin = "as it states them" if self._is_stated else "from its clock"
         record.method = f"Times are the mean of steps {first:,} to {last:,}, {origin}."
-        if self._span and self._span.last is not None and self._span.last > step.max():
+        if self._step_range and self._step_range.last is not None and self._step_range.last > step.max():
             record.warnings.append(
-                f"it ends at step {step.max():.0f}, before the {self._span.last} that was asked for."
+                f"it ends at step {step.max():.0f}, before the {self._step_range.last} that was asked for."
             )
         # A trailing mean hides how steps scatter, and smears a stall over several.
         is_smoothed = self._log.smoothing > 1 and np.isfinite(self._clocked).any()

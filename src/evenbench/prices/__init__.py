@@ -7,7 +7,7 @@ import re
 from datetime import date
 
 from evenbench.errors import InputError
-from evenbench.prices.lookup import Wanted, look_up
+from evenbench.prices.lookup import PriceQuery, look_up
 from evenbench.records.prices import Price
 
 AMOUNT = re.compile(
@@ -33,4 +33,4 @@ def price_of(given: str | float, source: str) -> Price:
         raise InputError(f"{given!r} is not a price. Give {FORMS}.")
     cloud, machine, *region = parts[: len(parts) - spot]
     instance, _, accelerator = machine.partition("+")
-    return look_up(Wanted(cloud, instance, region[0] if region else None, spot, accelerator or None))
+    return look_up(PriceQuery(cloud, instance, region[0] if region else None, spot, accelerator or None))

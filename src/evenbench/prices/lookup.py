@@ -36,7 +36,7 @@ TYPE_IT = "Or type the price in US dollars an hour."
 
 
 @dataclass(frozen=True)
-class Wanted:
+class PriceQuery:
     cloud: str
     instance: str
     region: str | None = None
@@ -45,63 +45,63 @@ class Wanted:
     accelerator: str | None = None
 
 
-def look_up(wanted: Wanted) -> Price:
-    published = [] if wanted.cloud == "hetzner" else catalog.published(wanted.cloud)
-    offers = published or catalog.shipped(wanted.cloud)
+def look_up(query: PriceQuery) -> Price:
+    published = [] if query.cloud == "hetzner" else catalog.published(query.cloud)
+    offers = published or catalog.shipped(query.cloud)
     if not offers:
-        advice = suggest(wanted.cloud, BILLING.keys() | USUAL_REGIONS.keys())
-        raise InputError(f"no price list for {wanted.cloud!r} can be had. {advice} {TYPE_IT}")
+        advice = suggest(query.cloud, BILLING.keys() | USUAL_REGIONS.keys())
+        raise InputError(f"no price list for {query.cloud!r} can be had. {advice} {TYPE_IT}")
     where = offers[0].source if published else "the table that evenbench ships for use offline"
-    machines = [offer for offer in offers if offer.instance == wanted.instance]
+    machines = [offer for offer in offers if offer.instance == query.instance]
     if not machines:
         known = {offer.instance for offer in offers} - {""}
-        nearest = ", ".join(difflib.get_close_matches(wanted.instance, known, n=5, cutoff=0))
-        raise InputError(f"{wanted.cloud} has no {wanted.instance!r} in {where}. Nearest: {nearest}. {TYPE_IT}")
+        nearest = ", ".join(difflib.get_close_matches(query.instance, known, n=5, cutoff=0))
+        raise InputError(f"{query.cloud} has no {query.instance!r} in {where}. Nearest: {nearest}. {TYPE_IT}")
     parts = [machines]
     # The shipped table has whole machines.
-    if gpus := _separate_gpus(wanted) if published or wanted.accelerator else None:
+    if gpus := _separate_gpus(query) if published or query.accelerator else None:
         parts.append([one for one in offers if not one.instance and (one.accelerator, one.accelerators) == gpus])
 
     def rate(offer: Offer) -> float:
-        return (offer.spot if wanted.spot else offer.on_demand) or 0
+        return (offer.spot if query.spot else offer.on_demand) or 0
 
     # Spot prices differ by zone. The highest is the one that holds in all of them.
     by_region = [{offer.region: offer for offer in sorted(part, key=rate) if rate(offer)} for part in parts]
     regions = set(by_region[0]).intersection(*by_region)
-    what = f"{wanted.instance}{f' with {gpus[1]:g} {gpus[0].upper()}' if gpus else ''}"
+    what = f"{query.instance}{f' with {gpus[1]:g} {gpus[0].upper()}' if gpus else ''}"
     if not regions:
-        raise InputError(f"{where} has no {'spot' if wanted.spot else 'on-demand'} price for {what}. Type the price.")
-    usual = USUAL_REGIONS.get(wanted.cloud)
-    region = wanted.region or (usual if usual in regions else min(regions))
+        raise InputError(f"{where} has no {'spot' if query.spot else 'on-demand'} price for {what}. Type the price.")
+    usual = USUAL_REGIONS.get(query.cloud)
+    region = query.region or (usual if usual in regions else min(regions))
     if region not in regions:
         raise InputError(f"{where} has no price for {what} in {region!r}. {suggest(region, regions)}")
     chosen = [part[region] for part in by_region]
-    machine = "+".join(filter(None, (wanted.instance, wanted.accelerator)))
+    machine = "+".join(filter(None, (query.instance, query.accelerator)))
     doubtful = any(one.spot and one.on_demand and one.spot > one.on_demand for one in chosen)
     return Price(
         usd_per_hour=round(sum(map(rate, chosen)), 6),
-        offer=f"{wanted.cloud}/{machine}/{region}{'/spot' if wanted.spot else ''}",
+        offer=f"{query.cloud}/{machine}/{region}{'/spot' if query.spot else ''}",
         source=chosen[0].source,
         date=chosen[0].date,
-        billing=BILLING.get(wanted.cloud, Billing()),
+        billing=BILLING.get(query.cloud, Billing()),
         warning="The list has its spot price above its on-demand one. Check both." if doubtful else None,
     )
 
 
-def _separate_gpus(wanted: Wanted) -> tuple[str, float] | None:
+def _separate_gpus(query: PriceQuery) -> tuple[str, float] | None:
     """A GCP machine's row neither names nor prices its GPUs."""
-    if wanted.accelerator:
-        named = re.fullmatch(r"([\w-]+)(?::(\d+))?", wanted.accelerator)
-        if wanted.cloud != "gcp" or not named:
+    if query.accelerator:
+        named = re.fullmatch(r"([\w-]+)(?::(\d+))?", query.accelerator)
+        if query.cloud != "gcp" or not named:
             raise InputError("only GCP attaches accelerators to a machine, as in gcp/n1-standard-8+T4:1.")
         return named[1], int(named[2] or 1)
-    if wanted.cloud != "gcp":
+    if query.cloud != "gcp":
         return None
-    family, _, size = wanted.instance.rpartition("-")
+    family, _, size = query.instance.rpartition("-")
     if family == "g2-standard":
         return "l4", G2_GPUS.get(size, 1)
     if family in GCP_GPUS and size.removesuffix("g").isdigit():
         return GCP_GPUS[family], int(size.removesuffix("g"))
-    if re.match(r"[ag]\d", wanted.instance):
-        raise InputError(f"the GPUs of {wanted.instance} are unknown. Name them: gcp/{wanted.instance}+NAME:COUNT.")
+    if re.match(r"[ag]\d", query.instance):
+        raise InputError(f"the GPUs of {query.instance} are unknown. Name them: gcp/{query.instance}+NAME:COUNT.")
     return None

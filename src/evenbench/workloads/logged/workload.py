@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, SettingError
-from evenbench.logparse.figures import LogFacts, given_facts, span_of, training_record
+from evenbench.logparse.figures import LogFacts, given_facts, step_range_of, training_record
 from evenbench.logparse.reading import read_job
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Trial
@@ -25,7 +25,7 @@ class LoggedTraining(LoggedWorkload):
     def resolve(self, settings: LoggedSettings, folder: Path) -> dict[str, Any]:
         if settings.model and (path := folder / typed_path(settings.model)).exists():
             settings = settings.model_copy(update={"model": os.path.abspath(path)})
-        given_facts(settings), span_of(settings.steps)
+        given_facts(settings), step_range_of(settings.steps)
         return settings.model_dump(exclude_none=True)
 
     def admit(self, contender: Contender) -> None:
@@ -42,7 +42,9 @@ class LoggedTraining(LoggedWorkload):
         stated = LogFacts.model_validate({key: params[key] for key in params.keys() & LogFacts.model_fields})
         try:
             content = read_job(logs, Progress())
-            facts, trial.imported = training_record(content, "its log", given_facts(stated), span_of(stated.steps))
+            facts, trial.imported = training_record(
+                content, "its log", given_facts(stated), step_range_of(stated.steps)
+            )
         except InputError as error:
             raise GradingError(str(error).replace(str(logs[0]), "its log").rstrip(".")) from None
         trial.facts |= facts

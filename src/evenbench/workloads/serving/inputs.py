@@ -25,7 +25,7 @@ class Inputs:
     params: dict[str, Any]
     tokenizer: str | None = None
     words: list[str] = field(default_factory=common_words)
-    prompts: prompt_files.Prepared | None = None
+    prompts: prompt_files.PreparedPrompts | None = None
     trace: Schedule | None = None
     warnings: list[str] = field(default_factory=list)
 

@@ -11,7 +11,7 @@ import msgspec
 
 from evenbench.datasets import CACHE_NAMESPACE
 from evenbench.errors import InputError
-from evenbench.loadgen.target import Request
+from evenbench.loadgen.target import CompletionRequest
 from evenbench.loadgen.tokenizer import Tokenizer
 from evenbench.util import archives, cache
 from evenbench.util.files import sha256_of, short_hash, slug
@@ -31,7 +31,7 @@ Turns = list[dict[str, str]]
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedPrompts:
     file: str
     sha256: str
     #: The line of the longest prompt.
@@ -52,7 +52,9 @@ def check(path: Path) -> None:
         raise InputError(f'{path} holds no prompts. Write one a line, as in {{"prompt": "Hello"}}.')
 
 
-def prepared(path: Path, tokenizer: str | None, most_input: int, output: int | None, progress: Progress) -> Prepared:
+def prepared(
+    path: Path, tokenizer: str | None, most_input: int, output: int | None, progress: Progress
+) -> PreparedPrompts:
     stats = [file.stat() for file in (*archives.files_in(path), *map(Path, filter(None, [tokenizer])))]
     stamps = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
     entry = cache.Entry(CACHE_NAMESPACE, f"{slug(path.stem)}-{short_hash(str(path), stamps, most_input, output)}")
@@ -61,7 +63,7 @@ def prepared(path: Path, tokenizer: str | None, most_input: int, output: int | N
         progress.status(f"Reading {path.name}")
         return {"source": str(path), "prompts": _write(path, tokenizer, most_input, output, folder / "prompts.jsonl")}
 
-    return Prepared(str(entry.path / "prompts.jsonl"), **entry.ensure(build, progress)["prompts"])
+    return PreparedPrompts(str(entry.path / "prompts.jsonl"), **entry.ensure(build, progress)["prompts"])
 
 
 def _write(path: Path, tokenizer: str | None, most_input: int, output: int | None, target: Path) -> dict[str, Any]:
@@ -80,7 +82,9 @@ def _write(path: Path, tokenizer: str | None, most_input: int, output: int | Non
                 empty, too_long = empty + (not turns), too_long + bool(turns)
                 continue
             asked = output or (min(count(reply), LONGEST_REPLY) if isinstance(reply, str) else reply)
-            request = Request(text if len(turns) == 1 else turns, asked or DEFAULT_OUTPUT_TOKENS, len(text.split()))
+            request = CompletionRequest(
+                text if len(turns) == 1 else turns, asked or DEFAULT_OUTPUT_TOKENS, len(text.split())
+            )
             file.write(msgspec.json.encode(request) + b"\n")
             lengths.append((tokens, request.max_tokens))
     if not lengths:

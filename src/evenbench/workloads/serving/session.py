@@ -12,10 +12,10 @@ import msgspec
 
 from evenbench.loadgen import arrivals, capacity
 from evenbench.loadgen.arrivals import Schedule
-from evenbench.loadgen.asking import ServerError, ask, meet
-from evenbench.loadgen.orders import LIMITED, Order
-from evenbench.loadgen.target import Request, Target
-from evenbench.loadgen.worker_pool import Standing, run_load
+from evenbench.loadgen.protocol import LIMITED, LoadSpec
+from evenbench.loadgen.target import CompletionRequest, Target
+from evenbench.loadgen.untimed import ServerError, ask, negotiate
+from evenbench.loadgen.worker_pool import LoadStatus, run_load
 from evenbench.records.loads import Answer, Load, Search, allowed_misses
 from evenbench.records.trials import Grade, Trial
 from evenbench.util.progress import Progress
@@ -49,12 +49,14 @@ class Visit:
         request = self._inputs.for_load(f"{trial.seed}/meeting").request(0)
         request.max_tokens = min(request.max_tokens, MEETING_TOKENS)
         server.attend("first request", 0)
-        meeting = meet(target, request, None if params["lengths"] == "auto" else params["lengths"], server.key_name)
+        meeting = negotiate(
+            target, request, None if params["lengths"] == "auto" else params["lengths"], server.key_name
+        )
         if server.launched:
             self._service.first_reply_s = time.monotonic() - server.launched
         self._target, self._recounts = meeting.target, not meeting.gives_usage
         self._service.dialect = msgspec.structs.asdict(self._target.dialect)
-        self._service.trouble = meeting.trouble
+        self._service.trouble = meeting.first_failure
         self._service.limits = self._limits
         trial.work = {key: params[key] for key in WORK} | {"endpoint": endpoint, "limits": self._limits}
         trial.work["prompts"] = self._inputs.prompts.sha256[:12] if self._inputs.prompts else "synthetic"
@@ -106,7 +108,7 @@ class Visit:
         target, answers = msgspec.structs.replace(self._target, dialect=dialect), list[Answer]()
         for number, prompt in enumerate(prompts, 1):
             self._server.attend(f"{noun} {number} of {len(prompts)}", 0)
-            reply = ask(target, Request(prompt, self._params["answer_tokens"]))
+            reply = ask(target, CompletionRequest(prompt, self._params["answer_tokens"]))
             answers.append(
                 Answer(
                     text="".join(reply.texts or ()).encode(errors="replace").decode(),
@@ -140,12 +142,12 @@ class Visit:
         count = min(in_time, self._params["requests"] or MAX_REQUESTS)
         return arrivals.at_rate(rate, count, self._params["arrivals"], self._trial.seed)
 
-    def _order(self, name: str, requests: int, concurrency: int | None) -> Order:
+    def _order(self, name: str, requests: int, concurrency: int | None) -> LoadSpec:
         prompts = self._inputs.for_load(f"{self._trial.seed}/{name}")
         tokenizer = self._inputs.tokenizer if self._recounts else None
-        return Order(self._target, prompts, requests, concurrency, limits=self._limits, tokenizer=tokenizer)
+        return LoadSpec(self._target, prompts, requests, concurrency, limits=self._limits, tokenizer=tokenizer)
 
-    def _run(self, title: str, order: Order, schedule: Schedule | None, most_misses: float = math.inf) -> Load:
+    def _run(self, title: str, order: LoadSpec, schedule: Schedule | None, most_misses: float = math.inf) -> Load:
         before = self._server.energy_j()
         load = run_load(order, schedule, partial(self._attend, title, order), self._params["processes"], most_misses)
         after = self._server.energy_j()
@@ -156,7 +158,7 @@ class Visit:
         self._service.loads.append(load)
         return load
 
-    def _attend(self, title: str, order: Order, standing: Standing, seconds: float) -> None:
+    def _attend(self, title: str, order: LoadSpec, standing: LoadStatus, seconds: float) -> None:
         of_total = f" of {order.requests:,}" if order.requests < MAX_REQUESTS else ""
         text = f"{title}, {standing.ok + standing.failed:,}{of_total} requests"
         text += f", {standing.failed:,} failed" if standing.failed else ""

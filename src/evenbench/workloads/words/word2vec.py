@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.datasets.wordeval import ANALOGIES, SIMILARITY
-from evenbench.embeddings.scoring import Exam, locate, score_analogies, score_pairs
+from evenbench.embeddings.scoring import EvaluationSet, locate, score_analogies, score_pairs
 from evenbench.errors import InputError, SettingError
 from evenbench.util.files import sha256_of
 from evenbench.util.progress import Progress
@@ -17,7 +17,7 @@ from evenbench.workloads.words.corpus import RESERVED
 from evenbench.workloads.words.text_workload import TextWorkload, corpus_of, located, written_vectors
 
 #: As each was when its hash was taken, whatever happens to the user's files during a run.
-_exams: dict[tuple[str, ...], Exam] = {}
+_exams: dict[tuple[str, ...], EvaluationSet] = {}
 
 
 class Word2vec(TextWorkload):
@@ -30,7 +30,7 @@ class Word2vec(TextWorkload):
             "similarity": (None, own),
         }.items():
             try:
-                Exam.read(*files, Progress())
+                EvaluationSet.read(*files, Progress())
             except InputError as error:
                 raise SettingError((key,), str(error)) from None
         return super().resolve(settings, folder) | {"analogies": analogies, "similarity": similarity}
@@ -73,9 +73,9 @@ class Word2vec(TextWorkload):
         )
 
 
-def _exam(params: dict[str, Any]) -> Exam:
+def _exam(params: dict[str, Any]) -> EvaluationSet:
     if _key(params) not in _exams:
-        _exams[_key(params)] = Exam.read(params["analogies"], params["similarity"], Progress())
+        _exams[_key(params)] = EvaluationSet.read(params["analogies"], params["similarity"], Progress())
     return _exams[_key(params)]
 
 

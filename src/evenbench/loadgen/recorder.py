@@ -9,9 +9,9 @@ from math import log, nan
 from operator import mul, sub
 from pathlib import Path
 
-from evenbench.loadgen.orders import BINS_PER_E, LIMITED, ROW, Board, Order
-from evenbench.loadgen.reply import KINDS, Reply
-from evenbench.loadgen.target import Request
+from evenbench.loadgen.protocol import BINS_PER_E, LIMITED, ROW, LoadSpec, SharedCounters
+from evenbench.loadgen.reply import FAILURE_KINDS, Reply
+from evenbench.loadgen.target import CompletionRequest
 from evenbench.loadgen.tokenizer import Tokenizer
 
 MOST_TOKENS = 2**31 - 1
@@ -21,25 +21,25 @@ def bins_of(seconds: Iterable[float]) -> Iterator[int]:
     return map(round, map(mul, map(log, seconds), repeat(BINS_PER_E)))
 
 
-class Tally:
-    #: The worker's own part of the board, given once it has joined.
+class Recorder:
+    #: The worker's own part of the shared counters, given once it has joined.
     counters: memoryview[float]
 
-    def __init__(self, order: Order, rows: Path) -> None:
+    def __init__(self, spec: LoadSpec, rows: Path) -> None:
         self._file = rows.open("wb")
-        self._limits = [(LIMITED.index(name), limit) for name, limit in order.limits.items()]
-        self._tokenizer = Tokenizer(order.tokenizer) if order.tokenizer else None
+        self._limits = [(LIMITED.index(name), limit) for name, limit in spec.limits.items()]
+        self._tokenizer = Tokenizer(spec.tokenizer) if spec.tokenizer else None
         self.gaps: Counter[int] = Counter()
         self.zero_gaps = 0
         self.messages: dict[str, str] = {}
 
-    def add(self, request: Request, reply: Reply, due: float, late: float, ended: float) -> None:
+    def add(self, request: CompletionRequest, reply: Reply, due: float, late: float, ended: float) -> None:
         asked, least = request.max_tokens, request.least_prompt_tokens
         if reply.failure:
             self.messages.setdefault(reply.failure, reply.message)
-            kind = KINDS.index(reply.failure)
+            kind = FAILURE_KINDS.index(reply.failure)
             self._file.write(ROW.pack(due, ended, late, nan, nan, nan, nan, 0, asked, -1, least, -1, kind, 0, 0))
-            self.counters[Board.FAILED] += 1
+            self.counters[SharedCounters.FAILED] += 1
             return
 
         usage, times = reply.usage, reply.times
@@ -68,9 +68,9 @@ class Tally:
         self._file.write(
             ROW.pack(due, ended, late, ttft, tpot, latency, first_answer, *counts, 0, is_estimate, is_short)
         )
-        self.counters[Board.OK] += 1
+        self.counters[SharedCounters.OK] += 1
         for index, limit in self._limits:
-            self.counters[Board.MISSES + index] += (ttft, tpot, latency)[index] > limit
+            self.counters[SharedCounters.MISSES + index] += (ttft, tpot, latency)[index] > limit
 
     def close(self) -> None:
         self._file.close()

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from evenbench.errors import suggest
 from evenbench.loadgen.reply import MAX_EVENT_BYTES, Reply
-from evenbench.loadgen.target import Dialect, Lengths, Request, Target
+from evenbench.loadgen.target import CompletionRequest, Dialect, Lengths, Target
 from evenbench.util.units import format_seconds
 
 CONNECT_S = 10.0
@@ -30,15 +30,15 @@ class ServerError(Exception):
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Negotiation:
     #: With the dialect that the server takes.
     target: Target
     gives_usage: bool
     #: Its first reply, if that failed in a way that may pass.
-    trouble: str | None
+    first_failure: str | None
 
 
-def meet(target: Target, request: Request, lengths: Lengths | None, key_name: str) -> Meeting:
+def negotiate(target: Target, request: CompletionRequest, lengths: Lengths | None, key_name: str) -> Negotiation:
     """Find the fullest wording that the server takes, and make sure that it serves this model."""
     ways: list[Lengths] = [lengths] if lengths else ["ignore_eos", "generation_config", "free"]
     dialects = [Dialect(way, options) for options in (True, False)[: 1 + target.stream] for way in ways]
@@ -53,10 +53,10 @@ def meet(target: Target, request: Request, lengths: Lengths | None, key_name: st
         reply = refusal or reply
     _check(spoken, reply, key_name)
     has_usage = bool(reply.usage and reply.usage.completion_tokens is not None)
-    return Meeting(replace(spoken, reuses_connections=stays_open), has_usage, reply.message or None)
+    return Negotiation(replace(spoken, reuses_connections=stays_open), has_usage, reply.message or None)
 
 
-def ask(target: Target, request: Request) -> Reply:
+def ask(target: Target, request: CompletionRequest) -> Reply:
     return _exchange(replace(target, reuses_connections=False), request)[0]
 
 
@@ -73,7 +73,7 @@ def stalled(target: Target) -> str:
     return f"no output came for {format_seconds(target.stall_s)}"
 
 
-def endless(request: Request) -> str:
+def endless(request: CompletionRequest) -> str:
     return f"the reply went on far past the {request.max_tokens:,} tokens that were asked for"
 
 
@@ -82,7 +82,7 @@ def _connection(target: Target, timeout_s: float) -> http.client.HTTPConnection:
     return kind(target.address.host, target.address.port, timeout=timeout_s)
 
 
-def _exchange(target: Target, request: Request) -> tuple[Reply, bool]:
+def _exchange(target: Target, request: CompletionRequest) -> tuple[Reply, bool]:
     """Also say whether the connection could be used again."""
     reply, stays_open = Reply(keep_text=True), True
     with closing(_connection(target, min(CONNECT_S, target.stall_s))) as connection:
@@ -110,7 +110,7 @@ def _exchange(target: Target, request: Request) -> tuple[Reply, bool]:
     return reply, stays_open
 
 
-def _read(response: http.client.HTTPResponse, reply: Reply, target: Target, request: Request) -> None:
+def _read(response: http.client.HTTPResponse, reply: Reply, target: Target, request: CompletionRequest) -> None:
     reply.status, started = response.status, time.monotonic()
     if location := response.getheader("Location"):
         reply.fail("http_4xx", f"HTTP {reply.status}, a redirection to {location}")

@@ -1,4 +1,4 @@
-"""What the harness and the workers of a load share: the order, a board of counters, and the form of the results."""
+"""What the harness and the workers of a load share: its spec, live counters, and the form of the results."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ ROW = struct.Struct("<" + "".join(ROW_FIELDS.values()))
 BINS_PER_E = 1000.0
 
 
-class Order(Struct):
+class LoadSpec(Struct):
     target: Target
     prompts: Prompts
     #: The most that are sent.
@@ -43,7 +43,7 @@ class Order(Struct):
     workers: int = 1
 
 
-class Outcome(Struct):
+class WorkerResult(Struct):
     """What a worker has to say besides its rows."""
 
     #: Gaps between chunks, by bin, and those that shared a read.
@@ -58,17 +58,17 @@ class Outcome(Struct):
     client_limit: str | None = None
 
 
-class Board:
-    """Numbers in a mapped file. A worker writes its own freely, and the common ones inside `with board`."""
+class SharedCounters:
+    """Numbers in a mapped file. A worker writes its own freely, and the common ones inside a `with` block."""
 
     NEXT, FREE_SLOTS, WORKERS, START, STOP = range(5)
     #: Each worker's own. The misses of each limit follow.
     OK, FAILED, CPU_S, MISSES = range(4)
-    _COMMON, _OWN = 5, 3 + len(LIMITED)
+    _COMMON, _PER_WORKER = 5, 3 + len(LIMITED)
 
     def __init__(self, folder: Path) -> None:
-        self._file = (folder / "board").open("a+b")
-        size = 8 * (self._COMMON + MAX_WORKERS * self._OWN)
+        self._file = (folder / "counters").open("a+b")
+        size = 8 * (self._COMMON + MAX_WORKERS * self._PER_WORKER)
         self._file.truncate(size)
         self.common = memoryview(mmap.mmap(self._file.fileno(), size)).cast("d")
 
@@ -78,12 +78,12 @@ class Board:
     def __exit__(self, *_: object) -> None:
         fcntl.flock(self._file, fcntl.LOCK_UN)
 
-    def own(self, rank: int) -> memoryview[float]:
-        first = self._COMMON + rank * self._OWN
-        return self.common[first : first + self._OWN]
+    def of_worker(self, rank: int) -> memoryview[float]:
+        first = self._COMMON + rank * self._PER_WORKER
+        return self.common[first : first + self._PER_WORKER]
 
     def total(self, counter: int) -> float:
-        return sum(self.common[self._COMMON + counter :: self._OWN])
+        return sum(self.common[self._COMMON + counter :: self._PER_WORKER])
 
     def close(self) -> None:
         self._file.close()
