@@ -37,10 +37,14 @@ schema: $(READY)
 findings: $(READY)
 	$(BIN)/python studies/findings.py
 
+# Updating a contender updates its runner's whole folder, so take one from each. A runner without a lock stays so.
+LOCKED_CONTENDERS := from evenbench.envs.catalog import definitions; \
+	locked = [entry for entry in definitions().values() if entry.lock_file(None, "cpu").exists()]; \
+	print(*{entry.folder: entry.name for entry in locked}.values())
+
 # Moves every lock to the newest versions. Run `make test-all` afterwards.
 locks: $(READY)
-	for name in torch jax tensorflow keras-jax keras2 gensim word2vec-c fasttext caffe dl4j spark java \
-		llama.cpp transformers vllm sglang; do \
+	names=$$($(BIN)/python -c '$(LOCKED_CONTENDERS)') && for name in $$names java; do \
 		$(BIN)/evenbench env lock $$name --update || exit; done
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --generate-hashes --no-header \
 		--no-annotate --extra dev pyproject.toml -o requirements-dev.txt
