@@ -1,4 +1,4 @@
-"""Whether this machine is fit to run trials."""
+"""Check whether this machine is fit to run trials."""
 
 from __future__ import annotations
 
@@ -32,7 +32,8 @@ class Finding:
 def examine() -> list[Finding]:
     here = machine.describe()
     gpus = [f"{gpu['name']} (driver {gpu['driver']})" for gpu in here["gpus"]]
-    busy, governor = machine.busy_now(), here["governor"]
+    busy = machine.busy_now()
+    governor = here["governor"]
     compiler = find_compiler("C++")
     return [
         Finding("evenbench", f"{__version__}, Python {here['python']}, {here['system']} {here['architecture']}"),
@@ -57,8 +58,8 @@ def examine() -> list[Finding]:
         _login("Hugging Face", hub.login_source(), hub.LOGIN),
         _login("Kaggle", kaggle.login_source(), kaggle.LOGIN),
         _cache(),
-        Finding("environments", _ready(envs.CACHE_NAMESPACE)),
-        Finding("data", _ready(datasets.CACHE_NAMESPACE)),
+        Finding("environments", _cached_count(envs.CACHE_NAMESPACE)),
+        Finding("data", _cached_count(datasets.CACHE_NAMESPACE)),
     ]
 
 
@@ -78,16 +79,16 @@ def _uv() -> Finding:
 
 
 def _cache() -> Finding:
-    home, move = cache.home(), "EVENBENCH_HOME moves the cache."
+    home = cache.home()
+    how_to_move = "EVENBENCH_HOME moves the cache."
     existing = next(folder for folder in (home, *home.parents) if folder.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
-        return Finding("cache", f"{home} can't be written", move, "error")
+        return Finding("cache", f"{home} can't be written", how_to_move, "error")
     free = shutil.disk_usage(existing).free
-    advice = f"Three frameworks take about {format_bytes(NEEDED_DISK_BYTES)}. {move}"
+    advice = f"Three frameworks take about {format_bytes(NEEDED_DISK_BYTES)}. {how_to_move}"
     return _warn_if(free < NEEDED_DISK_BYTES, Finding("cache", f"{home}, {format_bytes(free)} free"), advice)
 
 
-def _ready(namespace: str) -> str:
-    return (
-        f"{count_of(sum(entry.description() is not None for entry in cache.entries(namespace)), 'item')} in the cache"
-    )
+def _cached_count(namespace: str) -> str:
+    finished = sum(entry.description() is not None for entry in cache.entries(namespace))
+    return f"{count_of(finished, 'item')} in the cache"

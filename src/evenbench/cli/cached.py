@@ -1,4 +1,4 @@
-"""Removing from the cache, which `env` and `data` do alike."""
+"""Remove entries from the cache, for both `env remove` and `data remove`."""
 
 from __future__ import annotations
 

@@ -36,11 +36,12 @@ def fetch(
 def list_known(as_json: Json = False) -> None:
     """List the data sets, and what the cache holds."""
     from evenbench.datasets import CACHE_NAMESPACE, datasets
+    from evenbench.records import FORMAT
     from evenbench.util import cache
     from evenbench.util.files import size_of
     from evenbench.util.units import format_bytes
 
-    about = {name: f"{one.summary}. By {one.credit}" for name, one in datasets().items()}
+    about = {name: f"{dataset.summary}. By {dataset.credit}" for name, dataset in datasets().items()}
     sizes = {}
     for entry in cache.entries(CACHE_NAMESPACE):
         if facts := entry.description():
@@ -48,7 +49,7 @@ def list_known(as_json: Json = False) -> None:
             sizes[entry.name] = size_of(entry.path)
     if as_json:
         listed = [{"name": name, "about": text, "bytes": sizes.get(name)} for name, text in about.items()]
-        print_json({"format": 1, "data": listed})
+        print_json({"format": FORMAT, "data": listed})
         return
     rows = ((name, format_bytes(sizes[name]) if name in sizes else "not fetched", about[name]) for name in about)
     print_table(("data set", "in the cache", "what it is"), rows)

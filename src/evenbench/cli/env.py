@@ -29,14 +29,19 @@ def build(names: Annotated[list[str], Argument(metavar="CONTENDER... | STUDY.yam
     for name in names:
         if name.lower().endswith((".yaml", ".yml", ".json")):
             for comparison in make_plan(document_for(Request(name))).comparisons:
-                wanted |= {(one.name, comparison.family): one for one in comparison.contenders if not one.skip}
+                for contender in comparison.contenders:
+                    if not contender.skip:
+                        wanted[contender.name, comparison.family] = contender
         else:
             definition = _definition(name)
             for family in definition.families or [None]:
                 wanted[definition.name, family] = Contender(name=definition.name, use=definition.name)
     with ConsoleProgress() as progress:
-        built = [(name, prepare_environment(one, family, progress)) for (name, family), one in wanted.items()]
-    print_table(("contender", "python"), dict.fromkeys((name, found.python) for name, found in built if found))
+        built = [
+            (name, prepare_environment(contender, family, progress)) for (name, family), contender in wanted.items()
+        ]
+    rows = [(name, environment.python) for name, environment in built if environment]
+    print_table(("contender", "python"), dict.fromkeys(rows))
 
 
 @app.command("list")
@@ -44,16 +49,19 @@ def build(names: Annotated[list[str], Argument(metavar="CONTENDER... | STUDY.yam
 def list_built(as_json: Json = False) -> None:
     """List the environments in the cache."""
     from evenbench.envs import CACHE_NAMESPACE
+    from evenbench.records import FORMAT
     from evenbench.util import cache
     from evenbench.util.files import size_of
     from evenbench.util.units import format_bytes
 
-    found = [(entry, entry.description(), size_of(entry.path)) for entry in cache.entries(CACHE_NAMESPACE)]
+    found = [(entry.name, entry.description(), size_of(entry.path)) for entry in cache.entries(CACHE_NAMESPACE)]
     if as_json:
-        listed = [{"name": e.name, "ready": bool(facts), "bytes": size, **(facts or {})} for e, facts, size in found]
-        print_json({"format": 1, "environments": listed})
+        listed = [{"name": name, "ready": bool(facts), "bytes": size, **(facts or {})} for name, facts, size in found]
+        print_json({"format": FORMAT, "environments": listed})
         return
-    rows = ((e.name, len(facts["packages"]) if facts else "unfinished", format_bytes(size)) for e, facts, size in found)
+    rows = [
+        (name, len(facts["packages"]) if facts else "unfinished", format_bytes(size)) for name, facts, size in found
+    ]
     print_table(("environment", "packages", "size (files may be shared)"), rows)
 
 
@@ -76,12 +84,12 @@ def lock(
             update_locks(java.LOCK.parent, progress)
         return
     definition = _definition(contender)
-    keys = validate(ContenderConfig, {"packages": packages or [], "device": device}, ())
+    config = validate(ContenderConfig, {"packages": packages or [], "device": device}, ())
     with ConsoleProgress() as progress:
         if update:
             update_locks(definition.folder / "locks", progress)
             return
-        text = lock_for(definition.lock_file(None, keys.device), keys.packages, progress)
+        text = lock_for(definition.lock_file(None, config.device), config.packages, progress)
     print(text, end="")
 
 

@@ -20,10 +20,11 @@ def init(
     """Write a commented starter study, study.yaml."""
     from evenbench.util.files import shell_path, write_atomically
 
-    source, name = (PACKAGE / "trial.py", "trial.py") if trial else (PACKAGE / "study/starter.yaml", "study.yaml")
+    source = PACKAGE / ("trial.py" if trial else "study/starter.yaml")
+    name = "trial.py" if trial else "study.yaml"
     target = path / name if path.is_dir() or not path.suffix else path
     if target.exists() and not force:
         raise InputError(f"{target} exists. Give another name, or --force to overwrite it.")
     write_atomically(target, source.read_bytes())
-    then = f"Use it with `import {target.stem}`." if trial else f"Next: evenbench run {shell_path(target)}"
-    print(f"Wrote {shell_path(target)}. {then}")
+    next_step = f"Use it with `import {target.stem}`." if trial else f"Next: evenbench run {shell_path(target)}"
+    print(f"Wrote {shell_path(target)}. {next_step}")

@@ -10,6 +10,7 @@ def list_installed(as_json: Json = False) -> None:
     from pydantic_core import to_jsonable_python
 
     from evenbench.envs.catalog import definitions
+    from evenbench.records import FORMAT
     from evenbench.workloads import workloads
 
     settings = {
@@ -24,20 +25,27 @@ def list_installed(as_json: Json = False) -> None:
     settings = to_jsonable_python(settings, fallback=str)
     if as_json:
         fields = {"name", "summary", "devices", "options"}
-        described = [{"name": w.name, "summary": w.summary, "params": settings[w.name]} for w in workloads().values()]
+        described = [
+            {"name": workload.name, "summary": workload.summary, "params": settings[workload.name]}
+            for workload in workloads().values()
+        ]
         contenders = [definition.model_dump(mode="json", include=fields) for definition in definitions().values()]
-        print_json({"format": 1, "workloads": described, "contenders": contenders})
+        print_json({"format": FORMAT, "workloads": described, "contenders": contenders})
         return
-
-    def show(values: dict[str, object]) -> str:
-        return " ".join(
-            k if v is None or isinstance(v, list) else f"{k}={json.dumps(v, default=str)}" for k, v in values.items()
-        )
-
-    rows = ((name, f"{workload.summary}\n{show(settings[name])}") for name, workload in workloads().items())
+    rows = [(name, f"{workload.summary}\n{_with_defaults(settings[name])}") for name, workload in workloads().items()]
     print_table(("workload", "what it is, and its settings"), rows)
     print()
     print_table(
         ("contender", "what it is", "devices", "options"),
-        ((name, one.summary, " ".join(one.devices), show(one.options)) for name, one in definitions().items()),
+        [
+            (name, definition.summary, " ".join(definition.devices), _with_defaults(definition.options))
+            for name, definition in definitions().items()
+        ],
+    )
+
+
+def _with_defaults(defaults: dict[str, object]) -> str:
+    return " ".join(
+        key if default is None or isinstance(default, list) else f"{key}={json.dumps(default, default=str)}"
+        for key, default in defaults.items()
     )

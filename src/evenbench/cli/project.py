@@ -19,6 +19,7 @@ def project(
     """Project goodput, cost and the best checkpoint interval for a larger job."""
     from evenbench.analysis.projection import projections
     from evenbench.api.runs import open_run
+    from evenbench.records import FORMAT
     from evenbench.util.units import format_seconds, format_usd, parse_duration
 
     try:
@@ -27,18 +28,20 @@ def project(
         raise InputError(f"--mtbf: {error}.") from None
     found = projections(open_run(run).findings, nodes, seconds)
     if as_json:
-        print_json({"format": 1, "source": "projected", "projections": list(map(asdict, found))})
+        print_json({"format": FORMAT, "source": "projected", "projections": list(map(asdict, found))})
         return
-    rows = (
-        (
-            one.contender,
-            f"{one.goodput_fraction:.1%}",
-            f"{format_seconds(one.best_interval_s)} ({one.best_interval_steps:,} steps)",
-            f"{one.best_goodput_fraction:.1%}",
-            format_usd(cost) if (cost := one.best_cost_per_billion_tokens_usd) else "no price",
+    rows = []
+    for projection in found:
+        cost = projection.best_cost_per_billion_tokens_usd
+        rows.append(
+            (
+                projection.contender,
+                f"{projection.goodput_fraction:.1%}",
+                f"{format_seconds(projection.best_interval_s)} ({projection.best_interval_steps:,} steps)",
+                f"{projection.best_goodput_fraction:.1%}",
+                format_usd(cost) if cost else "no price",
+            )
         )
-        for one in found
-    )
     print_table(("projected", "goodput as run", "best interval", "goodput then", "per B tokens then"), rows)
     note(
         f"A projection, not a measurement: {nodes:,} nodes fail every {format_seconds(seconds / nodes)} on average. It "

@@ -24,7 +24,7 @@ Secret = Annotated[str, Option(metavar="NAME[/KEY]", help="The cluster's Secret 
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One of the recipe's settings.")]
 
 
-class Format(StrEnum):
+class RenderFormat(StrEnum):
     helm = "helm"
     manifests = "manifests"
     slurm = "slurm"
@@ -44,13 +44,14 @@ def list_recipes(
     """Show the recipes, and how far each was verified: run, accepted by a real API server, or only rendered."""
     from evenbench.recipes.catalog import built_in, recipe_named
     from evenbench.recipes.matrix import matching, rows_of
+    from evenbench.records import FORMAT
 
     recipes = list(map(recipe_named, names or built_in()))
     rows = matching(
         rows_of(recipes), model=model, gpu=gpu, framework=framework, workload=workload, orchestrator=orchestrator
     )
     if as_json:
-        print_json({"format": 1, "recipes": rows})
+        print_json({"format": FORMAT, "recipes": rows})
     elif not rows:
         note("No recipe matches. `evenbench recipe list` shows all.")
     else:
@@ -62,16 +63,17 @@ def list_recipes(
             for name, row in shown.items()
         )
         print_table(("recipe", "GPU", "nodes", *kinds), lines)
-        for row in shown.values() if names else ():
-            print()
-            print_table(("", ""), [(row["recipe"], row["summary"]), ("image", row["image"]), *row["settings"].items()])
+        if names:
+            for name, row in shown.items():
+                print()
+                print_table(("", ""), [(name, row["summary"]), ("image", row["image"]), *row["settings"].items()])
 
 
 @app.command()
 @guarded
 def render(
     recipe: Name,
-    form: Annotated[Format, Option("--format", case_sensitive=False)] = Format.manifests,
+    form: Annotated[RenderFormat, Option("--format", case_sensitive=False)] = RenderFormat.manifests,
     output: Annotated[Path | None, Option("-o", "--output", metavar="PATH", help="A new file or folder.")] = None,
     name: Annotated[str | None, Option(metavar="NAME", help="Of the job or the chart.")] = None,
     site: Site = None,
@@ -88,21 +90,29 @@ def render(
     from evenbench.util.files import shell_path, write_atomically
 
     choices = Choices(site, nodes, bucket, queue, image, token_secret, settings or ())
-    placement = place(recipe, choices, "slurm" if form is Format.slurm else "kubernetes")
+    placement = place(recipe, choices, "slurm" if form is RenderFormat.slurm else "kubernetes")
     name = rendering.job_name(placement, name)
     rendering.check_for_secrets(placement)
-    output = output or (Path(name) if form is Format.helm else None)
-    if output and output.exists() and (form is not Format.helm or not output.is_dir() or any(output.iterdir())):
-        raise InputError(f"{output} exists, and may hold your changes. Remove it, or name another with -o.")
-    if output and form is Format.helm:
+    if form is RenderFormat.helm:
+        output = output or Path(name)
+        if not output.is_dir() or any(output.iterdir()):
+            _check_is_new(output)
         for path, text in chart.chart(placement, name).items():
             write_atomically(output / path, text)
+        note(f"Start it with: helm install {name} {shell_path(output.absolute())}")
     else:
-        text = (rendering.slurm_script if form is Format.slurm else rendering.plain_manifests)(placement, name)
-        write_atomically(output, text) if output else sys.stdout.write(text)
-    if output:
-        start = {"helm": f"helm install {name}", "manifests": "kubectl create -f", "slurm": "sbatch"}[form]
-        note(f"Start it with: {start} {shell_path(output.absolute() if form is Format.helm else output)}")
+        if output:
+            _check_is_new(output)
+        if form is RenderFormat.slurm:
+            text = rendering.slurm_script(placement, name)
+        else:
+            text = rendering.plain_manifests(placement, name)
+        if output:
+            write_atomically(output, text)
+            start = "sbatch" if form is RenderFormat.slurm else "kubectl create -f"
+            note(f"Start it with: {start} {shell_path(output)}")
+        else:
+            sys.stdout.write(text)
     note(rendering.next_step(placement, name))
 
 
@@ -140,3 +150,8 @@ def run(
         finished = run_plan(plan, out, progress, partial(consent, progress, "This run rents machines:", yes))
     print_run(finished, as_json)
     raise typer.Exit(0 if finished.ok else 1)
+
+
+def _check_is_new(output: Path) -> None:
+    if output.exists():
+        raise InputError(f"{output} exists, and may hold your changes. Remove it, or name another with -o.")

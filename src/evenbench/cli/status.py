@@ -26,13 +26,17 @@ def cancel(
     """Stop a run's jobs, keep their finished trials, and leave nothing on the sites."""
     from evenbench.api import runs
 
-    _print(statuses := runs.cancel(run, sites or ()), as_json)
-    raise typer.Exit(int(any(one["state"] == "lost" for one in statuses)))
+    statuses = runs.cancel(run, sites or ())
+    _print(statuses, as_json)
+    raise typer.Exit(int(any(site["state"] == "lost" for site in statuses)))
 
 
 def _print(statuses: list[dict[str, Any]], as_json: bool) -> None:
+    from evenbench.records import FORMAT
+
     if as_json:
-        print_json({"format": 1, "sites": statuses})
+        print_json({"format": FORMAT, "sites": statuses})
     else:
         keys = ("site", "kind", "state", "trials", "job", "words")
-        print_table((*keys[:-1], ""), (["–" if one[key] is None else one[key] for key in keys] for one in statuses))
+        rows = [["–" if site[key] is None else site[key] for key in keys] for site in statuses]
+        print_table((*keys[:-1], ""), rows)
