@@ -9,6 +9,7 @@ import signal
 from pathlib import Path
 
 from evenbench.util.files import read_tail
+from evenbench.util.program_output import readable_lines
 from evenbench.util.redaction import redactor
 
 MAX_LOG_BYTES = 32 * 2**20
@@ -18,7 +19,6 @@ OUT_OF_MEMORY = re.compile(
 ERROR_LINE = re.compile(r"\w*(Error|Exception)\b.*")
 #: A frame of a C++ stack trace, and its heading. The cause stands above them.
 STACK_FRAME = re.compile(r"@ +0x[0-9a-f]+ |\*\*\* Check failure stack trace")
-CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 LESS_MEMORY = "Try a smaller batch size"
 
 
@@ -28,8 +28,7 @@ class TrialError(Exception):
 
 def explain_exit(status: int, log: Path) -> str:
     tail = redactor.redact(read_tail(log)) if log.exists() else ""
-    lines = [CONTROL.sub("", line).strip() for line in tail.splitlines()]
-    lines = [line for line in lines if any(map(str.isalnum, line)) and not STACK_FRAME.match(line)][-30:]
+    lines = [line for line in readable_lines(tail) if not STACK_FRAME.match(line)][-30:]
     errors = [line for line in lines if ERROR_LINE.match(line.rpartition(".")[2]) or ERROR_LINE.match(line)]
     said = f": {(errors or lines)[-1][:300]}" if lines else ""
     if memory := [line for line in lines if OUT_OF_MEMORY.search(line)]:

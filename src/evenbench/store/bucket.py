@@ -10,8 +10,8 @@ from pathlib import Path, PosixPath
 from typing import Any
 
 from evenbench.errors import EvenbenchError, InputError
-from evenbench.remote.agent.places import RESULTS, records_in
 from evenbench.store.archive import MAX_BYTES, MAX_FILES
+from evenbench.store.listing import RESULTS, records_in
 from evenbench.util import cache
 from evenbench.util.files import short_hash, slug, write_atomically
 

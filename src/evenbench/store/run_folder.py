@@ -26,12 +26,12 @@ from evenbench.records.stored import DataHashes, Installed, StoredRun
 from evenbench.records.trials import Trial
 from evenbench.store.archive import unpacked
 from evenbench.store.bucket import Bucket
+from evenbench.store.listing import RESULTS
 from evenbench.store.user_files import keep_files
 from evenbench.util.files import read_tail, shell_path, short_hash, slug, write_atomically
 from evenbench.util.redaction import redactor
 
 MANIFEST = "run.json"
-RESULTS = "results.json"
 #: Lies in a folder, locked, until its manifest is written. What a kill leaves beside it is ours to replace.
 STARTING = ".evenbench-starting"
 REPORT, ACCEPTANCE = "report.html", "acceptance.html"

@@ -16,7 +16,8 @@ import time
 from pathlib import Path
 from typing import IO, Any, cast
 
-from evenbench.remote.agent.places import VARIABLES, home_of, pack, read_state, records_in, unpack, write_state
+from evenbench.remote.agent.places import VARIABLES, home_of, pack, read_state, unpack, write_state
+from evenbench.store.listing import records_in
 
 #: Starts each reply, since a login shell may print a greeting first.
 REPLY = b"evenbench-reply "

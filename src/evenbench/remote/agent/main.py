@@ -13,8 +13,9 @@ import time
 from pathlib import Path
 
 from evenbench.remote.agent.desk import hold, serve
-from evenbench.remote.agent.places import home_of, pack, read_state, records_in, unpack
+from evenbench.remote.agent.places import home_of, pack, read_state, unpack
 from evenbench.remote.agent.supervisor import Supervisor
+from evenbench.store.listing import records_in
 
 #: Start the lines of a pod's log that hold its last state and its records.
 LAST_STATE, LAST_RECORDS = "evenbench-state ", "evenbench-records "

@@ -17,8 +17,6 @@ STATE_BYTES = 8192
 MAX_WORDS = 1200
 #: The variable that carries a job's secrets, so that they stand in no file and no command line.
 VARIABLES = "EVENBENCH_VARIABLES"
-#: Written last, since it marks a run complete.
-RESULTS = "results.json"
 
 
 def home_of(given: str | None) -> Path:
@@ -61,16 +59,6 @@ def unpack(stream: IO[bytes], home: Path, job: Path) -> None:
             target = job / file.relative_to(Path(scratch, "job"))
             target.parent.mkdir(parents=True, exist_ok=True)
             file.replace(target)
-
-
-def records_in(run: Path) -> list[str]:
-    """Name a run's files in an order in which they may be copied."""
-    is_complete = (run / RESULTS).exists()  # Asked first, so that the listing lacks nothing that came before it.
-    names: list[str] = []
-    for folder, folders, files in os.walk(run):
-        folders[:] = sorted(name for name in folders if name != "scratch")
-        names += (os.path.relpath(os.path.join(folder, name), run) for name in sorted(files) if name[0] != ".")
-    return [name for name in names if name != RESULTS] + [RESULTS] * is_complete
 
 
 def pack(folder: Path, names: Iterable[str], stream: IO[bytes]) -> None:

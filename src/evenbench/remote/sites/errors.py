@@ -5,8 +5,8 @@ from __future__ import annotations
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from evenbench.engine.failures import CONTROL
 from evenbench.errors import EvenbenchError
+from evenbench.util.program_output import readable_lines
 
 
 class SiteError(EvenbenchError):
@@ -18,8 +18,7 @@ class UnreachableError(SiteError):
 
 
 def last_words(output: str, lines: int = 4) -> str:
-    said = [CONTROL.sub("", line).strip() for line in output.splitlines()]
-    return " ".join([line for line in said if any(map(str.isalnum, line))][-lines:])[-1000:]
+    return " ".join(readable_lines(output)[-lines:])[-1000:]
 
 
 def call(

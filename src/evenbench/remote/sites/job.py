@@ -12,10 +12,10 @@ from typing import IO, Any, Generic, TypeVar
 from ruamel.yaml import YAML
 
 from evenbench.records.launches import JobStatus
-from evenbench.remote.agent.places import RESULTS, records_in
 from evenbench.remote.sites.errors import SiteError, UnreachableError
 from evenbench.remote.sites.line import Line
 from evenbench.remote.sites.shipment import Shipment, far_keys
+from evenbench.store.listing import RESULTS, records_in
 from evenbench.study.site_config import SiteConfig
 
 Config = TypeVar("Config", bound=SiteConfig)

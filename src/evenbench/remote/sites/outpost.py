@@ -10,7 +10,6 @@ from typing import Any
 
 from evenbench.records.launches import Ending, JobStatus, Launch, SiteStatus
 from evenbench.records.plan import Manifest
-from evenbench.remote.agent.places import RESULTS
 from evenbench.remote.sites import spending
 from evenbench.remote.sites.errors import SiteError
 from evenbench.remote.sites.job import Job
@@ -19,6 +18,7 @@ from evenbench.remote.sites.shell import ShellJob
 from evenbench.remote.sites.shipment import far_keys, secret_names, shipment_for, variables_for
 from evenbench.remote.sites.skypilot import SkyPilotJob
 from evenbench.remote.sites.slurm import SlurmJob
+from evenbench.store.listing import RESULTS
 from evenbench.store.run_folder import RunFolder
 from evenbench.store.site_runs import add_launch, cancel_mark, launches_of, site_folder
 from evenbench.study.site_config import SiteConfig

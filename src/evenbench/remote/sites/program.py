@@ -5,13 +5,20 @@ from __future__ import annotations
 from functools import cache
 from pathlib import Path
 
-AGENT = Path(__file__).parents[1] / "agent"
+PACKAGE = Path(__file__).parents[2]
 #: Each imports only those before it.
-MODULES = ("places", "harness", "supervisor", "desk", "main")
+MODULES = (
+    "store.listing",
+    "remote.agent.places",
+    "remote.agent.harness",
+    "remote.agent.supervisor",
+    "remote.agent.desk",
+    "remote.agent.main",
+)
 LOADER = """
 import sys, types
 for name, source in SOURCES:
-    module = sys.modules["evenbench.remote.agent." + name] = types.ModuleType(name)
+    module = sys.modules["evenbench." + name] = types.ModuleType(name)
     exec(compile(source, name + ".py", "exec"), module.__dict__)
 module.main()
 """
@@ -19,5 +26,5 @@ module.main()
 
 @cache
 def agent_program() -> bytes:
-    sources = [(name, (AGENT / f"{name}.py").read_text(encoding="utf-8")) for name in MODULES]
+    sources = [(name, (PACKAGE / f"{name.replace('.', '/')}.py").read_text(encoding="utf-8")) for name in MODULES]
     return f"SOURCES = {sources!a}\n{LOADER}".encode()

@@ -23,9 +23,9 @@ from evenbench.envs.locks import lock_for
 from evenbench.errors import EvenbenchError, InputError
 from evenbench.records.launches import RemoteRunSpec, lock_key
 from evenbench.records.plan import Manifest, Plan
-from evenbench.remote.agent.places import records_in
 from evenbench.remote.sites.program import agent_program
 from evenbench.store import user_files
+from evenbench.store.listing import records_in
 from evenbench.study.site_config import ClusterConfig, RemoteSiteConfig, SiteConfig
 from evenbench.util import archives
 from evenbench.util.files import sha256_of, short_hash, typed_path
