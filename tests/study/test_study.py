@@ -190,3 +190,24 @@ def test_a_scripts_own_modules_are_kept_with_it(command):
         Path(f"sub/{name}.py").touch()
     files = plan_of(json.dumps({"contenders": [{"command": command}]})).files
     assert files == ["sub/a.py", "sub/b.py", "sub/nets/c.py", "sub/train.py"]
+
+
+def kept_files(source, *modules):
+    Path("train.py").write_text(source)
+    for name in modules:
+        Path(name).touch()
+    return sorted(plan_of(json.dumps({"contenders": [{"command": "python train.py"}]})).files)
+
+
+def test_imports_are_read_as_python_reads_them():
+    Path("nets/deep").mkdir(parents=True)
+    Path("nets/deep/c.py").write_text("from ..shared import x")
+    source = '"""\nimport unused\n"""\nif True: import a\nimport os; import b\nfrom nets.deep import (  # (so)\n c)\n'
+    files = kept_files(source, "a.py", "b.py", "nets/shared.py", "unused.py")
+    assert files == ["a.py", "b.py", "nets/deep/c.py", "nets/shared.py", "train.py"]
+
+
+def test_a_script_for_another_python_keeps_its_modules_too():
+    Path("nets").mkdir()
+    source = "print 'old'\ndef main():\n    import a\n    from nets import (\n        b,\n    )\nimport (\n"
+    assert kept_files(source, "a.py", "nets/b.py", "unused.py") == ["a.py", "nets/b.py", "train.py"]

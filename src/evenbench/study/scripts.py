@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 import shlex
 from pathlib import Path
 
 from evenbench.errors import SettingError, suggest
 from evenbench.study.contenders import Declared
 from evenbench.util.files import typed_path
+from evenbench.util.python_source import imports_of
 from evenbench.util.redaction import is_secret_file
 
 MAX_FILE_BYTES = 50_000_000
 MAX_FILES = 2000
-IMPORT = re.compile(rb"^[ \t]*(?:from +([\w.]+) +import *(\([^)]*|.*)|import +([\w., ]+))", re.M)
 
 
 def files_of(contender: Declared, folder: Path) -> list[str]:
@@ -55,13 +54,24 @@ def _listed(contender: Declared, folder: Path) -> list[Path]:
 
 
 def _with_imports(script: Path, root: Path) -> list[Path]:
+    """Return a script and the modules under `root` that it imports, directly or not."""
     found = [script]
-    for file in found:
-        for package, names, modules in IMPORT.findall(file.read_bytes()) if file.suffix == ".py" else ():
-            base = file.parent if package.startswith(b".") else root
-            for name in re.findall(r"(?:^|[,(])\s*([\w.]+)", (names or modules).decode(errors="replace")) or [""]:
-                parts = [part for part in f"{package.decode()}.{name}".split(".") if part]
-                stems = (base.joinpath(*parts[:end]) for end in range(1, len(parts) + 1))
-                options = (path for stem in stems for path in (stem.with_suffix(".py"), stem / "__init__.py"))
-                found += [path for path in options if len(found) < MAX_FILES and path not in found and path.is_file()]
+    for file in found:  # It grows as modules are found.
+        for path in _imported_files(file, root):
+            if len(found) < MAX_FILES and path not in found:
+                found.append(path)
     return found
+
+
+def _imported_files(file: Path, root: Path) -> list[Path]:
+    if file.suffix != ".py":
+        return []
+    candidates = []
+    for imported in imports_of(file):
+        stem = root
+        if imported.level:
+            stem = Path(os.path.normpath(file.joinpath(*[".."] * imported.level)))
+        for part in imported.parts:
+            stem /= part
+            candidates += [stem.with_suffix(".py"), stem / "__init__.py"]
+    return [path for path in candidates if os.path.isfile(path)]
