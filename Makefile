@@ -50,3 +50,6 @@ locks: $(READY)
 		--no-annotate --extra dev pyproject.toml -o requirements-dev.txt
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --generate-hashes --no-header \
 		--no-annotate -c requirements-dev.txt pyproject.toml -o src/evenbench/remote/sites/harness.txt
+	for source in src/evenbench/envs/extras/*.in; do \
+		$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --generate-hashes --no-header \
+		--no-annotate -c requirements-dev.txt $$source -o $${source%.in}.txt || exit; done

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
+from evenbench.envs import optional
 from evenbench.envs.lines import PLATFORMS, Line, this_platform
 from evenbench.errors import EvenbenchError, UnavailableError
 from evenbench.util import cache
@@ -28,6 +29,7 @@ def downloads() -> Path:
 
 def resolve(wanted: list[Line], universal: bool, progress: Progress) -> list[str]:
     """A universal lock leaves out the other platforms for which the channel has no solution."""
+    optional.require(optional.CONDA)
     from rattler import exceptions
 
     names, lock = ", ".join(line.target for line in wanted), []
@@ -84,6 +86,7 @@ def for_here(locked: list[Line]) -> list[Line]:
 
 def install(locked: list[Line], prefix: Path) -> tuple[dict[str, str], int]:
     """Return the versions by name, and how many packages had to be downloaded."""
+    optional.require(optional.CONDA)
     import rattler
     from rattler import exceptions
 

@@ -8,13 +8,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
 
+from evenbench.envs import optional
 from evenbench.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 TRAIN, TEST = ("train", "training"), ("test", "testing", "val", "valid", "validation")
@@ -72,6 +75,9 @@ def find_images(folder: Path) -> ImageFolder:
 
 
 def read_image(file: Path, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    optional.require(optional.IMAGES)
+    from PIL import Image, ImageOps
+
     with _opened(file) as opened:
         image = ImageOps.exif_transpose(opened)
         if image.mode.startswith("I"):  # Converting 16 bits would clip them.
@@ -80,17 +86,25 @@ def read_image(file: Path, shape: tuple[int, ...]) -> NDArray[np.uint8]:
 
 
 def resized(pixels: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    optional.require(optional.IMAGES)
+    from PIL import Image
+
     planes = pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32)
     return np.dstack([_fitted(Image.fromarray(planes[..., channel]), shape) for channel in range(shape[2])])
 
 
 def _fitted(image: Image.Image, shape: tuple[int, ...]) -> NDArray[Any]:
+    from PIL import Image, ImageOps
+
     pixels = np.asarray(ImageOps.fit(image, (shape[1], shape[0]), Image.Resampling.BILINEAR))
     return pixels.reshape(*shape[:2], -1)
 
 
 @contextmanager
 def _opened(file: Path) -> Iterator[Image.Image]:
+    optional.require(optional.IMAGES)
+    from PIL import Image
+
     try:
         with Image.open(file) as image:
             yield image

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
+from evenbench.envs import optional
 from evenbench.errors import InputError
 from evenbench.util import archives
 from evenbench.util.text import as_text, is_utf16
@@ -51,6 +52,7 @@ def _records(name: str, text: io.TextIOWrapper) -> Iterator[str]:
 
 
 def _articles(name: str, stream: io.BufferedReader) -> Iterator[str]:
+    optional.require(optional.WIKIPEDIA)
     import mwparserfromhell
 
     try:
