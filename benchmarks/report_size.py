@@ -7,7 +7,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import options
+from common import HERE, options
+
+sys.path.append(str(HERE.parent / "tests"))
 from synthetic import write_run
 
 CONTENDERS = {f"contender-{number}": 0.01 + 0.001 * number for number in range(5)}

@@ -14,7 +14,7 @@ from evenbench.study.request import Request, document_for
 def write_run(
     path, step_times, rounds=5, noise=0.005, seed=0, accuracy=0.95, peak=5e8, probe_s=0.005, data="abc", **study
 ):
-    """`step_times` is by contender. `accuracy` and `peak` may be too."""
+    """Write a finished run. `step_times` is by contender, and `accuracy` and `peak` may be too."""
     contenders = [{"name": name, "use": "jax"} for name in step_times]
     study = {"workloads": [{"name": "mnist-mlp", "target": 0.9}], "contenders": contenders, "rounds": rounds} | study
     run = RunFolder.create(manifest_for(make_plan(document_for(Request(study)))), Path(path))
@@ -23,9 +23,10 @@ def write_run(
     for comparison in run.manifest.plan.comparisons:
         run.pin("data", comparison.id, None, {"sha256": {name: {"x_train": data} for name in step_times}})
         for index, (name, step_s) in enumerate(step_times.items()):
-            own = [figure[name] if isinstance(figure, dict) else figure for figure in (accuracy, peak)]
+            figures = [figure[name] if isinstance(figure, dict) else figure for figure in (accuracy, peak)]
             times = step_s * np.exp(random.normal(0, noise, rounds))
-            for number, trial in enumerate([_full(step_s, *own), *(_timing(one, random) for one in times)]):
+            trials = [_full(step_s, *figures), *(_timing(round_step_s, random) for round_step_s in times)]
+            for number, trial in enumerate(trials):
                 trial |= {"id": f"{comparison.id}.{index}.{number}", "comparison": comparison.id, "contender": name}
                 trial |= {"round": max(0, number - 1), "seed": 0, "started": run.manifest.created, "probe_s": probe_s}
                 (run.path / "trials" / f"{trial['id']}.json").write_text(json.dumps(trial))
@@ -34,7 +35,9 @@ def write_run(
 
 
 def _legs(step_times, steps):
-    return [{"steps": steps, "seconds": steps * one, "end_step": steps * (n + 1)} for n, one in enumerate(step_times)]
+    return [
+        {"steps": steps, "seconds": steps * step_s, "end_step": steps * (n + 1)} for n, step_s in enumerate(step_times)
+    ]
 
 
 def _loop(step_s):
