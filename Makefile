@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo lint test test-all schema findings locks
+.PHONY: setup demo lint test test-readme test-shard test-all schema findings locks
 
 setup: $(READY)
 
@@ -26,6 +26,14 @@ lint: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -m "not slow"
+
+test-readme: $(READY)
+	$(BIN)/pytest -m "slow and readme" --durations=20
+
+# One of N parts of the other slow tests: make test-shard SHARD=K/N
+test-shard: $(READY)
+	tests/services/install.sh
+	$(BIN)/pytest --shard "$(SHARD)" --durations=20
 
 test-all: $(READY)
 	tests/services/install.sh

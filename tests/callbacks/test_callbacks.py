@@ -12,6 +12,8 @@ from evenbench.envs.staging import stage
 from evenbench.records.plan import Contender
 from evenbench.util.progress import Progress
 
+pytestmark = pytest.mark.readme
+
 OUTSIDE = ROOT / "examples/outside"
 STEPS = {"plain_torch": 320, "keras_fit": 320, "hf_trainer": 96}
 

@@ -99,6 +99,7 @@ def test_work_that_differs_on_purpose_is_ranked_by_its_declared_check():
 
 
 @pytest.mark.slow
+@pytest.mark.readme
 @pytest.mark.parametrize("adam", [False, True], ids=["sgd against jax", "adam and batch norm"])
 def test_mistakes_planted_in_pytorch_get_the_right_hint_and_honest_variants_none(adam):
     assert {name: case for name, case in outcomes(adam).items() if not is_right(*case)} == {}

@@ -77,8 +77,14 @@ def readers_machine(tmp_path, monkeypatch):
 
 def is_quick(line):
     """The others start processes, draw reports or read every recipe."""
-    dear = "analyze|doctor|export|load|pack|recipe|report|reproduce|resume|schema|score"
-    return not re.search(f"^evenbench ({dear})|--cmd|--site", line)
+    expensive = "analyze|doctor|export|load|pack|recipe|report|reproduce|resume|schema|score"
+    return not re.search(f"^evenbench ({expensive})|--cmd|--site", line)
+
+
+def marks_of(line):
+    if is_quick(line):
+        return []
+    return [pytest.mark.slow, pytest.mark.readme] if LINES[line] == "README.md" else [pytest.mark.slow]
 
 
 def begins(words, start):
@@ -132,7 +138,7 @@ def run_command(words, server):
 
 @pytest.mark.parametrize(
     "line",
-    [pytest.param(line, marks=[] if is_quick(line) else [pytest.mark.slow]) for line in LINES],
+    [pytest.param(line, marks=marks_of(line)) for line in LINES],
     ids=[f"{page}: {line}" for line, page in LINES.items()],
 )
 def test_a_command_works(line, server, request):

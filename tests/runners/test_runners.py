@@ -63,13 +63,14 @@ def test_a_users_own_net_matches_the_oracle_and_learns(contenders):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["mnist-mlp", "mnist-lenet"])
+@pytest.mark.parametrize("name", ["mnist-mlp", pytest.param("mnist-lenet", marks=pytest.mark.readme)])
 def test_the_mnist_nets_match_the_oracle_in_all_ten(name):
     workload = {"name": name, "steps": 12}
     assert_all_match_the_oracle(workload, [*MAIN, *OTHERS, "keras2", "caffe", "dl4j"])
 
 
 @pytest.mark.slow
+@pytest.mark.readme
 def test_the_demos_workload_gives_every_column_on_real_mnist(cli):
     arguments = ["mnist-mlp", "--set", "steps=150", "--set", "target=0.8", "--set", "grade_every=50", "--rounds", 1]
     rows = cli.json("run", *arguments, "--out", "run")["results"]
@@ -103,6 +104,7 @@ def test_a_runner_given_another_learning_rate_is_not_ranked(cli):
 
 
 @pytest.mark.slow
+@pytest.mark.readme
 def test_the_unfair_example_is_caught_and_named(cli):
     printed = " ".join(cli("run", ROOT / "examples/unfair/study.yaml", status=1).stdout.split())
     assert "mine is not ranked" in printed
@@ -111,6 +113,7 @@ def test_the_unfair_example_is_caught_and_named(cli):
 
 
 @pytest.mark.slow
+@pytest.mark.readme
 def test_the_own_model_example_is_the_same_work_in_pytorch_and_flax():
     run = evenbench.run(ROOT / "examples/own-model/study.yaml", rounds=2, settings=["epochs=2"])
     flax = by_name(run.results)["flax"]

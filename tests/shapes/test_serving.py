@@ -181,6 +181,7 @@ def test_gpu_engines_are_skipped_on_a_cpu_without_an_install(home):
 
 
 @pytest.mark.slow
+@pytest.mark.readme
 def test_real_engines_agree_and_a_damaged_model_is_flagged(tmp_path):
     from greedy_answers import damaged
 
