@@ -44,7 +44,7 @@ pytestmark = pytest.mark.slow
 def clients(podman_variables):
     prepare = """
 import subprocess, sys, pathlib
-from evenbench.remote.agent.harness import ensure_harness
+from evenbench.remote.agent.install import ensure_harness
 ensure_harness(*map(pathlib.Path, sys.argv[1:]), None, lambda command, **_: subprocess.check_call(command), print)
 """
     sh(BARE_PYTHON, "-c", prepare, cache.home(), ROOT / "src", cwd=ROOT / "src")

@@ -9,7 +9,7 @@ from evenbench import __version__
 from evenbench.recipes.layout import usable_nodes
 from evenbench.recipes.placement import Placement
 from evenbench.recipes.rendering import next_step, objects
-from evenbench.remote.sites.job import as_yaml
+from evenbench.remote.sites.yaml_documents import as_yaml
 from evenbench.study.site_config import KubernetesConfig
 from evenbench.util.files import short_hash
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from evenbench.errors import EvenbenchError
 from evenbench.recipes.placement import FUSE, TOKEN, Placement
-from evenbench.remote.sites.errors import SiteError, call
+from evenbench.remote.sites.clients import run_client
+from evenbench.remote.sites.errors import SiteError
 from evenbench.remote.sites.kubernetes import has_kind, kubectl
 from evenbench.remote.sites.manifests import JOBSETS
 from evenbench.remote.sites.nodes import nodes_of
@@ -45,11 +46,11 @@ def check(placement: Placement, progress: Progress) -> None:
 
 def _nodes(placement: Placement, site: ClusterConfig) -> Iterator[str]:
     recipe, nodes = placement.recipe, nodes_of(site)
-    usable = [node for node in nodes if not node.trouble and node.gpus >= recipe.machine.gpus]
+    usable = [node for node in nodes if not node.problem and node.gpus >= recipe.machine.gpus]
     # Pods with no GPUs may share a node.
     if len(usable) < (site.nodes if recipe.machine.gpus or site.kind == "slurm" else 1):
         each = f" with {recipe.machine.gpus} {recipe.machine.gpu or ''} GPUs each".replace("  ", " ")
-        out = "".join([f" {node.name} is {node.trouble}." for node in nodes if node.trouble][:5])
+        out = "".join([f" {node.name} is {node.problem}." for node in nodes if node.problem][:5])
         yield (
             f"it needs {count_of(site.nodes, 'node')}{each * bool(recipe.machine.gpus)}, and has {len(usable):,}.{out} "
             "Add nodes or lower --nodes. Where nodes come on demand, give --no-checks."
@@ -58,7 +59,7 @@ def _nodes(placement: Placement, site: ClusterConfig) -> Iterator[str]:
 
 def _of_kubernetes(placement: Placement, site: KubernetesConfig, progress: Progress) -> Iterator[str]:
     def has(kind: str, name: str) -> bool:
-        return bool(call(kubectl(site, "get", kind, name, "--ignore-not-found", "--output=name")))
+        return bool(run_client(kubectl(site, "get", kind, name, "--ignore-not-found", "--output=name")))
 
     if site.jobset and not has_kind(site, JOBSETS):
         yield "JobSet is not installed. See jobset.sigs.k8s.io/docs/installation, or give the site `jobset: false`."
@@ -76,7 +77,7 @@ def _of_kubernetes(placement: Placement, site: KubernetesConfig, progress: Progr
         yield from _bucket(placement.bucket, progress)
     if placement.secret:
         name, key = placement.secret
-        if key not in call(kubectl(site, "get", "secret", name, "--ignore-not-found", KEYS_ONLY)).split():
+        if key not in run_client(kubectl(site, "get", "secret", name, "--ignore-not-found", KEYS_ONLY)).split():
             create = f"kubectl create secret generic {name} --from-file={key}=FILE"
             yield f"there is no Secret {name} with the key {key}. Run: {create}"
 

@@ -10,9 +10,9 @@ from evenbench.errors import InputError
 from evenbench.recipes.catalog import LAUNCH
 from evenbench.recipes.placement import Placement
 from evenbench.remote.sites import manifests
-from evenbench.remote.sites.job import as_yaml
 from evenbench.remote.sites.manifests import Manifest, Payload, literal
 from evenbench.remote.sites.slurm import directive, sbatch_options
+from evenbench.remote.sites.yaml_documents import as_yaml
 from evenbench.study.site_config import KubernetesConfig, SlurmConfig
 from evenbench.util.files import short_hash
 from evenbench.util.redaction import redactor

@@ -1,1 +1,1 @@
-"""Runs a study elsewhere: ships it, starts the ordinary engine there, and brings the records back."""
+"""Run a study elsewhere: ship it, start the ordinary engine there, and bring the records back."""

@@ -1,4 +1,4 @@
-"""A study as a folder from which an image is built that runs it with no network."""
+"""Export a study as the build folder of an image that runs it with no network."""
 
 from __future__ import annotations
 
@@ -9,32 +9,40 @@ from pathlib import Path
 
 from evenbench.errors import InputError
 from evenbench.records.plan import Manifest
-from evenbench.remote.sites.shipment import resolve_locks, shipment_for
+from evenbench.remote.sites.bundle import bundle_for
+from evenbench.remote.sites.locks import resolve_locks
 from evenbench.store.user_files import keep_files
 from evenbench.study.site_config import KubernetesConfig, stored_site
 from evenbench.util.files import write_atomically
 from evenbench.util.progress import Progress
 
-HOME, JOB = "/opt/evenbench", "study"
+HOME = "/opt/evenbench"
+JOB = "study"
 AGENT = f"{HOME}/jobs/{JOB}/agent.py"
 
 
 def export(manifest: Manifest, out: Path, progress: Progress) -> None:
-    """The manifest's one site gives the base image, and says whether to install for GPUs."""
+    """Write a Containerfile and its context into `out`.
+
+    The manifest's one site gives the base image, and says whether to install for GPUs.
+    """
     site = stored_site(manifest.plan.sites[0])
     assert isinstance(site, KubernetesConfig)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
-    if any(one.image for comparison in manifest.plan.comparisons for one in comparison.contenders):
+    if any(contender.image for comparison in manifest.plan.comparisons for contender in comparison.contenders):
         raise InputError("a contender has an `image` of its own, which no image can hold. Leave it out with -c.")
     with tempfile.TemporaryDirectory(prefix="evenbench-") as copies:
         keep_files(manifest, Path(copies))
-        shipment = shipment_for(manifest, Path(copies), site, JOB, resolve_locks(manifest.plan, progress))
-        shipment.add_pip()
-        for name, content in shipment.files().items():
+        bundle = bundle_for(manifest, Path(copies), site, JOB, resolve_locks(manifest.plan, progress))
+        bundle.add_pip()
+        for name, content in bundle.files().items():
             target = out / "context" / (f"jobs/{JOB}/{name.removeprefix('job/')}" if name.startswith("job/") else name)
             target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(content) if isinstance(content, bytes) else shutil.copyfile(content, target)
+            if isinstance(content, bytes):
+                target.write_bytes(content)
+            else:
+                shutil.copyfile(content, target)
     lines = [
         f"FROM {site.image}",
         f"ENV EVENBENCH_HOME={HOME}",

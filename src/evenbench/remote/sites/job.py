@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
 
-from ruamel.yaml import YAML
-
 from evenbench.records.launches import JobStatus
+from evenbench.remote.sites.bundle import Bundle
+from evenbench.remote.sites.connection import AgentConnection
 from evenbench.remote.sites.errors import SiteError, UnreachableError
-from evenbench.remote.sites.line import Line
-from evenbench.remote.sites.shipment import Shipment, far_keys
+from evenbench.remote.sites.variables import remote_config
 from evenbench.store.listing import RESULTS, records_in
 from evenbench.study.site_config import SiteConfig
 
@@ -26,41 +24,53 @@ class Node:
     name: str
     gpus: int
     #: Why it takes no job, in its cluster's words.
-    trouble: str = ""
+    problem: str = ""
 
     @classmethod
-    def on(cls, site: SiteConfig, name: str, gpus: int, trouble: str) -> Node:
-        return cls(name, gpus, trouble or f"short of GPUs, with {gpus} of {site.gpu_count}" * (gpus < site.gpu_count))
+    def for_site(cls, site: SiteConfig, name: str, gpus: int, problem: str) -> Node:
+        """Describe a node, which is also unusable if it has fewer GPUs than the site asks for."""
+        if not problem and gpus < site.gpu_count:
+            problem = f"short of GPUs, with {gpus} of {site.gpu_count}"
+        return cls(name, gpus, problem)
 
 
-class Job(ABC, Generic[Config]):
-    """Its methods raise SiteError. All but `start` may be called again, and by another process."""
+class SiteJob(ABC, Generic[Config]):
+    """One launch on one kind of site.
 
-    #: The longest rest between two looks.
+    Its methods raise SiteError. All but `start` may be called again, and by another process.
+    """
+
+    #: The longest wait between two polls.
     poll_s = 1.0
 
-    def __init__(self, site: Config, name: str, inbox: Path, tell: Callable[[str], None] = lambda _: None) -> None:
-        self.site, self.name, self.inbox, self.tell = site, name, inbox, tell
+    def __init__(self, site: Config, name: str, inbox: Path, log: Callable[[str], None] = lambda _: None) -> None:
+        self.site = site
+        self.name = name
+        #: The local folder into which its records are copied.
+        self.inbox = inbox
+        #: Shows a line to the user.
+        self.log = log
         #: Its folder on the site, which every launch of one run shares.
         self.folder = name.rpartition("-")[0]
-        self._line: Line | None = None
-        self._greeting: dict[str, Any] = {}
+        self._connection: AgentConnection | None = None
+        #: The agent's reply to `open`.
+        self._site_facts: dict[str, Any] = {}
 
     @abstractmethod
-    def script(self, shipment: Shipment) -> str:
-        """Return what its engine is given."""
+    def script(self, bundle: Bundle) -> str:
+        """Return what its scheduler is given, such as a batch script."""
 
     @abstractmethod
-    def reach(self) -> None:
+    def check_reachable(self) -> None:
         """Make sure that the site answers, changing nothing."""
 
     @abstractmethod
-    def start(self, shipment: Shipment, variables: str) -> None:
+    def start(self, bundle: Bundle, variables: str) -> None:
         """Return once the job needs this machine no more."""
 
     @abstractmethod
-    def look(self) -> JobStatus:
-        """Bring new records into the inbox, and say how the job stands."""
+    def poll(self) -> JobStatus:
+        """Bring new records into the inbox, and return the job's status."""
 
     @abstractmethod
     def remove(self) -> None:
@@ -71,14 +81,18 @@ class Job(ABC, Generic[Config]):
         """Return the command that reaches the agent."""
 
     def nodes(self, only: str | None = None) -> list[Node]:
-        """List those of a cluster that the site's keys allow, or `only` the one of that name."""
+        """List the cluster's nodes that the site's config allows, or `only` the one of that name."""
         return []
 
     def _check_node(self, name: str | None) -> None:
-        if name and (trouble := {node.name: node.trouble for node in self.nodes(name)}.get(name, "absent")):
-            raise SiteError(f"the node {name} is {trouble}")
+        if not name:
+            return
+        problems = {node.name: node.problem for node in self.nodes(name)}
+        if problem := problems.get(name, "absent"):
+            raise SiteError(f"the node {name} is {problem}")
 
     def pinned(self) -> dict[str, str]:
+        """Return the keys that the site leaves to defaults which may change, with their values now."""
         return {}
 
     @property
@@ -86,43 +100,30 @@ class Job(ABC, Generic[Config]):
         return (self.inbox / RESULTS).exists()
 
     def close(self) -> None:
-        line, self._line = self._line, None
-        if line:
-            line.close()
+        connection = self._connection
+        self._connection = None
+        if connection:
+            connection.close()
 
-    def _ask(self, do: str, attached: IO[bytes] | None = None, **fields: Any) -> Any:
+    def _request(self, do: str, attached: IO[bytes] | None = None, **fields: Any) -> Any:
         try:
-            if self._line is None:
-                self._line, have = Line(self._agent_command()), records_in(self.inbox)
-                self._greeting = self._line.ask("open", home=far_keys(self.site).home, job=self.folder, have=have)
-            return self._line.ask(do, attached, self.inbox, **fields)
+            if self._connection is None:
+                self._connection = AgentConnection(self._agent_command())
+                have = records_in(self.inbox)
+                self._site_facts = self._connection.request(
+                    "open", home=remote_config(self.site).home, job=self.folder, have=have
+                )
+            return self._connection.request(do, attached, self.inbox, **fields)
         except (UnreachableError, OSError):
             self.close()
             raise
 
     def _collect(self) -> tuple[JobStatus | None, bool]:
-        """Return what the agent last noted, if anything, and whether a supervisor runs beside it."""
+        """Fetch new records. Return the status that the agent last wrote, if any, and whether its supervisor runs."""
         while True:
-            reply = self._ask("collect")
+            reply = self._request("collect")
             for line in reply["lines"]:
-                self.tell(line)
+                self.log(line)
             if not reply["has_more"]:
-                noted = JobStatus(state=reply["state"], words=reply["words"]) if "state" in reply else None
-                return noted, reply["is_alive"]
-
-
-def as_yaml(*documents: dict[str, Any]) -> str:
-    """By the rules of YAML 1.1, which Kubernetes and SkyPilot read, so that `no` and `1:30` stay text."""
-    texts = []
-    for document in documents:
-        yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-        yaml.version, yaml.default_flow_style, yaml.width = (1, 1), False, 10**6
-        yaml.representer.sort_base_mapping_type_on_output = False
-        yaml.representer.ignore_aliases = lambda _: True
-        yaml.dump(document, text)
-        texts.append(text.getvalue().partition("---\n")[2])
-    return "---\n".join(texts)
-
-
-def without_blanks(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if value not in (None, [], {})}
+                reported = JobStatus(state=reply["state"], words=reply["words"]) if "state" in reply else None
+                return reported, reply["is_alive"]

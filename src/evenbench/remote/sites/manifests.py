@@ -7,23 +7,26 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from evenbench.remote.agent.places import VARIABLES
-from evenbench.remote.sites.job import without_blanks
+from evenbench.remote.agent.layout import VARIABLES
+from evenbench.remote.sites.yaml_documents import without_blanks
 from evenbench.study.document import merged
 from evenbench.study.site_config import KubernetesConfig
 
 LABEL = "evenbench/launch"
-CONTAINER, GROUP, SHIPMENT = "evenbench", "n", "/evenbench-shipment"
+CONTAINER = "evenbench"
+#: The name of a JobSet's one replicated job.
+GROUP = "n"
+BUNDLE_FOLDER = "/evenbench-shipment"
 JOBSETS = "jobsets.jobset.x-k8s.io"
 Manifest = dict[str, Any]
 
 
 def config_maps(name: str, files: list[dict[str, bytes]]) -> list[Manifest]:
-    """The shipment comes in these, so that a pod which starts hours later needs nobody."""
+    """Return the ConfigMaps that hold the bundle, so that a pod which starts hours later needs no connection."""
     return [
         object_of("v1", "ConfigMap", name, f"{name}-{number}")
-        | {"immutable": True, "binaryData": {key: base64.b64encode(data).decode() for key, data in own.items()}}
-        for number, own in enumerate(files)
+        | {"immutable": True, "binaryData": {key: base64.b64encode(data).decode() for key, data in contents.items()}}
+        for number, contents in enumerate(files)
     ]
 
 
@@ -33,27 +36,32 @@ class Payload:
 
     command: list[str]
     env: list[dict[str, Any]]
-    #: A volume as a site has them.
+    #: The volume with their files, in the form of a site's `volumes`.
     files: dict[str, Any]
 
 
 def agent(site: KubernetesConfig, name: str, maps: int) -> Payload:
     sources = [{"configMap": {"name": f"{name}-{number}"}} for number in range(maps)]
     return Payload(
-        [literal(site.python), f"{SHIPMENT}/agent.py", "boot"],
+        [literal(site.python), f"{BUNDLE_FOLDER}/agent.py", "boot"],
         [{"name": VARIABLES, "valueFrom": {"secretKeyRef": {"name": name, "key": "variables"}}}],
-        {"mount": SHIPMENT, "projected": {"sources": sources}},
+        {"mount": BUNDLE_FOLDER, "projected": {"sources": sources}},
     )
 
 
 def literal(text: str) -> str:
-    """Kubernetes expands $(NAME) in a command and in a variable's value."""
+    """Escape `$`, since Kubernetes expands $(NAME) in a command and in a variable's value."""
     return text.replace("$", "$$")
 
 
+def leader_host(name: str, as_jobset: bool) -> str:
+    """Return the first pod's name in the cluster's DNS."""
+    return f"{name}-{GROUP}-0-0.{name}" if as_jobset else f"{name}-0.{name}"
+
+
 def workload(site: KubernetesConfig, name: str, payload: Payload, as_jobset: bool) -> list[Manifest]:
-    leader = f"{name}-{GROUP}-0-0.{name}" if as_jobset else f"{name}-0.{name}"
-    pod = merged(_pod(site, payload, leader), site.pod.get("spec", {}))
+    """Return the Job or the JobSet, after the Service that a Job on several nodes needs."""
+    pod = merged(_pod(site, payload, leader_host(name, as_jobset)), site.pod.get("spec", {}))
     job: dict[str, Any] = {"backoffLimit": 0}
     if site.nodes > 1:  # By index, or one pod's failure would delete the first, and the records in its log.
         job = {
@@ -90,14 +98,16 @@ def _pod(site: KubernetesConfig, payload: Payload, leader: str) -> dict[str, Any
         volumes.append({"mount": "/dev/shm", "emptyDir": {"medium": "Memory"}})
     limits = {"cpu": site.cpus, "memory": site.memory, site.gpu_resource: site.gpus or None}
     env = [*payload.env, {"name": "EVENBENCH_NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]
-    own_node = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [site.node]}]}
-    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [own_node]}}}
+    if site.nodes > 1:
+        env.append({"name": "EVENBENCH_LEADER", "value": leader})
+    by_name = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [site.node]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [by_name]}}}
     setup = ["bash", "-c", literal(f'{site.setup}\nexec "$@"'), "setup"] if site.setup else []
     container = {
         "name": CONTAINER,
         "image": site.image,
         "command": [*setup, *payload.command],
-        "env": env + [{"name": "EVENBENCH_LEADER", "value": leader}] * (site.nodes > 1),
+        "env": env,
         "resources": without_blanks({"limits": {key: str(value) for key, value in limits.items() if value}}),
         "volumeMounts": [
             without_blanks({"name": f"v{number}", "mountPath": volume["mount"], "readOnly": volume.get("read_only")})

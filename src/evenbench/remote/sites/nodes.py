@@ -1,4 +1,4 @@
-"""Makes a site of each node of a cluster, so that a dead one fails alone."""
+"""Make a site of each node of a cluster, so that a dead one fails alone."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from pathlib import Path
 
 from evenbench.errors import EvenbenchError, InputError
 from evenbench.records.plan import Plan
+from evenbench.remote.sites.controller import job_for
 from evenbench.remote.sites.errors import SiteError
 from evenbench.remote.sites.job import Node
-from evenbench.remote.sites.outpost import job_for
 from evenbench.study.site_config import ClusterConfig, SiteConfig, stored_site
 from evenbench.util.redaction import redactor
 
@@ -26,27 +26,36 @@ def nodes_of(site: SiteConfig) -> list[Node]:
 
 
 def spread(plan: Plan) -> Plan:
-    """A contender that spans nodes also runs on all the usable ones together."""
+    """Replace each cluster by a site for each of its nodes, if the study asks for that.
+
+    A contender that spans nodes also runs on all the usable ones together.
+    """
     if not plan.each_node:
         return plan
     sites: list[SiteConfig] = []
-    prices, spans = dict(plan.prices), any(one.get("nodes", 1) != 1 for one in plan.study["contenders"])
+    prices = dict(plan.prices)
+    spans_nodes = any(contender.get("nodes", 1) != 1 for contender in plan.study["contenders"])
     for site in map(stored_site, plan.sites):
         if not isinstance(site, ClusterConfig):
             sites.append(site)
             continue
-        if not 0 < len(nodes := nodes_of(site)) <= MAX_NODES:
-            raise InputError(
-                f"{site.name} has {len(nodes):,} nodes that fit its keys, and `each_node` takes from 1 to {MAX_NODES}. "
-                "Check its `partition`, `node_selector` and `gpus`."
-            )
-        usable = sum(not node.trouble for node in nodes)
-        shares = [{"name": f"{site.name}/{node.name}", "node": node.name, "nodes": 1} for node in nodes]
-        shares += [{"nodes": site.nodes if site.nodes > 1 else usable}] * (spans and usable > 1)
-        for share in shares:
-            sites.append(own := site.model_copy(update=share | {"cluster": site.name}))
+        for part in _split(site, spans_nodes):
+            sites.append(part)
             if price := plan.prices.get(site.name):
-                prices[own.name] = price.model_copy(
-                    update={"usd_per_hour": price.usd_per_hour * own.nodes / site.nodes}
-                )
+                usd_per_hour = price.usd_per_hour * part.nodes / site.nodes
+                prices[part.name] = price.model_copy(update={"usd_per_hour": usd_per_hour})
     return plan.model_copy(update={"sites": [site.model_dump() for site in sites], "prices": prices, "has_peers": True})
+
+
+def _split(site: ClusterConfig, spans_nodes: bool) -> list[ClusterConfig]:
+    nodes = nodes_of(site)
+    if not 0 < len(nodes) <= MAX_NODES:
+        raise InputError(
+            f"{site.name} has {len(nodes):,} nodes that fit its keys, and `each_node` takes from 1 to {MAX_NODES}. "
+            "Check its `partition`, `node_selector` and `gpus`."
+        )
+    changes = [{"name": f"{site.name}/{node.name}", "node": node.name, "nodes": 1} for node in nodes]
+    usable = sum(not node.problem for node in nodes)
+    if spans_nodes and usable > 1:
+        changes.append({"nodes": site.nodes if site.nodes > 1 else usable})
+    return [site.model_copy(update=change | {"cluster": site.name}) for change in changes]

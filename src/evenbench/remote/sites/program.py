@@ -9,10 +9,11 @@ PACKAGE = Path(__file__).parents[2]
 #: Each imports only those before it.
 MODULES = (
     "store.listing",
-    "remote.agent.places",
-    "remote.agent.harness",
+    "remote.agent.layout",
+    "remote.agent.transfer",
+    "remote.agent.install",
     "remote.agent.supervisor",
-    "remote.agent.desk",
+    "remote.agent.server",
     "remote.agent.main",
 )
 LOADER = """

@@ -8,10 +8,11 @@ import sys
 import tempfile
 
 from evenbench.records.launches import JobStatus
-from evenbench.remote.sites.errors import SiteError, UnreachableError, call
-from evenbench.remote.sites.job import Config, Job
-from evenbench.remote.sites.line import agent_command
-from evenbench.remote.sites.shipment import Shipment
+from evenbench.remote.sites.bundle import Bundle
+from evenbench.remote.sites.clients import run_client
+from evenbench.remote.sites.connection import agent_command
+from evenbench.remote.sites.errors import SiteError, UnreachableError
+from evenbench.remote.sites.job import Config, SiteJob
 from evenbench.study.site_config import SshConfig
 
 SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=15", "RemoteCommand=none")
@@ -24,46 +25,47 @@ ADVICE = {
 
 
 def over_ssh(host: str, config: str | None, command: list[str]) -> list[str]:
-    ssh = ["ssh", *(["-F", config] if config else [])]
+    ssh = ["ssh", "-F", config] if config else ["ssh"]
+    settings = run_client([*ssh, "-G", host])
     # Whatever the user's config says, a key that has changed is refused.
-    is_lenient = re.search(r"^stricthostkeychecking (false|no|off|accept-new)$", call([*ssh, "-G", host]), re.M)
+    is_lenient = re.search(r"^stricthostkeychecking (false|no|off|accept-new)$", settings, re.M)
     options = (*SSH_OPTIONS, f"StrictHostKeyChecking={'accept-new' if is_lenient else 'yes'}")
     return [*ssh, "-T", *(f"-o{option}" for option in options), "--", host, shlex.join(command)]
 
 
-class ShellJob(Job[Config]):
+class ShellJob(SiteJob[Config]):
     #: What the agent is to do.
     verb = "run"
 
-    def script(self, shipment: Shipment) -> str:
+    def script(self, bundle: Bundle) -> str:
         return f"{shlex.join(self._agent_command())}\n# which starts, in a session of its own: agent.py {self.verb}\n"
 
-    def reach(self) -> None:
+    def check_reachable(self) -> None:
         try:
-            self._ask("collect")
+            self._request("collect")
         except UnreachableError as error:
             advice = next((f" {text}" for sign, text in ADVICE.items() if sign in str(error)), "")
             raise SiteError(f"{str(error).rstrip('.')}.{advice}") from None
 
-    def start(self, shipment: Shipment, variables: str) -> None:
-        if not self._greeting["has_pip"] and not self.site.in_place:
-            shipment.add_pip()
+    def start(self, bundle: Bundle, variables: str) -> None:
+        if not self._site_facts["has_pip"] and not self.site.in_place:
+            bundle.add_pip()
         with tempfile.TemporaryFile() as archive:
-            shipment.pack(archive, self._greeting["parcels"])
-            self._ask("start", archive, verb=self.verb, variables=variables)
+            bundle.write_archive(archive, self._site_facts["parcels"])
+            self._request("start", archive, verb=self.verb, variables=variables)
 
-    def look(self) -> JobStatus:
-        noted, is_alive = self._collect()
+    def poll(self) -> JobStatus:
+        reported, is_alive = self._collect()
         if is_alive:
-            return JobStatus(state="running", words=noted.words if noted else "")
-        if noted and noted.state == "failed":
-            return noted
+            return JobStatus(state="running", words=reported.words if reported else "")
+        if reported and reported.state == "failed":
+            return reported
         return JobStatus(state="failed", words="its process is gone. Was it killed, or the machine restarted?")
 
     def remove(self) -> None:
-        self._ask("stop")
+        self._request("stop")
         self._collect()
-        self._ask("remove")
+        self._request("remove")
 
     def _agent_command(self) -> list[str]:
         site = self.site

@@ -12,23 +12,25 @@ from contextlib import suppress
 from pathlib import Path
 
 from evenbench.records.launches import JobStatus
-from evenbench.remote.agent.places import VARIABLES
-from evenbench.remote.sites.errors import SiteError, UnreachableError, call
-from evenbench.remote.sites.job import Job, as_yaml, without_blanks
-from evenbench.remote.sites.line import agent_command
+from evenbench.remote.agent.layout import VARIABLES
+from evenbench.remote.sites.bundle import Bundle
+from evenbench.remote.sites.clients import run_client
+from evenbench.remote.sites.connection import agent_command
+from evenbench.remote.sites.errors import SiteError, UnreachableError
+from evenbench.remote.sites.job import SiteJob
 from evenbench.remote.sites.shell import over_ssh
-from evenbench.remote.sites.shipment import Shipment
+from evenbench.remote.sites.yaml_documents import as_yaml, without_blanks
 from evenbench.study.site_config import SkyPilotConfig
 from evenbench.util import cache
 
-SHIPMENT = "~/evenbench-shipment"
+BUNDLE_FOLDER = "~/evenbench-shipment"
 LAUNCHING_S = 3600
 
 
-class SkyPilotJob(Job[SkyPilotConfig]):
+class SkyPilotJob(SiteJob[SkyPilotConfig]):
     poll_s = 3.0
 
-    def script(self, shipment: Shipment) -> str:
+    def script(self, bundle: Bundle) -> str:
         site = self.site
         resources = {
             "infra": "/".join(filter(None, (site.cloud, site.region))),
@@ -42,44 +44,47 @@ class SkyPilotJob(Job[SkyPilotConfig]):
         }
         task = {"name": self.name, "num_nodes": site.nodes, "resources": without_blanks(resources)}
         task |= {
-            "file_mounts": {SHIPMENT: str(self._outbox)},
-            "run": f"{shlex.quote(site.python)} {SHIPMENT}/agent.py boot",
+            "file_mounts": {BUNDLE_FOLDER: str(self._outbox)},
+            "run": f"{shlex.quote(site.python)} {BUNDLE_FOLDER}/agent.py boot",
         }
-        return f"# {shlex.join(self._launch('task.yaml'))}\n{as_yaml(task)}"
+        return f"# {shlex.join(self._launch_command('task.yaml'))}\n{as_yaml(task)}"
 
-    def reach(self) -> None:
+    def check_reachable(self) -> None:
         if not self._program:
             # Each cloud's client is an extra of SkyPilot's.
             extras = f"'.[skypilot]' 'skypilot[{self.site.cloud.lower()}]'"
             raise SiteError(f"SkyPilot is not installed. In evenbench's folder: pip install {extras}")
 
-    def start(self, shipment: Shipment, variables: str) -> None:
-        shipment.add_pip()
+    def start(self, bundle: Bundle, variables: str) -> None:
+        bundle.add_pip()
         self._outbox.mkdir(parents=True)
-        for name, content in shipment.opening_files.items():
+        for name, content in bundle.bootstrap_files.items():
             (self._outbox / name).write_bytes(content)
         with (self._outbox / "piece-000").open("wb") as file:
-            shipment.pack(file)
-        (task := self._outbox / "task.yaml").write_text(self.script(shipment), encoding="utf-8")
-        self.tell(
+            bundle.write_archive(file)
+        task = self._outbox / "task.yaml"
+        task.write_text(self.script(bundle), encoding="utf-8")
+        self.log(
             f"Renting the cluster {self.name}, which takes minutes. Stay online: until it is up, it has no autostop"
         )
-        self._sky(*self._launch(str(task))[1:], failure=SiteError, **{VARIABLES: variables})
+        self._sky(*self._launch_command(str(task))[1:], failure=SiteError, **{VARIABLES: variables})
 
-    def look(self) -> JobStatus:
+    def poll(self) -> JobStatus:
         try:
-            noted, is_alive = self._collect()
+            reported, is_alive = self._collect()
         except UnreachableError as error:
             state = self._state()
             if state in ("UP", "INIT"):
-                words = f"SkyPilot has the cluster as {state}, but ssh says: {error}"
-                return JobStatus(state="lost" if state == "UP" else "stuck", words=words)
-            words = f"SkyPilot has the cluster as {state}" if state else "SkyPilot no longer has the cluster"
-            return JobStatus(state="failed", words=f"{words}. It was pre-empted, or taken down after standing idle")
-        if noted is None:
+                message = f"SkyPilot has the cluster as {state}, but ssh says: {error}"
+                return JobStatus(state="lost" if state == "UP" else "stuck", words=message)
+            message = f"SkyPilot has the cluster as {state}" if state else "SkyPilot no longer has the cluster"
+            return JobStatus(state="failed", words=f"{message}. It was pre-empted, or taken down after standing idle")
+        if reported is None:
             return JobStatus(state="stuck", words=f"its job has not begun. See `sky logs {self.name}`")
-        if is_alive or noted.state == "failed":
-            return noted if not is_alive else JobStatus(state="running", words=noted.words)
+        if is_alive:
+            return JobStatus(state="running", words=reported.words)
+        if reported.state == "failed":
+            return reported
         return JobStatus(state="failed", words="its process is gone")
 
     def remove(self) -> None:
@@ -95,7 +100,7 @@ class SkyPilotJob(Job[SkyPilotConfig]):
     def _agent_command(self) -> list[str]:
         return over_ssh(self.name, None, agent_command(self.site.python))  # SkyPilot adds it to the ssh config.
 
-    def _launch(self, task: str) -> list[str]:
+    def _launch_command(self, task: str) -> list[str]:
         return ["sky", "launch", "--cluster", self.name, "--yes", "--detach-run", "--secret", VARIABLES, task]
 
     def _state(self) -> str | None:
@@ -103,13 +108,13 @@ class SkyPilotJob(Job[SkyPilotConfig]):
         start = next((number for number, line in enumerate(lines) if line in ("[", "[]")), 0)  # Its notes come first.
         try:
             clusters = json.JSONDecoder().raw_decode("\n".join(lines[start:]))[0]
-            return next((str(one["status"]) for one in clusters if one["name"] == self.name), None)
+            return next((str(cluster["status"]) for cluster in clusters if cluster["name"] == self.name), None)
         except (ValueError, LookupError, TypeError):
             raise UnreachableError("`sky status --output json` gave no list. Upgrade SkyPilot") from None
 
     def _sky(self, *arguments: str, failure: type[SiteError] = UnreachableError, **more: str) -> str:
         env = {"SKYPILOT_DISABLE_USAGE_COLLECTION": "1"} | dict(os.environ) | more
-        return call([self._program or "sky", *arguments], failure=failure, timeout_s=LAUNCHING_S, env=env)
+        return run_client([self._program or "sky", *arguments], failure=failure, timeout_s=LAUNCHING_S, env=env)
 
     @property
     def _program(self) -> str | None:
@@ -121,5 +126,5 @@ class SkyPilotJob(Job[SkyPilotConfig]):
 
 
 def idle_s(site: SkyPilotConfig) -> int:
-    """How long a cluster whose job has ended waits for its records to be collected."""
+    """Return how long a cluster whose job has ended waits for its records to be collected."""
     return 60 * math.ceil(site.wait / 60)

@@ -7,10 +7,11 @@ import re
 import time
 
 from evenbench.records.launches import JobStatus
-from evenbench.remote.sites.errors import UnreachableError, last_words
+from evenbench.remote.sites.bundle import Bundle
+from evenbench.remote.sites.clients import last_lines
+from evenbench.remote.sites.errors import UnreachableError
 from evenbench.remote.sites.job import Node
 from evenbench.remote.sites.shell import ShellJob
-from evenbench.remote.sites.shipment import Shipment
 from evenbench.study.site_config import SlurmConfig
 
 OUTPUT = "slurm.log"
@@ -32,39 +33,43 @@ class SlurmJob(ShellJob[SlurmConfig]):
     verb = "submit"
     poll_s = 15.0
 
-    def script(self, shipment: Shipment) -> str:
+    def script(self, bundle: Bundle) -> str:
         lines = map(directive, sbatch_options(self.site, self.name))
-        spread = "srun --whole --cpu-bind=none --export=ALL --kill-on-bad-exit " * (self.site.nodes > 1)
-        return "\n".join(["#!/bin/sh", *lines, f'exec {spread}"$EVENBENCH_PYTHON" agent.py run', ""])
+        launcher = "srun --whole --cpu-bind=none --export=ALL --kill-on-bad-exit " if self.site.nodes > 1 else ""
+        return "\n".join(["#!/bin/sh", *lines, f'exec {launcher}"$EVENBENCH_PYTHON" agent.py run', ""])
 
-    def start(self, shipment: Shipment, variables: str) -> None:
-        shipment.job_files["job.sh"] = self.script(shipment).encode()
-        shipment.errand["sbatch"] = sbatch_options(
-            self.site, self.name
-        )  # As flags too, since SBATCH_ variables override a script.
-        super().start(shipment, variables)
+    def start(self, bundle: Bundle, variables: str) -> None:
+        bundle.job_files["job.sh"] = self.script(bundle).encode()
+        # As flags too, since SBATCH_ variables override a script.
+        bundle.agent_config["sbatch"] = sbatch_options(self.site, self.name)
+        super().start(bundle, variables)
 
-    def look(self) -> JobStatus:
-        noted, is_preparing = self._collect()
+    def poll(self) -> JobStatus:
+        reported, is_preparing = self._collect()
+        running = JobStatus(state="running", words=reported.words if reported else "")
         if is_preparing or self.is_done:
-            return JobStatus(state="running", words=noted.words if noted else "")
+            return running
         state, reason = self._queued("--states=all")
         if state in WAITING:
-            words = f"{state} ({reason}){OVER_A_LIMIT * (reason == 'PartitionConfig')}"
-            return JobStatus(state="stuck" if HOPELESS.search(reason) else "queued", words=words)
-        if self._queued()[0] if state not in ("", "RUNNING") else state:
-            return JobStatus(state="running", words=noted.words if noted else "")
-        noted, _ = self._collect()
-        output = self._ask("tail", name=OUTPUT)["lines"]
-        by_slurm = filter(BY_SLURM.match, output)
-        own = noted.words if noted and noted.state == "failed" else last_words("\n".join(output))
-        causes = (state and f"Slurm says {state}", last_words("\n".join(by_slurm), 2), own)
-        return JobStatus(
-            state="failed", words=": ".join(dict.fromkeys(filter(None, causes))) or "Slurm has no such job"
-        )
+            hint = OVER_A_LIMIT if reason == "PartitionConfig" else ""
+            return JobStatus(state="stuck" if HOPELESS.search(reason) else "queued", words=f"{state} ({reason}){hint}")
+        # Slurm has many more states. Only a job that has not ended is also listed without `--states=all`.
+        if state == "RUNNING" or (state and self._queued()[0]):
+            return running
+        return JobStatus(state="failed", words=self._cause_of_failure(state))
+
+    def _cause_of_failure(self, state: str) -> str:
+        reported, _ = self._collect()
+        output = self._request("tail", name=OUTPUT)["lines"]
+        causes = [
+            f"Slurm says {state}" if state else "",
+            last_lines("\n".join(filter(BY_SLURM.match, output)), 2),
+            reported.words if reported and reported.state == "failed" else last_lines("\n".join(output)),
+        ]
+        return ": ".join(dict.fromkeys(filter(None, causes))) or "Slurm has no such job"
 
     def remove(self) -> None:
-        self._ask("stop")
+        self._request("stop")
         deadline = time.monotonic() + LEAVING_S
         if self._queued()[0] and not self.is_done:
             self._slurm("scancel", f"--name={self.name}")
@@ -82,43 +87,57 @@ class SlurmJob(ShellJob[SlurmConfig]):
         return state, reason
 
     def _slurm(self, *command: str) -> str:
-        reply = self._ask("call", command=command)
+        reply = self._request("call", command=command)
         if reply["status"]:
-            raise UnreachableError(last_words(reply["err"]))
+            raise UnreachableError(last_lines(reply["err"]))
         return str(reply["out"])
 
-    def reach(self) -> None:
-        super().reach()
+    def check_reachable(self) -> None:
+        super().check_reachable()
         self._queued()
         self._check_node(self.site.node)
 
     def nodes(self, only: str | None = None) -> list[Node]:
-        chosen = [
-            f"--{key}={value}" for key, value in {"partition": self.site.partition, "nodes": only}.items() if value
-        ]
-        listed = self._slurm("sinfo", "--noheader", "--Node", "--format=%N|%P|%T|%G|%E", *chosen)
+        filters = {"partition": self.site.partition, "nodes": only}
+        flags = [f"--{key}={value}" for key, value in filters.items() if value]
+        listed = self._slurm("sinfo", "--noheader", "--Node", "--format=%N|%P|%T|%G|%E", *flags)
         rows = [line.split("|", 4) for line in listed.splitlines()]
+        in_default_partition = [row for row in rows if row[1].endswith("*")]
         nodes = {}
-        for name, _, state, resources, reason in [row for row in rows if row[1].endswith("*")] or rows:
+        for name, _, state, resources, reason in in_default_partition or rows:
             gpus = sum(map(int, re.findall(r"gpu(?::[^:,(]+)?:(\d+)", resources)))
-            is_out = state.endswith("*") or state.startswith(UNUSABLE)
+            is_unusable = state.endswith("*") or state.startswith(UNUSABLE)
             if gpus or not self.site.has_gpus:
-                nodes[name] = Node.on(self.site, name, gpus, f"{state} ({reason})" * is_out)
+                nodes[name] = Node.for_site(self.site, name, gpus, f"{state} ({reason})" if is_unusable else "")
         return list(nodes.values())
 
 
 def sbatch_options(site: SlurmConfig, name: str, output: str = OUTPUT) -> list[str]:
-    values = {"job-name": name, "output": output, "open-mode": "append", "nodes": site.nodes, "nodelist": site.node}
-    values |= {"ntasks-per-node": 1, "partition": site.partition, "account": site.account}
-    values |= {"cpus-per-task": site.cpus, "gres": f"gpu:{site.gpus}" if site.has_gpus else None}
-    values |= {"mem": site.memory and f"{math.ceil(site.memory / 2**20)}M"}
-    values |= {"time": site.time and math.ceil(site.time / 60)}
-    options = [f"--{name}={value}" for name, value in values.items() if value]
-    return [*options, *["--exclusive"] * (not site.cpus), *site.options]
+    values = {
+        "job-name": name,
+        "output": output,
+        "open-mode": "append",
+        "nodes": site.nodes,
+        "nodelist": site.node,
+        "ntasks-per-node": 1,
+        "partition": site.partition,
+        "account": site.account,
+        "cpus-per-task": site.cpus,
+        "gres": f"gpu:{site.gpus}" if site.has_gpus else None,
+        "mem": site.memory and f"{math.ceil(site.memory / 2**20)}M",
+        "time": site.time and math.ceil(site.time / 60),
+    }
+    options = [f"--{key}={value}" for key, value in values.items() if value]
+    if not site.cpus:
+        options.append("--exclusive")
+    return options + site.options
 
 
 def directive(option: str) -> str:
-    """sbatch reads these lines itself, with quotes and backslashes and no expansion."""
+    """Write an option as an #SBATCH line.
+
+    sbatch reads these lines itself, with quotes and backslashes and no expansion.
+    """
     name, _, value = option.partition("=")
     if all(character.isalnum() or character in "_.,:/@+-" for character in value):
         return f"#SBATCH {option}"

@@ -30,14 +30,17 @@ def offers(plan: Plan) -> list[str]:
             deadline(plan, site, [Launch(site=site.name, name="", time=0)])
         except SiteError as error:
             raise InputError(f"{error}.") from None
-    return [
-        f"{site.name}: {site.nodes} × {site.cloud} {site.instance}{', spot' * site.spot} "
-        f"in {site.region or 'any region'}, at "
-        f"${(price := plan.prices[site.name]).usd_per_hour:g} an hour ({price.source}; {price.date}), and at most "
+    return [_offer(plan, site) for site in map(stored_site, plan.sites) if isinstance(site, SkyPilotConfig)]
+
+
+def _offer(plan: Plan, site: SkyPilotConfig) -> str:
+    price = plan.prices[site.name]
+    spot = ", spot" if site.spot else ""
+    return (
+        f"{site.name}: {site.nodes} × {site.cloud} {site.instance}{spot} in {site.region or 'any region'}, at "
+        f"${price.usd_per_hour:g} an hour ({price.source}; {price.date}), and at most "
         f"{format_usd(cap_usd(plan, site))} in all. Disks and traffic are extra."
-        for site in map(stored_site, plan.sites)
-        if isinstance(site, SkyPilotConfig)
-    ]
+    )
 
 
 def latest_end(plan: Plan, site: SiteConfig, launches: list[Launch]) -> float:
@@ -45,8 +48,9 @@ def latest_end(plan: Plan, site: SiteConfig, launches: list[Launch]) -> float:
     if not isinstance(site, SkyPilotConfig):
         return math.inf
     *earlier, launch = launches
-    price, increment_s = plan.prices[site.name], plan.prices[site.name].billing.increment_s
-    spent = sum(price.billed_usd(one.ending.time - one.time) for one in earlier if one.ending)
+    price = plan.prices[site.name]
+    increment_s = price.billing.increment_s
+    spent = sum(price.billed_usd(past.ending.time - past.time) for past in earlier if past.ending)
     return launch.time + max(0.0, cap_usd(plan, site) - spent) / price.usd(1) // increment_s * increment_s
 
 
@@ -55,7 +59,8 @@ def deadline(plan: Plan, site: SiteConfig, launches: list[Launch]) -> float | No
     if not isinstance(site, SkyPilotConfig):
         return None
     reserve_s = idle_s(site) + TEAR_DOWN_S
-    if (end := latest_end(plan, site, launches) - reserve_s) <= launches[-1].time:
+    end = latest_end(plan, site, launches) - reserve_s
+    if end <= launches[-1].time:
         raise SiteError(
             f"what is left of the cap of {site.name} does not cover the {format_seconds(reserve_s)} that it may stand "
             "idle. Start a run with a higher `max_usd`"

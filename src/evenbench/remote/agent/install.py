@@ -1,4 +1,4 @@
-"""Installs the evenbench that was shipped, once for each version of its code and of its lock."""
+"""Install the evenbench that was shipped, once for each version of its code and of its lock."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 from typing import Callable
 
-#: Runs a command to its end, or raises with what it said.
-Run = Callable[..., None]
+#: Runs a command to its end, or raises with its last output.
+RunCommand = Callable[..., None]
 DESCRIBE = (
     "import platform, sys; assert sys.version_info >= (3, 11); print(sys.version, sys.base_prefix, platform.machine())"
 )
@@ -22,36 +22,39 @@ class JobError(Exception):
     """The job can't go on. The message gives the cause."""
 
 
-def ensure_harness(home: Path, code: Path, pip: Path | None, run: Run, tell: Callable[[str], None]) -> Path:
+def ensure_harness(home: Path, code: Path, pip: Path | None, run: RunCommand, log: Callable[[str], None]) -> Path:
     """Return an interpreter that imports `code`."""
     python, identity = _find_python(run)
     lock = code / "evenbench/remote/sites/harness.txt"
     packages = home / "harness" / f"packages-{_hash(identity, lock.read_text())}"
-    own = home / "harness" / f"python-{_hash(str(packages), str(code))}"
+    venv = home / "harness" / f"python-{_hash(str(packages), str(code))}"
 
     def install() -> None:
-        tell("Installing evenbench (once)")
+        log("Installing evenbench (once)")
         options = ["--require-hashes", "--no-deps", "--no-input", "--disable-pip-version-check", "--no-user"]
         run([python, "-m", "pip", "install", *options, "--target", packages, "-r", lock], PYTHONPATH=str(pip or ""))
 
     def link() -> None:
-        run([python, "-m", "venv", "--without-pip", own])
-        (next(own.glob("lib/*/site-packages")) / "evenbench.pth").write_text(f"{code}\n{packages}\n")
+        run([python, "-m", "venv", "--without-pip", venv])
+        (next(venv.glob("lib/*/site-packages")) / "evenbench.pth").write_text(f"{code}\n{packages}\n")
 
-    _once(packages, install)
-    _once(own, link)
-    return own / "bin" / "python"
+    _build_once(packages, install)
+    _build_once(venv, link)
+    return venv / "bin" / "python"
 
 
-def _find_python(run: Run) -> tuple[str, str]:
-    def newer() -> tuple[str, str] | None:
+def _find_python(run: RunCommand) -> tuple[str, str]:
+    """Return a Python of 3.11 or newer, and a text that identifies it."""
+
+    def recent_enough() -> tuple[str, str] | None:
         for python in (sys.executable, *(f"python3.{minor}" for minor in (12, 13, 11, 14))):
             identity = _output([python, "-c", DESCRIBE])
             if identity:
                 return python, identity
         return None
 
-    found, uv = newer(), shutil.which("uv") or shutil.which("uv", path=str(Path.home() / ".local/bin"))
+    found = recent_enough()
+    uv = shutil.which("uv") or shutil.which("uv", path=str(Path.home() / ".local/bin"))
     if not found and uv:  # Cloud images often have an old Python, and uv.
         run([uv, "python", "install", "3.12"])
         python = _output([uv, "python", "find", "--no-project", "3.12"])
@@ -68,7 +71,7 @@ def _output(command: list[str]) -> str:
     return ""
 
 
-def _once(folder: Path, build: Callable[[], None]) -> None:
+def _build_once(folder: Path, build: Callable[[], None]) -> None:
     if (folder / "ready").exists():
         return
     folder.parent.mkdir(parents=True, exist_ok=True)

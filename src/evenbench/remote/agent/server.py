@@ -1,9 +1,11 @@
-"""Answers the launching machine over one connection. It is idle in between, so that it disturbs no trial."""
+"""Answer the launching machine's requests over one connection.
+
+The server is idle between requests, so that it disturbs no trial.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import importlib.util
 import io
 import json
@@ -13,10 +15,10 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 from typing import IO, Any, cast
 
-from evenbench.remote.agent.places import VARIABLES, home_of, pack, read_state, unpack, write_state
+from evenbench.remote.agent.layout import UPLOADS, VARIABLES, home_of, is_alive, lock_as_alive, read_state, write_state
+from evenbench.remote.agent.transfer import compress, unpack_bundle
 from evenbench.store.listing import records_in
 
 #: Starts each reply, since a login shell may print a greeting first.
@@ -37,32 +39,41 @@ class Attachment(io.RawIOBase):
         return data
 
 
-class Desk:
+class AgentServer:
+    """Handles the requests for one job. A request's `do` names the method, and its other fields are the arguments."""
+
     def __init__(self) -> None:
-        self._attached, self._enclosed = Attachment(0), b""
+        self._attachment = Attachment(0)
+        self._reply_archive = b""
         self._sent: set[str] = set()
 
     def answer(self, request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
-        self._attached, self._enclosed = Attachment(request.pop("size")), b""
+        """Return the reply, and the archive that follows it."""
+        self._attachment = Attachment(request.pop("size"))
+        self._reply_archive = b""
         try:
             reply = getattr(self, request.pop("do"))(**request)
         except (OSError, ValueError, subprocess.SubprocessError) as error:
             reply = {"error": str(error)}
-        while self._attached.read(1 << 20):
+        while self._attachment.read(1 << 20):  # What is left of it would be taken for the next request.
             pass
-        return reply, self._enclosed
+        return reply, self._reply_archive
 
     def open(self, home: str | None, job: str, have: list[str]) -> dict[str, Any]:
-        self._home, self._sent = home_of(home), set(have)
+        """Choose the job. `have` names the records that the launching machine has already."""
+        self._home = home_of(home)
+        self._sent = set(have)
         self._job = self._home / "jobs" / job
-        self._heard = (self._job / "log").stat().st_size if (self._job / "log").exists() else 0
-        parcels = [path.name for path in self._home.glob("parcels/*")]
-        return {"parcels": parcels, "has_pip": bool(importlib.util.find_spec("pip"))}
+        log = self._job / "log"
+        self._log_offset = log.stat().st_size if log.exists() else 0
+        uploads = [path.name for path in self._home.glob(f"{UPLOADS}/*")]
+        return {"parcels": uploads, "has_pip": bool(importlib.util.find_spec("pip"))}
 
     def start(self, verb: str, variables: str) -> dict[str, Any]:
-        unpack(cast(IO[bytes], self._attached), self._home, self._job)
+        """Unpack the attached bundle, and start a supervisor that outlives this connection."""
+        unpack_bundle(cast(IO[bytes], self._attachment), self._home, self._job)
         write_state(self._job, state="running", words="starting")
-        with hold(self._job) as lock:
+        with lock_as_alive(self._job) as lock:
             supervisor = subprocess.Popen(
                 [sys.executable, "agent.py", verb],
                 cwd=self._job,
@@ -77,14 +88,23 @@ class Desk:
         return {}
 
     def collect(self) -> dict[str, Any]:
-        """The records come last, so that those of a job that is seen to have ended are all there."""
-        reply: dict[str, Any] = {"is_alive": self._is_alive(), **read_state(self._job), "lines": [], "has_more": False}
+        """Return the job's state, its new log lines and its new records.
+
+        The records are read last, so that a job which is seen to have ended has them all.
+        """
+        reply: dict[str, Any] = {
+            "is_alive": is_alive(self._job),
+            **read_state(self._job),
+            "lines": [],
+            "has_more": False,
+        }
         with contextlib.suppress(OSError, ValueError), (self._job / "log").open("rb") as log:
-            log.seek(self._heard)
+            log.seek(self._log_offset)
             for line in log:
                 reply["lines"].append(json.loads(line))
-                self._heard += len(line)
-        run, size = self._job / "run", 0
+                self._log_offset += len(line)
+        run = self._job / "run"
+        size = 0
         names: list[str] = []
         for name in records_in(run):
             if name not in self._sent:
@@ -94,20 +114,22 @@ class Desk:
                 names.append(name)
                 size += (run / name).stat().st_size
         if names:
-            stream = io.BytesIO()
-            pack(run, names, stream)
-            self._enclosed = stream.getvalue()
+            self._reply_archive = compress(run, names)
             self._sent.update(names)
         return reply
 
     def call(self, command: list[str]) -> dict[str, Any]:
+        """Run one of Slurm's clients."""
         # The user's own filters would hide the job.
         env = {
             name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))
         }
         done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=90)
-        out, err = (stream.decode(errors="replace").strip() for stream in (done.stdout, done.stderr))
-        return {"status": done.returncode, "out": out, "err": err}
+        return {
+            "status": done.returncode,
+            "out": done.stdout.decode(errors="replace").strip(),
+            "err": done.stderr.decode(errors="replace").strip(),
+        }
 
     def tail(self, name: str) -> dict[str, Any]:
         path = self._job / name
@@ -115,11 +137,11 @@ class Desk:
 
     def stop(self) -> dict[str, Any]:
         for number in (signal.SIGTERM, signal.SIGKILL):
-            if self._is_alive():
+            if is_alive(self._job):
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(int((self._job / "alive").read_text()), number)
             deadline = time.monotonic() + STOPPING_S
-            while self._is_alive() and time.monotonic() < deadline:
+            while is_alive(self._job) and time.monotonic() < deadline:
                 time.sleep(0.02)
         return {}
 
@@ -127,27 +149,11 @@ class Desk:
         shutil.rmtree(self._job, ignore_errors=True)
         return {}
 
-    def _is_alive(self) -> bool:
-        try:
-            with (self._job / "alive").open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
-
-
-def hold(job: Path) -> IO[str]:
-    """A job is alive while this file is held, which no reused process id can feign."""
-    lock = (job / "alive").open("w")
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    return lock
-
 
 def serve() -> None:
-    desk = Desk()
+    server = AgentServer()
     for line in iter(sys.stdin.buffer.readline, b""):
-        reply, enclosed = desk.answer(json.loads(line))
-        sys.stdout.buffer.write(
-            b"\n" + REPLY + json.dumps({**reply, "size": len(enclosed)}).encode() + b"\n" + enclosed
-        )
+        reply, archive = server.answer(json.loads(line))
+        header = json.dumps({**reply, "size": len(archive)}).encode()
+        sys.stdout.buffer.write(b"\n" + REPLY + header + b"\n" + archive)
         sys.stdout.buffer.flush()

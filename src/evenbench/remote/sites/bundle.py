@@ -1,0 +1,171 @@
+"""All that a site is sent: this evenbench, the study, its locks, the user's files, and the records so far."""
+
+from __future__ import annotations
+
+import copy
+import importlib.util
+import io
+import json
+import os
+import sys
+import tarfile
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+from evenbench.records.launches import RemoteRunSpec
+from evenbench.records.plan import Manifest, Plan
+from evenbench.remote.agent.layout import AGENT_CONFIG, UPLOADS
+from evenbench.remote.sites.program import agent_program
+from evenbench.remote.sites.variables import remote_config, secret_names
+from evenbench.store import user_files
+from evenbench.store.listing import records_in
+from evenbench.study.site_config import ClusterConfig, SiteConfig
+from evenbench.util import archives
+from evenbench.util.files import sha256_of, short_hash, typed_path
+
+PACKAGE = Path(__file__).parents[2]
+Files = dict[str, Path | bytes]
+
+
+@dataclass(frozen=True)
+class CachedUpload:
+    """Files that a site keeps, so that a later launch need not send them again."""
+
+    id: str
+    files: dict[str, Path]
+
+
+@dataclass
+class Bundle:
+    agent_config: dict[str, Any]
+    job_files: Files
+    uploads: list[CachedUpload] = field(default_factory=list)
+
+    def add_pip(self) -> None:
+        """Send our own pip along: the agent installs evenbench with it, and Debian's and Ubuntu's Python has none."""
+        spec = importlib.util.find_spec("pip")
+        assert spec and spec.origin
+        upload = _package_upload(Path(spec.origin).parent)
+        self.uploads.append(upload)
+        self.agent_config["pip"] = upload.id
+
+    @property
+    def bootstrap_files(self) -> dict[str, bytes]:
+        """The agent and its config, which can unpack the rest."""
+        return {"agent.py": agent_program(), AGENT_CONFIG: json.dumps(self.agent_config).encode()}
+
+    def files(self, cached: Collection[str] = ()) -> Files:
+        """Return the files by their paths in the archive, without the uploads that the site has `cached`."""
+        wanted = [upload for upload in self.uploads if upload.id not in cached]
+        files: Files = {
+            f"{UPLOADS}/{upload.id}/{name}": path for upload in wanted for name, path in upload.files.items()
+        }
+        return files | {f"job/{name}": content for name, content in (self.job_files | self.bootstrap_files).items()}
+
+    def write_archive(self, stream: IO[bytes], cached: Collection[str] = ()) -> None:
+        with tarfile.open(fileobj=stream, mode="w:gz", compresslevel=1) as archive:
+            for name, content in self.files(cached).items():
+                member = tarfile.TarInfo(name)
+                member.size = content_bytes(content)
+                with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+                    archive.addfile(member, file)
+
+
+def bundle_for(
+    manifest: Manifest, run: Path, site: SiteConfig, job: str, locks: dict[str, str], records: Path | None = None
+) -> Bundle:
+    """Gather what one launch sends to its site.
+
+    `run` holds the copies of the user's scripts, and `records` what an earlier launch brought back.
+    """
+    plan = manifest.plan
+    study = copy.deepcopy(plan.study)
+    data = {}
+    uploads = []
+    if not site.in_place:
+        _make_relative(study, plan)
+        uploads.append(_package_upload(PACKAGE))
+        for written, path in _data_of(study, plan):
+            upload = _data_upload(path)
+            uploads.append(upload)
+            data[written] = f"{upload.id}/{path.name}"
+    run_spec = RemoteRunSpec(
+        manifest=manifest.model_copy(deep=True),
+        site=site.name,
+        nodes=site.node_count,
+        in_place=site.in_place,
+        needs_gpu=isinstance(site, ClusterConfig) and bool(site.cluster) and site.has_gpus,
+        only_spanning=isinstance(site, ClusterConfig) and site.is_joint,
+        device="cuda" if site.has_gpus else "cpu",
+        data=data,
+        locks=locks,
+        secrets=secret_names(manifest, run, site),
+    )
+    run_spec.manifest.plan.study = study
+    run_spec.manifest.plan.sites = []
+    files: Files = {"order.json": run_spec.model_dump_json().encode()}
+    for name in plan.files:
+        script = user_files.copy_of(name, run)
+        files[str(script.relative_to(run))] = script
+    if records:
+        files |= {f"run/{name}": records / name for name in records_in(records)}
+    config = remote_config(site)
+    agent_config = {
+        "job": job,
+        "kind": site.kind,
+        "nodes": site.node_count,
+        "home": config.home,
+        "wait_s": config.wait,
+        "interpreter": sys.executable if site.in_place else None,
+        "code": uploads[0].id if uploads else None,
+        "pip": None,
+        "deadline": None,
+    }
+    return Bundle(agent_config, files, uploads)
+
+
+def content_bytes(content: Path | bytes) -> int:
+    return len(content) if isinstance(content, bytes) else content.stat().st_size
+
+
+def _make_relative(study: dict[str, Any], plan: Plan) -> None:
+    def relative(name: str) -> str:
+        return os.path.relpath(Path(plan.folder, typed_path(name)), plan.folder)
+
+    for contender in study["contenders"]:
+        if "command" in contender:
+            if isinstance(contender["command"], str):
+                contender.setdefault("name", contender["command"])
+            contender["command"] = user_files.map_text(contender["command"], plan.portable)
+        if "files" in contender:
+            contender["files"] = user_files.map_text(contender["files"], relative)
+
+
+def _data_of(study: dict[str, Any], plan: Plan) -> Iterator[tuple[str, Path]]:
+    """Yield each path of the user's data, as the study writes it and in full.
+
+    A path that leads nowhere here is left for the site to find.
+    """
+    written: dict[str, str] = {}
+    user_files.map_data(study, plan, lambda text: written.setdefault(text, text))
+    for text in written:
+        path = Path(plan.folder, typed_path(text))
+        if text.strip() and os.path.exists(path):
+            yield text, Path(os.path.abspath(path))
+
+
+def _data_upload(path: Path) -> CachedUpload:
+    files = {str(file.relative_to(path.parent)): file for file in archives.files_in(path)}
+    stats = {name: file.stat() for name, file in files.items()}
+    stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
+    return CachedUpload(f"data-{short_hash(str(path), stamps)}", files)
+
+
+@cache
+def _package_upload(folder: Path) -> CachedUpload:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file() and path.suffix not in (".pyc", ".exe"))
+    files = {str(path.relative_to(folder.parent)): path for path in paths}
+    return CachedUpload(f"{folder.name}-{short_hash([(name, sha256_of(path)) for name, path in files.items()])}", files)
