@@ -36,6 +36,7 @@ NOT_RUN = {
     "make test": "it runs this file",
     "podman build": "needs Podman; test_images.py builds an exported study",
     "podman run": "needs Podman; test_images.py runs that image",
+    "evenbench check-plugin": "needs a plug-in; test_plugin.py runs it on the example and on planted faults",
     "evenbench data fetch": "needs the real data; test_data.py runs it",
     "evenbench env build": "installs gigabytes; test_environments.py runs it on a small package",
     "evenbench env remove": "needs an environment; test_environments.py builds one and removes it",

@@ -1,6 +1,9 @@
 """A separate package adds a framework and a workload through the entry points."""
 
+import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -45,6 +48,50 @@ def test_its_workload_is_checked_timed_and_readable_without_it(cli, installed):
     assert rows["hasty"]["check"]["cause"] == "learning-rate"
     assert rows["jax"]["status"] == "skipped"
     assert cli.json("report", "run")["results"] == results
+
+
+def test_it_passes_the_conformance_check(cli, installed):
+    lines = cli("check-plugin", "Evenbench_NumPy", env=installed).stdout.splitlines()
+    assert "  pass  numpy on net: it does the same work as jax" in lines
+    assert "  pass  numpy on least-squares: it repeats its work" in lines
+    assert lines[-1] == "13 passed, 0 failed, 0 skipped."
+
+
+@pytest.mark.parametrize(
+    ("net_fault", "net_cause", "regression_fault", "regression_check", "regression_cause"),
+    [
+        (
+            ("    slope /= len(labels)\n", ""),
+            "summed",
+            ('trial.steps(steps, weights=lambda: {"slopes": slopes})', "range(10)"),
+            "it runs and speaks the protocol",
+            "exited before its first step",
+        ),
+        (
+            ("weights=lambda: weights, ", ""),
+            "it shows no weights",
+            ('-= spec["lr"]', '-= np.random.rand() * spec["lr"]'),
+            "it repeats its work",
+            "as far",
+        ),
+    ],
+)
+def test_the_check_finds_faulty_adapters(
+    cli, installed, tmp_path, net_fault, net_cause, regression_fault, regression_check, regression_cause
+):
+    copy = shutil.copytree(installed["PYTHONPATH"], tmp_path / "copy")
+    for name, (right, wrong) in (("nets.py", net_fault), ("regression.py", regression_fault)):
+        adapter = copy / "evenbench_numpy/plain_numpy" / name
+        assert right in adapter.read_text()
+        adapter.write_text(adapter.read_text().replace(right, wrong))
+    done = cli("check-plugin", "--json", env=installed | {"PYTHONPATH": str(copy)}, status=1)
+    net, regression = [check for check in json.loads(done.stdout)["checks"] if check["status"] == "fail"]
+    assert net["check"] == "it does the same work as jax" and net_cause in net["cause"]
+    assert regression["check"] == regression_check and regression_cause in regression["cause"]
+    for failure in (net, regression):
+        kept = re.search(r"/\S*evenbench-check-plugin-\w+", failure["next_step"])[0]
+        assert list(Path(kept, "run/logs").iterdir())
+        shutil.rmtree(kept)
 
 
 def test_its_lock_can_be_made_anew(cli, installed):

@@ -12,6 +12,7 @@ import typer
 from evenbench import __version__
 from evenbench.cli import (
     analyze,
+    check_plugin,
     compare,
     data,
     doctor,
@@ -59,6 +60,7 @@ app.command("list")(guarded(listing.list_installed))
 app.command()(guarded(init.init))
 app.command()(guarded(doctor.doctor))
 app.command()(guarded(schema.schema))
+app.command()(guarded(check_plugin.check_plugin))
 app.add_typer(recipe.app, name="recipe")
 app.add_typer(env.app, name="env")
 app.add_typer(data.app, name="data")

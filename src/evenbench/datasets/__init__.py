@@ -18,8 +18,18 @@ CACHE_NAMESPACE = "data"
 
 @dataclass(frozen=True)
 class Dataset:
+    """A data set that is fetched once into the cache. A plug-in lists its own in a module's `DATASETS`.
+
+    `fetch(folder, local, progress)` gets an empty folder to fill, and the folder of `data fetch --from`, or None. It
+    must verify what it gets against a checksum, and return a description as JSON, which is kept beside the files.
+    It raises InputError if the user must supply or correct something, and UnavailableError if a server can't be
+    reached. If it raises, nothing is kept. A workload calls `ensure` in its `prepare`, and reads the folder it returns.
+    """
+
+    #: In lower case.
     name: str
     summary: str
+    #: Its makers, and its licence.
     credit: str
     #: Fills a folder, from the network or from a folder that the user has, and describes what it got.
     fetch: Callable[[Path, Path | None, Progress], dict[str, Any]]

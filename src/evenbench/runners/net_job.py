@@ -3,6 +3,14 @@
 Images are NHWC and flatten in that order. A layer's tensors are `NAME.weight`, as (in, out) or
 (height, width, in, out), and `NAME.bias`. An LSTM also has `NAME.recurrent`, and its gates are in the order
 input, forget, candidate, output.
+
+Beyond the contract in `stepped_job`, an adapter must:
+
+- build `layers`, or name what it can't build under `lacks` and `only` in its contenders.toml;
+- load `initial_weights()`, and give `trial.steps` its current ones as `weights`;
+- minimise the batch's mean `loss` times `loss_scale`, at the rate `rates[min(step, len(rates) - 1)]`;
+- add `l2` times each trained tensor to its gradient, or for AdamW decay it by `decoupled_decay`;
+- give `trial.steps` a `predict` that returns `test_scores(forward)`.
 """
 
 from __future__ import annotations
@@ -35,6 +43,8 @@ def is_running(name: str) -> bool:
 
 
 class NetJob(SteppedJob):
+    """A net, its optimiser and its data. While the work is checked, dropout is already off in `layers`."""
+
     def __init__(self) -> None:
         super().__init__()
         spec = self.spec

@@ -1,4 +1,17 @@
-"""What every stepped job tells an adapter: its conditions, and which samples make each batch."""
+"""What every stepped job tells an adapter: its conditions, and which samples make each batch.
+
+An adapter is a module that runs as `python -m evenbench.runners.FOLDER.ADAPTER`, in a fresh process for each trial and
+in its contender's environment. Of evenbench it can import only `trial`, `callbacks` and `runners`. It must:
+
+- run on `device`, in `precision`, with `threads`;
+- start from the round's initial weights, and take its batches in the order of `batch_indices`;
+- loop through `trial.steps`, passing `weights` for the same-work check and `predict` if the workload is graded;
+- take `steps` steps, or go on until it is ended if that is None;
+- leave out all that is random, such as dropout, while `trial.checking`.
+
+Step time is the body of that loop and the fetching of its next item, with queued work waited for. What comes before
+the loop is start-up. The calls of `weights` and `predict` are not timed.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +26,8 @@ FP16_LOSS_SCALE = 1024.0
 
 
 class SteppedJob:
+    """The adapter's side of `evenbench.workloads.SteppedJob`. The spec must hold `batch_size` and `steps`."""
+
     def __init__(self) -> None:
         self.spec: dict[str, Any] = trial.job["spec"]
         self.batch_size: int = self.spec["batch_size"]

@@ -56,6 +56,9 @@ class Registry(Generic[Item]):
     packages: dict[str, str] = field(default_factory=dict)
     problems: list[PluginProblem] = field(default_factory=list)
 
+    def added_by(self, package: str) -> list[Item]:
+        return [self.items[name] for name, source in self.packages.items() if source == package]
+
 
 def discover(
     group: str, noun: str, built_in: Iterable[Item], read: Callable[[EntryPoint], Iterable[Item]]
