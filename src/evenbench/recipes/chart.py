@@ -1,68 +1,106 @@
-"""A recipe as a Helm chart. Its template is the plain manifests, made with marks where the values go."""
+"""Write a recipe as a Helm chart.
+
+The templates in `helm/` are copied as they are. All that comes from the user goes into `values.yaml`, `site.yaml` and
+`files/`, which Helm reads as data, so none of it can be taken for a template. The chart must install the same objects
+as `rendering.plain_manifests`.
+"""
 
 from __future__ import annotations
 
 import json
-import re
+import shlex
+from pathlib import Path
+from typing import Any
 
 from evenbench import __version__
+from evenbench.recipes import rendering
 from evenbench.recipes.layout import usable_nodes
 from evenbench.recipes.placement import Placement
-from evenbench.recipes.rendering import next_step, objects
+from evenbench.remote.sites import manifests
 from evenbench.remote.sites.yaml_documents import as_yaml
 from evenbench.study.site_config import KubernetesConfig
-from evenbench.util.files import short_hash
 
-#: No cluster has so many nodes.
-NODES = 918273645
+TEMPLATES = Path(__file__).with_name("helm")
+TEMPLATE_FILES = ("recipe.yaml", "_helpers.tpl", "NOTES.txt")
 
 
 def chart(placement: Placement, name: str) -> dict[str, str]:
-    """Return its files by their paths."""
-    site, recipe, variables = placement.site, placement.recipe, placement.variables()
+    """Return the chart's files by their paths."""
+    site = placement.site
     assert isinstance(site, KubernetesConfig)
-    values = {"nodes": recipe.nodes, "image": recipe.image or site.image, "queue": site.queue or ""}
-    values |= {"bucket": placement.bucket} if placement.bucket else {}
-    settings = {key.removeprefix("RECIPE_").lower(): value for key, value in variables.items()}
-    schema = {"properties": {"nodes": {"enum": usable_nodes(recipe)}}}
+    recipe = placement.recipe
     about = {"apiVersion": "v2", "name": name, "version": "1.0.0", "description": recipe.summary or recipe.name}
-    mark = f"mark{short_hash(repr(placement))}"
+    values: dict[str, Any] = {"nodes": recipe.nodes, "image": recipe.image or site.image, "queue": site.queue or ""}
+    if placement.bucket:
+        values["bucket"] = placement.bucket
+    values["settings"] = _settings(placement)
+    schema = {"properties": {"nodes": {"enum": usable_nodes(recipe)}}}
     return {
         "Chart.yaml": as_yaml(about | {"appVersion": __version__}),
-        "values.yaml": as_yaml(values | {"settings": settings}),
+        "values.yaml": as_yaml(values),
         "values.schema.json": json.dumps(schema) + "\n",
-        "templates/recipe.yaml": _template(placement, list(settings), mark),
-        "templates/NOTES.txt": _notes(placement, mark),
+        "site.yaml": as_yaml(_site_data(placement, site)),
+        **{f"templates/{file}": (TEMPLATES / file).read_text(encoding="utf-8") for file in TEMPLATE_FILES},
         **{f"files/{file}": text for file, text in placement.files().items()},
     }
 
 
-def _template(placement: Placement, settings: list[str], mark: str) -> str:
-    variables = {f"RECIPE_{key.upper()}": f"{mark}.settings.{key}" for key in settings}
-    keys = {"nodes": NODES, "image": f"{mark}.image", "queue": f"{mark}.queue"}
-    text = _quoted(as_yaml(*objects(placement, f"{mark}name", variables, f"{mark}files", **keys)))
-    if placement.bucket:
-        text = text.replace(f"bucketName: {placement.bucket}\n", f"bucketName: {mark}.bucket\n")
-    for pattern, template in (
-        (rf"^(.*{mark}\.queue| +suspend: true)$", r"{{- if .Values.queue }}\n\1\n{{- end }}"),
-        (rf"{mark}(\.settings\.\w+)$", r'{{ .Values\1 | toString | replace "$" "$$" | toJson }}'),
-        (rf"{mark}(\.\w+)$", r"{{ .Values\1 | toString | toJson }}"),
-        (rf"{mark}files$", '{{ (.Files.Glob "files/*").AsConfig | nindent 2 }}'),
-        (f"{mark}name", "{{ .Release.Name }}"),
-        (str(NODES), "{{ int .Values.nodes }}"),
-    ):
-        text = re.sub(pattern, template, text, flags=re.M)
-    return text
+def _settings(placement: Placement) -> dict[str, str]:
+    return {variable.removeprefix("RECIPE_").lower(): value for variable, value in placement.variables().items()}
 
 
-def _notes(placement: Placement, mark: str) -> str:
-    text = _quoted(next_step(placement, mark)).replace(mark, "{{ .Release.Name }}")
-    text = re.sub(r"(?<=--devices=)\d+", "{{ mul .Values.nodes (int .Values.settings.devices_per_node) }}", text)
-    for key in placement.facts().keys() & {"model", *placement.recipe.settings}:
-        text = re.sub(rf"(?<=--{key.replace('_', '-')}=)[\w.-]+", f"{{{{ .Values.settings.{key} }}}}", text)
-    return text + "\n"
+def _site_data(placement: Placement, site: KubernetesConfig) -> dict[str, Any]:
+    """Return what the templates need beside the values: all that neither they nor the release's name can change."""
+    variables = placement.variables()
+    return {
+        "workload": placement.recipe.workload,
+        "namespace": site.namespace or "",
+        "jobset": bool(site.jobset),
+        "maxRestarts": rendering.max_restarts(placement.recipe),
+        "bucket": placement.bucket or "",
+        "env": rendering.literal_env({key: value for key, value in site.env.items() if key not in variables}),
+        "settings": list(_settings(placement)),
+        **_pod_parts(site),
+        "measuringFlags": _measuring_flags(placement),
+    }
 
 
-def _quoted(text: str) -> str:
-    """So that no text of the user's is taken for a template."""
-    return text.replace("{{", '{{ "{{" }}')
+def _pod_parts(site: KubernetesConfig) -> dict[str, Any]:
+    """Return the pod of the plain manifests in parts, without those that the templates write themselves."""
+    pod = manifests.pod_spec(site, rendering.payload("", env=[]), leader="")
+    container, *sidecars = pod.pop("containers")
+    _recipe_files, *volumes = pod.pop("volumes")
+    if not site.jobset:
+        pod.pop("subdomain", None)
+    overrides = site.pod.get("container", {})
+    del container["env"]
+    if "image" not in overrides:
+        del container["image"]
+    metadata: dict[str, Any] = dict(site.pod.get("metadata", {}))
+    labels = metadata.pop("labels", None) or {}
+    return {
+        "podLabels": {key: value for key, value in labels.items() if key != manifests.LABEL},
+        "podMetadata": metadata,
+        "pod": pod,
+        "container": container,
+        "containerEnv": overrides.get("env", []),
+        "sidecars": sidecars,
+        "volumes": volumes,
+    }
+
+
+def _measuring_flags(placement: Placement) -> list[dict[str, str]]:
+    """Describe the flags of the command in the notes. Each is fixed text, a setting's value, or the device count."""
+    settings = _settings(placement)
+    flags = []
+    for key, value in rendering.measuring_options(placement).items():
+        flag = rendering.flag_for(key)
+        text = f"{flag}={value}"
+        needs_quotes = shlex.quote(text) != text
+        if key == "devices":
+            flags.append({"flag": flag})
+        elif settings.get(key) == value and not needs_quotes:
+            flags.append({"flag": flag, "setting": key})
+        else:
+            flags.append({"text": shlex.quote(text)})
+    return flags

@@ -1,4 +1,4 @@
-"""A recipe as plain manifests or a Slurm script, which need no evenbench."""
+"""Write a recipe as plain manifests or a Slurm script, which need no evenbench."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import shlex
 from typing import Any
 
 from evenbench.errors import InputError
-from evenbench.recipes.catalog import LAUNCH
+from evenbench.recipes.catalog import LAUNCH, Recipe
 from evenbench.recipes.placement import Placement
 from evenbench.remote.sites import manifests
-from evenbench.remote.sites.manifests import Manifest, Payload, literal
+from evenbench.remote.sites.manifests import Payload, literal
 from evenbench.remote.sites.slurm import directive, sbatch_options
 from evenbench.remote.sites.yaml_documents import as_yaml
 from evenbench.study.site_config import KubernetesConfig, SlurmConfig
@@ -32,56 +32,79 @@ def job_name(placement: Placement, given: str | None) -> str:
     return name
 
 
-def objects(placement: Placement, name: str, variables: dict[str, str], files: Any, **keys: Any) -> list[Manifest]:
-    """`keys` replace the site's."""
-    site, recipe = placement.site, placement.recipe
+def plain_manifests(placement: Placement, name: str) -> str:
+    """Return the recipe's Kubernetes objects. The templates in `helm/` must give the same."""
+    recipe = placement.recipe
+    site = placement.site
     assert isinstance(site, KubernetesConfig)
-    # Always with an index and a name for each pod, so that a chart's node count can change and a server be found.
-    site = site.model_copy(update={"image": recipe.image or site.image, "nodes": max(2, site.nodes)} | keys)
-    as_jobset, restarts = bool(site.jobset), recipe.settings.get("restarts", "0")
-    own = {"RECIPE_JOBSET": name} if as_jobset else {}
-    env: list[dict[str, Any]] = [
-        {"name": key, "value": literal(value)} for key, value in (site.env | variables | own).items()
-    ]
+    # Always as for several nodes, with an index and a DNS name for each pod, so that a server can be found.
+    site = site.model_copy(update={"image": recipe.image or site.image, "nodes": max(2, site.nodes)})
+    as_jobset = bool(site.jobset)
+    variables = site.env | placement.variables()
+    if as_jobset:
+        variables["RECIPE_JOBSET"] = name
+    env = literal_env(variables)
     # It outlasts restarts, and is new for each launch, which must not resume from the last one's checkpoints.
     label = "jobset.sigs.k8s.io/jobset-uid" if as_jobset else "batch.kubernetes.io/controller-uid"
     env.append({"name": "RECIPE_LAUNCH", "valueFrom": {"fieldRef": {"fieldPath": f"metadata.labels['{label}']"}}})
     env.append({"name": "RECIPE_JOB", "value": f"{name}-$(RECIPE_LAUNCH)"})
-    payload = Payload(["sh", f"{FOLDER}/{LAUNCH}"], env, {"mount": FOLDER, "configMap": {"name": name}})
-    *others, top = manifests.workload(site, name, payload, as_jobset)
+    *others, top = manifests.workload(site, name, payload(name, env), as_jobset)
     job = top["spec"]["replicatedJobs"][0]["template"]["spec"] if as_jobset else top["spec"]
-    nodes = keys.get("nodes", recipe.nodes)
-    job |= {"completions": nodes, "parallelism": nodes, "maxFailedIndexes": 0}
-    job["template"]["spec"]["containers"][0]["env"].append({"name": "NNODES", "value": str(nodes)})
-    if as_jobset and restarts.isdigit() and int(restarts):
-        top["spec"]["failurePolicy"] = {"maxRestarts": int(restarts)}
-    everything = [manifests.object_of("v1", "ConfigMap", name) | {"data": files}, *others, top]
-    for one in everything if site.namespace else ():
-        one["metadata"]["namespace"] = site.namespace
-    return everything
+    job |= {"completions": recipe.nodes, "parallelism": recipe.nodes, "maxFailedIndexes": 0}
+    job["template"]["spec"]["containers"][0]["env"].append({"name": "NNODES", "value": str(recipe.nodes)})
+    if as_jobset and max_restarts(recipe):
+        top["spec"]["failurePolicy"] = {"maxRestarts": max_restarts(recipe)}
+    objects = [manifests.object_of("v1", "ConfigMap", name) | {"data": placement.files()}, *others, top]
+    if site.namespace:
+        for manifest in objects:
+            manifest["metadata"]["namespace"] = site.namespace
+    return as_yaml(*objects)
+
+
+def payload(name: str, env: list[dict[str, Any]]) -> Payload:
+    """Run the launch script from the ConfigMap of that name."""
+    return Payload(["sh", f"{FOLDER}/{LAUNCH}"], env, {"mount": FOLDER, "configMap": {"name": name}})
+
+
+def literal_env(variables: dict[str, str]) -> list[dict[str, Any]]:
+    return [{"name": key, "value": literal(value)} for key, value in variables.items()]
+
+
+def max_restarts(recipe: Recipe) -> int:
+    restarts = recipe.settings.get("restarts", "0")
+    return int(restarts) if restarts.isdigit() else 0
 
 
 def next_step(placement: Placement, name: str) -> str:
     """Say how to measure what was rendered."""
-    recipe, is_slurm = placement.recipe, placement.site.kind == "slurm"
-    if recipe.workload == "serve":
-        pod = f"{name}-{manifests.GROUP}-0-0.{name}" if getattr(placement.site, "jobset", False) else f"{name}-0.{name}"
-        flags = [f"--{key.replace('_', '-')}={value}" for key, value in {"model": recipe.model, **recipe.load}.items()]
-        return f"In the cluster: evenbench load http://{'NODE' if is_slurm else pod}:{PORT}/v1 {shlex.join(flags)}"
-    flags = [f"--{key.replace('_', '-')}={value}" for key, value in placement.facts().items()]
+    is_slurm = placement.site.kind == "slurm"
+    flags = shlex.join(f"{flag_for(key)}={value}" for key, value in measuring_options(placement).items())
+    if placement.recipe.workload == "serve":
+        host = "NODE" if is_slurm else manifests.leader_host(name, bool(getattr(placement.site, "jobset", False)))
+        return f"In the cluster: evenbench load http://{host}:{PORT}/v1 {flags}"
+    if is_slurm:
+        return f"Afterwards: evenbench analyze {name}-JOBID/logs {flags}"
     logs = f"kubectl logs --selector={manifests.LABEL}={name} --container={manifests.CONTAINER} --tail=-1 --prefix"
-    source = f"evenbench analyze {name}-JOBID/logs" if is_slurm else f"{logs} > job.log && evenbench analyze job.log"
-    return f"Afterwards: {source} {shlex.join(flags)}"
+    return f"Afterwards: {logs} > job.log && evenbench analyze job.log {flags}"
 
 
-def plain_manifests(placement: Placement, name: str) -> str:
-    return as_yaml(*objects(placement, name, placement.variables(), placement.files()))
+def measuring_options(placement: Placement) -> dict[str, Any]:
+    """Return what `evenbench load` or `evenbench analyze` must be told about the job."""
+    recipe = placement.recipe
+    return {"model": recipe.model, **recipe.load} if recipe.workload == "serve" else placement.facts()
+
+
+def flag_for(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
 
 
 def slurm_script(placement: Placement, name: str) -> str:
-    site, recipe = placement.site, placement.recipe
+    recipe = placement.recipe
+    site = placement.site
     assert isinstance(site, SlurmConfig)
-    lines = ["#!/bin/sh", *map(directive, sbatch_options(site, name, f"{name}-%j.log")), *filter(None, [site.setup])]
+    lines = ["#!/bin/sh", *map(directive, sbatch_options(site, name, f"{name}-%j.log"))]
+    if site.setup:
+        lines.append(site.setup)
     lines += [
         "set -eu",
         f'export RECIPE_JOB="{name}-$SLURM_JOB_ID" NNODES="$SLURM_JOB_NUM_NODES"',

@@ -61,7 +61,7 @@ def leader_host(name: str, as_jobset: bool) -> str:
 
 def workload(site: KubernetesConfig, name: str, payload: Payload, as_jobset: bool) -> list[Manifest]:
     """Return the Job or the JobSet, after the Service that a Job on several nodes needs."""
-    pod = merged(_pod(site, payload, leader_host(name, as_jobset)), site.pod.get("spec", {}))
+    pod = pod_spec(site, payload, leader_host(name, as_jobset))
     job: dict[str, Any] = {"backoffLimit": 0}
     if site.nodes > 1:  # By index, or one pod's failure would delete the first, and the records in its log.
         job = {
@@ -90,6 +90,11 @@ def workload(site: KubernetesConfig, name: str, payload: Payload, as_jobset: boo
 
 def object_of(version: str, kind: str, launch: str, name: str | None = None) -> Manifest:
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name or launch, "labels": {LABEL: launch}}}
+
+
+def pod_spec(site: KubernetesConfig, payload: Payload, leader: str) -> dict[str, Any]:
+    """Return the pod's spec, with the site's `pod` on top. The payload's container and volume come first."""
+    return dict(merged(_pod(site, payload, leader), site.pod.get("spec", {})))
 
 
 def _pod(site: KubernetesConfig, payload: Payload, leader: str) -> dict[str, Any]:
