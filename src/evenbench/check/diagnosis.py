@@ -11,6 +11,9 @@ from evenbench.check.differences import Difference, is_sign_like
 
 @dataclass(frozen=True)
 class Cause:
+    """Why two contenders' updates differ."""
+
+    #: What is stored as the check's `cause`.
     word: str
     hint: str
     #: True when other batches could not have given this pattern.
@@ -19,6 +22,8 @@ class Cause:
 
 @dataclass(frozen=True)
 class Context:
+    """What a diagnosis needs to know besides the updates."""
+
     baseline: str
     batch_size: int | None
     ranks: int
@@ -32,7 +37,8 @@ class Context:
 
 def diagnose(by_step: list[list[Difference]], context: Context) -> Cause | None:
     """Return the cause, or None when the trained tensors agree."""
-    first, last = ([t for t in tensors if t.role == "trained"] for tensors in (by_step[0], by_step[-1]))
+    first = [tensor for tensor in by_step[0] if tensor.role == "trained"]
+    last = [tensor for tensor in by_step[-1] if tensor.role == "trained"]
     wrong = [tensor for tensor in first if tensor.is_wrong]
     wrong_later = [tensor for tensor in last if tensor.is_wrong]
     if not wrong:
@@ -48,7 +54,9 @@ def diagnose(by_step: list[list[Difference]], context: Context) -> Cause | None:
 
 
 def list_names(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+    """Join the first three names, and count the rest."""
+    shown = ", ".join(names[:3])
+    return f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown
 
 
 def _names(tensors: list[Difference]) -> str:
@@ -56,6 +64,7 @@ def _names(tensors: list[Difference]) -> str:
 
 
 def _frozen(tensors: list[Difference], wrong: list[Difference], context: Context) -> Cause | None:
+    """Recognise tensors that moved on one side only."""
     step = f"step {tensors[0].step}"
     if not any(tensor.v for tensor in tensors):
         return Cause(
@@ -71,6 +80,8 @@ def _frozen(tensors: list[Difference], wrong: list[Difference], context: Context
 
 
 def _scaled(tensors: list[Difference], wrong: list[Difference], context: Context) -> Cause | None:
+    """Recognise updates with the right direction and the wrong length."""
+
     # Weight decay, which a scaled loss leaves as it was, bends the direction a little.
     def is_scaled(tensor: Difference) -> bool:
         sideways = math.sqrt(max(0.0, 1 - tensor.cosine**2))
@@ -78,7 +89,8 @@ def _scaled(tensors: list[Difference], wrong: list[Difference], context: Context
 
     if not all(map(is_scaled, wrong)):
         return None
-    scale, step = min(wrong, key=lambda tensor: 1 - abs(tensor.cosine)).scale, f"step {wrong[0].step}"
+    scale = min(wrong, key=lambda tensor: 1 - abs(tensor.cosine)).scale
+    step = f"step {wrong[0].step}"
     agreeing = [t for t in tensors if t.error <= t.tolerance < abs(scale - 1) / 2 and t.u > t.floor]
     if agreeing or not all(_near(tensor.scale, scale, 0.1) for tensor in wrong):
         return Cause(
@@ -87,7 +99,7 @@ def _scaled(tensors: list[Difference], wrong: list[Difference], context: Context
             "Do these tensors have a learning rate of their own?",
         )
     fact = f"{step}, every tensor: the same direction, {scale:.3g} times as far."
-    batch, momentum = context.batch_size or 1, context.number("momentum")
+    batch = context.batch_size or 1
     if scale < 0:
         return Cause("sign", f"{step}, every tensor: the opposite direction. Is the loss's sign flipped?")
     if batch > 1 and (_near(scale, batch) or _near(1 / scale, batch)):
@@ -97,6 +109,7 @@ def _scaled(tensors: list[Difference], wrong: list[Difference], context: Context
     if context.ranks > 1 and (_near(scale, context.ranks) or _near(1 / scale, context.ranks)):
         question = "Are gradients summed over them on one side and averaged on the other?"
         return Cause("summed-ranks", f"{fact} There are {context.ranks} ranks. {question}")
+    momentum = context.number("momentum")
     lookahead = 1 + (0.9 if momentum is None else momentum)
     if lookahead > 1 and (_near(scale, lookahead) or _near(1 / scale, lookahead)):
         return Cause(
@@ -108,18 +121,21 @@ def _scaled(tensors: list[Difference], wrong: list[Difference], context: Context
 
 
 def _weight_decay(tensors: list[Difference], context: Context) -> Cause | None:
+    """Recognise a difference between the updates that lies along the weights themselves."""
     clear = [t for t in tensors if t.w and t.r > max(2 * t.rounding, t.tolerance / 30 * t.u) and t.size >= 16]
     residual = math.sqrt(sum(t.r**2 for t in clear))
     if not residual:
         return None
-    along, weights = sum(t.r_dot_w for t in clear), sum(t.w**2 for t in clear)
+    along = sum(t.r_dot_w for t in clear)
+    squared_weights = sum(t.w**2 for t in clear)
     side = "more" if along < 0 else "less"
     fact = f"step {tensors[0].step}: the updates differ along the weights themselves"
-    if abs(along) > 0.9 * residual * math.sqrt(weights):
-        shrink, lr = abs(along) / weights, context.number("lr")
+    if abs(along) > 0.9 * residual * math.sqrt(squared_weights):
+        shrink = abs(along) / squared_weights
         amount = f"learning rate × decay = {shrink:.2g}"
-        if lr:
-            lookahead = 1 + (context.number("momentum") or 0) if context.params.get("nesterov") else 1
+        if lr := context.number("lr"):
+            momentum = context.number("momentum") or 0
+            lookahead = 1 + momentum if context.params.get("nesterov") else 1
             amount = f"by about {shrink / lr / lookahead:.2g}"
         return Cause("weight-decay", f"{fact}: {side} weight decay than {context.baseline} ({amount}).")
     # Through Adam, L2 pushes only the elements with small gradients, but always towards zero.
@@ -131,20 +147,23 @@ def _weight_decay(tensors: list[Difference], context: Context) -> Cause | None:
 
 
 def _optimiser(tensors: list[Difference], wrong: list[Difference], context: Context) -> Cause | None:
-    theirs, ours = is_sign_like([t.u_steps for t in tensors]), is_sign_like([t.v_steps for t in tensors])
+    """Recognise Adam against SGD, or two Adams with different epsilons."""
+    baseline_is_adam = is_sign_like([t.u_steps for t in tensors])
+    contender_is_adam = is_sign_like([t.v_steps for t in tensors])
     step = f"step {tensors[0].step}"
-    if not (theirs or ours) or any(tensor.r_opposed > 0.1 * tensor.r for tensor in wrong):
+    if not (baseline_is_adam or contender_is_adam) or any(tensor.r_opposed > 0.1 * tensor.r for tensor in wrong):
         return None
-    longest = max(t.u_steps[1] for t in tensors), max(t.v_steps[1] for t in tensors)
-    if _near(*longest, 0.1):
+    baseline_longest = max(t.u_steps.largest for t in tensors)
+    contender_longest = max(t.v_steps.largest for t in tensors)
+    if _near(baseline_longest, contender_longest, 0.1):
         return Cause(
             "adam-epsilon",
             f"{step}: every element moved the same way, but those with small gradients by other amounts. "
             "Compare Adam's epsilon, and its formula: Keras and TensorFlow place it unlike PyTorch and Optax.",
         )
-    if theirs == ours:
+    if baseline_is_adam == contender_is_adam:
         return None
-    adam, plain = (context.baseline, "this one") if theirs else ("this one", context.baseline)
+    adam, plain = (context.baseline, "this one") if baseline_is_adam else ("this one", context.baseline)
     return Cause(
         "optimiser",
         f"{step}: {adam} moved all elements about equally far, as Adam does, and {plain} by their gradients, "
@@ -153,6 +172,7 @@ def _optimiser(tensors: list[Difference], wrong: list[Difference], context: Cont
 
 
 def _noise_or_gradient(wrong: list[Difference], context: Context) -> Cause:
+    """Tell rounding noise from other gradients, where no exact pattern fits."""
     worst = max(wrong, key=lambda tensor: tensor.error)
     fact = f"step {worst.step}: {worst.pair.other} is {worst.error:.1%} off"
     # In a tensor of a few values, noise has a direction by chance.
@@ -174,6 +194,7 @@ def _noise_or_gradient(wrong: list[Difference], context: Context) -> Cause:
 
 
 def _second_step(tensors: list[Difference], context: Context) -> Cause:
+    """Explain updates that agree at first and diverge later."""
     worst = max(tensors, key=lambda tensor: tensor.error)
     return Cause(
         "momentum",

@@ -5,24 +5,35 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from evenbench.check.snapshots import Array, Snapshots, dot, is_buffer, norm
+from evenbench.check.snapshots import FLOAT32_EPSILON, Array, Snapshots, dot, is_buffer, norm
 from evenbench.check.tensor_matching import Pair
 from evenbench.records.checks import TensorFigure
 
 #: The largest relative error of an update between honest float32 implementations.
 TOLERANCE = 3e-3
 #: A tensor that moves less than this share of the model's typical step is judged against that share.
-#: A wide tolerance takes its place.
+#: A tolerance above the default replaces this share.
 FLOOR_SHARE = 1e-3
+
+
+class ElementSteps(NamedTuple):
+    """How far a tensor's elements moved, among those that moved at all."""
+
+    median: float
+    largest: float
 
 
 @dataclass
 class Difference:
-    """One tensor at one step. With u the baseline's update, v the contender's, r = v − u and w the weights."""
+    """How one tensor's update at one step differs between the baseline and a contender.
+
+    u is the baseline's update, v the contender's, r = v − u, and w the initial weights. The fields with these
+    names hold their norms.
+    """
 
     pair: Pair
     step: int
@@ -37,9 +48,8 @@ class Difference:
     r_dot_sign_w: float
     #: How long a residual rounding alone can leave.
     rounding: float
-    #: The median and the largest step of one element, for each side.
-    u_steps: tuple[float, float]
-    v_steps: tuple[float, float]
+    u_steps: ElementSteps
+    v_steps: ElementSteps
     #: The part of r that comes from elements which moved opposite ways.
     r_opposed: float
     floor: float = 0.0
@@ -79,7 +89,7 @@ class Difference:
 def differences(
     baseline: Snapshots, contender: Snapshots, pairs: list[Pair], steps: list[int], tolerance: float
 ) -> list[list[Difference]]:
-    """Return one list per step."""
+    """Compare the updates of each pair of tensors, and return one list per step."""
     by_step = [[_difference(baseline, contender, pair, step) for pair in pairs] for step in steps]
     for tensor in itertools.chain(*by_step):
         tensor.tolerance = tolerance
@@ -90,27 +100,29 @@ def differences(
         typical = math.sqrt(sum(t.u**2 for t in moving) / max(1, sum(t.size for t in moving)))
         for tensor in tensors:
             tensor.floor = share * typical * math.sqrt(tensor.size)
-            tensor.role = "noise" if tensor.pair in noisy else tensor.role
+            if tensor.pair in noisy:
+                tensor.role = "noise"
     return by_step
 
 
-def is_sign_like(steps: list[tuple[float, float]]) -> bool:
+def is_sign_like(steps: list[ElementSteps]) -> bool:
     """Did most tensors move nearly every element equally far, as Adam's first step does?"""
-    moving = [(median, largest) for median, largest in steps if largest]
-    return 2 * sum(median > 0.9 * largest for median, largest in moving) > len(moving)
+    moving = [step for step in steps if step.largest]
+    even = [step for step in moving if step.median > 0.9 * step.largest]
+    return 2 * len(even) > len(moving)
 
 
 def _noise_only(first_step: list[Difference], last_step: list[Difference]) -> set[Pair]:
     """Find biases whose true gradient is zero, as before batch norm, where Adam blows rounding up to a step.
 
     Their gradients are as small as Adam's epsilon, so on both sides they fall short of the full step. Two sides
-    that compute the first gradient alike have the same noise in it, and part only later.
+    that compute the first gradient alike have the same noise in it, and diverge only later.
     """
     trained = [tensor for tensor in first_step if tensor.role == "trained"]
     if not is_sign_like([tensor.u_steps for tensor in trained]):
         return set()
-    full_step = max(tensor.u_steps[1] for tensor in trained)
-    parted = {
+    full_step = max(tensor.u_steps.largest for tensor in trained)
+    diverged = {
         late.pair for early, late in zip(first_step, last_step, strict=True) if late.is_wrong and not early.is_wrong
     }
     return {
@@ -119,8 +131,8 @@ def _noise_only(first_step: list[Difference], last_step: list[Difference]) -> se
         if tensor.is_vector
         and tensor.u > 0
         and tensor.v > 0
-        and (abs(tensor.cosine) < 0.9 or (tensor.pair in parted and tensor.u_steps[0] < 0.5 * full_step))
-        and max(tensor.u_steps[0], tensor.v_steps[0]) < 0.99 * full_step
+        and (abs(tensor.cosine) < 0.9 or (tensor.pair in diverged and tensor.u_steps.median < 0.5 * full_step))
+        and max(tensor.u_steps.median, tensor.v_steps.median) < 0.99 * full_step
     }
 
 
@@ -140,7 +152,7 @@ def _difference(baseline: Snapshots, contender: Snapshots, pair: Pair, step: int
         r_dot_w=dot(r, w),
         r_dot_sign_w=dot(r, np.sign(w)),
         # The baseline's, or float32's: a contender can't widen its own tolerance by a coarser type.
-        rounding=max(baseline.epsilon(pair.name), 2.0**-23) * norm(w),
+        rounding=max(baseline.epsilon(pair.name), FLOAT32_EPSILON) * norm(w),
         u_steps=_element_steps(u),
         v_steps=_element_steps(v),
         r_opposed=norm(r[np.sign(u) * np.sign(v) < 0]),
@@ -148,7 +160,9 @@ def _difference(baseline: Snapshots, contender: Snapshots, pair: Pair, step: int
     )
 
 
-def _element_steps(update: Array) -> tuple[float, float]:
+def _element_steps(update: Array) -> ElementSteps:
     lengths = np.abs(update[update != 0])
     # With few elements, the median says nothing of how they spread.
-    return (float(np.median(lengths)), float(lengths.max())) if lengths.size > 1 else (0.0, 0.0)
+    if lengths.size <= 1:
+        return ElementSteps(0.0, 0.0)
+    return ElementSteps(float(np.median(lengths)), float(lengths.max()))

@@ -12,18 +12,20 @@ from evenbench.check.updates import Evidence
 from evenbench.records.checks import UpdateCheck
 from evenbench.util.units import count_of
 
-#: Generated tokens, and for each how far its logit led the next one's, as a share of the logits' spread.
-TOKENS, MARGINS = "tokens", "margins"
-#: A lead of fewer tolerances is a near tie, which rounding may tip over.
+#: The output that holds generated tokens.
+TOKENS = "tokens"
+#: The output that holds how far each token's logit led the next one's, as a share of the logits' spread.
+MARGINS = "margins"
+#: A lead below this many tolerances is a near tie, which rounding may tip over.
 NEAR_TIE = 5
 
 
 def check_outputs(baseline: Evidence, contender: Evidence, tolerance: float) -> UpdateCheck:
-    for one in (baseline, contender):
-        if not one.loop or not one.loop.checked_steps:
-            hint = (
-                f"{one.name} shows no outputs. For a check, give `trial.steps` a `predict` that returns the last ones."
-            )
+    """Compare a contender's outputs with the baseline's at each checked step."""
+    for side in (baseline, contender):
+        if not side.loop or not side.loop.checked_steps:
+            advice = "For a check, give `trial.steps` a `predict` that returns the last ones."
+            hint = f"{side.name} shows no outputs. {advice}"
             return UpdateCheck(status="unchecked", cause="no-outputs", hint=hint)
     assert baseline.loop
     steps = baseline.loop.checked_steps
@@ -35,30 +37,31 @@ def check_outputs(baseline: Evidence, contender: Evidence, tolerance: float) -> 
             hint = f"its `predict` gives no {' or '.join(lacking)}, as {baseline.name}'s does."
             return UpdateCheck(status="unchecked", cause="no-outputs", hint=hint)
         for name in sorted(ours.keys() - {MARGINS}, key=lambda name: name == TOKENS):
-            standard, own = ours[name], theirs[name]
-            if standard.shape != own.shape:
-                cause, advice = (
-                    ("length", "Does it stop early?") if name == TOKENS else ("shape", "Compare the models.")
-                )
-                return _different(
-                    check, cause, f"its {name} have the shape {own.shape}, not {standard.shape}. {advice}"
-                )
-            if not np.isfinite(own).all():
+            expected, actual = ours[name], theirs[name]
+            if expected.shape != actual.shape:
+                fact = f"its {name} have the shape {actual.shape}, not {expected.shape}."
+                if name == TOKENS:
+                    return _different(check, "length", f"{fact} Does it stop early?")
+                return _different(check, "shape", f"{fact} Compare the models.")
+            if not np.isfinite(actual).all():
                 return _different(check, "not-finite", f"its {name} hold NaN or infinity. Does its precision overflow?")
-            if not np.isfinite(standard).all() or not standard.any():
+            if not np.isfinite(expected).all() or not expected.any():
                 hint = f"{baseline.name}'s {name} are zero or not finite, so matching them proves nothing."
                 return UpdateCheck(status="unchecked", cause="no-outputs", hint=hint)
             if name == TOKENS:
-                tokens += standard.size
-                if parting := _parting(standard, own, ours.get(MARGINS), tolerance):
-                    return _different(check, "tokens", parting)
+                tokens += expected.size
+                if divergence := _divergence(expected, actual, ours.get(MARGINS), tolerance):
+                    return _different(check, "tokens", divergence)
                 continue
-            values += standard.size
-            check.error = max(check.error or 0, error := norm(own - standard) / norm(standard))
+            values += expected.size
+            error = norm(actual - expected) / norm(expected)
+            check.error = max(check.error or 0, error)
             if error > tolerance:
                 return _different(check, *_cause(name, error))
     names = " and ".join(sorted(ours.keys() - {MARGINS, TOKENS}))
-    check.covered = f"{count_of(values, 'value')} of {names}" + f" and {tokens:,} greedy tokens" * bool(tokens)
+    check.covered = f"{count_of(values, 'value')} of {names}"
+    if tokens:
+        check.covered += f" and {tokens:,} greedy tokens"
     check.covered += f", from {count_of(len(steps), 'step')}"
     return check
 
@@ -78,10 +81,13 @@ def _cause(name: str, error: float) -> tuple[str, str]:
     return "outputs", f"{fact} Compare the weights, the padding and its mask, and the inputs' scaling."
 
 
-def _parting(standard: Array, own: Array, margins: Array | None, tolerance: float) -> str | None:
-    """After a near tie two sequences rightly go their own ways, so only a row's first difference counts."""
-    for row in np.flatnonzero((standard != own).any(axis=-1)):
-        first = int(np.argmax(standard[row] != own[row]))
+def _divergence(expected: Array, actual: Array, margins: Array | None, tolerance: float) -> str | None:
+    """Describe the first sequence of tokens that diverges from the baseline's other than at a near tie.
+
+    After a near tie two sequences rightly diverge, so only a row's first difference counts.
+    """
+    for row in np.flatnonzero((expected != actual).any(axis=-1)):
+        first = int(np.argmax(expected[row] != actual[row]))
         if margins is None or margins[row, first] > NEAR_TIE * tolerance:
             return (
                 f"its sequence {row + 1} parts from the baseline's at new token {first + 1}, where that was no near "

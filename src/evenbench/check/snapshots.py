@@ -25,9 +25,9 @@ class Snapshots:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         with self._open(0) as file:
-            self.shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.offset_keys()}
+            shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.offset_keys()}
             self.dtypes: dict[str, str] = file.metadata() or {}
-        self.shapes = {name: shape for name, shape in self.shapes.items() if math.prod(shape)}
+        self.shapes = {name: shape for name, shape in shapes.items() if math.prod(shape)}
 
     def at(self, step: int, name: str) -> Array:
         with self._open(step) as file:
@@ -41,7 +41,7 @@ class Snapshots:
         return math.prod(self.shapes[name])
 
     def epsilon(self, name: str) -> float:
-        """The relative rounding of the type that the tensor had in the contender."""
+        """Return the relative rounding of the type that the tensor had in the contender."""
         dtype = self.dtypes.get(name, "")
         return next((epsilon for word, epsilon in EPSILONS if word in dtype), FLOAT32_EPSILON)
 
@@ -61,7 +61,7 @@ class Snapshots:
 
 
 def is_buffer(name: str) -> bool:
-    """Running statistics, which frameworks rightly update in different ways."""
+    """Is this the name of a running statistic? Frameworks rightly update those in different ways."""
     last = name.replace(".", "/").rpartition("/")[2]
     return last.startswith(("running_", "moving_")) or last in ("mean", "var") or "batch_stats" in name
 

@@ -13,6 +13,8 @@ from evenbench.check.snapshots import Array, Snapshots, is_buffer, norm
 
 @dataclass(frozen=True)
 class Pair:
+    """The names of one tensor in the baseline and in the contender."""
+
     name: str
     other: str
     #: The transposition that gives the baseline's layout, or None where only sorting by value does.
@@ -20,7 +22,8 @@ class Pair:
 
     def updates(self, baseline: Snapshots, contender: Snapshots, step: int) -> tuple[Array, Array, Array]:
         """Return the initial values and both updates, flat and element for element."""
-        initial, ours = baseline.at(0, self.name).ravel(), baseline.update(step, self.name).ravel()
+        initial = baseline.at(0, self.name).ravel()
+        ours = baseline.update(step, self.name).ravel()
         theirs = contender.update(step, self.other)
         if self.axes is not None:
             return initial, ours, theirs.transpose(self.axes).ravel()
@@ -70,11 +73,13 @@ def pair_tensors(baseline: Snapshots, contender: Snapshots, step: int) -> Pairin
 
 
 def _values_key(snapshots: Snapshots, name: str) -> bytes:
+    """Return a key that is equal for tensors with the same initial values in any layout."""
     values = np.sort(snapshots.at(0, name).astype(np.float32), axis=None) + np.float32(0)  # -0 becomes 0.
     return hashlib.sha256(values.data).digest() + bytes([is_buffer(name)])
 
 
 def _axes(ours: Array, theirs: Array) -> tuple[int, ...] | None:
+    """Find the transposition that turns the contender's tensor into the baseline's."""
     wanted = ours.astype(np.float32).ravel()
     for axes in itertools.islice(itertools.permutations(range(theirs.ndim)), 120):
         moved = theirs.transpose(axes)
@@ -84,5 +89,8 @@ def _axes(ours: Array, theirs: Array) -> tuple[int, ...] | None:
 
 
 def _mismatch(ours: Array, theirs: Array) -> float:
-    """By direction, so that another learning rate does not confuse the pairing."""
+    """Return the distance between two updates' directions.
+
+    Their lengths are left out, so that another learning rate does not confuse the pairing.
+    """
     return norm(ours / (norm(ours) or 1) - theirs / (norm(theirs) or 1))

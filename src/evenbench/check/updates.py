@@ -17,7 +17,7 @@ from evenbench.records.trials import Loop
 from evenbench.util.units import count_of
 
 CHECKED_STEPS = 2
-#: Up to so many tolerances, a failure with no exact pattern may be one ReLU or max-pool that rounding tipped over.
+#: Up to this many tolerances, a failure with no exact pattern may be one ReLU or max-pool that rounding tipped over.
 MARGINAL = 10
 GIVE_WEIGHTS = "For a check, wrap the loop in `trial.steps(batches, weights=…)`."
 
@@ -34,7 +34,10 @@ class Evidence:
 
 
 def check_updates(baseline: Evidence, contender: Evidence, tolerance: float, by_name: bool) -> UpdateCheck:
-    """With `by_name` the workload names the tensors, so that one without a partner is other work."""
+    """Compare a contender's first weight updates with the baseline's.
+
+    With `by_name` the workload names the tensors, so that a tensor without a partner means other work.
+    """
     ours, theirs = baseline.loop, contender.loop
     if theirs is None or not theirs.has_weights:
         return _unchecked("no-weights", f"it shows no weights. {GIVE_WEIGHTS}")
@@ -68,6 +71,7 @@ def check_updates(baseline: Evidence, contender: Evidence, tolerance: float, by_
 
 
 def is_marginal(check: UpdateCheck) -> bool:
+    """Is this failure so small and unspecific that rounding alone may have caused it?"""
     vague = check.cause in ("precision", "momentum", "gradient")
     return check.by == "updates" and vague and (check.error or 0) < MARGINAL * (check.tolerance or 0)
 
@@ -78,7 +82,8 @@ def _compare(baseline: Evidence, contender: Evidence, tolerance: float, by_name:
     steps = ours.checked_steps
     base, other = Snapshots(baseline.folder), Snapshots(contender.folder)
     pairing = pair_tensors(base, other, steps[0])
-    if by_name and (renamed := _other_names(base, other, baseline.name)):
+    renamed = _other_names(base, other, baseline.name) if by_name else None
+    if renamed:
         return renamed
     if unmatched := _unmatched(pairing, base, other, steps[-1], baseline.name):
         return unmatched
@@ -94,7 +99,8 @@ def _compare(baseline: Evidence, contender: Evidence, tolerance: float, by_name:
         tensors=[tensor.figure() for tensors in by_step for tensor in tensors],
     )
     context = Context(baseline.name, ours.batch_size, max(ours.ranks, theirs.ranks), baseline.params)
-    if (cause := diagnose(by_step, context)) is None:
+    cause = diagnose(by_step, context)
+    if cause is None:
         return result
     if not cause.exact and _batches_differ(ours, theirs):
         return _unchecked(
@@ -106,7 +112,10 @@ def _compare(baseline: Evidence, contender: Evidence, tolerance: float, by_name:
 
 
 def _other_names(base: Snapshots, other: Snapshots, baseline: str) -> UpdateCheck | None:
-    """A script with names of its own shares none, and is paired by values."""
+    """Fail the check if the two sides share some tensor names, but not all names and shapes.
+
+    A script with names of its own shares none, and is paired by values.
+    """
     unlike = sorted(name for name, _ in base.shapes.items() ^ other.shapes.items())
     if not unlike or not base.shapes.keys() & other.shapes.keys():
         return None
@@ -119,18 +128,19 @@ def _other_names(base: Snapshots, other: Snapshots, baseline: str) -> UpdateChec
 
 def _unmatched(pairing: Pairing, base: Snapshots, other: Snapshots, step: int, baseline: str) -> UpdateCheck | None:
     """Judge the trained tensors that found no partner."""
-    lone = [name for name in pairing.only_in_baseline if not is_buffer(name)]
-    strange = [name for name in pairing.only_in_contender if not is_buffer(name)]
-    missing = [name for name in lone if norm(base.update(step, name))]
-    extra = [name for name in strange if norm(other.update(step, name))]
+    only_ours = [name for name in pairing.only_in_baseline if not is_buffer(name)]
+    only_theirs = [name for name in pairing.only_in_contender if not is_buffer(name)]
+    missing = [name for name in only_ours if norm(base.update(step, name))]
+    extra = [name for name in only_theirs if norm(other.update(step, name))]
     if not other.shapes:
         return _unchecked("no-weights", "its `weights` returned no floating-point tensors.")
-    if (missing and strange) or (extra and lone) or not any(not is_buffer(p.name) for p in pairing.pairs):
-        sizes = sum(map(other.size, strange)), sum(map(base.size, lone))
-        counts = "" if sizes[0] == sizes[1] else f" ({sizes[0]:,} unpaired values against {sizes[1]:,})"
+    only_buffers_paired = all(is_buffer(pair.name) for pair in pairing.pairs)
+    if (missing and only_theirs) or (extra and only_ours) or only_buffers_paired:
+        their_size, our_size = sum(map(other.size, only_theirs)), sum(map(base.size, only_ours))
+        counts = "" if their_size == our_size else f" ({their_size:,} unpaired values against {our_size:,})"
         return _unchecked(
             "other-start",
-            f"it starts from other initial weights than {baseline}, in {list_names(strange or lone)}{counts}. "
+            f"it starts from other initial weights than {baseline}, in {list_names(only_theirs or only_ours)}{counts}. "
             "For a check, let every script load what `trial.start(weights)` returns.",
         )
     if missing:
@@ -143,7 +153,10 @@ def _unmatched(pairing: Pairing, base: Snapshots, other: Snapshots, step: int, b
 
 
 def _batches_differ(ours: Loop, theirs: Loop) -> bool:
-    """Compare arrays of equal size. One script may loop over data and the other over indices."""
+    """Do the sums of the first batches show that the two sides saw other data?
+
+    Only arrays of equal size are compared, since one script may loop over data and the other over indices.
+    """
     for step, arrays in ours.batch_sums.items():
         others = theirs.batch_sums.get(step, [])
         if sorted(array[0] for array in arrays) != sorted(array[0] for array in others):
