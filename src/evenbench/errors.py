@@ -23,7 +23,7 @@ class InputError(EvenbenchError):
 
 
 class SettingError(InputError):
-    """A setting is wrong. Whoever knows where it was written adds the place."""
+    """A setting is wrong. The caller that knows where it was written adds the place to the message."""
 
     def __init__(self, path: tuple[str | int, ...], message: str) -> None:
         super().__init__(message)

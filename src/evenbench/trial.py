@@ -129,16 +129,16 @@ def start(weights: Any) -> Any:
     They are the workload's, or else the baseline's, which this call records. Where they have the caller's
     names they come in the caller's structure; otherwise under their own names and in their own layout.
     """
-    own = weights() if callable(weights) else weights
+    current = weights() if callable(weights) else weights
     if job.get("record_start"):
-        _write_tensors(job["start"], _float_tensors(own))
-        return own
+        _write_tensors(job["start"], _float_tensors(current))
+        return current
     if not job or not os.path.exists(job["start"]):
-        return own
+        return current
     shared = _read_tensors(job["start"])
-    leaves = dict(_leaves(own))
+    leaves = dict(_leaves(current))
     if all(name in leaves for name in shared):
-        return _replace_leaves(own, shared)
+        return _replace_leaves(current, shared)
     like = next(iter(leaves.values()), None)
     nested: dict[str, Any] = {}
     for name, value in shared.items():
@@ -183,7 +183,7 @@ def describe(**facts: Any) -> None:
 
 
 def mark(name: str, step: int = 0, size_bytes: int = 0) -> None:
-    """Tell of a moment in a job that runs to its end through failures, such as the end of a "step"."""
+    """Record a moment in a job that runs to its end through failures, such as the end of a "step"."""
     if job:
         _channel().send("mark", name=name, step=step, size_bytes=size_bytes, at=monotonic())
 
@@ -248,11 +248,14 @@ class _Loop:
         self.finished = False
 
     def enter(self, weights: Any, sync: Any, predict: Any, total: int | None) -> None:
+        """Start the clock. The first call also introduces the loop to the harness and waits for its requests."""
         if self.finished:
             return
         self.leave()
-        self.weights = self.weights if weights is None else weights
-        self.sync, self.predict = sync or self.sync, predict or self.predict
+        if weights is not None:
+            self.weights = weights
+        self.sync = sync or self.sync
+        self.predict = predict or self.predict
         self.wait()
         if not self.begun:
             self.begun = True
@@ -282,7 +285,8 @@ class _Loop:
             return
         self.stop_clock()
         if self.step < self.timed_until:
-            self.seconds, self.next_stop = 0.0, self.timed_until
+            self.seconds = 0.0
+            self.next_stop = self.timed_until
         else:
             self.send_leg("pause")
             self.obey()
@@ -359,6 +363,7 @@ class _Loop:
         return self.weights() if callable(self.weights) else self.weights
 
     def wait(self) -> None:
+        """Wait until the work queued on the weights' devices is done."""
         if self.sync is not None:
             self.sync()
             return
@@ -393,7 +398,8 @@ def _channel() -> _Channel:
 def _loop() -> _Loop:
     global _running, _running_pid
     if _running is None or _running_pid != os.getpid():
-        _running, _running_pid = _Loop(), os.getpid()
+        _running = _Loop()
+        _running_pid = os.getpid()
     return _running
 
 
@@ -419,7 +425,7 @@ def _observed_facts(weights: Any) -> dict[str, Any]:
 
 
 def _start_profiler(folder: str) -> Callable[[], Any]:
-    """Return what stops it and writes its trace."""
+    """Start the loaded framework's profiler, and return a function that stops it and writes its trace."""
     backend = getattr(getattr(sys.modules.get("keras"), "backend", None), "backend", str)()
     name = next((name for name in (backend, "torch", "jax", "tensorflow") if name in sys.modules), None)
     if name is None:
@@ -490,7 +496,9 @@ class _Tensor:
     """Host values as a flat float32 or float64 buffer, with the shape and the type that they had."""
 
     def __init__(self, values: Any, shape: list[int], dtype: str) -> None:
-        self.values, self.shape, self.dtype = values, shape, dtype
+        self.values = values
+        self.shape = shape
+        self.dtype = dtype
 
     def sums(self) -> list[float]:
         if isinstance(self.values, array.array):
@@ -517,12 +525,13 @@ def _to_host(value: Any) -> _Tensor:
         host = numpy.asarray(value)
         flat = numpy.ascontiguousarray(host, "<f8" if host.dtype.itemsize == 8 else "<f4").reshape(-1)
         return _Tensor(flat, list(host.shape), dtype or str(host.dtype))
-    shape, level = [], [value]
+    shape = []
+    level = [value]
     while level and isinstance(level[0], (list, tuple, array.array)):
         shape.append(len(level[0]))
         level = [item for row in level for item in row]
-    whole = all(isinstance(item, int) for item in level)
-    return _Tensor(array.array("d", level), shape, dtype or ("int64" if whole else "float64"))
+    plain_dtype = "int64" if all(isinstance(item, int) for item in level) else "float64"
+    return _Tensor(array.array("d", level), shape, dtype or plain_dtype)
 
 
 def _float_tensors(weights: Any) -> Iterator[tuple[str, _Tensor]]:
@@ -546,8 +555,11 @@ def _like(example: Any, tensor: _Tensor) -> Any:
 
 def _describe_batch(batch: Any) -> dict[str, Any]:
     """Sum each array of a batch: enough to tell two batches apart, whatever their layout."""
-    size, arrays = None, []
-    for _, leaf in _leaves(None if isinstance(batch, Iterator) else batch):
+    size = None
+    arrays = []
+    # Reading an iterator would use up the script's batch.
+    readable = None if isinstance(batch, Iterator) else batch
+    for _, leaf in _leaves(readable):
         if hasattr(leaf, "shape") or isinstance(leaf, (list, tuple)):
             try:
                 tensor = _to_host(leaf)

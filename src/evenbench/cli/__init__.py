@@ -80,7 +80,8 @@ def _options(
 
 
 def main() -> None:
-    # One way out for every polite signal. A hang-up that `nohup` ignores stays ignored.
+    # All three signals raise KeyboardInterrupt, so that one path cleans up.
+    # A hang-up that `nohup` ignores stays ignored.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)

@@ -44,10 +44,12 @@ RECORDED = (
 
 @dataclass(frozen=True)
 class Conditions:
+    """How a trial's process is started."""
+
     argv: list[str]
     env: dict[str, str]
     cores: list[int]
-    #: Ends what killing the process tree would leave.
+    #: A command that ends what killing the process tree would leave, such as a container.
     removal: list[str] = field(default_factory=list)
 
     def facts(self) -> dict[str, Any]:
@@ -57,8 +59,8 @@ class Conditions:
 def conditions_for(
     contender: Contender, family: str | None, environment: Environment | None, staged: Path, scratch: Path
 ) -> Conditions:
-    usable = machine.usable_cores()
-    cores = usable[: contender.threads]
+    """Return the command line, environment variables and cores for one trial of a contender."""
+    cores = machine.usable_cores()[: contender.threads]
     # The harness may itself be one task of a launcher, which must not make each trial a rank.
     dropped = {size for _, size in RANK_VARIABLES} | {"JAX_COMPILATION_CACHE_DIR"}
     if not contender.command and not contender.python:
@@ -94,18 +96,19 @@ def conditions_for(
         java = [f"{environment.java_home}/bin/java", "-Dfile.encoding=UTF-8", f"-Duser.home={environment.classes}"]
         classes = os.pathsep.join((str(environment.classes), env["CLASSPATH"]))
         return Conditions([*java, "-cp", classes, definition.adapter_file(family).stem], env, cores)
-    return Conditions(
-        [str(environment.python), "-m", definition.module(definition.families[family].adapter)], env, cores
-    )
+    adapter = definition.module(definition.families[family].adapter)
+    return Conditions([str(environment.python), "-m", adapter], env, cores)
 
 
 def other_kinds(environment: Environment, path: str) -> dict[str, str]:
-    """The variables that lead to its conda-forge programs, its JDK and its jars."""
+    """Return the variables that lead to an environment's conda-forge programs, JDK and jars."""
     folders = [f"{prefix}/bin" for prefix in (environment.conda, environment.java_home) if prefix]
-    variables = {"JAVA_HOME": environment.java_home, "CLASSPATH": environment.jars and environment.jars / "*"}
-    return {name: str(value) for name, value in variables.items() if value} | {
-        "PATH": os.pathsep.join([*folders, path])
-    }
+    variables = {}
+    if environment.java_home:
+        variables["JAVA_HOME"] = str(environment.java_home)
+    if environment.jars:
+        variables["CLASSPATH"] = str(environment.jars / "*")
+    return variables | {"PATH": os.pathsep.join([*folders, path])}
 
 
 def _python_shims(python: Path, scratch: Path) -> Path:

@@ -19,7 +19,10 @@ from evenbench.util import cache
 def contained(
     conditions: Conditions, image: Image, contender: Contender, scratch: Path, cwd: Path, folders: Iterable[Path]
 ) -> Conditions:
-    """Folders keep their paths inside. Variables go by a file, since a command line shows its secrets to all."""
+    """Return conditions that run the same command inside the image.
+
+    Folders keep their paths inside. Variables go by a file, since a command line shows its secrets to all.
+    """
     gpus = visible_gpus() if contender.device in (None, "cuda") else []
     # By their ids, since a container numbers the host's GPUs for itself.
     env = {
@@ -28,7 +31,9 @@ def contained(
     } | conditions.env
     lines = [f"export {shlex.quote(f'{name}={value}')}" for name, value in env.items() if name != "PYTHONPATH"]
     lines.append(f'export PYTHONPATH={shlex.quote(env["PYTHONPATH"])}"${{PYTHONPATH:+:$PYTHONPATH}}"')
-    (script := scratch / "enter.sh").write_text("\n".join([*lines, f"exec {shlex.join(conditions.argv)}\n"]), "utf-8")
+    lines.append(f"exec {shlex.join(conditions.argv)}\n")
+    script = scratch / "enter.sh"
+    script.write_text("\n".join(lines), "utf-8")
     # A daemon's container does not inherit our cores.
     cores = conditions.cores if image.has_daemon else []
     mounts = (scratch, cwd, cache.home(), *folders)

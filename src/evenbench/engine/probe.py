@@ -9,7 +9,10 @@ BLOCK = bytes(range(256)) * 2**14
 
 
 def probe_s() -> float:
-    """A few milliseconds of interpreter, arithmetic and memory. Changing it makes old runs' probes meaningless."""
+    """Time a few milliseconds of interpreter, arithmetic and memory work.
+
+    Changing the work makes old runs' probes meaningless.
+    """
     started = time.perf_counter()
     sum(number * number for number in range(50_000))
     zlib.crc32(BLOCK)

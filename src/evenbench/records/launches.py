@@ -23,10 +23,13 @@ class Ending(JobStatus):
 
 
 class Launch(Record):
-    """Stored before anything starts. Until it has an ending, something may be left on the site."""
+    """One launch of a run's job on a site.
+
+    It is stored before anything starts. Until it has an ending, something may be left on the site.
+    """
 
     site: str
-    #: Of the job, pod or cluster.
+    #: The name of the job, pod or cluster.
     name: str
     time: float
     #: The keys that the site left to defaults, which may change, as they were at the launch.
@@ -44,7 +47,7 @@ class SiteStatus(JobStatus):
 class RemoteRunSpec(Record):
     """What the engine on a site is told."""
 
-    #: Of the whole run, with the study as it is to be planned there.
+    #: The whole run's manifest, with the study as it is to be planned there.
     manifest: Manifest
     site: str
     nodes: int
@@ -56,7 +59,7 @@ class RemoteRunSpec(Record):
     needs_gpu: bool = False
     #: What to prepare for on a machine that lacks the GPUs itself.
     device: str
-    #: The paths of the user's data as the study writes them, and where they lie among the parcels.
+    #: The paths of the user's data as the study writes them, and where they lie among the uploads.
     data: dict[str, str] = {}
     #: For contenders with `packages`, by `lock_key`.
     locks: dict[str, str] = {}

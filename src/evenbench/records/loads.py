@@ -11,6 +11,7 @@ PERCENTILES = (50, 90, 99)
 
 
 def allowed_misses(requests: int, percentile: float) -> int:
+    """Return how many of the requests may miss a limit that holds at this percentile."""
     return math.floor(requests * (100 - percentile) / 100 + 1e-9)
 
 
@@ -98,7 +99,7 @@ class Search(Record):
 
 
 class Service(Record):
-    """One life of a server, or one visit to an endpoint."""
+    """One trial of a server from its launch to its end, or one session with an endpoint."""
 
     #: From the launch until it said that it was ready, and until its first reply. None for an endpoint.
     startup_s: float | None = None
@@ -119,7 +120,7 @@ class Service(Record):
 
     @property
     def headline(self) -> Load:
-        """The load that its figures are of: that at its capacity, or else the first."""
+        """The load whose figures are reported: the one at its capacity, or else the first."""
         search = self.search
         kept = [load for load in self.loads if search and load.rate and load.keeps_limits(search.percentile)]
         return max(kept, key=lambda load: load.rate or 0, default=self.loads[0])

@@ -16,7 +16,8 @@ class Billing(Record):
     rounds_up: bool = True
 
     def billed_s(self, seconds: float) -> float:
-        whole = (math.ceil if self.rounds_up else math.floor)(seconds / self.increment_s)
+        increments = seconds / self.increment_s
+        whole = math.ceil(increments) if self.rounds_up else math.floor(increments)
         return max(self.minimum_s, whole * self.increment_s)
 
 

@@ -13,7 +13,7 @@ Downloads = Literal["cold", "partly cached", "cached"]
 class Setup(Record):
     comparison: str
     contender: str
-    #: Of the environment's build, whenever that was. None where evenbench installs nothing.
+    #: How long the environment's build took, whenever that was. None where evenbench installs nothing.
     install_s: float | None = None
     downloads: Downloads | None = None
     #: True if an earlier run had built it.
@@ -22,7 +22,7 @@ class Setup(Record):
     packages: int | None = None
     #: What the system must have besides Python. None for a command, whose needs are unknown.
     prerequisites: list[str] | None = None
-    #: Of its adapter or its scripts, without blank lines and comments.
+    #: The lines of its adapter or its scripts, without blank lines and comments.
     code_lines: int | None = None
     #: Getting the workload's data ready, in this run.
     data_s: float = 0.0

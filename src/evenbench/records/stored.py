@@ -57,6 +57,7 @@ class StoredRun:
 
     @property
     def known_as(self) -> Path:
+        """The path by which users know it: that of the whole run, where this is one site's part."""
         return self.whole or self.path
 
     @property

@@ -7,11 +7,12 @@ from typing import Literal
 from evenbench.records import Record
 
 Phase = Literal["startup", "steps", "checkpoint", "redone", "detection", "restart", "restore"]
+#: The phases that count against goodput.
 LOSSES: tuple[Phase, ...] = ("detection", "restart", "restore", "redone", "checkpoint")
 
 
 class Mark(Record):
-    """A moment that the job told of, in seconds since its launch."""
+    """A moment that the job reported, in seconds since its launch."""
 
     name: str
     at_s: float

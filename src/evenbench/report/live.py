@@ -56,11 +56,13 @@ class ConsoleProgress(Progress):
             line.truncate(self._console.width - 3, overflow="ellipsis")
             self._spinner.update(text=line)
             self._live.update(self._spinner, refresh=True)
-            self._last_output, self._last_status = now, words
+            self._last_output = now
+            self._last_status = words
 
     def line(self, text: str) -> None:
         say(self._console, text, "dim")
-        self._last_output, self._last_status = time.monotonic(), ""
+        self._last_output = time.monotonic()
+        self._last_status = ""
 
     def warn(self, text: str) -> None:
         say(self._console, f"warning: {text}", "yellow")

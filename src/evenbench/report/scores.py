@@ -26,9 +26,9 @@ def print_scores(console: Console, scores: Scores) -> None:
         console.print(table)
     if scores.similarity:
         table = _table("similarity", "Spearman", "pairs", "missing", "coverage")
-        for name, one in scores.similarity.items():
-            spearman = "–" if one.spearman is None else f"{one.spearman:.3f}"
-            table.add_row(plain(name), spearman, f"{one.pairs:,}", f"{one.missing:,}", _percent(one.coverage))
+        for name, score in scores.similarity.items():
+            spearman = "–" if score.spearman is None else f"{score.spearman:.3f}"
+            table.add_row(plain(name), spearman, f"{score.pairs:,}", f"{score.missing:,}", _percent(score.coverage))
         console.print()
         console.print(table)
 

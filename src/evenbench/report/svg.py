@@ -14,10 +14,14 @@ from html import escape
 from evenbench.report.text import printable
 from evenbench.util.units import format_seconds, format_usd
 
-WIDTH, ROW, LINE = 440, 28, 18
+WIDTH = 440
+#: The heights of a contender's row and of a line of the legend.
+ROW = 28
+LINE = 18
 #: About the width of one letter.
 LETTER = 6.6
-COLOURS, MOST_SERIES = 7, 10
+COLOURS = 7
+MOST_SERIES = 10
 #: A shape to go with each colour, for print and for colour-blind readers.
 MARKERS = ("m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0", "m-4-4h8v8h-8z", "m0-5 5 9h-10z", "m0-5 5 5-5 5-5-5z", "m0 5 5-9h-10z")
 Point = tuple[float, float]
@@ -45,24 +49,30 @@ class Axis:
         low, high = min(self.values), max(self.values)
         self.log = self.log and low > 0
         if self.log:
-            self._low, self._high = math.log(low) - 0.05, math.log(high) + 0.05
-            decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-            for multiples in ((1, 1.25, 1.5, 2, 3, 4, 5, 6.5, 8), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
-                ticks = [m * 10.0**d for d in decades for m in multiples]
-                self.ticks = [tick for tick in ticks if self._low <= math.log(tick) <= self._high]
-                if len(self.ticks) <= 6:
-                    break
-            self.ticks = self.ticks[:: 1 + len(self.ticks) // 7]
-            return
-        low = min(low, 0) if self.from_zero else low
+            self._place_log_ticks(low, high)
+        else:
+            self._place_linear_ticks(min(low, 0) if self.from_zero else low, high)
+
+    def _place_log_ticks(self, low: float, high: float) -> None:
+        self._low, self._high = math.log(low) - 0.05, math.log(high) + 0.05
+        decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+        for multiples in ((1, 1.25, 1.5, 2, 3, 4, 5, 6.5, 8), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
+            ticks = [multiple * 10.0**decade for decade in decades for multiple in multiples]
+            self.ticks = [tick for tick in ticks if self._low <= math.log(tick) <= self._high]
+            if len(self.ticks) <= 6:
+                break
+        self.ticks = self.ticks[:: 1 + len(self.ticks) // 7]
+
+    def _place_linear_ticks(self, low: float, high: float) -> None:
         rough = (high - low or abs(high) or 1) / 4
         size = 10 ** math.floor(math.log10(rough))
-        step = next(m * size for m in (1, 2, 5, 10) if m * size >= rough)
+        step = next(multiple * size for multiple in (1, 2, 5, 10) if multiple * size >= rough)
         first = math.floor(low / step)
         self.ticks = [step * number for number in range(first, max(first + 1, math.ceil(high / step)) + 1)]
         self._low, self._high = self.ticks[0], self.ticks[-1]
 
     def share(self, value: float) -> float:
+        """Return how far along the axis a value lies, from 0 to 1."""
         place = math.log(max(value, 1e-300)) if self.log else value
         return min(1.0, max(0.0, (place - self._low) / (self._high - self._low)))
 
@@ -75,8 +85,12 @@ class Series:
 
 
 class Canvas:
+    """An SVG drawing with a horizontal axis."""
+
     def __init__(self, x: Axis, left: float, top: float, height: float) -> None:
-        self.axis, self.left, self.top, self.bottom, self.right = x, left, top, top + height, WIDTH - 26
+        self.axis = x
+        self.left, self.right = left, WIDTH - 26
+        self.top, self.bottom = top, top + height
         self.parts: list[str] = []
         for tick in x.ticks:
             self.line("grid", (self.x(tick), top), (self.x(tick), self.bottom))
@@ -98,18 +112,20 @@ class Canvas:
         self.parts.append(f'<path class="mark {colour(style)}" d="M{x:.1f} {y:.1f}{MARKERS[style % len(MARKERS)]}"/>')
 
     def text(self, x: float, y: float, text: str, classes: str, room: float = WIDTH) -> None:
-        text, most = printable(text).replace("\n", " "), int(room / LETTER)
+        text = printable(text).replace("\n", " ")
+        most = int(room / LETTER)
         # Its middle goes, since commands often differ only at their ends.
         short = text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"
-        whole = f"<title>{escape(text[:300])}</title>" if short != text else ""
-        self.parts.append(f'<text class="{classes}" x="{x:.1f}" y="{y:.1f}">{escape(short)}{whole}</text>')
+        tooltip = f"<title>{escape(text[:300])}</title>" if short != text else ""
+        self.parts.append(f'<text class="{classes}" x="{x:.1f}" y="{y:.1f}">{escape(short)}{tooltip}</text>')
 
     def legend(self, labels: Sequence[tuple[str, int]], phases: bool = False) -> None:
         x = 8.0
         for label, style in labels:
             width = min(WIDTH - 30, LETTER * len(label))
             if x > 8 and x + width + 14 > WIDTH:
-                x, self.height = 8.0, self.height + LINE
+                x = 8.0
+                self.height += LINE
             if phases:
                 self.box(f"phase p{style}", x - 1, x + 10, self.height + 8, 11)
             else:
@@ -124,6 +140,8 @@ class Canvas:
 
 
 class Rows(Canvas):
+    """A chart with one labelled row per contender."""
+
     def __init__(self, x: Axis, labels: Sequence[str]) -> None:
         left = min(170.0, LETTER * max(map(len, labels))) + 20
         super().__init__(x, left, 6, ROW * len(labels))
@@ -135,6 +153,8 @@ class Rows(Canvas):
 
 
 class Plane(Canvas):
+    """A chart of points or lines on two axes."""
+
     def __init__(self, x: Axis, y: Axis) -> None:
         super().__init__(x, LETTER * max(len(y.show(tick)) for tick in y.ticks) + 14, 26, 190)
         self.upright = y
@@ -170,13 +190,16 @@ def colour(style: int) -> str:
 
 
 def bare(show: Callable[[float], str]) -> Callable[[float], str]:
-    """Ticks are round, so their trailing zeros say nothing."""
+    """Wrap a formatter so that it drops trailing zeros, which say nothing on a round tick."""
 
     def shorter(value: float) -> str:
         number, space, unit = show(value).partition(" ")
-        return (number.rstrip("0").rstrip(".") if "." in number else number) + space + unit if value else "0"
+        if "." in number:
+            number = number.rstrip("0").rstrip(".")
+        return number + space + unit if value else "0"
 
     return shorter
 
 
-seconds, dollars = bare(format_seconds), bare(format_usd)
+seconds = bare(format_seconds)
+dollars = bare(format_usd)

@@ -13,11 +13,12 @@ WIDTH_OFF_TERMINAL = 160
 
 
 def plain(text: object, style: str = "") -> Text:
-    """No markup is read, and no escape sequence gets through."""
+    """Return text for rich in which no markup is read and no escape sequence gets through."""
     return Text(printable(str(text)), style=style)
 
 
 def printable(text: str) -> str:
+    """Replace control characters with their Python escapes."""
     return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 

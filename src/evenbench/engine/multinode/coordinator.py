@@ -1,4 +1,4 @@
-"""The first node's hold on the others: it has them start a trial's command too, and hears their ranks."""
+"""Runs on a job's first node: has the other nodes start each trial's command, and relays their ranks' messages."""
 
 from __future__ import annotations
 
@@ -23,16 +23,20 @@ from evenbench.util.progress import Progress
 TOKEN = "EVENBENCH_CREW_TOKEN"
 #: Other nodes may have their environments to build first.
 GATHERING_S = 3600.0
-GREETING_S, STOPPING_S = 10.0, 60.0
+GREETING_S = 10.0
+STOPPING_S = 60.0
 
 
 def port_of(token: str) -> int:
-    """Below the ports that Linux hands out by itself."""
+    """Derive the coordinator's port from the job's token, below the ports that Linux hands out by itself."""
     return 20_000 + int(short_hash(token), 16) % 10_000
 
 
 def node_variables(nodes: int, node: int, leader: str, port: int) -> dict[str, str]:
-    """torchrun reads its flags from those with PET_. The others serve a script that is one rank on each node."""
+    """Return the environment variables that tell a command its place among the nodes.
+
+    torchrun reads its flags from those with PET_. The others serve a script that is one rank on each node.
+    """
     values = {"NNODES": nodes, "NODE_RANK": node, "MASTER_ADDR": leader, "MASTER_PORT": port}
     values |= {f"PET_{name}": value for name, value in values.items()} | {"RANK": node, "WORLD_SIZE": nodes}
     return {name: str(value) for name, value in values.items()}
@@ -43,34 +47,41 @@ def send(connection: socket.socket, **fields: Any) -> None:
 
 
 def receive(connection: socket.socket, limit: int = 2**34) -> dict[str, Any]:
-    """Read one line and no further. It is empty if the connection has ended."""
+    """Read one JSON line and no further. The result is empty if the connection has ended."""
     line = bytearray()
     with suppress(OSError, ValueError, TypeError):
-        while not line.endswith(b"\n") and len(line) < limit and (ahead := connection.recv(1 << 16, socket.MSG_PEEK)):
+        while not line.endswith(b"\n") and len(line) < limit:
+            ahead = connection.recv(1 << 16, socket.MSG_PEEK)
+            if not ahead:
+                break
             line += connection.recv(ahead.find(b"\n") + 1 or len(ahead))
         return dict(json.loads(line))
     return {}
 
 
 def splice(near: socket.socket, far: socket.socket) -> None:
+    """Copy bytes both ways between two sockets until either ends, and close both."""
     with near, far, suppress(OSError):
         far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while True:
             for source in ready([near, far]):
                 if not (data := source.recv(1 << 16)):
                     return
-                (far if source is near else near).sendall(data)
+                destination = far if source is near else near
+                destination.sendall(data)
 
 
 class RemoteProcesses:
     """The other nodes' parts of one trial."""
 
     def __init__(self, connections: dict[int, socket.socket], log: Path, node_log: Callable[[int], Path]) -> None:
-        self.running, self._log, self._node_log = connections, log, node_log
+        self.running = connections
+        self._log = log
+        self._node_log = node_log
         self.ended = 0.0
 
     def check(self, wait_s: float = 0) -> None:
-        """Raises TrialError if one has failed."""
+        """Collect the logs of the nodes that have ended, and raise TrialError if one has failed."""
         speaking = ready(self.running.values(), wait_s) if self.running else []
         for node in [node for node, connection in self.running.items() if connection in speaking]:
             if not (news := receive(self.running.pop(node))):
@@ -80,32 +91,42 @@ class RemoteProcesses:
                 write_atomically(self._node_log(node), base64.b64decode(news["whole"]))
             if news["failure"] or not news["whole"]:
                 with suppress(FileNotFoundError), self._log.open("a", encoding="utf-8") as log:
-                    log.write(news["log"] and f"\n[node {node}]\n{news['log']}")
+                    if news["log"]:
+                        log.write(f"\n[node {node}]\n{news['log']}")
             if news["failure"]:
                 raise TrialError(f"{news['failure']} (on node {node})")
 
 
 class NodeCoordinator:
+    """Accepts the other nodes' connections, and starts and stops their parts of each trial."""
+
     def __init__(self, nodes: int, token: str) -> None:
-        self.nodes, self._token, self._address = nodes, token, ""
-        self._followers: dict[int, socket.socket] = {}
-        #: Where the running trial's ranks are heard.
+        self.nodes = nodes
+        self._token = token
+        #: This node's address, as the others see it.
+        self._address = ""
+        self._workers: dict[int, socket.socket] = {}
+        #: The running trial's id, and the socket to which its ranks' messages go.
         self._channel: tuple[str, Path] | None = None
         lift_file_limit()
-        both = socket.has_dualstack_ipv6()
-        family = socket.AF_INET6 if both else socket.AF_INET
-        self._listener = socket.create_server(("", port_of(token)), family=family, backlog=4096, dualstack_ipv6=both)
+        dual_stack = socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if dual_stack else socket.AF_INET
+        self._listener = socket.create_server(
+            ("", port_of(token)), family=family, backlog=4096, dualstack_ipv6=dual_stack
+        )
         threading.Thread(target=self._accept, daemon=True).start()
 
     def gather(self, progress: Progress) -> None:
+        """Wait until every other node has connected."""
         deadline = time.monotonic() + GATHERING_S
-        while missing := sorted(set(range(1, self.nodes)) - set(self._followers)):
+        while missing := sorted(set(range(1, self.nodes)) - set(self._workers)):
             if time.monotonic() > deadline:
                 raise EvenbenchError(f"nodes {missing} never reached the first one on port {port_of(self._token)}.")
             progress.status(f"waiting for {len(missing)} of {self.nodes} nodes")
             time.sleep(0.05)
 
     def variables(self, nodes: int) -> dict[str, str]:
+        """Return the first node's environment variables for a trial, with a free port for its ranks."""
         with socket.create_server(("", 0)) as unused:
             return node_variables(nodes, 0, self._address, unused.getsockname()[1])
 
@@ -113,29 +134,32 @@ class NodeCoordinator:
     def launch(
         self, order: dict[str, Any], env: dict[str, str], start: Path, scratch: Path, node_log: Callable[[int], Path]
     ) -> Iterator[RemoteProcesses]:
-        """`env` is the first node's, `start` holds shared initial weights, and `scratch` the trial's socket and log."""
+        """Start a trial on the other nodes, and stop it there on leaving.
+
+        `env` is the first node's, `start` holds shared initial weights, and `scratch` the trial's socket and log.
+        """
         self._channel = order["trial"]["id"], scratch / "socket"
-        chosen = {node: self._followers[node] for node in range(1, int(env["NNODES"]))}
+        chosen = {node: self._workers[node] for node in range(1, int(env["NNODES"]))}
         weights = base64.b64encode(start.read_bytes()).decode() if start.exists() else None
         for connection in chosen.values():
             with suppress(OSError):
                 send(connection, **order, leader=self._address, port=int(env["MASTER_PORT"]), start=weights)
-        partners = RemoteProcesses(chosen, scratch / "log", node_log)
+        processes = RemoteProcesses(chosen, scratch / "log", node_log)
         try:
-            yield partners
+            yield processes
         finally:
-            for connection in partners.running.values():
+            for connection in processes.running.values():
                 with suppress(OSError):
                     send(connection, stop=True)
             deadline = time.monotonic() + STOPPING_S
-            while partners.running and time.monotonic() < deadline:
+            while processes.running and time.monotonic() < deadline:
                 with suppress(TrialError):
-                    partners.check(1)
-            if partners.running:
-                raise EvenbenchError(f"nodes {sorted(partners.running)} no longer answer.")
+                    processes.check(1)
+            if processes.running:
+                raise EvenbenchError(f"nodes {sorted(processes.running)} no longer answer.")
 
     def close(self) -> None:
-        for connection in (self._listener, *self._followers.values()):
+        for connection in (self._listener, *self._workers.values()):
             connection.close()
 
     def _accept(self) -> None:
@@ -144,13 +168,17 @@ class NodeCoordinator:
                 threading.Thread(target=self._greet, args=[self._listener.accept()[0]], daemon=True).start()
 
     def _greet(self, connection: socket.socket) -> None:
+        """Register a new connection as a node's, or relay it as a rank's. Any other is closed."""
         connection.settimeout(GREETING_S)
-        hello, channel = receive(connection, limit=4096), self._channel
+        hello = receive(connection, limit=4096)
+        # Read once, since the main thread replaces it for each trial.
+        channel = self._channel
         connection.settimeout(None)
         if not hmac.compare_digest(str(hello.get("token")).encode(errors="replace"), self._token.encode()):
             connection.close()
         elif "node" in hello:
-            self._address, self._followers[hello["node"]] = hello["leader"], connection
+            self._address = hello["leader"]
+            self._workers[hello["node"]] = connection
         elif channel and hello.get("trial") == channel[0]:
             with connection, socket.socket(socket.AF_UNIX) as near, suppress(OSError):
                 near.connect(str(channel[1]))
