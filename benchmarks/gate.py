@@ -27,15 +27,15 @@ def alarm_rate(machine, slowdown, tries, rounds=10):
     for _ in range(tries):
         shifts = random.normal(0, drift, 2)
         old, new = np.exp(shifts[:, None] + random.normal(0, scatter, (2, rounds))) * [[1], [1 + slowdown]]
-        weather = tuple(welch.MachineNoise(np.exp(seen * shift + random.normal(0, 0.02))) for shift in shifts)
-        speed = welch.speedup(old.tolist(), new.tolist(), level_for(1), weather)
+        noise = tuple(welch.MachineNoise(np.exp(seen * shift + random.normal(0, 0.02))) for shift in shifts)
+        speed = welch.speedup(old.tolist(), new.tolist(), level_for(1), noise)
         changes = (1 / figure - 1 for figure in (speed.value, speed.high, speed.low))
         alarms += outcome_of(*changes, Thresholds.time) == "regressed"
     return alarms / tries
 
 
 def real_tries(tries, rounds):
-    """Each run is held against the one before it. Every fifth is also run with more work in each step."""
+    """Compare each run with the one before it. Every fifth is also run with more work in each step."""
 
     def run(folder, products):
         contender = {"name": "loop", "command": command("programs/matmul_loop.py", 100, products)}

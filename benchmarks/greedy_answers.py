@@ -1,4 +1,4 @@
-"""Calibrates the check of servers: how often honest and dishonest engines' greedy answers part, and their quality."""
+"""Calibrates the servers' check: how often honest and dishonest engines' greedy answers diverge, and their quality."""
 
 import json
 import shutil

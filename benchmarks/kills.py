@@ -24,7 +24,7 @@ STUDIES = {
     "stepped": {"rounds": 2, "command": command("programs/descent.py", 100)},
     "whole": {"rounds": 5, "command": "sleep 0.1"},
 }
-#: Far longer than a keeper needs to end its tree.
+#: Far longer than a watchdog needs to end its tree.
 GRACE_S = 10
 FAULTS = ("trials lost or changed", "processes left", "runs that ended wrong")
 
@@ -74,7 +74,10 @@ def is_stopped(process):
 
 
 def wait_for(moment, harness, folder):
-    """So many more trials, and then so many seconds. A plain delay would mostly end in the harness's imports."""
+    """Wait for some more trials, and then for some seconds.
+
+    A plain delay would mostly end in the harness's imports.
+    """
     trials, seconds = len(records(folder)) + moment[0], moment[1]
     while harness.poll() is None and not ((folder / "err").stat().st_size and len(records(folder)) >= trials):
         time.sleep(0.02)

@@ -35,10 +35,10 @@ def measure(loop, python, rounds):
     alone = AloneAfterEachRound(line)
     with tempfile.TemporaryDirectory() as folder:
         run = evenbench.run(commands=[line, line], out=folder, rounds=rounds, progress=alone)
-        ledger = TrialIndex(run.manifest.plan.comparisons[0], RunFolder(run.path).trials)
-    rounds = ([steady_step_s(trial.loop) for trial in twins.values()] for twins in ledger.rounds())
+        trials = TrialIndex(run.manifest.plan.comparisons[0], RunFolder(run.path).trials)
+    rounds = ([steady_step_s(trial.loop) for trial in twins.values()] for twins in trials.rounds())
     harness = list(map(statistics.geometric_mean, rounds))
-    how = ledger.mode + (f", as {reason}" if (reason := ledger.last_timing.mode_reason) else "")
+    how = trials.mode + (f", as {reason}" if (reason := trials.last_timing.mode_reason) else "")
     step_ms = 1000 * math.fsum(harness) / len(harness)
     print(f"{loop}: {ratio(harness, alone.times[-len(harness) :])} at {step_ms:.2f} ms, {len(harness)} rounds, {how}")
 
