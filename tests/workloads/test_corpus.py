@@ -94,7 +94,7 @@ def test_damage_is_counted_and_the_rest_is_kept(home):
         (DUMP[:300], "line 2"),
         (FORMS["JSON extract"] + '{"id": "2", "te', "line 2"),
         (b"\x89PNG\0\0", "is not text"),
-        (gzip.compress(gzip.compress(gzip.compress(b"deep"))), "packed more than"),
+        (gzip.compress(gzip.compress(gzip.compress(b"deep"))), "compressed more than"),
     ],
     ids=["gz", "zip", "dump", "JSON", "image", "nested"],
 )

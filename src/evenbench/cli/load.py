@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -73,9 +74,8 @@ def load(
 
 
 def _object(text: str) -> dict[str, Any]:
-    try:
-        if isinstance(fields := json.loads(text), dict):
+    with suppress(ValueError, RecursionError):
+        fields = json.loads(text)
+        if isinstance(fields, dict):
             return fields
-    except (ValueError, RecursionError):
-        pass
     raise InputError("""--extra: give a JSON object, such as '{"top_p": 0.9}'.""")

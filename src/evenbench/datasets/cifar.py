@@ -1,4 +1,4 @@
-"""CIFAR-10, in its binary or its Python layout, packed or not."""
+"""CIFAR-10, in its binary or its Python layout, as an archive or extracted."""
 
 from __future__ import annotations
 
@@ -26,15 +26,18 @@ URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 SHA256, SIZE = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd", 170_052_171
 BATCH = re.compile(r"(data_batch_\d|test_batch)(\.bin)?", re.I)
 ARCHIVE = re.compile(r"cifar.*\.(tar|tar\.gz|tgz)", re.I)
-PIXELS, MAX_BATCH_BYTES = 3 * 32 * 32, 2**27
+PIXELS = 3 * 32 * 32
+MAX_BATCH_BYTES = 2**27
 Arrays = dict[str, NDArray[np.uint8]]
 
 
 def find_files(path: Path) -> list[Path]:
     """Return its batches, or else its archive, or nothing if it is other data."""
-    near = sorted([*path.glob("*"), *path.glob("*/*_batch*")]) if path.is_dir() else [path]
-    batches = {one.stem.lower(): one for one in near if BATCH.fullmatch(one.name) and path.is_dir()}
-    return list(batches.values()) or [one for one in near if ARCHIVE.fullmatch(one.name)][:1]
+    if not path.is_dir():
+        return [path] if ARCHIVE.fullmatch(path.name) else []
+    files = sorted([*path.glob("*"), *path.glob("*/*_batch*")])
+    batches = {file.stem.lower(): file for file in files if BATCH.fullmatch(file.name)}
+    return list(batches.values()) or [file for file in files if ARCHIVE.fullmatch(file.name)][:1]
 
 
 def read_files(files: list[Path]) -> Arrays:
@@ -53,9 +56,11 @@ def read_files(files: list[Path]) -> Arrays:
         raise InputError(f"{files[0].parent} holds damaged CIFAR-10 files ({error}). Download them again.") from None
     arrays: Arrays = {}
     for part, prefix in (("train", "data_batch"), ("test", "test_batch")):
-        if not (own := [batches[name] for name in sorted(batches) if name.startswith(prefix)]):
+        chosen = [batches[name] for name in sorted(batches) if name.startswith(prefix)]
+        if not chosen:
             raise InputError(f"{files[0].parent} has no {prefix} file of CIFAR-10. Unpack its whole archive there.")
-        pixels, arrays[f"y_{part}"] = map(np.concatenate, zip(*own, strict=True))
+        pixels = np.concatenate([images for images, _ in chosen])
+        arrays[f"y_{part}"] = np.concatenate([labels for _, labels in chosen])
         arrays[f"x_{part}"] = pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
     return arrays
 
@@ -68,7 +73,9 @@ def _contents(files: list[Path]) -> Iterator[tuple[str, bytes]]:
             continue
         with tarfile.open(file) as archive:
             for member in archive:
-                if BATCH.fullmatch(name := PurePath(member.name).name) and (inner := archive.extractfile(member)):
+                name = PurePath(member.name).name
+                inner = archive.extractfile(member) if BATCH.fullmatch(name) else None
+                if inner:
                     yield name, inner.read(MAX_BATCH_BYTES)
 
 

@@ -14,18 +14,20 @@ from evenbench.util.progress import Progress
 
 INSTALLED = Path("/usr/share/datasets/fashion-mnist")
 MIRROR = "https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion"
-#: Its copies are packed in different ways, so they are known by their content alone.
+#: Its copies are compressed in different ways, so they are known by their content alone.
 CONTENT_SHA256 = "ca3ab2a37f845e1b8ae23cab1b51749a3011ba3bf1d9016176d75cbaabac376f"
 MAX_FILE_BYTES = 30_000_000
 
 
 def fetch(folder: Path, local: Path | None, progress: Progress) -> dict[str, Any]:
     mirror = os.environ.get("EVENBENCH_FASHION_MNIST_URL", MIRROR).rstrip("/")
-    local = local or (INSTALLED if INSTALLED.is_dir() else None)
+    if not local and INSTALLED.is_dir():
+        local = INSTALLED
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         try:
-            for name in () if local else idx.FILES.values():
-                download(f"{mirror}/{name}.gz", None, MAX_FILE_BYTES, Path(scratch, f"{name}.gz"), progress)
+            if not local:
+                for name in idx.FILES.values():
+                    download(f"{mirror}/{name}.gz", None, MAX_FILE_BYTES, Path(scratch, f"{name}.gz"), progress)
         except DownloadError as error:
             raise EvenbenchError(
                 f"cannot fetch Fashion-MNIST ({error}). Install Debian's dataset-fashion-mnist or, with its four "

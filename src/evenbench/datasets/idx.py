@@ -31,8 +31,9 @@ def candidates(folder: Path) -> list[Path]:
 
 
 def find_files(folder: Path) -> dict[str, Path]:
-    """Find the four files, packed or not, as browsers, unpackers and torchvision leave them."""
-    found, paths = candidates(folder), {}
+    """Find the four files, compressed or not, as browsers, unpackers and torchvision leave them."""
+    found = candidates(folder)
+    paths = {}
     for key, name in FILES.items():
         matches = [path for path in found if re.match(name.replace("-", "[-._]"), path.name.lower())]
         if not matches:
@@ -43,9 +44,10 @@ def find_files(folder: Path) -> dict[str, Path]:
 
 def read_idx(path: Path) -> NDArray[np.uint8]:
     with path.open("rb") as file:
-        packed = file.read(2) == b"\x1f\x8b"
+        is_compressed = file.read(2) == b"\x1f\x8b"
+    opener = gzip.open if is_compressed else open
     try:
-        with (gzip.open if packed else open)(path, "rb") as stream:
+        with opener(path, "rb") as stream:
             magic, dimensions = struct.unpack(">3sB", stream.read(4))
             shape = struct.unpack(f">{dimensions}I", stream.read(4 * dimensions))
             if magic != b"\0\0\x08" or math.prod(shape) > MAX_BYTES:

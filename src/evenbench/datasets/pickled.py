@@ -15,6 +15,7 @@ class ArraysOnly(pickle.Unpickler):
             ("numpy", "dtype"): np.dtype,
             ("numpy.core.multiarray", "_reconstruct"): np.empty(0).__reduce__()[0],
         }
-        if (found := allowed.get((module.replace("._core", ".core"), name))) is None:
+        found = allowed.get((module.replace("._core", ".core"), name))
+        if found is None:
             raise pickle.UnpicklingError(f"{module}.{name} is not allowed in a data file")
         return found

@@ -37,11 +37,13 @@ class Pairs:
 
 def read_analogies(path: Path) -> Analogies:
     sections: dict[str, list[list[str]]] = {}
-    section, bad = "questions", []
+    section = "questions"
+    bad = []
     for number, line in _lines(path):
+        words = WORD.findall(line.upper())
         if line.startswith(":"):
             section = line.lstrip(": ").strip()
-        elif len(words := WORD.findall(line.upper())) == 4:
+        elif len(words) == 4:
             sections.setdefault(section, []).append(words)
         else:
             bad.append(number)
@@ -52,10 +54,11 @@ def read_pairs(path: Path) -> Pairs:
     lines = _lines(path)
     # The layout that makes sense of the most lines, since the other separators may stand inside words and numbers.
     layouts = [(separator, columns) for columns in COLUMNS for separator in "\t,; "]
-    layout = max(layouts, key=lambda one: sum(_pair(line, *one) is not None for _, line in lines[:100]))
+    layout = max(layouts, key=lambda candidate: sum(_pair(line, *candidate) is not None for _, line in lines[:100]))
     parsed = [(number, _pair(line, *layout)) for number, line in lines]
     pairs = [pair for _, pair in parsed if pair]
-    bad = [number for number, pair in parsed[bool(pairs) :] if not pair]  # The first may be a header.
+    after_header = parsed[1:] if pairs else parsed  # The first line may be one.
+    bad = [number for number, pair in after_header if not pair]
     return Pairs(pairs, _left_out(path, bad, len(pairs), "two words and a score"))
 
 
@@ -64,7 +67,9 @@ def _pair(line: str, separator: str, columns: tuple[int, int, int]) -> tuple[str
     with suppress(ValueError, IndexError, csv.Error):
         if '"' in line:
             fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        first, second, text = (fields[column].strip(" \t") for column in columns)
+        first = fields[columns[0]].strip(" \t")
+        second = fields[columns[1]].strip(" \t")
+        text = fields[columns[2]].strip(" \t")
         score = float(unicodedata.normalize("NFKC", text).replace(",", "."))
         if first and second and math.isfinite(score) and (columns[0] == 0 or fields[0].strip().isdigit()):
             return first.upper(), second.upper(), score
@@ -75,7 +80,8 @@ def _lines(path: Path) -> list[tuple[int, str]]:
     lines: list[bytes] = []
     size = 0
     for _, data in contents(path, MAX_BYTES):
-        if (size := size + len(data)) > MAX_BYTES:
+        size += len(data)
+        if size > MAX_BYTES:
             raise InputError(f"{path} is over the limit of 32 MiB. Is it the right file?")
         lines += data.splitlines()
     numbered = enumerate(map(bytes.decode, lines), 1)
@@ -83,6 +89,7 @@ def _lines(path: Path) -> list[tuple[int, str]]:
 
 
 def _left_out(path: Path, bad: list[int], good: int, form: str) -> list[str]:
+    """Return a warning about the lines that don't fit, or refuse the file if most don't."""
     if not good or len(bad) > MOST_LEFT_OUT * good:
         found = f"only {good:,} of {good + len(bad):,} lines have" if good else "no line has"
         raise InputError(f"{path}, line {min(bad, default=1)}: expected {form}, and {found} that. Check the file.")

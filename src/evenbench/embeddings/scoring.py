@@ -33,7 +33,9 @@ class EvaluationSet:
         for given in similarity:
             path = locate(given, SIMILARITY, progress)
             name = path.name.partition(".")[0] or path.name
-            files[str(path) if files.get(name, path) != path else name] = path
+            if files.get(name, path) != path:  # Another file has that name.
+                name = str(path)
+            files[name] = path
         questions = read_analogies(locate(analogies, ANALOGIES, progress)) if analogies else None
         return cls(questions, {name: read_pairs(path) for name, path in files.items()})
 
@@ -49,12 +51,16 @@ def score(
     restrict: int = DEFAULT_RESTRICT,
     progress: Progress | None = None,
 ) -> Scores:
-    """With no questions named, it asks Google's analogies, WordSim-353 and SimLex-999."""
+    """Score a file of word vectors on analogies and word similarity.
+
+    With no questions named, it asks Google's analogies, WordSim-353 and SimLex-999.
+    """
     if restrict < 1:
         raise InputError(f"--restrict is {restrict}. Give the number of words to search, such as {DEFAULT_RESTRICT}.")
     similarity = [similarity] if isinstance(similarity, str | os.PathLike) else similarity
     if not analogies and not similarity:
-        analogies, similarity = next(iter(ANALOGIES)), list(SIMILARITY)
+        analogies = next(iter(ANALOGIES))
+        similarity = list(SIMILARITY)
     progress = progress or Progress()
     progress.status(f"Reading {vectors}")
     read = read_vectors(Path(vectors), restrict)
@@ -71,22 +77,28 @@ def score(
 
 def locate(given: PathLike, built_in: dict[str, str], progress: Progress) -> Path:
     name = os.fspath(given).lower()
-    return WORDEVAL.ensure(progress) / built_in[name] if name in built_in and not os.path.isfile(given) else Path(given)
+    if name in built_in and not os.path.isfile(given):
+        return WORDEVAL.ensure(progress) / built_in[name]
+    return Path(given)
 
 
 def score_analogies(vectors: Vectors, analogies: Analogies, vocabulary: Container[str]) -> AnalogyScores:
     """Ask the questions whose words are all in `vocabulary`. One with a word that the vectors lack is wrong."""
     sections = analogies.sections
-    asked = {name: [one for one in own if all(word in vocabulary for word in one)] for name, own in sections.items()}
-    known = [(name, one) for name, own in asked.items() for one in own if all(w in vectors.spellings for w in one)]
+    asked = {name: _within(vocabulary, questions) for name, questions in sections.items()}
+    known = [
+        (name, question) for name, questions in asked.items() for question in _within(vectors.spellings, questions)
+    ]
     correct = dict.fromkeys(sections, 0)
-    for (name, _), is_right in zip(known, are_right(vectors, [one for _, one in known]), strict=True):
+    for (name, _), is_right in zip(known, are_right(vectors, [question for _, question in known]), strict=True):
         correct[name] += int(is_right)
 
     def count(names: list[str]) -> Count:
-        right, answered = sum(correct[name] for name in names), sum(len(asked[name]) for name in names)
+        right = sum(correct[name] for name in names)
+        answered = sum(len(asked[name]) for name in names)
         total = sum(len(sections[name]) for name in names)
-        accuracy, coverage = right / answered if answered else None, answered / total if total else None
+        accuracy = right / answered if answered else None
+        coverage = answered / total if total else None
         return Count(accuracy=accuracy, correct=right, answered=answered, total=total, coverage=coverage)
 
     grammar = [name for name in sections if name.lower().startswith("gram")]
@@ -99,7 +111,8 @@ def score_analogies(vectors: Vectors, analogies: Analogies, vocabulary: Containe
 
 
 def score_pairs(vectors: Vectors, pairs: Pairs) -> Similarity:
-    rows, units = vectors.spellings, vectors.units
+    rows = vectors.spellings
+    units = vectors.units
     known = [(rows[a][0], rows[b][0], human) for a, b, human in pairs.pairs if a in rows and b in rows]
     ranks = _ranks([units[a] @ units[b] for a, b, _ in known]), _ranks([human for *_, human in known])
     spearman = float(np.asarray(np.corrcoef(ranks))[0, 1]) if known and all(map(np.ptp, ranks)) else None
@@ -107,7 +120,14 @@ def score_pairs(vectors: Vectors, pairs: Pairs) -> Similarity:
     return Similarity(spearman=spearman, pairs=len(known), missing=total - len(known), coverage=len(known) / total)
 
 
+def _within(vocabulary: Container[str], questions: list[list[str]]) -> list[list[str]]:
+    return [question for question in questions if all(word in vocabulary for word in question)]
+
+
 def _ranks(values: ArrayLike) -> NDArray[np.float64]:
-    """Ties share their mean rank. SciPy's would take longer to import than a whole scoring does."""
+    """Rank values, giving ties their mean rank.
+
+    SciPy's function would take longer to import than a whole scoring does.
+    """
     _, groups, counts = np.unique(np.asarray(values), return_inverse=True, return_counts=True)
     return np.asarray(np.cumsum(counts) - counts / 2)[groups]

@@ -56,12 +56,14 @@ class Vectors:
 
 
 def read_vectors(path: Path, limit: int | None = None) -> Vectors:
-    """Keep the first `limit` words, but check the whole file."""
+    """Read the vectors of the first `limit` words, and check the whole file."""
     files = archives.members(path)
-    if path.is_dir() or not (first := next(files, None)):
+    first = None if path.is_dir() else next(files, None)
+    if first is None:
         raise InputError(f"{path} is not a file of vectors. {FORMATS}.")
-    reader = _Reader(*first)
-    with archives.reading(first[0], lambda: f", after vector {reader.count:,}"):
+    name, stream = first
+    reader = _Reader(name, stream)
+    with archives.reading(name, lambda: f", after vector {reader.count:,}"):
         vectors = reader.collect(limit)
     if next(files, None):
         raise InputError(f"{path} holds several files. Unpack it, and name one.")
@@ -70,22 +72,26 @@ def read_vectors(path: Path, limit: int | None = None) -> Vectors:
 
 class _Reader:
     def __init__(self, name: str, stream: io.BufferedReader) -> None:
-        self.name, self.stream = name, stream
+        self.name = name
+        self.stream = stream
         self.format = "text"
         self.promised: int | None = None
-        self.count = self.overlong = 0
+        self.count = 0
+        self.overlong = 0
         self.ends_in_a_number = False
 
     def collect(self, limit: int | None) -> Vectors:
         seen: dict[str, None] = {}
         blocks = []
         for words, values in self._batches():
-            before, fresh = len(seen), []
+            before = len(seen)
+            fresh = []
             for row, word in enumerate(words):
                 if word not in seen:
                     seen[word] = None
                     fresh.append(row)
-            if kept := fresh[: None if limit is None else max(0, limit - before)]:
+            kept = fresh if limit is None else fresh[: max(0, limit - before)]
+            if kept:
                 blocks.append(_unit(values[kept]))
             self.count += len(words)
         if not blocks:
@@ -108,8 +114,10 @@ class _Reader:
         head = self.stream.peek()
         if head.startswith((b"\xba\x16\x4f\x2f", b"\x80")):
             raise InputError(f"{self.name} is a whole fastText or pickled model. Export its vectors. {FORMATS}.")
-        if (header := HEADER.match(head)) and _is_binary(head[header.end() :], int(header[2])):
-            self.format, self.promised = "binary", int(header[1])
+        header = HEADER.match(head)
+        if header and _is_binary(head[header.end() :], int(header[2])):
+            self.format = "binary"
+            self.promised = int(header[1])
             self.stream.read(header.end())
             return self._binary(self._checked(int(header[2])))
         return self._text()
@@ -117,8 +125,14 @@ class _Reader:
     def _binary(self, size: int) -> Iterator[Batch]:
         data = b""
         while chunk := self.stream.read(4 * BATCH_VALUES):
-            data, start, words, rows = data + chunk, 0, [], []
-            while 0 <= (space := data.find(b" ", start)) < len(data) - 4 * size:
+            data += chunk
+            start = 0
+            words = []
+            rows = []
+            while True:
+                space = data.find(b" ", start)
+                if not 0 <= space < len(data) - 4 * size:
+                    break
                 # Some writers put a newline after each vector, and some don't.
                 words.append(data[start:space].lstrip(b"\n").decode(errors="backslashreplace"))
                 if "\n" in words[-1] or "\0" in words[-1]:
@@ -144,18 +158,22 @@ class _Reader:
         header = re.fullmatch(r"(\d{1,12}) +(\d{1,12})", first[0][1], re.ASCII) if first else None
         # Two whole numbers could also be a word with a vector of one value.
         if header and (sizes[1:2] != [1] or header[2] == "1"):
-            self.promised, size, first = int(header[1]), self._checked(int(header[2])), first[1:]
+            self.promised = int(header[1])
+            size = self._checked(int(header[2]))
+            first = first[1:]
             if first and min(sizes[1:]) > size:
                 raise InputError(f"{self.name}, line 1: it says {size} dimensions, but lines have more. Correct it.")
         elif first:
             size = self._checked(statistics.mode(sizes))
-        batch, characters = [], 0
+        batch = []
+        characters = 0
         for numbered in chain(first, lines):
             batch.append(numbered)
             characters += len(numbered[1])
             if characters > BATCH_CHARACTERS:
                 yield self._parsed(batch, size)
-                batch, characters = [], 0
+                batch = []
+        characters = 0
         if batch:
             yield self._parsed(batch, size)
 
@@ -165,28 +183,31 @@ class _Reader:
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE), ""), 1):
             if len(line) == MAX_LINE:
                 raise InputError(f"{self.name}, line {number:,}: it is over the limit of 4 MiB. {FORMATS}.")
-            self.ends_in_a_number = line[-1] not in " \n"
+            self.ends_in_a_number = line[-1] not in (" ", "\n")
             # Only ASCII's spaces separate: a word may hold any other.
             if line := line.replace("\t", " ").rstrip(" \n"):
                 yield number, line
 
     def _parsed(self, batch: list[tuple[int, str]], size: int) -> Batch:
         parts = [line.partition(" ") for _, line in batch]
-        words, values = [part[0] for part in parts], np.empty((0, 0), np.float32)
+        words = [part[0] for part in parts]
+        values = np.empty((0, 0), np.float32)
         with suppress(ValueError), warnings.catch_warnings(action="ignore"):
             values = np.loadtxt([part[2] for part in parts], np.float32, comments=None, ndmin=2)
         if values.shape != (len(batch), size):
             pairs = [self._parsed_line(number, line, size) for number, line in batch]
-            words, values = [word for word, _ in pairs], np.stack([vector for _, vector in pairs])
+            words = [word for word, _ in pairs]
+            values = np.stack([vector for _, vector in pairs])
         self._check_finite(words, values, "line", [number for number, _ in batch])
         return words, values
 
     def _parsed_line(self, number: int, line: str, size: int) -> tuple[str, Matrix]:
-        """Take the vector from the line's end, since a word may hold spaces."""
+        """Parse one line, taking the vector from its end, since a word may hold spaces."""
         word, *fields = re.sub(" +", " ", line).rsplit(" ", size)
         with suppress(ValueError), np.errstate(over="ignore"):
             if len(fields) == size and word.count(" ") <= MOST_SPACES:
-                self.overlong += _trailing_numbers(word) > 0
+                if _trailing_numbers(word):
+                    self.overlong += 1
                 return word, np.array(fields, np.float32)
         raise InputError(
             f"{self.name}, line {number:,}: expected a word and {size} numbers, but it ends in "
@@ -194,7 +215,9 @@ class _Reader:
         )
 
     def _check_finite(self, words: list[str], values: Matrix, unit: str, numbers: list[int]) -> None:
-        for row in np.flatnonzero(~np.isfinite(values).all(axis=1)):
+        bad_rows = np.flatnonzero(~np.isfinite(values).all(axis=1))
+        if len(bad_rows):
+            row = bad_rows[0]
             raise InputError(
                 f"{self.name}, {unit} {numbers[row]:,}: the vector of {words[row][:40]!r} holds NaN or infinity. "
                 "Training diverged: try a lower learning rate."

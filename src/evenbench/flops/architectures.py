@@ -33,10 +33,14 @@ class Architecture:
     active_experts: int = 1
 
     def flops_per_sample(self, length: int) -> float:
-        """Forward and backward, at 2 for a multiply-add. Attention counts in full, and recomputation not at all."""
+        """Count the FLOPs of one sequence's forward and backward pass.
+
+        A multiply-add is 2. Attention counts in full, and recomputation not at all.
+        """
         head = self.head_width or self.width // self.heads
         attention = 2 * self.width * head * (self.heads + self.kv_heads) + 2 * length * self.heads * head
-        feed_forward = (2 + self.is_gated) * self.active_experts * self.width * self.ffn_width
+        matrices = 3 if self.is_gated else 2
+        feed_forward = matrices * self.active_experts * self.width * self.ffn_width
         layer = attention + feed_forward + self.width * self.experts
         return 6.0 * length * (self.layers * layer + self.width * self.vocabulary)
 
@@ -60,11 +64,11 @@ def built_in(name: str) -> Architecture | None:
     def bare(text: str) -> str:
         return re.sub(r"[\W_]", "", text.lower())
 
-    return next((shape for own, shape in BUILT_IN.items() if bare(own) == bare(name)), None)
+    return next((shape for known, shape in BUILT_IN.items() if bare(known) == bare(name)), None)
 
 
 def architecture_of(name: str, folder: Path = Path()) -> Architecture:
-    """`name` is a built-in one, or a config.json or its folder."""
+    """Return the architecture of a built-in name, or of a config.json or its folder."""
     path = folder / typed_path(name)
     path = path / "config.json" if path.is_dir() else path
     if not path.is_file():
@@ -90,7 +94,8 @@ def _of_config(config: dict[str, Any]) -> Architecture:
             raise ValueError(f"it has no whole number as `{keys[0]}`")
         return value
 
-    width, heads = number("hidden_size", "n_embd"), number("num_attention_heads", "n_head")
+    width = number("hidden_size", "n_embd")
+    heads = number("num_attention_heads", "n_head")
     experts = number("num_local_experts", "num_experts", default=0)
     return Architecture(
         layers=number("num_hidden_layers", "n_layer"),

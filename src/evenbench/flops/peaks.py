@@ -27,4 +27,7 @@ def accelerator_in(text: str) -> str | None:
 
 def peak_tflops(accelerator: str, precision: str) -> float | None:
     name = accelerator_in(accelerator)
-    return float(value) if name and precision in PRECISIONS and (value := table()[name][precision]) else None
+    if not name or precision not in PRECISIONS:
+        return None
+    value = table()[name][precision]
+    return float(value) if value else None

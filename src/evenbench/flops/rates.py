@@ -13,6 +13,9 @@ def peak_of(facts: Mapping[str, Any]) -> float | None:
 
 
 def device_rates(flops_per_s: float, devices: int, peak: float | None) -> dict[str, float]:
-    """By the names of their metrics. There is no MFU without a peak."""
+    """Return TFLOPS per device and, given a peak, MFU, by the names of their metrics."""
     tflops = flops_per_s / devices / 1e12
-    return {"tflops_per_device": tflops} | ({"mfu": tflops / peak} if peak else {})
+    rates = {"tflops_per_device": tflops}
+    if peak:
+        rates["mfu"] = tflops / peak
+    return rates

@@ -12,7 +12,10 @@ Schedule = NDArray[np.float64]
 
 
 def at_rate(rate: float, count: int, pattern: Literal["poisson", "constant"], seed: int) -> Schedule:
-    """A Poisson process is drawn given its count, so that a short load offers the rate that it is said to."""
+    """Schedule `count` requests at a mean rate.
+
+    A Poisson process is drawn given its count, so that a short load offers the rate that it is said to.
+    """
     schedule = np.zeros((count, 3))
     if pattern == "constant":
         schedule[:, 0] = np.arange(1, count + 1) / rate
@@ -23,7 +26,7 @@ def at_rate(rate: float, count: int, pattern: Literal["poisson", "constant"], se
 
 
 def of_trace(trace: Schedule, rate: float | None, count: int, duration_s: float | None) -> Schedule:
-    """Given a rate, the trace is sped up or slowed to have that mean."""
+    """Schedule a trace's requests. Given a rate, the trace is sped up or slowed to have that mean."""
     schedule = trace.copy()
     if rate and schedule[-1, 0] > 0:
         schedule[:, 0] *= len(schedule) / rate / schedule[-1, 0]

@@ -27,15 +27,20 @@ def search(
     alone = closed(1, 4)
     if not alone.keeps_limits(50):
         return
-    ceiling, concurrency = alone.figures["requests_per_s"], GROWTH
+    ceiling = alone.figures["requests_per_s"]
+    concurrency = GROWTH
     while concurrency <= MOST_CONCURRENCY:
         load = closed(concurrency, max(2 * concurrency, round(SHORTEST_LOOP_S * ceiling)))
-        before, ceiling = ceiling, max(ceiling, load.figures["requests_per_s"])
+        before = ceiling
+        ceiling = max(ceiling, load.figures["requests_per_s"])
         if ceiling < GAIN * before or load.failed:
             break
         concurrency *= GROWTH
 
-    kept, broken, rate = None, ceiling, FIRST_SHARE * ceiling
+    # Bisect between the highest rate that kept the limits and the lowest that broke them.
+    kept: float | None = None
+    broken = ceiling
+    rate = FIRST_SHARE * ceiling
     while kept is None or broken > (1 + resolution) * kept:
         if at_rate(rate).keeps_limits(percentile):
             kept = rate

@@ -32,7 +32,8 @@ class Connection(asyncio.Protocol):
 
     def send(self, message: bytes, reply: Reply) -> None:
         self._has_head = self._has_length = self._is_complete = self._keeps_alive = self._lingers = False
-        self.reply, self.sent_at = reply, monotonic()
+        self.reply = reply
+        self.sent_at = monotonic()
         self._transport.write(message)
 
     def close(self) -> None:
@@ -45,10 +46,13 @@ class Connection(asyncio.Protocol):
             self._end(monotonic())
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport, self.is_open = cast(asyncio.Transport, transport), True
+        self._transport = cast(asyncio.Transport, transport)
+        self.is_open = True
 
     def data_received(self, data: bytes) -> None:
-        now, reply, pieces = monotonic(), self.reply, self._pieces
+        now = monotonic()
+        reply = self.reply
+        pieces = self._pieces
         if reply is None:
             self.close()
             return
@@ -85,7 +89,8 @@ class Connection(asyncio.Protocol):
             self._has_head = self.reply.status >= 200
 
     def on_message_complete(self) -> None:
-        self._is_complete, self._keeps_alive = self._has_head, self._parser.should_keep_alive()
+        self._is_complete = self._has_head
+        self._keeps_alive = self._parser.should_keep_alive()
 
     def _stop_lingering(self, reply: Reply, done_at: float) -> None:
         if self.reply is reply:

@@ -26,18 +26,21 @@ def summarise(spec: LoadSpec, rows: Column, results: list[WorkerResult], start: 
     def column(name: str) -> Column:
         return np.asarray(rows[name][is_ok])
 
-    output, prompt, cached = column("output_tokens"), column("prompt_tokens"), column("cached_tokens")
+    output = column("output_tokens")
+    prompt = column("prompt_tokens")
+    cached = column("cached_tokens")
     figures = {"requests_per_s": ok / seconds, "output_tokens_per_s": int(output.sum()) / seconds}
     if ok and (prompt >= 0).all():
         figures["tokens_per_s"] = (int(output.sum()) + int(prompt.sum())) / seconds
-    if (has_both := (cached >= 0) & (prompt > 0)).any():
+    has_both = (cached >= 0) & (prompt > 0)
+    if has_both.any():
         figures["cached_fraction"] = int(cached[has_both].sum()) / int(prompt[has_both].sum())
     for name in ("ttft", "tpot", "latency", "first_answer"):
         figures |= _percentiles(name, column(name), failed)
     gaps = _merged([result.gaps for result in results])
     gaps[-math.inf] = sum(result.zero_gaps for result in results)
     if sum(gaps.values()):
-        figures |= {f"itl_p{share}_s": _of_bins(gaps, share) for share in PERCENTILES}
+        figures |= {f"itl_p{share}_s": _percentile_of_bins(gaps, share) for share in PERCENTILES}
 
     # A reply with no output has no first token, which is no way to keep a limit on it.
     misses = {
@@ -72,7 +75,10 @@ def summarise(spec: LoadSpec, rows: Column, results: list[WorkerResult], start: 
 
 
 def _percentiles(name: str, values: Column, failed: int) -> dict[str, float]:
-    """Failed requests rank as the slowest, so that dropping hard requests moves a percentile up, never down."""
+    """Return the percentiles and the mean of one kind of time.
+
+    Failed requests rank as the slowest, so that dropping hard requests moves a percentile up, never down.
+    """
     values = np.sort(values[~np.isnan(values)])
     if not len(values):
         return {}
@@ -90,7 +96,7 @@ def _merged(histograms: list[dict[int, int]]) -> dict[float, int]:
     return dict(merged)
 
 
-def _of_bins(counts: dict[float, int], percentile: float) -> float:
+def _percentile_of_bins(counts: dict[float, int], percentile: float) -> float:
     bins = sorted(counts)
     totals = np.cumsum([counts[key] for key in bins])
     return math.exp(bins[int(np.searchsorted(totals, percentile / 100 * totals[-1]))] / BINS_PER_E)
@@ -107,8 +113,8 @@ def _generator(rows: Column, results: list[WorkerResult]) -> Generator:
     return Generator(
         processes=len(results),
         cpu_s=sum(result.cpu_s for result in results),
-        lag_p50_s=max(_of_bins(lags, 50), float(late[0])),
-        lag_p99_s=max(_of_bins(lags, 99), float(late[1])),
+        lag_p50_s=max(_percentile_of_bins(lags, 50), float(late[0])),
+        lag_p99_s=max(_percentile_of_bins(lags, 99), float(late[1])),
     )
 
 

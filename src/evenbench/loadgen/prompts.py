@@ -28,13 +28,13 @@ class Prompts(Struct, dict=True):
     words: list[str]
     input_tokens: int
     output_tokens: int
-    #: So many of the input tokens open every prompt of the load alike.
+    #: This many of the input tokens open every prompt of the load alike.
     prefix_tokens: int = 0
     #: Prepared requests, one a line, in place of synthetic ones.
     file: str | None = None
 
     def request(self, index: int, input_tokens: int = 0, output_tokens: int = 0) -> CompletionRequest:
-        """Lengths other than 0 replace the load's own."""
+        """Make the request of this number. Lengths other than 0 replace the load's own."""
         if self.file:
             return self._from_file(index, output_tokens)
         count = input_tokens or self.input_tokens

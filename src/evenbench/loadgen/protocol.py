@@ -39,12 +39,12 @@ class LoadSpec(Struct):
     limits: dict[str, float] = {}
     #: A `tokenizer.json`, to count the output of a server that gives no usage.
     tokenizer: str | None = None
-    #: The load begins once so many workers are ready.
+    #: The load begins once this many workers are ready.
     workers: int = 1
 
 
 class WorkerResult(Struct):
-    """What a worker has to say besides its rows."""
+    """What a worker reports besides its rows."""
 
     #: Gaps between chunks, by bin, and those that shared a read.
     gaps: dict[int, int]
@@ -64,7 +64,8 @@ class SharedCounters:
     NEXT, FREE_SLOTS, WORKERS, START, STOP = range(5)
     #: Each worker's own. The misses of each limit follow.
     OK, FAILED, CPU_S, MISSES = range(4)
-    _COMMON, _PER_WORKER = 5, 3 + len(LIMITED)
+    _COMMON = 5
+    _PER_WORKER = 3 + len(LIMITED)
 
     def __init__(self, folder: Path) -> None:
         self._file = (folder / "counters").open("a+b")

@@ -34,7 +34,8 @@ class Recorder:
         self.messages: dict[str, str] = {}
 
     def add(self, request: CompletionRequest, reply: Reply, due: float, late: float, ended: float) -> None:
-        asked, least = request.max_tokens, request.least_prompt_tokens
+        asked = request.max_tokens
+        least = request.least_prompt_tokens
         if reply.failure:
             self.messages.setdefault(reply.failure, reply.message)
             kind = FAILURE_KINDS.index(reply.failure)
@@ -42,14 +43,13 @@ class Recorder:
             self.counters[SharedCounters.FAILED] += 1
             return
 
-        usage, times = reply.usage, reply.times
+        usage = reply.usage
+        times = reply.times
         tokens = _count(usage and usage.completion_tokens)
         # A count of none beside real output is no count.
         is_estimate = tokens < 0 or (tokens == 0 and reply.chunks > 0)
         if is_estimate:
-            text = "".join(reply.texts or ())
-            guess = self._tokenizer.count(text) if self._tokenizer else 0 if reply.is_streamed else len(text.split())
-            tokens = max(guess, reply.chunks)
+            tokens = max(self._estimate_tokens(reply), reply.chunks)
         is_short = tokens < asked and (not is_estimate or reply.finish_reason not in (None, "length"))
         prompt_tokens = _count(usage and usage.prompt_tokens)
         cached = _count(usage and usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens)
@@ -75,6 +75,14 @@ class Recorder:
     def close(self) -> None:
         self._file.close()
 
+    def _estimate_tokens(self, reply: Reply) -> int:
+        text = "".join(reply.texts or ())
+        if self._tokenizer:
+            return self._tokenizer.count(text)
+        # A stream's chunks are a better guess than its words.
+        return 0 if reply.is_streamed else len(text.split())
 
-def _count(said: object) -> int:
-    return said if isinstance(said, int) and 0 <= said <= MOST_TOKENS else -1
+
+def _count(reported: object) -> int:
+    """Return a count that the server reported, or -1 if it gave no usable one."""
+    return reported if isinstance(reported, int) and 0 <= reported <= MOST_TOKENS else -1

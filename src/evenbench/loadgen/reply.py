@@ -17,8 +17,17 @@ MAX_EVENT_LINES = 200
 MAX_MESSAGE = 300
 #: Why a request fails. A row stores the position, where 0 is success.
 FAILURE_KINDS = (
-    *("", "unreachable", "connection", "http_429", "http_4xx", "http_5xx"),
-    *("stream_error", "cut", "stall", "endless", "malformed"),
+    "",
+    "unreachable",
+    "connection",
+    "http_429",
+    "http_4xx",
+    "http_5xx",
+    "stream_error",
+    "cut",
+    "stall",
+    "endless",
+    "malformed",
 )
 
 
@@ -56,15 +65,31 @@ class Event(Struct, gc=False):
     message: Any = None
 
 
+LF, CR = b"\n\r"
 _decode = msgspec.json.Decoder(Event).decode
 
 
 class Reply:
-    """Feed it the body as it arrives, and `close` it."""
+    """Parses one reply. Feed it the body as it arrives, and `close` it."""
 
     __slots__ = (
-        *("_held", "_is_error", "_rest", "_was_cr", "_whole", "answer_at", "chunks", "done", "failure"),
-        *("finish_reason", "first_event", "message", "reasoned", "status", "texts", "times", "usage"),
+        "_is_document",
+        "_is_error",
+        "_open_event",
+        "_rest",
+        "_was_cr",
+        "answer_at",
+        "chunks",
+        "done",
+        "failure",
+        "finish_reason",
+        "first_event",
+        "message",
+        "reasoned",
+        "status",
+        "texts",
+        "times",
+        "usage",
     )
 
     def __init__(self, keep_text: bool = False) -> None:
@@ -83,57 +108,67 @@ class Reply:
         self.done = False
         self.failure = self.message = ""
         #: None until the first byte shows whether this is one JSON document or a stream of events.
-        self._whole: bool | None = None
-        self._rest = self._held = b""
-        self._was_cr = self._is_error = False
+        self._is_document: bool | None = None
+        #: The unfinished last line, or all of a whole document so far.
+        self._rest = b""
+        #: The data of an event that may go on in the next line.
+        self._open_event = b""
+        self._was_cr = False
+        self._is_error = False
 
     @property
     def is_streamed(self) -> bool:
-        return self._whole is False
+        return self._is_document is False
 
     def fail(self, kind: str, message: str) -> None:
         if not self.failure:
-            self.failure, self.message = (
-                kind,
-                " ".join(message[: 10 * MAX_MESSAGE].split())[:MAX_MESSAGE] or "it gave no cause",
-            )
+            self.failure = kind
+            self.message = " ".join(message[: 10 * MAX_MESSAGE].split())[:MAX_MESSAGE] or "it gave no cause"
 
     def feed(self, data: bytes, now: float) -> None:
         if self._rest:
             data = self._rest + data
-        if self._whole is None:
+        if self._is_document is None:
             data = data.removeprefix(codecs.BOM_UTF8).lstrip()
             if codecs.BOM_UTF8.startswith(data):
                 self._rest = data
                 return
-            self._whole = self.status != 200 or data[0] in b"{<["
-        if self._whole:
+            self._is_document = self.status != 200 or data.startswith((b"{", b"<", b"["))
+        if self._is_document:
             self._rest = data
         elif data:
             lines = data.splitlines()
-            if self._was_cr and data[0] == 10:
+            if self._was_cr and data[0] == LF:
                 del lines[0]  # The other half of a CRLF.
-            self._was_cr = data[-1] == 13
-            self._rest = b"" if data[-1] in b"\r\n" else lines.pop()
+            self._was_cr = data[-1] == CR
+            self._rest = b"" if self._was_cr or data[-1] == LF else lines.pop()
             self._read_lines(lines, now)
-        if len(self._rest) + len(self._held) > MAX_EVENT_BYTES:
+        if len(self._rest) + len(self._open_event) > MAX_EVENT_BYTES:
             self.fail("malformed", f"an event is over the limit of {MAX_EVENT_BYTES >> 20} MiB")
 
     def close(self, now: float, is_complete: bool) -> None:
-        """`is_complete` is false if the connection ended before HTTP said that the body had."""
+        """Read what is left, and decide whether the reply failed.
+
+        `is_complete` is false if the connection ended before HTTP said that the body had.
+        """
         if self.status != 200:
-            kind = "http_429" if self.status == 429 else "http_5xx" if self.status >= 500 else "http_4xx"
-            self.fail(kind, f"HTTP {self.status}: {_complaint(self._rest)}".removesuffix(": "))
+            self.fail(
+                _http_failure(self.status), f"HTTP {self.status}: {_error_message(self._rest)}".removesuffix(": ")
+            )
         elif not is_complete and not self.done:
             self.fail("cut", f"the connection ended in the middle of the reply, after {self.chunks} chunks")
-        elif self._whole:
-            event = _lenient(self._rest)
+        elif self._is_document:
+            event = _decode_leniently(self._rest)
             if event and (event.choices or event.error or event.message):
                 self._take(event, self._rest, now)
             else:
-                self.fail("malformed", f"the reply is no completion: {_complaint(self._rest)}")
+                self.fail("malformed", f"the reply is no completion: {_error_message(self._rest)}")
         else:
-            if self._rest.startswith(b"data:") and self._rest[5:].strip() != b"[DONE]" and not _lenient(self._rest[5:]):
+            if (
+                self._rest.startswith(b"data:")
+                and self._rest[5:].strip() != b"[DONE]"
+                and not _decode_leniently(self._rest[5:])
+            ):
                 self.fail("cut", f"the stream ended in the middle of an event, after {self.chunks} chunks")
             self._read_lines([self._rest, b""], now)
             if not self.chunks and not self.finish_reason:
@@ -144,16 +179,19 @@ class Reply:
     def _read_lines(self, lines: list[bytes], now: float) -> None:
         for line in lines:
             if not line:
-                if self._held:
-                    self.fail("malformed", f"an event is not a chunk of a completion: {_complaint(self._held)}")
+                if self._open_event:
+                    self.fail(
+                        "malformed", f"an event is not a chunk of a completion: {_error_message(self._open_event)}"
+                    )
                 self._is_error = False
             elif line.startswith(b"data:"):
                 data = line[5:]
                 if self._is_error:
-                    self.fail("stream_error", _complaint(data))
+                    self.fail("stream_error", _error_message(data))
                     continue
-                if self._held:
-                    data, self._held = self._held + b"\n" + data, b""
+                if self._open_event:
+                    data = self._open_event + b"\n" + data
+                    self._open_event = b""
                 # Read at once, without waiting for the blank line, which some servers never send.
                 try:
                     event: Event | None = _decode(data)
@@ -161,18 +199,18 @@ class Reply:
                     if data.strip() in (b"[DONE]", b""):
                         self.done |= bool(data.strip())
                         continue
-                    event = _lenient(data)
+                    event = _decode_leniently(data)
                 if event is None and data.count(b"\n") >= MAX_EVENT_LINES:
-                    self.fail("malformed", f"an event is not a chunk of a completion: {_complaint(data)}")
+                    self.fail("malformed", f"an event is not a chunk of a completion: {_error_message(data)}")
                     return
                 if event is None:
-                    self._held = data  # An event may go on over several lines.
+                    self._open_event = data  # An event may go on over several lines.
                 else:
                     self._take(event, data, now)
             elif line.startswith(b"event:"):
                 self._is_error = line[6:].strip() == b"error"
             elif line.startswith((b"error:", b'{"error"')):
-                self.fail("stream_error", _complaint(line.removeprefix(b"error:")))
+                self.fail("stream_error", _error_message(line.removeprefix(b"error:")))
 
     def _take(self, event: Event, data: bytes, now: float) -> None:
         if not self.first_event:
@@ -180,7 +218,7 @@ class Reply:
         if event.usage is not None:
             self.usage = event.usage
         if event.error or (event.message and not event.choices):
-            self.fail("stream_error", _complaint(data))
+            self.fail("stream_error", _error_message(data))
         if not event.choices:
             return
         choice = event.choices[0]
@@ -204,6 +242,12 @@ class Reply:
             self.texts.append(_text_of(delta) if delta else str(text))
 
 
+def _http_failure(status: int) -> str:
+    if status == 429:
+        return "http_429"
+    return "http_5xx" if status >= 500 else "http_4xx"
+
+
 def _text_of(delta: Delta) -> str:
     calls = [call.get("function") for call in delta.tool_calls or () if isinstance(call, dict)] + [delta.function_call]
     parts = [delta.reasoning_content or delta.reasoning, delta.refusal]
@@ -215,21 +259,25 @@ def _text_of(delta: Delta) -> str:
     return "".join(part for part in parts if isinstance(part, str))
 
 
-def _lenient(data: bytes) -> Event | None:
-    """A server that cuts a character in two writes bytes or escapes that a strict reader refuses."""
+def _decode_leniently(data: bytes) -> Event | None:
+    """Parse an event that the strict decoder refused.
+
+    A server that cuts a character in two writes bytes or escapes that a strict reader refuses.
+    """
     try:
         return msgspec.convert(loads(data.decode(errors="replace")), Event, strict=False)
     except (ValueError, RecursionError):
         return None
 
 
-def _complaint(body: bytes) -> str:
-    """What a server says in its error, whichever of the usual forms that has."""
+def _error_message(body: bytes) -> str:
+    """Return the message of a server's error, whichever of the usual forms that has."""
     text = body[:100_000].decode(errors="replace").strip()
     try:
-        said = loads(text)
+        error = loads(text)
     except (ValueError, RecursionError):
         return text
     for key in ("error", "detail", "message"):
-        said = said.get(key) or said if isinstance(said, dict) else said
-    return said if isinstance(said, str) else json.dumps(said)
+        if isinstance(error, dict) and error.get(key):
+            error = error[key]
+    return error if isinstance(error, str) else json.dumps(error)

@@ -44,30 +44,33 @@ class Address(Struct, frozen=True):
 
     @classmethod
     def parse(cls, url: str) -> Address:
-        """Raises ValueError, with an example of the right form."""
+        """Parse a server's URL, or raise ValueError with an example of the right form."""
         text = url.strip()
         try:
             parts = urlsplit(text if "://" in text else f"http://{text}")
-            host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+            host = (parts.hostname or "").encode("idna").decode()
+            port = parts.port
         except ValueError:
             host = ""
         if not re.fullmatch(r"[\w.:%-]+", host) or parts.scheme not in ("http", "https"):
             raise ValueError(f"{url!r} is not the URL of a server, such as http://localhost:8000/v1")
         if parts.username or parts.password:
             raise ValueError("the URL holds a user or a password. Put the key in EVENBENCH_API_KEY instead")
-        path, tls = quote(parts.path, "/%:@").rstrip("/"), parts.scheme == "https"
+        path = quote(parts.path, "/%:@").rstrip("/")
+        tls = parts.scheme == "https"
         endpoint = next((name for name, end in PATHS.items() if path.endswith(end)), None)
         if endpoint:
             path = path.removesuffix(PATHS[endpoint])
         elif not re.search(r"/v\d", path):
             path += "/v1"
-        query = quote(parts.query, "=&%+/:") and f"?{quote(parts.query, '=&%+/:')}"
+        query = "?" + quote(parts.query, "=&%+/:") if parts.query else ""
         return cls(tls, host, port or (443 if tls else 80), path, query, endpoint)
 
     @property
     def authority(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return host if self.port == (443 if self.tls else 80) else f"{host}:{self.port}"
+        default_port = 443 if self.tls else 80
+        return host if self.port == default_port else f"{host}:{self.port}"
 
     def __str__(self) -> str:
         return f"{'https' if self.tls else 'http'}://{self.authority}{self.base}"
@@ -95,10 +98,14 @@ class Target(Struct, frozen=True):
     def headers(self) -> dict[str, str]:
         headers = {"Host": self.address.authority, "User-Agent": "evenbench", "Content-Type": "application/json"}
         headers |= {"Accept": "text/event-stream, application/json", "Accept-Encoding": "identity"}
-        return headers | ({"Authorization": f"Bearer {self.api_key}"} if self.api_key else {})
+        if self.api_key:
+            headers["Authorization"] = f"Bearer {self.api_key}"
+        return headers
 
     def body(self, request: CompletionRequest) -> dict[str, Any]:
-        prompt, count, dialect = request.prompt, request.max_tokens, self.dialect
+        prompt = request.prompt
+        count = request.max_tokens
+        dialect = self.dialect
         body: dict[str, Any] = {"model": self.model, "stream": self.stream}
         if self.endpoint == "chat":
             body["messages"] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
@@ -107,7 +114,8 @@ class Target(Struct, frozen=True):
         if dialect.max_completion_tokens:
             body["max_completion_tokens"] = count
         else:
-            body["max_tokens"], body["temperature"] = count, 0
+            body["max_tokens"] = count
+            body["temperature"] = 0
         if self.stream and dialect.stream_options:
             body["stream_options"] = {"include_usage": True}
         if dialect.lengths == "ignore_eos":

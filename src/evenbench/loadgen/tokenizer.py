@@ -15,15 +15,15 @@ class Tokenizer:
             raise InputError(f"{file} is not a readable tokenizer.json ({error}). Give another tokenizer.") from None
 
     def count(self, text: str) -> int:
-        whole = text.encode(errors="replace").decode()
-        return len(self._compiled.encode(whole, add_special_tokens=False, padding=None, truncation=None).ids)
+        valid = text.encode(errors="replace").decode()
+        return len(self._compiled.encode(valid, add_special_tokens=False, padding=None, truncation=None).ids)
 
     def ids(self, text: str, most: int) -> list[int]:
-        """With its special tokens, and cut to length."""
+        """Return a text's token ids, with its special tokens, and at most `most` of them."""
         from tokenizers import Truncation
 
-        whole = text.encode(errors="replace").decode()
-        return list(self._compiled.encode(whole, padding=None, truncation=Truncation(max_length=most)).ids)
+        valid = text.encode(errors="replace").decode()
+        return list(self._compiled.encode(valid, padding=None, truncation=Truncation(max_length=most)).ids)
 
     def single_tokens(self, words: list[str]) -> list[str]:
         """Keep those that are one token both at the start of a text and after a space."""

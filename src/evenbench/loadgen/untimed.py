@@ -1,4 +1,4 @@
-"""Untimed requests, one at a time: meeting a server, and collecting its answers."""
+"""Untimed requests, one at a time: finding a server's dialect, and collecting its answers."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from evenbench.util.units import format_seconds
 CONNECT_S = 10.0
 #: A server that closes a connection after its reply does so within this.
 CLOSING_S = 0.02
-#: Past so many chunks for each token asked for, and a thousand, a reply counts as endless.
+#: Past this many chunks for each token asked for, and a thousand, a reply counts as endless.
 ENDLESS = 4
 REFUSED = (400, 422)
 
@@ -34,26 +34,28 @@ class Negotiation:
     #: With the dialect that the server takes.
     target: Target
     gives_usage: bool
-    #: Its first reply, if that failed in a way that may pass.
+    #: Why its first reply failed, if that may pass.
     first_failure: str | None
 
 
 def negotiate(target: Target, request: CompletionRequest, lengths: Lengths | None, key_name: str) -> Negotiation:
     """Find the fullest wording that the server takes, and make sure that it serves this model."""
     ways: list[Lengths] = [lengths] if lengths else ["ignore_eos", "generation_config", "free"]
-    dialects = [Dialect(way, options) for options in (True, False)[: 1 + target.stream] for way in ways]
+    stream_options = (True, False) if target.stream else (True,)
+    dialects = [Dialect(way, options) for options in stream_options for way in ways]
     refusal = None
     for dialect in (*dialects, Dialect(ways[-1], max_completion_tokens=True)):
-        spoken = replace(target, dialect=dialect)
-        reply, stays_open = _exchange(spoken, request)
+        candidate = replace(target, dialect=dialect)
+        reply, stays_open = _exchange(candidate, request)
         if reply.status not in REFUSED:
             break
-        refusal = refusal if dialect.max_completion_tokens else reply
+        if not dialect.max_completion_tokens:
+            refusal = reply
     else:
         reply = refusal or reply
-    _check(spoken, reply, key_name)
+    _check(candidate, reply, key_name)
     has_usage = bool(reply.usage and reply.usage.completion_tokens is not None)
-    return Negotiation(replace(spoken, reuses_connections=stays_open), has_usage, reply.message or None)
+    return Negotiation(replace(candidate, reuses_connections=stays_open), has_usage, reply.message or None)
 
 
 def ask(target: Target, request: CompletionRequest) -> Reply:
@@ -61,7 +63,7 @@ def ask(target: Target, request: CompletionRequest) -> Reply:
 
 
 def get(target: Target, path: str, timeout_s: float = CONNECT_S) -> tuple[int, bytes]:
-    """The status is 0 if nothing answers."""
+    """Return the status and the body of a GET request. The status is 0 if nothing answers."""
     with suppress(OSError, http.client.HTTPException), closing(_connection(target, timeout_s)) as connection:
         connection.request("GET", path, headers=target.headers)
         response = connection.getresponse()
@@ -69,11 +71,11 @@ def get(target: Target, path: str, timeout_s: float = CONNECT_S) -> tuple[int, b
     return 0, b""
 
 
-def stalled(target: Target) -> str:
+def stall_message(target: Target) -> str:
     return f"no output came for {format_seconds(target.stall_s)}"
 
 
-def endless(request: CompletionRequest) -> str:
+def endless_message(request: CompletionRequest) -> str:
     return f"the reply went on far past the {request.max_tokens:,} tokens that were asked for"
 
 
@@ -83,8 +85,9 @@ def _connection(target: Target, timeout_s: float) -> http.client.HTTPConnection:
 
 
 def _exchange(target: Target, request: CompletionRequest) -> tuple[Reply, bool]:
-    """Also say whether the connection could be used again."""
-    reply, stays_open = Reply(keep_text=True), True
+    """Send a request, and return its reply and whether the connection could be used again."""
+    reply = Reply(keep_text=True)
+    stays_open = True
     with closing(_connection(target, min(CONNECT_S, target.stall_s))) as connection:
         try:
             connection.connect()
@@ -93,16 +96,16 @@ def _exchange(target: Target, request: CompletionRequest) -> tuple[Reply, bool]:
         except OSError as error:
             reply.fail("unreachable", f"{error.strerror or error}. Check the URL, and that the server is running")
         else:
-            line = connection.sock
-            line.settimeout(target.stall_s)
+            sock = connection.sock
+            sock.settimeout(target.stall_s)
             try:
                 connection.request("POST", target.path, json.dumps(target.body(request)), target.headers)
                 with connection.getresponse() as response:
                     _read(response, reply, target, request)
                 if target.reuses_connections and connection.sock and not reply.failure:
-                    stays_open = not select.select([line], [], [], CLOSING_S)[0] or bool(line.recv(64))
+                    stays_open = not select.select([sock], [], [], CLOSING_S)[0] or bool(sock.recv(64))
             except TimeoutError:
-                reply.fail("stall", stalled(target))
+                reply.fail("stall", stall_message(target))
             except (OSError, http.client.HTTPException) as error:
                 stays_open = not reply.done
                 if not reply.done:
@@ -111,19 +114,25 @@ def _exchange(target: Target, request: CompletionRequest) -> tuple[Reply, bool]:
 
 
 def _read(response: http.client.HTTPResponse, reply: Reply, target: Target, request: CompletionRequest) -> None:
-    reply.status, started = response.status, time.monotonic()
+    reply.status = response.status
+    started = time.monotonic()
     if location := response.getheader("Location"):
         reply.fail("http_4xx", f"HTTP {reply.status}, a redirection to {location}")
-    while not reply.failure and not reply.done and (data := response.read1(1 << 16)):
-        reply.feed(data, now := time.monotonic())
+    while not reply.failure and not reply.done:
+        data = response.read1(1 << 16)
+        if not data:
+            break
+        now = time.monotonic()
+        reply.feed(data, now)
         if now - max(reply.times[-1:], default=started) > target.stall_s:
-            reply.fail("stall", stalled(target))
+            reply.fail("stall", stall_message(target))
         elif reply.chunks > ENDLESS * request.max_tokens + 1000:
-            reply.fail("endless", endless(request))
+            reply.fail("endless", endless_message(request))
     reply.close(time.monotonic(), is_complete=not response.length)
 
 
 def _check(target: Target, reply: Reply, key_name: str) -> None:
+    """Raise ServerError if the first reply shows that no load can succeed."""
     if reply.failure == "unreachable":
         raise ServerError(f"can't be reached at {target.address}: {reply.message}")
     if reply.status in (401, 403):
@@ -137,8 +146,8 @@ def _check(target: Target, reply: Reply, key_name: str) -> None:
     # Some servers answer to any name, and only their reply shows which model it was. A dated version is the same.
     is_other = named in models and not str(named).startswith(target.model)
     if models and target.model not in models and (is_other or reply.failure):
-        said = f" ({reply.message})" if reply.message else ""
-        raise ServerError(f"does not serve the model {target.model!r}{said}. {suggest(target.model, models[:50])}")
+        detail = f" ({reply.message})" if reply.message else ""
+        raise ServerError(f"does not serve the model {target.model!r}{detail}. {suggest(target.model, models[:50])}")
     if is_refused:
         advice = "Check the URL and the model's name" if reply.status not in REFUSED else "Check the model and lengths"
         raise ServerError(f"refused a request to {target.path}: {reply.message.rstrip('.')}. {advice}")

@@ -16,7 +16,7 @@ from collections import Counter, deque
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import uvloop
@@ -26,17 +26,19 @@ from evenbench.loadgen.protocol import LoadSpec, SharedCounters, WorkerResult
 from evenbench.loadgen.recorder import Recorder, bins_of
 from evenbench.loadgen.reply import Reply
 from evenbench.loadgen.target import CompletionRequest
-from evenbench.loadgen.untimed import CONNECT_S, ENDLESS, endless, stalled
+from evenbench.loadgen.untimed import CONNECT_S, ENDLESS, endless_message, stall_message
 from evenbench.system.process.descriptors import lift_file_limit
 
-TICK_S, WATCH_S = 0.02, 0.2
+TICK_S = 0.02
+WATCH_S = 0.2
 #: Servers close idle connections after 2 s or more, and a request that met the closing would fail.
 IDLE_S = 1.0
 #: A closed loop would otherwise hammer a server that fails at once.
 AFTER_FAILURE_S = 0.05
 MOST_UNREACHABLE = 20
-#: Above so many chunks a second, waking for each costs more than reading it. The loop then naps between its turns.
-CROWDED_PER_S, NAP_S = 10_000, 0.0002
+#: Above this many chunks a second, waking for each costs more than reading it. The loop then naps between its turns.
+CROWDED_PER_S = 10_000
+NAP_S = 0.0002
 CLIENT_LIMITS = {
     errno.EMFILE: "open files. Raise the hard limit of `ulimit -n`, or give more `processes`",
     errno.ENFILE: "open files in the whole system. Raise fs.file-max",
@@ -45,9 +47,18 @@ CLIENT_LIMITS = {
 }
 
 
+class Pending(NamedTuple):
+    request: CompletionRequest
+    due: float
+    #: How long after it was due it was begun.
+    late_s: float
+
+
 class Worker:
     def __init__(self, spec: LoadSpec, folder: Path) -> None:
-        self._spec, self._shared, self._loop = spec, SharedCounters(folder), asyncio.get_running_loop()
+        self._spec = spec
+        self._shared = SharedCounters(folder)
+        self._loop = asyncio.get_running_loop()
         target = spec.target
         headers = "".join(f"{name}: {value}\r\n" for name, value in target.headers.items())
         self._head = f"POST {target.path} HTTP/1.1\r\n{headers}Content-Length: ".encode()
@@ -60,12 +71,14 @@ class Worker:
         spec.prompts.request(0)  # Reads its file now, and not on the clock.
         self._idle: deque[Connection] = deque()
         self._reuses_connections = target.reuses_connections
-        #: Each with its request, when that was due, and how late it was begun.
-        self._busy: dict[Connection, tuple[CompletionRequest, float, float]] = {}
+        self._busy: dict[Connection, Pending] = {}
         self._connecting: set[asyncio.Task[None]] = set()
         #: Requests that are under way, or slots of a closed loop.
-        self._held = self._unreachable = 0
-        self._is_spent = self._is_crowded = self._naps = False
+        self._in_flight = 0
+        self._unreachable_in_a_row = 0
+        self._is_done_sending = False
+        self._is_crowded = False
+        self._naps = False
         self._chunks_ended = self._chunks_seen = 0
         self._lags: Counter[int] = Counter()
         self._client_limit: str | None = None
@@ -84,7 +97,8 @@ class Worker:
         while not common[SharedCounters.START]:
             await asyncio.sleep(0.001)
         self._deadline = common[SharedCounters.START] + (self._spec.duration_s or math.inf)
-        self._cpu_before, self._next_watch = time.process_time(), 0.0
+        self._cpu_before = time.process_time()
+        self._next_watch = 0.0
         if self._spec.concurrency is None:
             self._arrive(self._claim())
         self._tick(monotonic())
@@ -104,19 +118,20 @@ class Worker:
             if index < self._spec.requests and not common[SharedCounters.STOP] and monotonic() < self._deadline:
                 common[SharedCounters.NEXT] = index + 1
                 return index
-        self._is_spent = True
+        self._is_done_sending = True
         return None
 
     def _arrive(self, index: int | None) -> None:
         """The open loop: send each request when it is due, whatever became of the others."""
-        while index is not None and not self._is_spent:
+        while index is not None and not self._is_done_sending:
             seconds, input_tokens, output_tokens = self._schedule[3 * index : 3 * index + 3]
             due = self._shared.common[SharedCounters.START] + seconds
-            if (wait := due - monotonic()) > 0:
+            wait = due - monotonic()
+            if wait > 0:
                 # The loop's timers count whole milliseconds, so the last one is waited out turn by turn.
                 self._loop.call_later(max(0, wait - 0.001), self._arrive, index)
                 return
-            self._held += 1
+            self._in_flight += 1
             self._send(self._spec.prompts.request(index, int(input_tokens), int(output_tokens)), due)
             index = self._claim()
             if wait < -TICK_S:
@@ -125,21 +140,22 @@ class Worker:
 
     def _use_slot(self) -> None:
         """The closed loop: send the slot's next request, or hand the slot to a worker that has joined."""
-        if self._held <= self._share_of_slots() and (index := self._claim()) is not None:
+        index = self._claim() if self._in_flight <= self._share_of_slots() else None
+        if index is not None:
             self._send(self._spec.prompts.request(index), None)
             return
         with self._shared:
             self._shared.common[SharedCounters.FREE_SLOTS] += 1
-        self._held -= 1
+        self._in_flight -= 1
 
     def _take_slots(self) -> None:
         common = self._shared.common
         with self._shared:
-            taken = max(0, min(int(common[SharedCounters.FREE_SLOTS]), self._share_of_slots() - self._held))
+            taken = max(0, min(int(common[SharedCounters.FREE_SLOTS]), self._share_of_slots() - self._in_flight))
             common[SharedCounters.FREE_SLOTS] -= taken
-            self._is_spent |= common[SharedCounters.NEXT] >= self._spec.requests or monotonic() >= self._deadline
+            self._is_done_sending |= common[SharedCounters.NEXT] >= self._spec.requests or monotonic() >= self._deadline
         for _ in range(taken):
-            self._held += 1
+            self._in_flight += 1
             self._loop.call_soon(self._use_slot)
 
     def _share_of_slots(self) -> int:
@@ -147,8 +163,10 @@ class Worker:
         return ((self._spec.concurrency or 0) + workers - 1 - self._rank) // workers
 
     def _send(self, request: CompletionRequest, due: float | None) -> None:
-        message, now = self._message(request), monotonic()
-        pending = request, due or now, now - (due or now)
+        message = self._message(request)
+        now = monotonic()
+        due = due or now
+        pending = Pending(request, due, now - due)
         while self._idle and self._reuses_connections:
             connection = self._idle.pop()
             if connection.is_open and now - connection.ended_at < IDLE_S:
@@ -162,19 +180,23 @@ class Worker:
         body = msgspec.json.encode(self._spec.target.body(request))
         return b"%b%d\r\n\r\n%b" % (self._head, len(body), body)
 
-    def _send_on_new_connection(self, message: bytes, pending: tuple[CompletionRequest, float, float]) -> None:
-        self._connecting.add(task := self._loop.create_task(self._connect(message, pending)))
+    def _send_on_new_connection(self, message: bytes, pending: Pending) -> None:
+        task = self._loop.create_task(self._connect(message, pending))
+        self._connecting.add(task)
         task.add_done_callback(self._connected)
 
-    async def _connect(self, message: bytes, pending: tuple[CompletionRequest, float, float]) -> None:
-        target, reply, connection = self._spec.target, Reply(self._keeps_text), Connection(self._on_reply)
+    async def _connect(self, message: bytes, pending: Pending) -> None:
+        target = self._spec.target
+        reply = Reply(self._keeps_text)
+        connection = Connection(self._on_reply)
         tls: dict[str, Any] = {"ssl": self._tls, "server_hostname": target.address.host} if self._tls else {}
         try:
             async with asyncio.timeout(target.stall_s):
                 await self._loop.create_connection(lambda: connection, self._host, target.address.port, **tls)
         except OSError as error:
             if error.errno in CLIENT_LIMITS:
-                self._client_limit, self._shared.common[SharedCounters.STOP] = CLIENT_LIMITS[error.errno], 1
+                self._client_limit = CLIENT_LIMITS[error.errno]
+                self._shared.common[SharedCounters.STOP] = 1
             reply.fail("unreachable", f"no connection: {error.strerror or str(error) or 'timed out'}")
         if connection.is_open:
             self._busy[connection] = pending
@@ -189,12 +211,13 @@ class Worker:
             task.result()
 
     def _on_reply(self, connection: Connection) -> None:
-        reply, connection.reply = connection.reply, None
+        reply = connection.reply
+        connection.reply = None
         assert reply
         if connection.was_stale:
             self._reuses_connections = False
             pending = self._busy.pop(connection)
-            self._send_on_new_connection(self._message(pending[0]), pending)
+            self._send_on_new_connection(self._message(pending.request), pending)
             return
         if not self._reuses_connections:
             connection.close()
@@ -202,52 +225,62 @@ class Worker:
             self._idle.append(connection)
         self._finish(self._busy.pop(connection), reply, connection.ended_at)
 
-    def _finish(self, pending: tuple[CompletionRequest, float, float], reply: Reply, ended: float) -> None:
-        self._recorder.add(pending[0], reply, pending[1], pending[2], ended)
+    def _finish(self, pending: Pending, reply: Reply, ended: float) -> None:
+        self._recorder.add(pending.request, reply, pending.due, pending.late_s, ended)
         self._chunks_ended += reply.chunks
-        self._unreachable = self._unreachable + 1 if reply.failure == "unreachable" else 0
-        if self._unreachable >= MOST_UNREACHABLE:
+        self._unreachable_in_a_row = self._unreachable_in_a_row + 1 if reply.failure == "unreachable" else 0
+        if self._unreachable_in_a_row >= MOST_UNREACHABLE:
             self._shared.common[SharedCounters.STOP] = 1
         if self._spec.concurrency is None:
-            self._held -= 1
+            self._in_flight -= 1
         elif reply.failure:
             self._loop.call_later(AFTER_FAILURE_S, self._use_slot)
         else:
             self._use_slot()
 
     def _tick(self, due: float) -> None:
-        """Its lateness is how long any reply may have waited to be read."""
+        """Publish counters, take free slots and end when all is done.
+
+        A tick's lateness is recorded, since it is how long any reply may have waited to be read.
+        """
         now = monotonic()
         self._lags.update(bins_of([max(now - due, 1e-6)]))
         self._recorder.counters[SharedCounters.CPU_S] = time.process_time() - self._cpu_before
-        self._is_spent |= bool(self._shared.common[SharedCounters.STOP])
-        if not self._is_spent and self._held < max(1, self._share_of_slots()) and self._spec.concurrency:
+        self._is_done_sending |= bool(self._shared.common[SharedCounters.STOP])
+        if not self._is_done_sending and self._in_flight < max(1, self._share_of_slots()) and self._spec.concurrency:
             self._take_slots()
         if now >= self._next_watch:
             self._next_watch = now + WATCH_S
             self._watch(now)
-        if self._is_spent and not self._held:
+        if self._is_done_sending and not self._in_flight:
             self._ended.set_result(None)
         else:
             self._loop.call_later(TICK_S, self._tick, monotonic() + TICK_S)
 
     def _watch(self, now: float) -> None:
-        target, chunks = self._spec.target, self._chunks_ended
-        for connection, (request, *_) in list(self._busy.items()):
+        """Give up stalled and endless replies, close idle connections, and decide whether to nap."""
+        target = self._spec.target
+        chunks = self._chunks_ended
+        for connection, pending in list(self._busy.items()):
             if reply := connection.reply:
                 chunks += reply.chunks
-                if now - (reply.times[-1] if reply.times else connection.sent_at) > target.stall_s:
-                    connection.give_up("stall", stalled(target))
-                elif reply.chunks > ENDLESS * request.max_tokens + 1000:
-                    connection.give_up("endless", endless(request))
+                last_output = reply.times[-1] if reply.times else connection.sent_at
+                if now - last_output > target.stall_s:
+                    connection.give_up("stall", stall_message(target))
+                elif reply.chunks > ENDLESS * pending.request.max_tokens + 1000:
+                    connection.give_up("endless", endless_message(pending.request))
         while self._idle and now - self._idle[0].ended_at > IDLE_S:
             self._idle.popleft().close()
-        self._is_crowded, self._chunks_seen = chunks - self._chunks_seen > CROWDED_PER_S * WATCH_S, chunks
+        self._is_crowded = chunks - self._chunks_seen > CROWDED_PER_S * WATCH_S
+        self._chunks_seen = chunks
         if not self._naps:
             self._nap(time.thread_time())
 
     def _nap(self, woke_cpu_s: float) -> None:
-        """Only after a short turn, so that a worker which is behind loses no time."""
+        """Sleep between the loop's turns while chunks come too fast to wake for each.
+
+        Only after a short turn, so that a worker which is behind loses no time.
+        """
         self._naps = self._is_crowded
         if self._naps:
             if time.thread_time() - woke_cpu_s < 2 * NAP_S:
@@ -255,13 +288,16 @@ class Worker:
             self._loop.call_soon(self._nap, time.thread_time())
 
     def _crash(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        """The loop would only log it, and the load would hang."""
+        """End the worker with a callback's exception, which the loop would only log while the load hung."""
         if not self._ended.done():
             self._ended.set_exception(context.get("exception") or RuntimeError(context["message"]))
 
 
 def _reachable_address(host: str, port: int) -> str:
-    """Look the name up once. `localhost` often has an IPv6 address first, on which nothing listens."""
+    """Resolve the name once, to an address that takes connections.
+
+    `localhost` often has an IPv6 address first, on which nothing listens.
+    """
     with suppress(OSError):
         addresses = list(dict.fromkeys(str(found[4][0]) for found in socket.getaddrinfo(host, port)))
         if len(addresses) > 1:

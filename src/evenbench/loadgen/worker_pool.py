@@ -25,7 +25,7 @@ from evenbench.system import machine
 from evenbench.util.files import read_tail
 
 POLL_S = 0.01
-#: A worker that uses more of a core than this, for so long, gets a colleague.
+#: A worker that uses more of a core than this, for this long, makes the pool grow.
 BUSY, BUSY_FOR_S = 0.6, 0.5
 #: What a worker needs besides its connections.
 OTHER_FILES = 32
@@ -53,36 +53,43 @@ def run_load(
     spec.workers = processes or _workers_for_files(spec.concurrency or 1)
     most_workers = processes or min(MAX_WORKERS, len(machine.usable_cores()), spec.concurrency or MAX_WORKERS)
     with tempfile.TemporaryDirectory(prefix="evenbench-") as scratch, closing(SharedCounters(Path(scratch))) as shared:
-        folder, common = Path(scratch), shared.common
+        folder = Path(scratch)
+        common = shared.common
         if schedule is not None:
             schedule.tofile(folder / "schedule")
         common[SharedCounters.FREE_SLOTS] = spec.concurrency or 0
         workers: list[subprocess.Popen[bytes]] = []
         try:
             workers += (_start(spec, folder) for _ in range(spec.workers))
-            looked_at, cpu_s = 0.0, 0.0
-            while None in (statuses := [worker.poll() for worker in workers]) and not any(statuses):
+            looked_at = 0.0
+            cpu_s = 0.0
+            while True:
+                statuses = [worker.poll() for worker in workers]
+                if None not in statuses or any(statuses):
+                    break
                 seconds = time.monotonic() - common[SharedCounters.START] if common[SharedCounters.START] else 0.0
-                ok, failed = int(shared.total(SharedCounters.OK)), int(shared.total(SharedCounters.FAILED))
+                ok = int(shared.total(SharedCounters.OK))
+                failed = int(shared.total(SharedCounters.FAILED))
                 report_and_wait(LoadStatus(ok, failed, seconds), POLL_S if seconds < 1 else 10 * POLL_S)
-                if (
-                    failed + max(shared.total(SharedCounters.MISSES + index) for index in range(len(LIMITED)))
-                    > most_misses
-                ):
+                misses = max(shared.total(SharedCounters.MISSES + index) for index in range(len(LIMITED)))
+                if failed + misses > most_misses:
                     common[SharedCounters.STOP] = 1
                 if seconds - looked_at >= BUSY_FOR_S:
                     share = (shared.total(SharedCounters.CPU_S) - cpu_s) / (seconds - looked_at) / len(workers)
                     has_more = common[SharedCounters.NEXT] < spec.requests and set(statuses) == {None}
                     if share > BUSY and has_more and len(workers) < most_workers:
                         workers.append(_start(spec, folder))
-                    looked_at, cpu_s = seconds, shared.total(SharedCounters.CPU_S)
+                    looked_at = seconds
+                    cpu_s = shared.total(SharedCounters.CPU_S)
         finally:
             for worker in workers:
                 worker.kill()
                 worker.communicate()
         if any(statuses):
-            said = read_tail(folder / "log", 500).strip().rpartition("\n")[2]
-            raise EvenbenchError(f"the load generator failed: {said or 'it was killed'}. The server is not to blame.")
+            last_line = read_tail(folder / "log", 500).strip().rpartition("\n")[2]
+            raise EvenbenchError(
+                f"the load generator failed: {last_line or 'it was killed'}. The server is not to blame."
+            )
         results = [msgspec.json.decode(path.read_bytes(), type=WorkerResult) for path in folder.glob("*.result")]
         if limit := next(filter(None, (result.client_limit for result in results)), None):
             raise EvenbenchError(f"this machine, not the server, ran out of {limit}.")
@@ -94,7 +101,7 @@ def run_load(
 
 
 def _workers_for_files(connections: int) -> int:
-    """The limit on open files holds for each process."""
+    """Count the workers that these connections need, as the limit on open files holds for each process."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     count = 1 if hard == resource.RLIM_INFINITY else math.ceil(connections / max(1, hard - OTHER_FILES))
     if count > MAX_WORKERS:

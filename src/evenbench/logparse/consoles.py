@@ -21,7 +21,10 @@ CHECKPOINT = re.compile(rb"heckpoint[^\r\n]{0,1000}")
 
 
 def fields(**patterns: bytes) -> dict[str, re.Pattern[bytes]]:
-    """`#` is the number. Each pattern goes on past it, so that a line which was cut inside it gives none."""
+    """Compile each field's pattern, in which `#` stands for its number.
+
+    Each pattern goes on past the number, so that a line which was cut inside it gives none.
+    """
     return {name: re.compile(pattern.replace(b"#", NUMBER)) for name, pattern in patterns.items()}
 
 
@@ -29,12 +32,12 @@ def fields(**patterns: bytes) -> dict[str, re.Pattern[bytes]]:
 class ConsoleFormat:
     framework: str
     #: Every step's line holds it.
-    sign: bytes
+    marker: bytes
     #: Has the group `step`, and ends with the line.
     line: re.Pattern[bytes]
     fields: dict[str, re.Pattern[bytes]]
     #: Printed at each start of the job.
-    greeting: bytes
+    start_message: bytes
     smoothing: int = 1
     #: By what a field is multiplied.
     scales: dict[str, float] = field(default_factory=dict)
@@ -46,47 +49,65 @@ class ConsoleFormat:
     def read(self, block: bytes, log: Log, file: str) -> None:
         log.smoothing = self.smoothing
         # `find` is ten times as quick as a pattern, which so gets only the lines of new steps.
-        find, sign, greeting, heading = block.find, self.sign, block.find(self.greeting), b""
+        find = block.find
+        marker = self.marker
+        start_message_at = find(self.start_message)
+        newest_heading = b""
         lines = block.replace(b"\r", b"\n") if b"\r" in block else block
         end = 0
-        while (at := find(sign, end)) >= 0:
-            start, end = lines.rfind(b"\n", end, at) + 1 or end, lines.find(b"\n", at) % (len(block) + 1)
-            if 0 <= greeting < at:
+        while True:
+            at = find(marker, end)
+            if at < 0:
+                break
+            start = lines.rfind(b"\n", end, at) + 1 or end
+            end = lines.find(b"\n", at)
+            if end < 0:
+                end = len(block)
+            if 0 <= start_message_at < at:
                 log.expect_restart()
-                greeting, heading = find(self.greeting, at), b""
-            if heading and find(heading, start, end) >= 0 and find(sign, at + 1, end) < 0:
+                start_message_at = find(self.start_message, at)
+                newest_heading = b""
+            if newest_heading and find(newest_heading, start, end) >= 0 and find(marker, at + 1, end) < 0:
                 continue  # Another rank's echo.
             for match in self.line.finditer(block, start, end):
-                self._take(match, int(step) if (step := match["step"]) else log.count + 1, log, file)
+                step = match["step"]
+                self._take(match, int(step) if step else log.count + 1, log, file)
                 is_newest = step and log.newest == int(step)
-                heading = block[match.start() : match.end("step") + 1] if is_newest else b""
-        if greeting >= 0:
+                newest_heading = block[match.start() : match.end("step") + 1] if is_newest else b""
+        if start_message_at >= 0:
             log.expect_restart()
         _read_saves(block, log)
 
     def _take(self, match: re.Match[bytes], step: int, log: Log, file: str) -> None:
-        text, prefix = match[0], prefix_of(match.string, match.start())
-        text = COLOUR.sub(b"", text) if b"\x1b" in text else text
+        text = match[0]
+        prefix = prefix_of(match.string, match.start())
+        if b"\x1b" in text:
+            text = COLOUR.sub(b"", text)
         values = {name: number(pattern, text) * self.scales.get(name, 1) for name, pattern in self.fields.items()}
         if math.isnan(values.get("stated_s", 0)):
             return
         clock = values.pop("clock", None) or date_in(prefix + text[:40])
-        log.add(step, (file, CLOCKS.sub(b"", prefix)) if math.isnan(clock) else None, clock, **values)
+        source = (file, CLOCKS.sub(b"", prefix)) if math.isnan(clock) else None
+        log.add(step, source, clock, **values)
 
 
 def _read_saves(block: bytes, log: Log) -> None:
-    if (first := block.find(b"heckpoint")) < 0:
+    first = block.find(b"heckpoint")
+    if first < 0:
         return
     for match in CHECKPOINT.finditer(block, first):
         line = prefix_of(block, match.start()) + match[0]
         for pattern, moments, choose in ((SAVE_START, log.save_starts, min), (SAVE_END, log.save_ends, max)):
             if found := pattern.search(line):
-                step, moment = int(found[1] or found[2]), date_in(line[: found.start()])
+                step = int(found[1] or found[2])
+                moment = date_in(line[: found.start()])
                 known = moments.get(step, moment)
                 # Ranks begin together. A start much later is that of another attempt.
-                moments[step] = (max if abs(moment - known) > APART_S else choose)(known, moment)
+                is_another_attempt = abs(moment - known) > APART_S
+                moments[step] = max(known, moment) if is_another_attempt else choose(known, moment)
         for seconds in (number(SAVE_SECONDS, line), number(SAVE_MS, line) / 1000):
-            log.save_seconds += [seconds] * (seconds >= 0)
+            if seconds >= 0:
+                log.save_seconds.append(seconds)
 
 
 REST = rb"[^\r\n]{0,4000}"

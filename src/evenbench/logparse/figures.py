@@ -37,10 +37,13 @@ def training_record(
     log = content.log
     record = Imported(file=name, sha256=content.sha256, reported=log.figures, warnings=log.notes)
     try:
-        (timing := Timing(log, step_range)).fill(record)
-        if (batch := timing.mean(timing.table["batch_size"])) > 0:  # It may have been ramped up.
+        timing = Timing(log, step_range)
+        timing.fill(record)
+        batch = timing.mean(timing.table["batch_size"])
+        if batch > 0:  # It may have been ramped up.
             log.facts["batch_size"] = round(batch) if batch % 1 == 0 else batch
-        add_rates(record, timing, facts := log.facts | given)
+        facts = log.facts | given
+        add_rates(record, timing, facts)
     except InputError as error:
         raise InputError(f"{name}: {error}.") from None
     record.warnings += (
@@ -54,22 +57,26 @@ def training_record(
 def given_facts(keys: LogFacts) -> dict[str, Any]:
     facts = keys.model_dump(exclude_none=True, include=LogFacts.model_fields.keys() - {"steps", "model"})
     if keys.accelerator:
-        if not (known := accelerator_in(keys.accelerator)) and not keys.peak_tflops:
+        known = accelerator_in(keys.accelerator)
+        if not known and not keys.peak_tflops:
             advice = suggest(keys.accelerator, map(str.lower, table()))
             raise SettingError(("accelerator",), f"unknown {keys.accelerator!r}. {advice} Or give --peak-tflops.")
         facts["accelerator"] = known or keys.accelerator
-    try:
-        return facts | ({"architecture": architecture_of(keys.model)} if keys.model else {})
-    except InputError as error:
-        raise SettingError(("model",), str(error)) from None
+    if keys.model:
+        try:
+            facts["architecture"] = architecture_of(keys.model)
+        except InputError as error:
+            raise SettingError(("model",), str(error)) from None
+    return facts
 
 
 def step_range_of(text: str | None) -> StepRange | None:
     if text is None:
         return None
-    if not (match := re.fullmatch(r"\s*(\d{1,12})?\s*(?::|-|\.\.)\s*(\d{1,12})?\s*", text)):
+    match = re.fullmatch(r"\s*(\d{1,12})?\s*(?::|-|\.\.)\s*(\d{1,12})?\s*", text)
+    if not match:
         raise SettingError(("steps",), f"{text!r} is not a range. Write it as 10:30, which includes both.")
-    step_range = StepRange(*(None if bound is None else int(bound) for bound in match.groups()))
+    step_range = StepRange(first=int(match[1]) if match[1] else None, last=int(match[2]) if match[2] else None)
     if step_range.last is not None and (step_range.first or 0) > step_range.last:
         raise SettingError(("steps",), f"the range {text} is empty. Put the first step first.")
     return step_range

@@ -10,7 +10,7 @@ from typing import Any
 from evenbench.logparse.lines import NUMBER, number, plausible
 from evenbench.logparse.steps import Log
 
-SAID = re.compile(rb"\{'(?:loss|train_runtime)': ")
+TRAINING_DICT = re.compile(rb"\{'(?:loss|train_runtime)': ")
 BAR_OR_DICT = re.compile(
     rb"\| (\d{1,12})/(\d+) \[(?:(\d{1,6}):)?(\d\d):(\d\d)<|\{'(?:loss|train_runtime|eval_\w+)': [^\r\n]{0,2000}"
 )
@@ -29,7 +29,7 @@ class TrainerConsole:
         self._last_dict = b""
 
     def first_in(self, block: bytes) -> int | None:
-        found = SAID.search(block)
+        found = TRAINING_DICT.search(block)
         return found.end() if found else None
 
     def read(self, block: bytes, log: Log, file: str) -> None:
@@ -43,18 +43,20 @@ class TrainerConsole:
                 self._take_bar(match, log, file)
 
     def _take_dict(self, text: bytes, log: Log, file: str) -> None:
-        if self._total is None and self._early and SAID.match(text):
+        if self._total is None and self._early and TRAINING_DICT.match(text):
             self._total = self._early[-1][2]
-            for bar in (bar for bar in self._early if bar[2] == self._total):
-                self._take_bar(bar, log, file)
+            for bar in self._early:
+                if bar[2] == self._total:
+                    self._take_bar(bar, log, file)
             self._early.clear()
         if text != self._last_dict:
             self._last_dict = text
-            values = {name: value for name, pattern in FIELDS.items() if not math.isnan(value := number(pattern, text))}
+            values = {name: number(pattern, text) for name, pattern in FIELDS.items()}
             _take_figures(values, log)
 
     def _take_bar(self, bar: re.Match[bytes], log: Log, file: str) -> None:
-        if not (step := int(bar[1])):
+        step = int(bar[1])
+        if step == 0:
             log.expect_restart()
         elif step != log.newest:
             clock = 3600 * int(bar[3] or 0) + 60 * int(bar[4]) + int(bar[5])
@@ -62,13 +64,15 @@ class TrainerConsole:
 
 
 def read_state(state: dict[str, Any], log: Log) -> None:
-    log.framework, log.has_dates = TrainerConsole.framework, False
+    log.framework = TrainerConsole.framework
+    log.has_dates = False
     history = [entry for entry in state["log_history"] if {"loss", "train_runtime"} & entry.keys()]
     timed = [entry for entry in history if "train_runtime" in entry]
     for entry in state["log_history"]:
         _take_figures({name: plausible(entry[name]) for name in FIELDS if name in entry}, log)
     if len(timed) == 1:
-        steps, log.warm_up = int(timed[0]["step"]), 0
+        steps = int(timed[0]["step"])
+        log.warm_up = 0
         log.add(steps, None, stated_s=timed[0]["train_runtime"] / steps, covers=steps)
         log.notes.append(
             "it has only the whole run's time, which includes evaluations and saves, and is too low after a resume."

@@ -6,7 +6,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from evenbench.util.text import as_text, is_utf16
@@ -24,9 +24,13 @@ LARGEST = 1e15
 
 
 def blocks(stream: io.BufferedReader) -> Iterator[bytes]:
-    """Each ends at the end of a line, or of a progress bar's frame."""
+    """Yield a log in large blocks of UTF-8, each of which ends with a line or with a progress bar's frame."""
     text = as_text(stream) if is_utf16(stream) else None
-    read: Callable[[], bytes] = (lambda: text.read(BLOCK_BYTES).encode()) if text else lambda: stream.read(BLOCK_BYTES)
+
+    def read() -> bytes:
+        # UTF-8 is searched as it is, since decoding it would take longer than the search.
+        return text.read(BLOCK_BYTES).encode() if text else stream.read(BLOCK_BYTES)
+
     rest = b""
     while data := read():
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 or len(data)
@@ -38,12 +42,16 @@ def blocks(stream: io.BufferedReader) -> Iterator[bytes]:
 
 def prefix_of(block: bytes, position: int) -> bytes:
     """Return what stands before a position on its line."""
-    start = block.rfind(b"\n", max(0, position - LONGEST_PREFIX), position) + 1 or max(0, position - LONGEST_PREFIX)
+    earliest = max(0, position - LONGEST_PREFIX)
+    start = block.rfind(b"\n", earliest, position) + 1 or earliest
     return block[start:position].rpartition(b"\r")[2]
 
 
 def date_in(text: bytes) -> float:
-    """Return the last one, since the program's own follows a collector's, and is the more exact."""
+    """Return the last date in a text, in seconds, or NaN.
+
+    The program's own date follows a collector's, and is the more exact.
+    """
     try:
         dates = DATE.findall(text) or [b"2000%b" % date for date in YEARLESS.findall(text)]
         return datetime.fromisoformat(dates[-1].decode()).replace(tzinfo=UTC).timestamp()
@@ -63,5 +71,5 @@ def plausible(text: str | bytes) -> float:
 
 #: Reads a number that is not plausible as NaN.
 JSON = json.JSONDecoder(
-    parse_float=plausible, parse_constant=plausible, parse_int=lambda text: int(text) if text[15:] == "" else math.nan
+    parse_float=plausible, parse_constant=plausible, parse_int=lambda text: int(text) if len(text) <= 15 else math.nan
 )

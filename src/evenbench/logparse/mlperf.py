@@ -27,7 +27,8 @@ class MlPerf:
         self._values: dict[str, Any] = {}
 
     def first_in(self, block: bytes) -> int | None:
-        return found if (found := block.find(b":::MLLOG {")) >= 0 else None
+        found = block.find(b":::MLLOG {")
+        return found if found >= 0 else None
 
     def read(self, block: bytes, log: Log, file: str) -> None:
         log.warm_up = 0
@@ -36,30 +37,40 @@ class MlPerf:
                 self._take(JSON.raw_decode(text.decode())[0], log)
 
     def _take(self, event: dict[str, Any], log: Log) -> None:
-        key, about, clock = event["key"], event.get("metadata") or {}, event.get("time_ms", math.nan) / 1000
+        key = event["key"]
+        metadata = event.get("metadata") or {}
+        clock = event.get("time_ms", math.nan) / 1000
         kind, _, edge = key.partition("_")
         self._values[key] = event["value"]
         if key in FACTS and int(event["value"]) > 0:
             log.facts[FACTS[key]] = int(event["value"])
-        elif key == "submission_platform" and (accelerator := accelerator_in(re.sub(r"\dx", " ", event["value"]))):
-            log.facts["accelerator"] = accelerator
+        elif key == "submission_platform":
+            if accelerator := accelerator_in(re.sub(r"\dx", " ", event["value"])):
+                log.facts["accelerator"] = accelerator
         elif edge == "start":
-            self._open.setdefault(kind, (clock, _step(about, log)))
+            self._open.setdefault(kind, (clock, _step(metadata, log)))
         elif edge == "stop" and kind in self._open:
             began, first = self._open.pop(kind)
             if not math.isnan(clock - began):
                 log.figures[SPANS[kind]] = log.figures.get(SPANS[kind], 0) + clock - began
-            if kind == "block" and (steps := _step(about, log) - first) > 0:
-                log.add(first + steps, None, clock, stated_s=(clock - began) / steps, covers=steps)
+            if kind == "block":
+                steps = _step(metadata, log) - first
+                if steps > 0:
+                    log.add(first + steps, None, clock, stated_s=(clock - began) / steps, covers=steps)
             elif kind == "run":
-                quality, target = (self._values.get(name) for name in ("eval_accuracy", "target_accuracy"))
-                ending = f"it ended in `{about.get('status')}`" + (
-                    f" at an eval_accuracy of {quality:.4g}" if quality else ""
-                )
-                log.notes.append(ending + (f" (target {target:g})." if target else "."))
+                log.notes.append(self._ending(metadata.get("status")))
+
+    def _ending(self, status: object) -> str:
+        note = f"it ended in `{status}`"
+        if quality := self._values.get("eval_accuracy"):
+            note += f" at an eval_accuracy of {quality:.4g}"
+        if target := self._values.get("target_accuracy"):
+            note += f" (target {target:g})"
+        return f"{note}."
 
 
-def _step(about: dict[str, Any], log: Log) -> int:
-    if "step" in about or "step_num" in about:
-        return int(about["step" if "step" in about else "step_num"])
-    return int(about.get("samples_count", 0)) // max(1, log.facts.get("batch_size", 1))
+def _step(metadata: dict[str, Any], log: Log) -> int:
+    for key in ("step", "step_num"):
+        if key in metadata:
+            return int(metadata[key])
+    return int(metadata.get("samples_count", 0)) // max(1, log.facts.get("batch_size", 1))

@@ -24,8 +24,10 @@ from evenbench.util import archives
 from evenbench.util.progress import Progress
 from evenbench.util.text import decode
 
-#: What is kept of the text before the first step, in which the job's settings stand, and of a further file's.
-HEAD_BYTES, OPENING_BYTES = 2**24, 2**18
+#: What is kept of the text before the first step, in which the job's settings stand.
+HEAD_BYTES = 2**24
+#: What is searched of each further file for settings and a date.
+OPENING_BYTES = 2**18
 MAX_DOCUMENT_BYTES = 2**27
 NOT_BLANK = re.compile(r"\S")
 FORMATS = "NeMo, Megatron-LM, MaxText, torchtitan, Hugging Face and MLPerf logs, and vLLM's and SGLang's result files"
@@ -52,7 +54,8 @@ class Digest:
     """Hashes a block on another core while this one reads it."""
 
     def __init__(self) -> None:
-        self._hash, self._busy = hashlib.sha256(), threading.Thread()
+        self._hash = hashlib.sha256()
+        self._busy = threading.Thread()
         self._busy.start()
 
     def update(self, block: bytes) -> None:
@@ -67,7 +70,9 @@ class Digest:
 
 def read_job(paths: Sequence[Path], progress: Progress) -> ParsedJob:
     """Read the files of one job: its ranks', or its attempts'."""
-    content, digest, size = ParsedJob(), Digest(), 0
+    job = ParsedJob()
+    digest = Digest()
+    size = 0
     reader: Reader | None = None
     head: list[bytes] = []
     for file in _in_order(paths):
@@ -75,42 +80,50 @@ def read_job(paths: Sequence[Path], progress: Progress) -> ParsedJob:
             with archives.reading(name):
                 parts = blocks(stream)
                 first = next(parts, b"")
-                if reader and "architecture" not in content.log.facts:  # One rank prints settings, and another steps.
-                    content.log.facts = facts_in(first[:OPENING_BYTES]) | content.log.facts
-                for block in _unless_documents(first, parts, content, digest, name):
+                if reader and "architecture" not in job.log.facts:  # One rank prints settings, and another steps.
+                    job.log.facts = facts_in(first[:OPENING_BYTES]) | job.log.facts
+                for block in _unless_documents(first, parts, job, digest, name):
                     digest.update(block)
-                    progress.status(f"Reading {Path(name).name}: {(size := size + len(block)) / 1e6:,.0f} MB")
+                    size += len(block)
+                    progress.status(f"Reading {Path(name).name}: {size / 1e6:,.0f} MB")
                     if reader:
-                        reader.read(block, content.log, name)
-                    elif reader := _begin(head, block, content.log, name):
+                        reader.read(block, job.log, name)
+                    elif reader := _start_reader(head, block, job.log, name):
                         head = []
                     else:
                         head.append(block)
-                        while sum(map(len, head)) > HEAD_BYTES and head[2:]:
+                        while sum(map(len, head)) > HEAD_BYTES and len(head) > 2:
                             del head[len(head) // 2]
-    if not content.results and not content.log.framework:
+    if not job.results and not job.log.framework:
         raise InputError(f"{paths[0]}: no step in a known format. evenbench reads {FORMATS}.")
-    content.sha256 = digest.hexdigest()
-    return content
+    job.sha256 = digest.hexdigest()
+    return job
 
 
 def _in_order(paths: Sequence[Path]) -> list[Path]:
-    """By their first dates if all have one. Otherwise as given, and a folder's by name."""
-    files = [file for path in paths for file in sorted(archives.files_in(path), key=_in_counting_order)]
+    """Sort a job's files by their first dates if all have one. Otherwise keep them as given, and a folder's by name."""
+    files = [file for path in paths for file in sorted(archives.files_in(path), key=_natural_sort_key)]
+    if len(files) < 2:
+        return files
     dates = {}
-    for file in files if files[1:] else ():
+    for file in files:
         for name, stream in islice(archives.members(file), 1):
             with archives.reading(name):
                 moments = map(date_in, stream.read(OPENING_BYTES).splitlines())
                 dates[file] = next((moment for moment in moments if moment > 0), None)
-    return sorted(files, key=lambda file: dates[file] or 0) if dates and all(map(dates.get, files)) else files
+    if not all(map(dates.get, files)):
+        return files
+    return sorted(files, key=lambda file: dates[file] or 0)
 
 
-def _begin(head: list[bytes], block: bytes, log: Log, file: str) -> Reader | None:
+def _start_reader(head: list[bytes], block: bytes, log: Log, file: str) -> Reader | None:
+    """Return the reader of the format that has a step in this block, once it has read all text so far."""
     readers: tuple[Reader, ...] = (*CONSOLES, TrainerConsole(), MlPerf())
     for reader in readers:
-        if (end := reader.first_in(block)) is not None:
-            log.framework, log.facts = reader.framework, facts_in(b"".join([*head, block[:end]]))
+        end = reader.first_in(block)
+        if end is not None:
+            log.framework = reader.framework
+            log.facts = facts_in(b"".join([*head, block[:end]]))
             for text in (*head, block):
                 reader.read(text, log, file)
             return reader
@@ -118,7 +131,7 @@ def _begin(head: list[bytes], block: bytes, log: Log, file: str) -> Reader | Non
 
 
 def _unless_documents(
-    first: bytes, rest: Iterator[bytes], content: ParsedJob, digest: Digest, name: str
+    first: bytes, rest: Iterator[bytes], job: ParsedJob, digest: Digest, name: str
 ) -> Iterator[bytes]:
     """Read a file of JSON documents whole. Return any other file's blocks."""
     if not re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", first) or not re.search(rb'"(log_history|output_throughput)"', first):
@@ -131,21 +144,27 @@ def _unless_documents(
                 f"{name} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for JSON. Leave its details out."
             )
     digest.update(bytes(data))
-    text, position = decode(bytes(data), name).strip(), 0
+    text = decode(bytes(data), name).strip()
+    position = 0
     try:
         while position < len(text):
             document, end = JSON.raw_decode(text, position)
-            position = following.start() if (following := NOT_BLANK.search(text, end)) else len(text)
-            for one in document if isinstance(document, list) else [document]:
-                content.results.append(read_result(one)) if is_result(one) else read_state(one, content.log)
+            following = NOT_BLANK.search(text, end)
+            position = following.start() if following else len(text)
+            items = document if isinstance(document, list) else [document]
+            for item in items:
+                if is_result(item):
+                    job.results.append(read_result(item))
+                else:
+                    read_state(item, job.log)
     except json.JSONDecodeError as error:
         # A last line that is still being written is passed over.
-        if not content.results or "\n" in text[position:] or data.endswith(b"}\n"):
+        if not job.results or "\n" in text[position:] or data.endswith(b"}\n"):
             raise InputError(f"{name}, line {error.lineno}: not JSON ({error.msg}). Is it cut short?") from None
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
         raise InputError(f"{name} lacks a figure that its format has ({error}). Did its run finish?") from None
     return iter(())
 
 
-def _in_counting_order(path: Path) -> list[str]:
+def _natural_sort_key(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]

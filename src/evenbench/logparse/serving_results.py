@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 LATENCIES = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2el": "latency", "e2e_latency": "latency"}
-PARTS = {"mean": "mean", "median": "p50", "p90": "p90", "p95": "p95", "p99": "p99"}
+STATISTICS = {"mean": "mean", "median": "p50", "p90": "p90", "p95": "p95", "p99": "p99"}
 SETTINGS = {"request_rate": "rate", "max_concurrency": "concurrency", "dataset_name": "prompts", "model_id": "model"}
 SETTINGS |= {"completed": "requests", "total_input_tokens": "input_tokens", "total_output_tokens": "output_tokens"}
 
@@ -25,7 +25,8 @@ def is_result(document: object) -> bool:
 
 def read_result(document: dict[str, Any]) -> ServingResult:
     tool = "sglang" if "total_output_tokens_retokenized" in document else "vllm"
-    done, seconds = document["completed"], document["duration"]
+    done = document["completed"]
+    seconds = document["duration"]
     figures = {
         "requests_ok": done,
         "requests_per_s": done / seconds,
@@ -35,14 +36,18 @@ def read_result(document: dict[str, Any]) -> ServingResult:
     figures["good_requests_per_s"] = document.get("request_goodput") or document.get("request_goodput:")
     figures["requests_failed"] = document["num_prompts"] - done if "num_prompts" in document else None
     for theirs, ours in LATENCIES.items():
-        for part, own in PARTS.items():
-            if (milliseconds := document.get(f"{part}_{theirs}_ms")) is not None:
-                figures[f"{ours}_{own}_s"] = milliseconds / 1000
+        for their_statistic, statistic in STATISTICS.items():
+            milliseconds = document.get(f"{their_statistic}_{theirs}_ms")
+            if milliseconds is not None:
+                figures[f"{ours}_{statistic}_s"] = milliseconds / 1000
     params = {ours: document[theirs] for theirs, ours in SETTINGS.items() if _is_plain(document.get(theirs))}
-    params["rate"] = rate if math.isfinite(rate := float(params.get("rate", math.inf))) else "unlimited"
+    rate = float(params.get("rate", math.inf))
+    params["rate"] = rate if math.isfinite(rate) else "unlimited"
     known = {name: float(value) for name, value in figures.items() if value is not None and 0 <= value < math.inf}
     return ServingResult(tool, params, known)
 
 
 def _is_plain(value: object) -> bool:
-    return value.isprintable() if isinstance(value, str) else isinstance(value, int | float) and math.isfinite(value)
+    if isinstance(value, str):
+        return value.isprintable()
+    return isinstance(value, int | float) and math.isfinite(value)

@@ -33,7 +33,10 @@ OFF = ("none", "null", "false")
 
 
 def facts_in(head: bytes) -> dict[str, Any]:
-    """Of several values the last counts, since programs print their defaults first."""
+    """Find the job's batch size, devices, precision and architecture in the start of its log.
+
+    Of several values the last counts, since programs print their defaults first.
+    """
     text = COLOUR.sub(b"", head).decode(errors="replace")
     listed = [(key, value.lower()) for key, value in SETTING.findall(text)]
     switches = {key: value for key, value in dict(listed).items() if value not in OFF}
@@ -53,7 +56,10 @@ def facts_in(head: bytes) -> dict[str, Any]:
 
 
 def _precision(switches: dict[str, str], text: str) -> str | None:
-    """An fp8 job still names bf16, for all that is not a matrix product."""
+    """Name the precision of the matrix products.
+
+    An fp8 job still names bf16, for all that is not a matrix product.
+    """
     if {"fp8", "fp8_e4m3"} & switches.keys() or "fp8" in switches.get("quantization", "") or FLOAT8.search(text):
         return "fp8"
     said = " ".join(switches.get(key, "") for key in ("precision", "mixed_precision", "dtype", "mixed_precision_param"))
@@ -64,16 +70,18 @@ def _precision(switches: dict[str, str], text: str) -> str | None:
 
 
 def _architecture(numbers: dict[str, int], switches: dict[str, str], text: str) -> Architecture | None:
-    """By the names of Megatron's settings, which NeMo shares."""
+    """Read the model's shape by the names of Megatron's settings, which NeMo shares."""
     vocabulary = numbers.get("override_vocab_size") or numbers.get("vocab_size")
     vocabulary = vocabulary or next(map(int, re.findall(r"padded vocab \(size: (\d{1,9})\)", text)), None)
-    vocabulary = vocabulary or 50257 * ("GPT2BPETokenizer" in text)
+    if not vocabulary and "GPT2BPETokenizer" in text:
+        vocabulary = 50257
     shape = [numbers.get(key, 0) for key in ("num_layers", "hidden_size", "num_attention_heads")]
     if not all(shape) or not vocabulary or UNCOVERED & switches.keys():
         return None
     layers, width, heads = shape
     experts = numbers.get("num_moe_experts") or numbers.get("num_experts", 0)
     has_experts = experts > 1
+    expert_width = numbers.get("moe_ffn_hidden_size") if has_experts else None
     # Megatron-LM lists a number of groups even where it uses none.
     groups = None if re.search(r"group_query_attention \.+ False", text) else numbers.get("num_query_groups")
     return Architecture(
@@ -81,10 +89,10 @@ def _architecture(numbers: dict[str, int], switches: dict[str, str], text: str) 
         width=width,
         heads=heads,
         kv_heads=groups or numbers.get("num_key_value_heads", heads),
-        ffn_width=has_experts * numbers.get("moe_ffn_hidden_size", 0) or numbers.get("ffn_hidden_size", 4 * width),
+        ffn_width=expert_width or numbers.get("ffn_hidden_size", 4 * width),
         vocabulary=vocabulary,
         is_gated=bool({"swiglu", "gated_linear_unit"} & switches.keys()) or "glu" in switches.get("activation", ""),
         head_width=numbers.get("kv_channels", 0),
-        experts=experts * has_experts,
+        experts=experts if has_experts else 0,
         active_experts=(numbers.get("moe_router_topk") or numbers.get("topk", 1)) if has_experts else 1,
     )

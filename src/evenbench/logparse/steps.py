@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from evenbench.errors import InputError
 
 MAX_STEPS = 3_000_000
-#: A step that comes again so long after the newest one is no slow rank's echo.
+#: A step that comes again this long after the newest one is no slow rank's echo.
 RESTART_S = 5.0
 #: `covers` is how many steps a line's `stated_s` is the mean of, where the log says. Rates are per device.
 COLUMNS = ("step", "attempt", "clock", "stated_s", "covers", "loss", "tflops", "mfu", "tokens_per_s", "batch_size")
@@ -48,25 +48,32 @@ class Log:
     def expect_restart(self) -> None:
         self.newest = -1
 
-    def add(self, step: int, speaker: object, clock: float = math.nan, **values: float) -> None:
-        """`speaker` tells ranks, pods and files apart."""
+    def add(self, step: int, source: object, clock: float = math.nan, **values: float) -> None:
+        """Record a step, unless it is another rank's echo. `source` tells ranks, pods and files apart."""
         if self._last:
-            last, then, leader = self._last
-            is_dated = self.has_dates and not math.isnan(clock - then)
-            is_announced = self.newest < 0 and not (is_dated and clock <= then)
-            if step <= last:
+            last_step, last_clock, last_source = self._last
+            is_dated = self.has_dates and not math.isnan(clock - last_clock)
+            is_announced = self.newest < 0 and not (is_dated and clock <= last_clock)
+            if step > last_step:
+                is_restart = is_announced
+            elif is_dated:
+                is_restart = is_announced or clock > last_clock + RESTART_S
+            else:
                 # Ranks that print without a prefix may be a step apart.
-                went_back = speaker == leader and (is_announced or step < last - 1)
-                went_back |= is_announced and step not in self._first_steps  # Another rank's file begins as this one's.
-                if not (clock > then + RESTART_S or is_announced if is_dated else went_back):
-                    self.newest = last
-                    return
-            self.restarts += step <= last or is_announced
+                went_back = source == last_source and (is_announced or step < last_step - 1)
+                # Another rank's file begins at the same step as this one did.
+                is_restart = went_back or (is_announced and step not in self._first_steps)
+            if is_restart:
+                self.restarts += 1
+            elif step <= last_step:
+                self.newest = last_step
+                return
         if len(self._values) >= MAX_STEPS * len(COLUMNS):
             raise InputError(f"it is over the limit of {MAX_STEPS:,} logged steps. Give a part of it")
         if len(self._first_steps) <= self.restarts:
             self._first_steps.append(step)
-        self.newest, self._last = step, (step, clock, speaker)
+        self.newest = step
+        self._last = (step, clock, source)
         self._values.extend((step, self.restarts, clock, *[values.get(name, math.nan) for name in COLUMNS[3:]]))
 
     @property

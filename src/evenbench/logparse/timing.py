@@ -13,9 +13,11 @@ from evenbench.logparse.steps import Log
 from evenbench.records.imported import Imported
 from evenbench.util.units import count_of, format_seconds
 
-#: A step has stalled if it took so many times the median.
+#: A step has stalled if it took this many times the median.
 STALL = 2.0
-PARTS, CURVE_POINTS, NAMED_STALLS = 4, 200, 5
+PARTS = 4
+CURVE_POINTS = 200
+NAMED_STALLS = 5
 Column = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
@@ -27,11 +29,17 @@ class StepRange:
 
 
 class Timing:
-    """Each line of the log stands for the steps since the line before."""
+    """Works out the time of each logged step, and which steps count.
+
+    Each line of the log stands for the steps since the line before.
+    """
 
     def __init__(self, log: Log, step_range: StepRange | None) -> None:
-        self._log, self.table = log, (table := log.table())
-        step, self._starts = table["step"], np.diff(table["attempt"], prepend=-1) > 0
+        table = log.table()
+        self._log = log
+        self.table = table
+        step = table["step"]
+        self._starts = np.diff(table["attempt"], prepend=-1) > 0
         since = np.diff(step, prepend=0)
         usual = 1 if self._starts.all() else np.median(since[~self._starts])
         since = np.where(self._starts, np.clip(step, 1, usual), since)
@@ -48,9 +56,8 @@ class Timing:
         self._is_warm = is_timed & (age >= min(log.warm_up, (age.max() + 1) // 2))
         self.chosen = self._is_warm & self._is_kept
         if step_range:
-            is_inside = (step - self.steps + 1 >= (step_range.first or 0)) & (
-                step <= (math.inf if step_range.last is None else step_range.last)
-            )
+            last = math.inf if step_range.last is None else step_range.last
+            is_inside = (step - self.steps + 1 >= (step_range.first or 0)) & (step <= last)
             is_cold = (table["attempt"] > 0) & (age < min(log.warm_up, log.smoothing))
             self.chosen = is_timed & self._is_kept & is_inside & ~is_cold
         if not self.step_s[self.chosen].any():
@@ -65,9 +72,11 @@ class Timing:
         return float(np.average(values[chosen], weights=self.steps[chosen])) if chosen.any() else math.nan
 
     def fill(self, record: Imported) -> None:
-        step, chosen = self.table["step"], self.chosen
+        step = self.table["step"]
+        chosen = self.chosen
         first, last = int((step - self.steps + 1)[chosen][0]), int(step[chosen][-1])
-        (record.reported if self._is_stated else record.derived)["step_s"] = self.mean(self.step_s)
+        metrics = record.reported if self._is_stated else record.derived
+        metrics["step_s"] = self.mean(self.step_s)
         origin = "as it states them" if self._is_stated else "from its clock"
         record.method = f"Times are the mean of steps {first:,} to {last:,}, {origin}."
         if self._step_range and self._step_range.last is not None and self._step_range.last > step.max():
@@ -82,30 +91,35 @@ class Timing:
             "first_logged_step": (step - self.steps + 1)[0],
             "last_logged_step": step[-1],
         }
-        if len(known := single[chosen & np.isfinite(single)]):
+        known = single[chosen & np.isfinite(single)]
+        if len(known):
             figures |= {
                 "step_median_s": np.median(known),
                 "step_sd_s": known.std(ddof=1) if len(known) > 1 else math.nan,
             }
         if is_smoothed:
             figures["clock_step_s"] = self.mean(self._clocked)
-        figures |= self._losses(single, record) | self._saves(record)
+        figures |= self._lost_time(single, record) | self._saves(record)
         record.derived |= {name: float(value) for name, value in figures.items() if math.isfinite(value)}
         parts = np.array_split(np.flatnonzero(chosen), min(PARTS, int(chosen.sum())))
         record.times = [max(1e-9, float(np.average(self.step_s[part], weights=self.steps[part]))) for part in parts]
-        if len(shown := np.flatnonzero(self._is_kept & np.isfinite(single))):
+        shown = np.flatnonzero(self._is_kept & np.isfinite(single))
+        if len(shown):
             slowest = (part[single[part].argmax()] for part in np.array_split(shown, min(CURVE_POINTS, len(shown))))
             record.curve = [(int(step[index]), float(single[index])) for index in slowest]
 
-    def _losses(self, single: Column, record: Imported) -> dict[str, float]:
-        """Over the whole log after its first warm-up, whatever the range."""
-        table, is_warm = self.table, self._is_warm & np.isfinite(single)
+    def _lost_time(self, single: Column, record: Imported) -> dict[str, float]:
+        """Count stalls, restarts and goodput over the whole log after its first warm-up, whatever the range."""
+        table = self.table
+        is_warm = self._is_warm & np.isfinite(single)
         if is_warm.sum() < 3:  # Too few for a median to show a stall.
             return {"restarts": self._log.restarts}
-        median, seconds = float(np.median(single[is_warm])), single * self.steps
+        median = float(np.median(single[is_warm]))
+        seconds = single * self.steps
         is_coarse = not self._is_stated and (table["clock"] % 1 == 0).all()
+        least_excess_s = 2 if is_coarse else 0
         excess = np.where(is_warm, seconds - median * self.steps, 0)
-        stalled = np.flatnonzero(is_warm & (single > STALL * median) & (excess > 2 * is_coarse))
+        stalled = np.flatnonzero(is_warm & (single > STALL * median) & (excess > least_excess_s))
         figures = {"stalls": len(stalled), "stall_s": excess[stalled].sum(), "restarts": self._log.restarts}
         if len(stalled):
             worst = sorted(stalled[np.argsort(-excess[stalled])[:NAMED_STALLS]])
@@ -126,7 +140,9 @@ class Timing:
         is_steady = is_warm.copy()
         is_steady[stalled] = False
         useful = np.where(is_steady, seconds, median * self.steps)[counted & self._is_kept].sum()
-        if not (self._log.has_dates and "evaluation_s" in self._log.figures) and elapsed > 0:  # That is no loss.
+        # Dates would count the evaluations that a log states as lost time, which they are not.
+        includes_evaluations = self._log.has_dates and "evaluation_s" in self._log.figures
+        if elapsed > 0 and not includes_evaluations:
             figures["goodput_fraction"] = min(1.0, useful / elapsed)
         return figures
 
@@ -135,14 +151,17 @@ class Timing:
         spans = (log.save_ends[step] - began for step, began in log.save_starts.items() if step in log.save_ends)
         if unfinished := sorted(log.save_starts.keys() - log.save_ends.keys()):
             record.warnings.append(f"it began to save step {unfinished[-1]}, and never says that it finished.")
-        if not (times := [seconds for seconds in spans if seconds >= 0] or log.save_seconds):
+        times = [seconds for seconds in spans if seconds >= 0] or log.save_seconds
+        if not times:
             return {}
         figures = {"checkpoints": len(times), "checkpoint_write_s": sum(times) / len(times)}
         return figures | {"checkpoint_write_min_s": min(times), "checkpoint_write_max_s": max(times)}
 
     def _without_times(self) -> str:
-        step, log = self.table["step"], self._log
+        step = self.table["step"]
+        log = self._log
         has = f"It has steps {step.min():.0f} to {step.max():.0f}" if len(step) else "It has no whole step"
-        has += f", and a last loss of {log.figures['loss']:.4g}" if "loss" in log.figures else ""
+        if "loss" in log.figures:
+            has += f", and a last loss of {log.figures['loss']:.4g}"
         has += "".join(f", and {note.rstrip('.')}" for note in log.notes)
         return f"it holds no times, so it gives no speed. {has}. Give a log with step times or timestamps"

@@ -18,30 +18,38 @@ FLAGS = {"flops_per_sample": "--model or --flops-per-sample"}
 
 
 def add_rates(record: Imported, timing: Timing, facts: dict[str, Any]) -> None:
-    """Completes `facts` with what follows from them."""
+    """Add throughput, TFLOPS and MFU to the record, and complete `facts` with what follows from them."""
     _add_stated(record, timing)
-    step_s, batch, devices = timing.mean(timing.step_s), facts.get("batch_size"), facts.get("devices")
+    step_s = timing.mean(timing.step_s)
+    batch = facts.get("batch_size")
+    devices = facts.get("devices")
     # A stated rate of tokens gives away how many a step has.
     tokens = timing.mean(timing.table["tokens_per_s"] * timing.step_s) * (devices or math.nan)
     if batch and tokens >= batch:
         facts.setdefault("sequence_length", round(tokens / batch))
-    length, architecture = facts.get("sequence_length"), facts.pop("architecture", None)
+    length = facts.get("sequence_length")
+    architecture = facts.pop("architecture", None)
     if length and tokens >= length:
         batch = facts.setdefault("batch_size", round(tokens / length))
     if architecture and length:
         facts.setdefault("flops_per_sample", architecture.flops_per_sample(length))
     if batch:
         record.derived["samples_per_s"] = batch / step_s
-    if (tokens := batch * length if batch and length else tokens) > 0:
+    if batch and length:
+        tokens = batch * length
+    if tokens > 0:
         record.derived["tokens_per_s"] = tokens / step_s
 
-    needed, peak = ["batch_size", "devices", "flops_per_sample"], facts.get("peak_tflops") or peak_of(facts)
+    needed = ["batch_size", "devices", "flops_per_sample"]
+    peak = facts.get("peak_tflops") or peak_of(facts)
     if all(map(facts.get, needed)):
         record.derived |= device_rates(facts["flops_per_sample"] * batch / step_s, facts["devices"], peak)
     if "peak_tflops" not in facts:
         needed += ["accelerator", "precision"]
     if "flops_per_sample" not in facts and not length:
-        needed = [*(name for name in needed if name != "flops_per_sample" or not architecture), "sequence_length"]
+        needed.append("sequence_length")
+        if architecture:
+            needed.remove("flops_per_sample")
     if missing := [FLAGS.get(name) or f"--{name.replace('_', '-')}" for name in needed if not facts.get(name)]:
         record.warnings.append(f"for its MFU, give {', '.join(missing)}.")
     elif peak:
@@ -57,17 +65,20 @@ def _explain_mfu(record: Imported, facts: dict[str, Any], peak: float) -> None:
         f"{facts['flops_per_sample']:.4g} FLOPs a sample, a batch of {facts['batch_size']:,}, {facts['devices']:,} "
         f"devices, and the {facts.get('precision', 'typed')} peak of {peak:,g} TFLOPS"
     )
-    if (mfu := record.derived["mfu"]) > 1:
+    mfu = record.derived["mfu"]
+    if mfu > 1:
         raise InputError(f"its MFU would be {mfu:.0%}, which can't be. One of these is wrong: {basis}")
     record.method += f" MFU is from {basis}."
 
 
 def _add_stated(record: Imported, timing: Timing) -> None:
     for column, metric in STATED.items():
-        if math.isfinite(mean := timing.mean(timing.table[column])):
+        mean = timing.mean(timing.table[column])
+        if math.isfinite(mean):
             record.reported[metric] = mean
-    if losses := timing.table["loss"][np.isfinite(timing.table["loss"])][-1:].tolist():
-        record.reported["loss"] = losses[0]
+    losses = timing.table["loss"][np.isfinite(timing.table["loss"])]
+    if len(losses):
+        record.reported["loss"] = float(losses[-1])
     if stated := record.reported.get(STATED["tflops"]):
         over_time = timing.mean(timing.table["tflops"] * timing.step_s) / timing.mean(timing.step_s)
         if over_time < 0.95 * stated:

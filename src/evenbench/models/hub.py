@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import re
 from dataclasses import dataclass
-from functools import cache as remember
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,13 @@ from evenbench.models import kaggle
 from evenbench.util import cache
 from evenbench.util.files import sha256_of, short_hash, slug, write_atomically
 from evenbench.util.progress import Progress
+from evenbench.util.text import decode
 
 TOKENIZER = "tokenizer.json"
 #: Never pickles, and never code.
 MODEL_FILES = ["*.json", "*.safetensors", "*.jinja", "*.model", "merges.txt"]
-CONFIG, MAX_CONFIG_BYTES = "config.json", 2**24
+CONFIG = "config.json"
+MAX_CONFIG_BYTES = 2**24
 #: Not the other copies of the weights that some repositories hold.
 SHARDS = [f"{stem}{end}.safetensors" for stem in ("model", "diffusion_pytorch_model") for end in ("", "-0*")]
 LOGIN = "run `hf auth login`, or set HF_TOKEN"
@@ -42,7 +44,8 @@ def weights(name: str, progress: Progress) -> Weights:
         if not any(path.glob("*.safetensors")):
             raise InputError(f"{name} has no safetensors weights. Give a model that has, or a GGUF file as `weights`.")
         return Weights(path, path.name)
-    if not (path := Path(name)).exists():
+    path = Path(name)
+    if not path.exists():
         raise InputError(f"the model {name!r} is neither a Hugging Face id nor a folder with a config.json.")
     files = sorted({file for pattern in MODEL_FILES for file in path.glob(pattern)}) if path.is_dir() else [path]
     progress.status(f"Hashing {path.name}")
@@ -50,21 +53,27 @@ def weights(name: str, progress: Progress) -> Weights:
 
 
 def config(name: str, subfolder: str = "") -> dict[str, Any]:
-    """Fetching it shows whether a model is gated, at no cost."""
+    """Return a model's config.json.
+
+    Fetching it shows whether a model is gated, at no cost.
+    """
     file = _within(_folder(name, os.path.join(subfolder, CONFIG), Progress()), subfolder) / CONFIG
     if not file.is_file():
         raise InputError(f"{name} has no {CONFIG}. Give a Hugging Face id, or a folder that `save_pretrained` wrote.")
+    if file.stat().st_size > MAX_CONFIG_BYTES:
+        raise InputError(f"{file} is not a config (over the limit of {MAX_CONFIG_BYTES >> 20} MiB). Get it again.")
+    text = decode(file.read_bytes(), str(file))
     try:
-        if file.stat().st_size > MAX_CONFIG_BYTES:
-            raise ValueError(f"over the limit of {MAX_CONFIG_BYTES >> 20} MiB")
-        return {**json.loads(file.read_bytes())}
+        return {**json.loads(text)}
     except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{file} is not a config ({error}). Get it again.") from None
 
 
 def checkpoint(name: str, subfolder: str, with_code: bool, progress: Progress) -> Weights:
-    """A folder may hold a config alone, for seeded weights."""
-    patterns = [CONFIG, "*.index.json", *SHARDS, *["*.py"] * with_code]
+    """Find or fetch a model's config and safetensors. A folder may hold a config alone, for seeded weights."""
+    patterns = [CONFIG, "*.index.json", *SHARDS]
+    if with_code:
+        patterns.append("*.py")
     if is_id(name):
         root = _snapshot(name, [os.path.join(subfolder, pattern) for pattern in patterns], progress)
     else:
@@ -89,7 +98,7 @@ def login_source() -> str | None:
     return constants.HF_TOKEN_PATH if os.path.exists(constants.HF_TOKEN_PATH) else None
 
 
-@remember
+@functools.cache
 def _digest(file: Path, _changed: int) -> str:
     return sha256_of(file)
 
@@ -114,19 +123,22 @@ def tokenizer_file(name: str, progress: Progress) -> Path:
 
 
 def _snapshot(name: str, patterns: list[str], progress: Progress) -> Path:
-    """The first fetch settles the commit, so that tokenizer and weights match, and later runs need no network."""
+    """Fetch a repository's matching files once, and return their folder.
+
+    The first fetch settles the commit, so that tokenizer and weights match, and later runs need no network.
+    """
     repository, _, revision = name.partition("@")
     entry = cache.Entry("data", f"{slug(repository.rpartition('/')[2])}-{short_hash(name)}")
     facts = entry.ensure(
         lambda _: {"source": name, "commit": _download(repository, revision, ["config.json"], progress).name}, progress
     )
-    note = entry.path / short_hash(patterns)
-    files = note.read_text(encoding="utf-8").splitlines() if note.exists() else []
+    listing = entry.path / short_hash(patterns)
+    files = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
     if not files or not all(map(os.path.exists, files)):
         progress.line(f"Fetching {patterns[0] if len(patterns) == 1 else 'the weights'} of {name} (once)")
         folder = _download(repository, facts["commit"], patterns, progress)
         files = [str(folder), *(str(file) for pattern in patterns for file in folder.glob(pattern))]
-        write_atomically(note, "\n".join(files))
+        write_atomically(listing, "\n".join(files))
     return Path(files[0])
 
 
@@ -143,12 +155,12 @@ def _download(repository: str, revision: str, patterns: list[str], progress: Pro
         page = f"https://huggingface.co/{repository}"
         raise InputError(f"{repository} is gated. Accept its licence at {page}, then {LOGIN}.") from None
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
-        said = str(error).strip().partition("\n")[0]
+        cause = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"Hugging Face does not give {repository} ({said}). Check its name. For a private one, {LOGIN}."
+            f"Hugging Face does not give {repository} ({cause}). Check its name. For a private one, {LOGIN}."
         ) from None
     except Exception as error:  # Its own errors share no base with those of its HTTP libraries.
-        said = str(error).strip().partition("\n")[0][:300]
+        cause = str(error).strip().partition("\n")[0][:300]
         raise UnavailableError(
-            f"{repository} can't be fetched from Hugging Face ({said}). Check its name and the network"
+            f"{repository} can't be fetched from Hugging Face ({cause}). Check its name and the network"
         ) from None

@@ -21,12 +21,14 @@ def login_source() -> str | None:
         if all(map(os.environ.get, names)):
             return " and ".join(names)
     folder = typed_path(os.environ.get("KAGGLE_CONFIG_DIR") or "~/.kaggle")
-    return next((str(path) for name in ("access_token", "kaggle.json") if (path := folder / name).exists()), None)
+    return next((str(path) for path in (folder / "access_token", folder / "kaggle.json") if path.exists()), None)
 
 
 def download(name: str, file: str | None = None) -> Path:
-    """Return the one file, or the folder of all."""
-    if not (parts := re.fullmatch(r"([\w.-]+/[\w.-]+)/(\w+)/[\w.-]+(/\d+)?", handle := name.removeprefix(SCHEME))):
+    """Download one file of a model or all of them, and return that file or their folder."""
+    handle = name.removeprefix(SCHEME)
+    parts = re.fullmatch(r"([\w.-]+/[\w.-]+)/(\w+)/[\w.-]+(/\d+)?", handle)
+    if not parts:
         raise InputError(f"{name} is not a handle, such as {SCHEME}google/gemma/transformers/7b.")
     page = f"https://www.kaggle.com/models/{parts[1]}"
     if parts[2].lower() == "keras":
@@ -47,5 +49,5 @@ def download(name: str, file: str | None = None) -> Path:
             raise InputError(f"{name} is gated or private. Accept its licence at {page}, then {LOGIN}.") from None
         if status == 404:
             raise InputError(f"Kaggle has no {file or 'files'} for {handle}. Check the handle at {page}.") from None
-        said = str(error).strip().partition("\n")[0][:300]
-        raise UnavailableError(f"{handle} can't be fetched from Kaggle ({said}). Check the network") from None
+        cause = str(error).strip().partition("\n")[0][:300]
+        raise UnavailableError(f"{handle} can't be fetched from Kaggle ({cause}). Check the network") from None

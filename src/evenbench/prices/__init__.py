@@ -29,8 +29,10 @@ def price_of(given: str | float, source: str) -> Price:
         return Price(usd_per_hour=value, source=source, date=date.today().isoformat())
     parts = [part.strip() for part in text.split("/")]
     spot = parts[-1] == "spot"
-    if len(parts) - spot not in (2, 3) or not parts[0].isalpha() or not all(parts):
+    if spot:
+        parts.pop()
+    if len(parts) not in (2, 3) or not parts[0].isalpha() or not all(parts):
         raise InputError(f"{given!r} is not a price. Give {FORMS}.")
-    cloud, machine, *region = parts[: len(parts) - spot]
+    cloud, machine, *region = parts
     instance, _, accelerator = machine.partition("+")
     return look_up(PriceQuery(cloud, instance, region[0] if region else None, spot, accelerator or None))

@@ -51,7 +51,8 @@ def published(cloud: str) -> list[Offer]:
     """Return the catalog's offers, however old the cached copy is if no new one can be had. Empty if none is."""
     address = os.environ.get("EVENBENCH_CATALOG_URL", ADDRESS).rstrip("/")
     folder = cache.home() / "prices" / short_hash(address)
-    copies = [path for version in VERSIONS if (path := folder / version / f"{cloud}.csv").exists()]
+    paths = [folder / version / f"{cloud}.csv" for version in VERSIONS]
+    copies = [path for path in paths if path.exists()]
     if not copies or time.time() - copies[0].stat().st_mtime > FRESH_S:
         with suppress(OSError, ValueError, csv.Error, http.client.HTTPException):
             copies = _refresh(address, cloud, folder) or copies
@@ -75,7 +76,8 @@ def _refresh(address: str, cloud: str, folder: Path) -> list[Path]:
             raise
         # A login page or half a download must not replace a good copy.
         if whole and list(_read(content, "", "")):
-            write_atomically(copy := folder / version / f"{cloud}.csv", content)
+            copy = folder / version / f"{cloud}.csv"
+            write_atomically(copy, content)
             return [copy]
     return []
 
@@ -101,7 +103,9 @@ def _offer(row: dict[str, str], source: str, dated: str) -> Offer:
 
 
 def _positive(text: str) -> float | None:
-    """The catalog writes a price that it lacks as nothing, or as zero."""
-    with suppress(ValueError):
-        return value if 0 < (value := float(text)) < math.inf else None
-    return None
+    """Read a positive number. The catalog writes a price that it lacks as nothing, or as zero."""
+    try:
+        value = float(text)
+    except ValueError:
+        return None
+    return value if 0 < value < math.inf else None

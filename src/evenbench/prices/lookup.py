@@ -59,8 +59,10 @@ def look_up(query: PriceQuery) -> Price:
         raise InputError(f"{query.cloud} has no {query.instance!r} in {where}. Nearest: {nearest}. {TYPE_IT}")
     parts = [machines]
     # The shipped table has whole machines.
-    if gpus := _separate_gpus(query) if published or query.accelerator else None:
-        parts.append([one for one in offers if not one.instance and (one.accelerator, one.accelerators) == gpus])
+    gpus = _separate_gpus(query) if published or query.accelerator else None
+    if gpus:
+        accelerators = [offer for offer in offers if not offer.instance]
+        parts.append([offer for offer in accelerators if (offer.accelerator, offer.accelerators) == gpus])
 
     def rate(offer: Offer) -> float:
         return (offer.spot if query.spot else offer.on_demand) or 0
@@ -68,7 +70,7 @@ def look_up(query: PriceQuery) -> Price:
     # Spot prices differ by zone. The highest is the one that holds in all of them.
     by_region = [{offer.region: offer for offer in sorted(part, key=rate) if rate(offer)} for part in parts]
     regions = set(by_region[0]).intersection(*by_region)
-    what = f"{query.instance}{f' with {gpus[1]:g} {gpus[0].upper()}' if gpus else ''}"
+    what = f"{query.instance} with {gpus[1]:g} {gpus[0].upper()}" if gpus else query.instance
     if not regions:
         raise InputError(f"{where} has no {'spot' if query.spot else 'on-demand'} price for {what}. Type the price.")
     usual = USUAL_REGIONS.get(query.cloud)
@@ -77,7 +79,7 @@ def look_up(query: PriceQuery) -> Price:
         raise InputError(f"{where} has no price for {what} in {region!r}. {suggest(region, regions)}")
     chosen = [part[region] for part in by_region]
     machine = "+".join(filter(None, (query.instance, query.accelerator)))
-    doubtful = any(one.spot and one.on_demand and one.spot > one.on_demand for one in chosen)
+    doubtful = any(offer.spot and offer.on_demand and offer.spot > offer.on_demand for offer in chosen)
     return Price(
         usd_per_hour=round(sum(map(rate, chosen)), 6),
         offer=f"{query.cloud}/{machine}/{region}{'/spot' if query.spot else ''}",
@@ -89,7 +91,7 @@ def look_up(query: PriceQuery) -> Price:
 
 
 def _separate_gpus(query: PriceQuery) -> tuple[str, float] | None:
-    """A GCP machine's row neither names nor prices its GPUs."""
+    """Return the name and number of a GCP machine's GPUs, which its row neither names nor prices."""
     if query.accelerator:
         named = re.fullmatch(r"([\w-]+)(?::(\d+))?", query.accelerator)
         if query.cloud != "gcp" or not named:

@@ -36,6 +36,7 @@ class Document:
         self.places[folded] = place
 
     def located(self, error: SettingError) -> InputError:
+        """Return the error with the line or the flag that its setting came from."""
         path = tuple(map(fold, error.path))
         known = (self.places.get(path[:length]) for length in range(len(path), -1, -1))
         place = next(filter(None, known), None)
@@ -60,7 +61,7 @@ class PlainConstructor(SafeConstructor):
     } | dict.fromkeys(("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value"), SafeConstructor.construct_yaml_str)
 
     def construct_scalar(self, node: Any) -> Any:
-        """JSON writes an emoji as two escapes, which are joined here."""
+        """Build a scalar, and join the two escapes as which JSON writes an emoji."""
         return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
@@ -93,7 +94,8 @@ def parse_yaml(text: str, origin: str) -> Any:
         problem = " ".join(filter(None, (error.context, error.problem)))
         advice = "Indent with spaces, not tabs." if "'\\t'" in problem else "Check its indentation and quotes."
         if "duplicate key" in problem:
-            problem, advice = problem[problem.index("duplicate key") :].partition(" with")[0], "Keep one."
+            problem = problem[problem.index("duplicate key") :].partition(" with")[0]
+            advice = "Keep one."
         raise InputError(f"{origin}:{mark.line + 1 if mark else 1}: {problem}. {advice}") from None
     except (YAMLError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError) as error:
         raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
@@ -109,6 +111,7 @@ def _yaml() -> YAML:
 def _check_limits(text: str, origin: str) -> None:
     """Count values and depth as they will be once aliases are expanded, without expanding them."""
     total = 0
+    # For each anchor: how many values it stands for, and how many levels.
     anchors: dict[str, tuple[int, int]] = {}
     # For each open collection: its anchor, the count at its start, and the deepest level under it.
     open_collections: list[list[Any]] = []
@@ -117,17 +120,20 @@ def _check_limits(text: str, origin: str) -> None:
         if isinstance(event, events.CollectionStartEvent):
             anchors[event.anchor] = (MAX_VALUES + 1, 0)  # An alias inside its own anchor never ends.
             open_collections.append([event.anchor, total, depth + 1])
-            total, depth = total + 1, depth + 1
+            total += 1
+            depth += 1
         elif isinstance(event, events.CollectionEndEvent):
             anchor, first, deepest = open_collections.pop()
             anchors[anchor] = (total - first, deepest - len(open_collections))
             depth = deepest
         elif isinstance(event, events.AliasEvent):
             size, height = anchors.get(event.anchor, (1, 0))
-            total, depth = total + size, depth + height
+            total += size
+            depth += height
         elif isinstance(event, events.ScalarEvent):
             size = 1 + len(event.value) // 100
-            total, anchors[event.anchor] = total + size, (size, 0)
+            total += size
+            anchors[event.anchor] = (size, 0)
         if open_collections:
             open_collections[-1][2] = max(open_collections[-1][2], depth)
         place = f"{origin}:{event.start_mark.line + 1}"
@@ -152,7 +158,7 @@ def _note_lines(node: Any, path: KeyPath, origin: str, places: dict[KeyPath, str
 
 
 def merged(base: Any, more: Any) -> Any:
-    """Mappings are joined key by key, and a list gains the items that it lacks."""
+    """Merge two settings: mappings key by key, while a list gains the items that it lacks."""
     if isinstance(base, dict) and isinstance(more, dict):
         return base | {key: merged(base.get(key), value) for key, value in more.items()}
     if isinstance(base, list) and isinstance(more, list):

@@ -31,7 +31,7 @@ def contents(path: Path, limit: int = MAX_BYTES) -> Iterator[tuple[str, bytes]]:
             data = stream.read(limit + 1)
         if len(data) > limit:
             raise too_large
-        data = as_utf8(data, name)
+        data = as_utf8(data, name)  # Rebound, so that only one copy is held.
         yield name, data
 
 
@@ -40,18 +40,22 @@ def is_json(data: bytes) -> bool:
 
 
 def records(name: str, data: bytes) -> Iterator[tuple[str, Any]]:
-    """Yield where each stands, and the record with its keys in lower case."""
-    if data.startswith(b"[", start := _start(data)):
+    """Yield each record's place, and the record with its keys in lower case."""
+    start = _start(data)
+    if data.startswith(b"[", start):
         try:
             items: list[Any] = msgspec.json.decode(memoryview(data)[start:], type=list[msgspec.Raw])
         except (ValueError, RecursionError) as error:
             raise InputError(f"{name} is not a whole JSON array ({error}). Is it cut short?") from None
         for number, item in enumerate(items, 1):
-            yield (place := f"{name}, item {number}"), _parsed(bytes(item), place)
+            place = f"{name}, item {number}"
+            yield place, _parsed(bytes(item), place)
         return
-    for number, line in enumerate(io.BytesIO(data) if b"\n" in data else data.split(b"\r"), 1):
+    lines = io.BytesIO(data) if b"\n" in data else data.split(b"\r")
+    for number, line in enumerate(lines, 1):
         if line.strip() and not line.lstrip().startswith((b"#", b"//")):
-            yield (place := f"{name}, line {number}"), _parsed(line, place)
+            place = f"{name}, line {number}"
+            yield place, _parsed(line, place)
 
 
 def first_of(record: dict[str, Any], *keys: str) -> Any:
@@ -59,15 +63,19 @@ def first_of(record: dict[str, Any], *keys: str) -> Any:
 
 
 def loads(text: str) -> Any:
-    """Scraped or streamed text has halves of surrogate pairs, which can be neither sent nor stored."""
+    """Parse JSON, with a question mark for each half of a surrogate pair.
+
+    Scraped or streamed text has such halves, which can be neither sent nor stored.
+    """
     value = json.loads(text, strict=False)
-    return (
-        json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace")) if SURROGATE.search(text) else value
-    )
+    if SURROGATE.search(text):
+        return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    return value
 
 
 def _start(data: bytes) -> int:
-    return preamble.end() if (preamble := PREAMBLE.match(data)) else 0
+    preamble = PREAMBLE.match(data)
+    return preamble.end() if preamble else 0
 
 
 def _parsed(data: bytes, place: str) -> Any:

@@ -22,7 +22,8 @@ MAX_FIELD_BYTES = 2**24
 def labelled_rows(path: Path, text_column: str | None, label_column: str | None) -> Iterator[tuple[str, str]]:
     for name, data in contents(path):
         is_json = re.match(rb"(\s*(#|//).*\n)*\s*[\[{]", data[:65536])
-        for place, record in records(name, data) if is_json else _table(name, data):
+        read = records if is_json else _table
+        for place, record in read(name, data):
             if not isinstance(record, dict):
                 raise InputError(f'{place}: needs a record such as {{"text": "…", "label": "…"}}.')
             text = _value(record, text_column, TEXT_COLUMNS, "text", place)
@@ -33,9 +34,11 @@ def labelled_rows(path: Path, text_column: str | None, label_column: str | None)
 
 def _value(record: dict[str, Any], chosen: str | None, usual: tuple[str, ...], role: str, place: str) -> str:
     names = (chosen.strip().lower(),) if chosen else usual
-    if (name := next((name for name in names if name in record), None)) is None:
+    name = next((name for name in names if name in record), None)
+    if name is None:
         raise InputError(f"{place}: there is no column {names[0]!r}. Set `{role}_column`. {suggest(names[0], record)}")
-    if isinstance(value := record[name], list | dict) or value is None or not str(value).strip():
+    value = record[name]
+    if isinstance(value, list | dict) or value is None or not str(value).strip():
         raise InputError(f"{place}: its {role} is empty, or not a single value. Mend that row, or remove it.")
     return str(value).strip()
 
@@ -44,7 +47,8 @@ def _table(name: str, data: bytes) -> Iterator[tuple[str, dict[str, str]]]:
     text = data.decode()
     body = re.sub(r"\A(\s*(#|sep=)[^\r\n]*)*\s*", "", text)
     skipped = text[: len(text) - len(body)].count("\n")
-    delimiter = max(DELIMITERS, key=re.split("[\r\n]", body, maxsplit=1)[0].count)
+    header = re.split("[\r\n]", body, maxsplit=1)[0]
+    delimiter = max(DELIMITERS, key=header.count)
     csv.field_size_limit(MAX_FIELD_BYTES)
     try:
         rows = _rows(body, delimiter, csv.QUOTE_MINIMAL)

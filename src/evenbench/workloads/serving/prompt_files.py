@@ -20,8 +20,10 @@ from evenbench.util.progress import Progress
 from evenbench.util.units import count_of
 from evenbench.workloads.serving.settings import MAX_TOKENS
 
-MAX_PROMPTS, MAX_PREPARED_BYTES = 20_000, 2**27
-DEFAULT_OUTPUT_TOKENS, LONGEST_REPLY = 128, 2048
+MAX_PROMPTS = 20_000
+MAX_PREPARED_BYTES = 2**27
+DEFAULT_OUTPUT_TOKENS = 128
+LONGEST_REPLY = 2048
 #: Without a tokenizer.
 BYTES_PER_TOKEN = 4
 ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bard": "assistant", "bing": "assistant"}
@@ -48,14 +50,19 @@ class Exchange:
 
 
 def check(path: Path) -> None:
-    if not any(exchange.turns for exchange in list(_exchanges(path))):
+    exchanges = list(_exchanges(path))  # All of them, since a late record may be wrong.
+    if not any(exchange.turns for exchange in exchanges):
         raise InputError(f'{path} holds no prompts. Write one a line, as in {{"prompt": "Hello"}}.')
 
 
 def prepared(
     path: Path, tokenizer: str | None, most_input: int, output: int | None, progress: Progress
 ) -> PreparedPrompts:
-    stats = [file.stat() for file in (*archives.files_in(path), *map(Path, filter(None, [tokenizer])))]
+    """Return the file's prompts as requests, one a line, from the cache if they are there."""
+    files = archives.files_in(path)
+    if tokenizer:
+        files.append(Path(tokenizer))
+    stats = [file.stat() for file in files]
     stamps = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
     entry = cache.Entry(CACHE_NAMESPACE, f"{slug(path.stem)}-{short_hash(str(path), stamps, most_input, output)}")
 
@@ -76,15 +83,19 @@ def _write(path: Path, tokenizer: str | None, most_input: int, output: int | Non
             if len(lengths) == MAX_PROMPTS or file.tell() > MAX_PREPARED_BYTES:
                 warnings.append(f"Only the first {len(lengths):,} prompts of {path.name} are used.")
                 break
-            turns, reply = exchange.turns, exchange.reply
-            text = "\n".join(turn["content"] for turn in turns)
-            if not turns or (tokens := count(text)) > most_input:
-                empty, too_long = empty + (not turns), too_long + bool(turns)
+            turns = exchange.turns
+            if not turns:
+                empty += 1
                 continue
+            text = "\n".join(turn["content"] for turn in turns)
+            tokens = count(text)
+            if tokens > most_input:
+                too_long += 1
+                continue
+            reply = exchange.reply
             asked = output or (min(count(reply), LONGEST_REPLY) if isinstance(reply, str) else reply)
-            request = CompletionRequest(
-                text if len(turns) == 1 else turns, asked or DEFAULT_OUTPUT_TOKENS, len(text.split())
-            )
+            prompt = text if len(turns) == 1 else turns
+            request = CompletionRequest(prompt, asked or DEFAULT_OUTPUT_TOKENS, len(text.split()))
             file.write(msgspec.json.encode(request) + b"\n")
             lengths.append((tokens, request.max_tokens))
     if not lengths:
@@ -113,13 +124,16 @@ def _exchange(record: Any) -> Exchange:
         record = {"prompt": record}
     if not isinstance(record, dict):
         raise ValueError('a record must be an object, such as {"prompt": "Hello"}')
-    record = record["body"] if isinstance(record.get("body"), dict) else record
+    if isinstance(record.get("body"), dict):  # OpenAI's batch format.
+        record = record["body"]
     asked = first_of(record, *LENGTH_KEYS)
     if asked is not None and not (str(asked).removesuffix(".0").isdecimal() and 0 < float(str(asked)) <= MAX_TOKENS):
         raise ValueError(f"the output length {str(asked)[:40]!r} is not a whole number from 1 to {MAX_TOKENS:,}")
     asked = asked and int(float(asked))
-    if (listed := first_of(record, "messages", "conversations", "conversation")) is None:
-        if not isinstance(text := first_of(record, *TEXT_KEYS), str):
+    listed = first_of(record, "messages", "conversations", "conversation")
+    if listed is None:
+        text = first_of(record, *TEXT_KEYS)
+        if not isinstance(text, str):
             raise ValueError("it has no text under `prompt`, and no `messages` or `conversations`")
         return Exchange([{"role": "user", "content": text}] if text.strip() else [], asked)
     if not isinstance(listed, list):
@@ -131,13 +145,17 @@ def _exchange(record: Any) -> Exchange:
     # Of a ShareGPT conversation, the first exchange, as other load generators take it.
     end = users[-1] if "messages" in record else users[0]
     before = [turn for turn in turns[:end] if "messages" in record or turn["role"] == "system"]
-    return Exchange([*before, turns[end]], asked or (turns[end + 1]["content"] if turns[end + 1 :] else None))
+    reply = turns[end + 1]["content"] if end + 1 < len(turns) else None
+    return Exchange([*before, turns[end]], asked or reply)
 
 
 def _turn(turn: Any) -> dict[str, str]:
-    role, text = (first_of(turn, "role", "from"), first_of(turn, "content", "value")) if type(turn) is dict else (0, 0)
+    fields = turn if isinstance(turn, dict) else {}
+    role = first_of(fields, "role", "from")
+    text = first_of(fields, "content", "value")
     if isinstance(text, list) and all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in text):
         text = "".join(part["text"] for part in text)
     if not isinstance(role, str) or not isinstance(text, str):
         raise ValueError("each turn needs a `role` and text as its `content`, or `from` and `value`")
-    return {"role": ROLES.get(role := role.strip().lower(), role), "content": text}
+    role = role.strip().lower()
+    return {"role": ROLES.get(role, role), "content": text}

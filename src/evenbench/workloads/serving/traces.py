@@ -32,7 +32,8 @@ AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 #: Seconds from 1970 to beyond the year 5000. A larger time counts something smaller.
 MAX_SECONDS = 1e11
 #: The years 2000 to 2100 as a spreadsheet counts them, in days, and a month of those.
-SERIAL_DAYS, MONTH = (36_526, 73_050), 31
+SERIAL_DAYS = (36_526, 73_050)
+MONTH = 31
 
 
 def read(path: Path) -> Schedule:
@@ -43,7 +44,8 @@ def read(path: Path) -> Schedule:
 def _read(path: Path, changed_ns: int, size: int) -> Schedule:
     arrivals: list[tuple[float, float, float]] = []
     for name, data in contents(path, MAX_BYTES):
-        for place, record in records(name, data) if is_json(data) else _table(name, data):
+        read_records = records if is_json(data) else _table
+        for place, record in read_records(name, data):
             if len(arrivals) == MAX_REQUESTS:
                 raise InputError(f"{path} is over the limit of {MAX_REQUESTS:,} arrivals. Give a part of it.")
             try:
@@ -71,14 +73,15 @@ def _table(name: str, data: bytes) -> Iterator[tuple[str, dict[str, str]]]:
             continue
         if not header:
             delimiter = next((mark for mark in "\t;," if mark in line.strip()), None)
-        place, cells = f"{name}, line {number}", _cells(line, delimiter)
+        place = f"{name}, line {number}"
+        cells = _cells(line, delimiter)
         if not header and any(cell[:1].isalpha() for cell in cells):
             header = cells
             if not {"timestampms", *TIME} & set(map(_plain, header)):
                 raise InputError(f"{place}: {NO_TIME}, and put that header first.")
             continue
         # Without a header, a comma could as well be a decimal one.
-        if not header and cells[1:]:
+        if not header and len(cells) > 1:
             raise InputError(f"{place}: several columns need a header, such as timestamp,input_tokens.")
         header = header or ["time"]
         if any(cells[len(header) :]):
@@ -92,7 +95,9 @@ def _cells(line: str, delimiter: str | None) -> list[str]:
         with suppress(csv.Error):
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     # Semicolons separate where the comma is the decimal mark.
-    return [(cell.replace(",", ".") if delimiter == ";" else cell).strip().strip('"') for cell in cells]
+    if delimiter == ";":
+        cells = [cell.replace(",", ".") for cell in cells]
+    return [cell.strip().strip('"') for cell in cells]
 
 
 def _plain(key: str) -> str:
@@ -101,7 +106,8 @@ def _plain(key: str) -> str:
 
 def _arrival(record: dict[str, Any]) -> tuple[float, float, float]:
     fields = {_plain(key): value for key, value in record.items() if value != ""}
-    if (moment := first_of(fields, "timestampms", *TIME)) is None:
+    moment = first_of(fields, "timestampms", *TIME)
+    if moment is None:
         raise ValueError(NO_TIME)
     # Mooncake's traces, which `input_length` gives away, count milliseconds.
     in_ms = "timestampms" in fields or {"timestamp", "inputlength"} <= fields.keys()
@@ -111,7 +117,8 @@ def _arrival(record: dict[str, Any]) -> tuple[float, float, float]:
 def _seconds(text: str, in_ms: bool) -> float:
     if "," in text and AMBIGUOUS.fullmatch(text):
         raise ValueError(f"the comma in {text} is ambiguous. Write a decimal point, and no mark for thousands")
-    if abs(seconds := _number(text) / (1000 if in_ms else 1)) > MAX_SECONDS:
+    seconds = _number(text) / (1000 if in_ms else 1)
+    if abs(seconds) > MAX_SECONDS:
         raise ValueError(f"{text[:40]} is too large a time. Give seconds, or milliseconds as `timestamp_ms`")
     if not math.isnan(seconds):
         return seconds
@@ -125,7 +132,8 @@ def _seconds(text: str, in_ms: bool) -> float:
 def _length(given: Any) -> float:
     if given is None:
         return 0
-    if AMBIGUOUS.fullmatch(text := str(given)) or not 0 <= _number(text) <= MAX_TOKENS:
+    text = str(given)
+    if AMBIGUOUS.fullmatch(text) or not 0 <= _number(text) <= MAX_TOKENS:
         raise ValueError(f"the length {text[:40]!r} is not a number of tokens up to {MAX_TOKENS}, in digits alone")
     return max(1, int(_number(text)))
 
