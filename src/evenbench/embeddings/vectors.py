@@ -129,9 +129,11 @@ class _Reader:
             start = 0
             words = []
             rows = []
+            # A vector that begins past this is not whole yet.
+            last_start = len(data) - 4 * size
             while True:
                 space = data.find(b" ", start)
-                if not 0 <= space < len(data) - 4 * size:
+                if not 0 <= space < last_start:
                     break
                 # Some writers put a newline after each vector, and some don't.
                 words.append(data[start:space].lstrip(b"\n").decode(errors="backslashreplace"))
