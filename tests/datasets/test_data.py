@@ -14,7 +14,7 @@ from evenbench.util.progress import Progress
 from evenbench.workloads import GradingError
 from evenbench.workloads.nets import data
 from evenbench.workloads.nets.grading import accuracy
-from evenbench.workloads.nets.sources import Form
+from evenbench.workloads.nets.sources import DataSpec
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,10 @@ def test_an_npz_in_other_conventions_gives_the_same_data(home):
             Y_train=np.eye(3)[clean["y_train"]],
             y_test=clean["y_test"][:, None].astype("float32"),
         )
-    assert data.prepared(Form("other.npz", "first"), Progress())[1] == data.prepared(Form("clean.npz"), Progress())[1]
+    assert (
+        data.prepared(DataSpec("other.npz", "first"), Progress())[1]
+        == data.prepared(DataSpec("clean.npz"), Progress())[1]
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,7 +101,7 @@ def test_an_npz_in_other_conventions_gives_the_same_data(home):
 )
 def test_wrong_data_is_explained(change, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        data.outline(Form(save_bars(tmp_path / "bad.npz", **change)))
+        data.outline(DataSpec(save_bars(tmp_path / "bad.npz", **change)))
 
 
 def test_the_harness_grades_scores_or_labels_and_refuses_the_rest():

@@ -21,7 +21,7 @@ from evenbench.util.progress import Progress
 from evenbench.workloads import workloads
 from evenbench.workloads.nets import data, grading, schedules
 from evenbench.workloads.nets.layers import Graph, parameters_of
-from evenbench.workloads.nets.sources import Form
+from evenbench.workloads.nets.sources import DataSpec
 
 
 def comparison(workload, *contenders, settings=(), **keys):
@@ -30,7 +30,7 @@ def comparison(workload, *contenders, settings=(), **keys):
 
 
 def arrays_of(path, **form):
-    return {name: np.load(file) for name, file in data.prepared(Form(str(path), **form), Progress())[0].items()}
+    return {name: np.load(file) for name, file in data.prepared(DataSpec(str(path), **form), Progress())[0].items()}
 
 
 @pytest.mark.parametrize(

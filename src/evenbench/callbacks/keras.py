@@ -41,22 +41,25 @@ class FitClock:
         predict: Callable[[Any], Any] | None,
         stops_each_step: bool = False,
     ) -> None:
-        self.hooks, self.weights, self.predict, self.stops_each_step = hooks, weights, predict, stops_each_step
+        self.hooks = hooks
+        self.weights = weights
+        self.predict = predict
+        self.stops_each_step = stops_each_step
         self.last_logs: Any = None
         params = getattr(hooks, "params", None) or {}
         self.batches: int | None = params.get("steps")
         fused = getattr(hooks.model, "steps_per_execution", None)
         calls = math.ceil((self.batches or 0) / (fused if isinstance(fused, int) else 1))
         self.total: int | None = calls * params.get("epochs", 0) or None
-        self.tell_epoch_begin, hooks.on_epoch_begin = hooks.on_epoch_begin, self.on_epoch_begin
-        self.tell_batch_end, hooks.on_train_batch_end = hooks.on_train_batch_end, self.on_train_batch_end
-        hooks.on_test_begin, hooks.on_epoch_end = (
-            _off_the_clock(hooks.on_test_begin),
-            _off_the_clock(hooks.on_epoch_end),
-        )
+        self.keras_epoch_begin = hooks.on_epoch_begin
+        self.keras_batch_end = hooks.on_train_batch_end
+        hooks.on_epoch_begin = self.on_epoch_begin
+        hooks.on_train_batch_end = self.on_train_batch_end
+        hooks.on_test_begin = _off_the_clock(hooks.on_test_begin)
+        hooks.on_epoch_end = _off_the_clock(hooks.on_epoch_end)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self.tell_epoch_begin(epoch, logs)
+        self.keras_epoch_begin(epoch, logs)
         self.begin()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
@@ -66,13 +69,14 @@ class FitClock:
         is_last = self.batches is not None and batch + 1 >= self.batches
         if is_last or self.stops_each_step:
             trial.end()
-        self.tell_batch_end(batch, logs)
+        self.keras_batch_end(batch, logs)
         if self.stops_each_step and not is_last:
             self.begin()
 
     def begin(self) -> None:
         # Reading `hooks.model` makes the JAX backend copy its running state back into the model.
-        hooks, predict = self.hooks, self.predict
+        hooks = self.hooks
+        predict = self.predict
         graded = (lambda: predict(hooks.model)) if predict else None
         trial.begin(lambda: self.weights(hooks.model), self.wait, graded, self.total)
 

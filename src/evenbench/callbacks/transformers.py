@@ -25,18 +25,18 @@ class TrialCallback(TrainerCallback):
         trial.begin(weights, sync, total=state.max_steps)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._go_on()
+        self._restart_clock()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         trial.step_done()
-        if _has_chores(control):
+        if _will_log_evaluate_or_save(control):
             self.is_between_steps = True
             trial.end()
 
     def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # The next batch is loaded before `on_step_begin`, and that is step time.
-        if not _has_chores(control):
-            self._go_on()
+        if not _will_log_evaluate_or_save(control):
+            self._restart_clock()
 
     on_save = on_log
 
@@ -48,11 +48,11 @@ class TrialCallback(TrainerCallback):
         self.is_between_steps = False
         trial.end()
 
-    def _go_on(self) -> None:
+    def _restart_clock(self) -> None:
         if self.is_between_steps:
             self.is_between_steps = False
             trial.begin()
 
 
-def _has_chores(control: Any) -> bool:
+def _will_log_evaluate_or_save(control: Any) -> bool:
     return bool(control.should_log or control.should_evaluate or control.should_save)

@@ -17,7 +17,7 @@ class Image(Record):
 
     @property
     def has_daemon(self) -> bool:
-        """Its containers are then no part of a trial's process tree."""
+        """True if a daemon starts its containers, which are then no part of a trial's process tree."""
         return self.runtime == "docker"
 
 

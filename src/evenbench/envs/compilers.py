@@ -14,7 +14,11 @@ ADVICE = "Install one: `apt install build-essential`, or on macOS `xcode-select 
 
 def find_compiler(language: str) -> str | None:
     variable, usual = COMPILERS[language]
-    return next(filter(None, map(shutil.which, os.environ.get(variable, "").split()[:1] or usual)), None)
+    chosen = os.environ.get(variable, "").split()[:1]  # Flags may follow its name.
+    for name in chosen or usual:
+        if path := shutil.which(name):
+            return path
+    return None
 
 
 def require_compiler(language: str) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evenbench.envs import optional
-from evenbench.envs.lines import PLATFORMS, Line, this_platform
+from evenbench.envs.lines import PLATFORMS, PackageLine, this_platform
 from evenbench.errors import EvenbenchError, UnavailableError
 from evenbench.util import cache
 from evenbench.util.progress import Progress
@@ -20,20 +20,25 @@ CHANNEL = "conda-forge"
 PACKAGE_FILE = re.compile(r"([\w-]+)/(([\w.+-]+)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2))")
 #: What a lock for all platforms takes each system to offer.
 OLDEST_SYSTEMS = {"linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"}, "osx": {"__unix": "0", "__osx": "13"}}
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
 
 
 def downloads() -> Path:
     return cache.home() / "conda"
 
 
-def resolve(wanted: list[Line], universal: bool, progress: Progress) -> list[str]:
-    """A universal lock leaves out the other platforms for which the channel has no solution."""
+def resolve(wanted: list[PackageLine], universal: bool, progress: Progress) -> list[str]:
+    """Return the lines of a lock, for this platform or for all.
+
+    A universal lock leaves out the other platforms for which the channel has no solution.
+    """
     optional.require(optional.CONDA)
     from rattler import exceptions
 
-    names, lock = ", ".join(line.target for line in wanted), []
-    for platform in PLATFORMS if universal else [this_platform()]:
+    names = ", ".join(line.target for line in wanted)
+    platforms = list(PLATFORMS) if universal else [this_platform()]
+    lock = []
+    for platform in platforms:
         progress.status(f"Locking {names} for {platform}")
         try:
             records = _wait_for(_solve(wanted, platform, universal))
@@ -44,34 +49,37 @@ def resolve(wanted: list[Line], universal: bool, progress: Progress) -> list[str
                 raise EvenbenchError(f"cannot lock {names}: {' '.join(str(error).split())}") from None
             progress.warn(f"{CHANNEL} has no {names} for {platform}, so the lock leaves that out.")
             continue
-        lock += sorted(
-            f"conda:{one.subdir}/{one.file_name} --platform={platform} --hash=sha256:{(one.sha256 or b'').hex()}"
-            for one in records
-        )
+        lock += sorted(_lock_line(record, platform) for record in records)
     return lock
 
 
-async def _solve(wanted: list[Line], platform: str, universal: bool) -> list[Any]:
+def _lock_line(record: Any, platform: str) -> str:
+    digest = (record.sha256 or b"").hex()
+    return f"conda:{record.subdir}/{record.file_name} --platform={platform} --hash=sha256:{digest}"
+
+
+async def _solve(wanted: list[PackageLine], platform: str, universal: bool) -> list[Any]:
     import rattler
 
     gateway = rattler.Gateway(cache_dir=downloads() / "index")
     subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]
-    alone = []
-    for spec in (line.target for line in wanted if line.is_alone):
+    without_deps = []
+    for spec in (line.target for line in wanted if line.has_no_deps):
         matches = itertools.chain(*await gateway.query([CHANNEL], subdirs, [spec], recursive=False))
-        if not (newest := max(matches, key=lambda one: (one.version, one.build_number), default=None)):
+        newest = max(matches, key=lambda record: (record.version, record.build_number), default=None)
+        if not newest:
             raise LookupError(f"no package matches {spec}")
-        alone.append(newest)
+        without_deps.append(newest)
     system = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in OLDEST_SYSTEMS[platform.partition("-")[0]].items()
     ]
-    specs = [line.target for line in wanted if not line.is_alone]
+    specs = [line.target for line in wanted if not line.has_no_deps]
     offered = system if universal else rattler.VirtualPackage.detect()
-    return [*alone, *await rattler.solve([CHANNEL], specs, gateway, subdirs, virtual_packages=offered)]
+    return [*without_deps, *await rattler.solve([CHANNEL], specs, gateway, subdirs, virtual_packages=offered)]
 
 
-def _wait_for(work: Coroutine[Any, Any, Outcome]) -> Outcome:
+def _wait_for(work: Coroutine[Any, Any, Result]) -> Result:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -80,21 +88,24 @@ def _wait_for(work: Coroutine[Any, Any, Outcome]) -> Outcome:
         return pool.submit(asyncio.run, work).result()
 
 
-def for_here(locked: list[Line]) -> list[Line]:
-    return [line for line in locked if this_platform() in line.all("platform")]
+def for_this_platform(locked: list[PackageLine]) -> list[PackageLine]:
+    return [line for line in locked if this_platform() in line.values_of("platform")]
 
 
-def install(locked: list[Line], prefix: Path) -> tuple[dict[str, str], int]:
-    """Return the versions by name, and how many packages had to be downloaded."""
+def install(locked: list[PackageLine], prefix: Path) -> tuple[dict[str, str], int]:
+    """Install into a prefix, and return the versions by name and how many packages had to be downloaded."""
     optional.require(optional.CONDA)
     import rattler
     from rattler import exceptions
 
-    base, records, versions = rattler.Channel(CHANNEL).base_url, [], {}
-    if not for_here(locked):
+    base = rattler.Channel(CHANNEL).base_url
+    records = []
+    versions = {}
+    if not for_this_platform(locked):
         raise UnavailableError(f"its lock has no {CHANNEL} packages for {this_platform()}. Name them under `packages`")
-    for line in for_here(locked):
-        if not (match := PACKAGE_FILE.fullmatch(line.target)) or not re.fullmatch("[0-9a-f]{64}", line.sha256):
+    for line in for_this_platform(locked):
+        match = PACKAGE_FILE.fullmatch(line.target)
+        if not match or not re.fullmatch("[0-9a-f]{64}", line.sha256):
             raise EvenbenchError(f"the lock's line for {line.target} is damaged. Restore the lock.")
         subdir, file_name, name, version, build = match.groups()
         digest = bytes.fromhex(line.sha256)
@@ -102,7 +113,8 @@ def install(locked: list[Line], prefix: Path) -> tuple[dict[str, str], int]:
         records.append(rattler.RepoDataRecord(package, file_name, f"{base}{line.target}", base))
         versions[f"conda:{name}"] = version
     packages = downloads() / "packages"
-    fetched = sum(not (packages / re.sub(r"\.(conda|tar\.bz2)$", "", one.file_name)).exists() for one in records)
+    unpacked = [packages / re.sub(r"\.(conda|tar\.bz2)$", "", record.file_name) for record in records]
+    fetched = sum(not folder.exists() for folder in unpacked)
     try:
         _wait_for(rattler.install(records, prefix, packages, execute_link_scripts=False, show_progress=False))
     except exceptions.InstallerError as error:

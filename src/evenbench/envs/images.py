@@ -25,12 +25,13 @@ GPU_FLAGS = {"podman": "--device=nvidia.com/gpu=all", "docker": "--gpus=all", "a
 
 
 def describe_image(name: str, runtime: str, progress: Progress) -> Environment:
-    """Pull it if need be. Trials then name it by its id, so that a tag which moves changes nothing."""
-    choices = [runtime] if runtime != "auto" else ["apptainer"] if name.endswith(".sif") else RUNTIMES
-    if not (found := next(filter(shutil.which, choices), None)):
-        raise UnavailableError(f"its image needs {' or '.join(choices)}. Install one")
+    """Describe an image, pulling it if need be. Trials name it by its id, so that a tag which moves changes nothing."""
+    found = _find_runtime(name, runtime)
     try:
-        reference, version = _as_file(name, progress) if found == "apptainer" else _pulled(found, name, progress)
+        if found == "apptainer":
+            reference, version = _as_file(name, progress)
+        else:
+            reference = version = _pulled_id(found, name, progress)
     except ToolError as error:
         raise EvenbenchError(f"can't get its image from {found}: {str(error)[-500:]}") from None
     image = Image(runtime=found, reference=reference)
@@ -43,16 +44,27 @@ def describe_image(name: str, runtime: str, progress: Progress) -> Environment:
     return Environment(python=Path("python3"), image=image, **facts)
 
 
+def _find_runtime(image: str, runtime: str) -> str:
+    choices: tuple[str, ...]
+    if runtime != "auto":
+        choices = (runtime,)
+    elif image.endswith(".sif"):
+        choices = ("apptainer",)
+    else:
+        choices = RUNTIMES
+    for choice in choices:
+        if shutil.which(choice):
+            return choice
+    raise UnavailableError(f"its image needs {' or '.join(choices)}. Install one")
+
+
 def container_command(
     image: Image, name: str | None, mounts: Iterable[Path], cwd: Path, has_gpus: bool, cores: list[int]
 ) -> tuple[list[str], list[str]]:
     """Return a command that starts `sh` in it, and one that removes what is left of a container with a name."""
-    runtime, flags = image.runtime, [GPU_FLAGS[image.runtime]] * has_gpus
-    for path in sorted(set(mounts)):
-        csv.writer(fields := io.StringIO(), lineterminator="").writerow(
-            ["type=bind", f"source={path}", f"destination={path}"]
-        )
-        flags.append(f"--mount={fields.getvalue()}")
+    runtime = image.runtime
+    flags = [GPU_FLAGS[runtime]] if has_gpus else []
+    flags += [_mount_flag(path) for path in sorted(set(mounts))]
     if runtime == "apptainer":
         return [runtime, "exec", "--cleanenv", "--no-home", f"--pwd={cwd}", *flags, image.reference, "/bin/sh"], []
     # Podman's root is the user. Docker's would leave files that the user can't remove.
@@ -64,23 +76,36 @@ def container_command(
         f"--workdir={cwd}",
         f"--name={name}" if name else "--rm",
     ]
-    flags += [f"--cpuset-cpus={','.join(map(str, cores))}"] * bool(cores) + ["--security-opt=label=disable"]
-    removal = [runtime, "rm", "--force", *["--time=0"] * (runtime == "podman"), name] if name else []
+    if cores:
+        flags.append(f"--cpuset-cpus={','.join(map(str, cores))}")
+    flags.append("--security-opt=label=disable")
+    removal = []
+    if name:
+        at_once = ["--time=0"] if runtime == "podman" else []
+        removal = [runtime, "rm", "--force", *at_once, name]
     return [runtime, "run", *flags, "--entrypoint=/bin/sh", image.reference], removal
 
 
-def _pulled(runtime: str, name: str, progress: Progress) -> tuple[str, str]:
-    def identity() -> str:
+def _mount_flag(path: Path) -> str:
+    # The runtimes read the value as CSV, and a path may hold commas and quotes.
+    fields = io.StringIO()
+    csv.writer(fields, lineterminator="").writerow(["type=bind", f"source={path}", f"destination={path}"])
+    return f"--mount={fields.getvalue()}"
+
+
+def _pulled_id(runtime: str, name: str, progress: Progress) -> str:
+    def image_id() -> str:
         return run_tool([runtime, "image", "inspect", "--format={{.Id}}", name]).split()[-1].removeprefix("sha256:")
 
     with suppress(ToolError):
-        return (found := identity()), found
+        return image_id()
     progress.line(f"Pulling {name} (once)")
     run_tool([runtime, "pull", name], on_output=lambda line: progress.status(f"Pulling {name}: {line}"))
-    return (found := identity()), found
+    return image_id()
 
 
 def _as_file(name: str, progress: Progress) -> tuple[str, str]:
+    """Return the path of an image's file for Apptainer, and its hash."""
     if name.endswith(".sif") and "://" not in name:
         if not os.path.isfile(name):
             raise ToolError(f"{name} does not exist")

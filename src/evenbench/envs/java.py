@@ -33,7 +33,8 @@ def find_jdk(progress: Progress) -> Jdk:
     compiler = shutil.which("javac")
     homes = (os.environ.get("JAVA_HOME"), compiler and Path(compiler).resolve().parents[1])
     for home in filter(None, homes):
-        if (jdk := _jdk_at(Path(home))) and int(jdk.version.partition(".")[0]) in VERSIONS:
+        jdk = _jdk_at(Path(home))
+        if jdk and int(jdk.version.partition(".")[0]) in VERSIONS:
             return jdk
     if jdk := _jdk_at(_provided(progress) / "lib" / "jvm"):
         return jdk
@@ -71,15 +72,17 @@ def _jdk_at(home: Path) -> Jdk | None:
 
 
 def _provided(progress: Progress) -> Path:
+    """Return the prefix of conda-forge's JDK and Maven, installing them once."""
     lock = LOCK.read_text(encoding="utf-8")
 
     def build(folder: Path) -> dict[str, Any]:
         progress.line("Installing a JDK and Maven from conda-forge (once), as this machine lacks one of them")
         locked = lines.of_kind("conda", lock.splitlines())
-        if not conda.for_here(locked):
+        if not conda.for_this_platform(locked):
             wanted = lines.of_kind("conda", LOCK.with_suffix(".in").read_text(encoding="utf-8").splitlines())
             locked = lines.of_kind("conda", conda.resolve(wanted, False, progress))
-        return {"packages": conda.install(locked, folder)[0]}
+        versions, _ = conda.install(locked, folder)
+        return {"packages": versions}
 
     entry = cache.Entry(CACHE_NAMESPACE, f"java-{short_hash(lock, lines.this_platform(), str(cache.home()))}")
     entry.ensure(build, progress)

@@ -19,6 +19,7 @@ PLATFORMS = {
     "osx-arm64": "macosx-arm64",
 }
 PART = r"\w[\w.+-]*"
+#: For each kind of line: its pattern, whose first group is the name, and an example.
 FORMS = {
     "conda": (rf"({PART})[\w.*,<>=!|+ -]*", "conda:openjdk=17"),
     "exclude": (rf"({PART})", "exclude:tensorflow"),
@@ -31,21 +32,23 @@ FORMS = {
 
 
 @dataclass(frozen=True)
-class Line:
+class PackageLine:
+    """A line without its kind: what it names, and its `--option=value` pairs."""
+
     target: str
     options: list[tuple[str, str]]
 
-    def all(self, option: str) -> list[str]:
+    def values_of(self, option: str) -> list[str]:
         return [value for name, value in self.options if name == option]
 
     @property
-    def is_alone(self) -> bool:
+    def has_no_deps(self) -> bool:
         """True if it is taken without what it depends on."""
-        return bool(self.all("no-deps"))
+        return bool(self.values_of("no-deps"))
 
     @property
     def sha256(self) -> str:
-        return "".join(self.all("hash")).removeprefix("sha256:")
+        return "".join(self.values_of("hash")).removeprefix("sha256:")
 
 
 def this_platform() -> str:
@@ -59,9 +62,14 @@ def for_uv(lines: Iterable[str]) -> list[str]:
     return [line for line in lines if line.strip() and line.partition(":")[0] not in FORMS]
 
 
-def of_kind(kind: str, lines: Iterable[str]) -> list[Line]:
-    found = (line.removeprefix(f"{kind}:").strip().split(" --") for line in lines if line.startswith(f"{kind}:"))
-    return [Line(target, [option.partition("=")[::2] for option in options]) for target, *options in found]
+def of_kind(kind: str, lines: Iterable[str]) -> list[PackageLine]:
+    found = []
+    for line in lines:
+        if line.startswith(f"{kind}:"):
+            target, *options = line.removeprefix(f"{kind}:").strip().split(" --")
+            parts = [option.partition("=") for option in options]
+            found.append(PackageLine(target, [(name, value) for name, _, value in parts]))
+    return found
 
 
 def uses_condas_python(lines: Iterable[str]) -> bool:
@@ -70,12 +78,13 @@ def uses_condas_python(lines: Iterable[str]) -> bool:
 
 
 def package_name(requirement: str) -> str:
-    """Raises ValueError, with an example of the right form."""
+    """Return the name that a requirement pins. Raises ValueError, with an example of the right form."""
     kind, _, rest = requirement.partition(":")
     if kind in FORMS:
-        if match := re.fullmatch(FORMS[kind][0], rest.strip()):
+        pattern, example = FORMS[kind]
+        if match := re.fullmatch(pattern, rest.strip()):
             return f"{kind}:{match[1]}"
-        raise ValueError(f"{requirement!r} is not a requirement, such as {FORMS[kind][1]}")
+        raise ValueError(f"{requirement!r} is not a requirement, such as {example}")
     try:
         return canonicalize_name(Requirement(requirement).name)
     except InvalidRequirement:

@@ -22,7 +22,8 @@ OLDEST_PYTHON = "3.11"
 def compile_lock(requirements: list[str], preferred: str, progress: Progress, universal: bool) -> str:
     """Resolve requirements, keeping the Python versions of the `preferred` lock wherever they still fit."""
     lock = [f"python:{line.target}" for line in lines.of_kind("python", requirements)]
-    if (from_index := lines.for_uv(requirements)) and lines.uses_condas_python(requirements):
+    from_index = lines.for_uv(requirements)
+    if from_index and lines.uses_condas_python(requirements):
         raise EvenbenchError(f"its Python is conda-forge's, so write {from_index[0]} as conda:{from_index[0]}")
     if from_index:
         kept = "\n".join(lines.for_uv(preferred.splitlines()))
@@ -36,14 +37,20 @@ def compile_lock(requirements: list[str], preferred: str, progress: Progress, un
 
 def _compile_python(requirements: list[str], preferred: str, progress: Progress, universal: bool) -> str:
     with tempfile.TemporaryDirectory(prefix="evenbench-") as folder:
-        source, lock, excluded = Path(folder, "requirements.in"), Path(folder, "lock.txt"), Path(folder, "excluded")
+        source = Path(folder, "requirements.in")
+        lock = Path(folder, "lock.txt")
+        excluded = Path(folder, "excluded")
         source.write_text("\n".join(lines.for_uv(requirements)), encoding="utf-8")
         excluded.write_text("\n".join(line.target for line in lines.of_kind("exclude", requirements)), encoding="utf-8")
         lock.write_text(preferred, encoding="utf-8")
         arguments = ["pip", "compile", str(source), "-o", str(lock), "--python", sys.executable, "--quiet"]
         arguments += ["--generate-hashes", "--no-header", "--no-annotate", "--excludes", str(excluded)]
-        version = next((line.target for line in lines.of_kind("python", requirements)), universal and OLDEST_PYTHON)
-        arguments += ["--universal"] * universal + (["--python-version", version] if version else [])
+        if universal:
+            arguments.append("--universal")
+        if pinned := lines.of_kind("python", requirements):
+            arguments += ["--python-version", pinned[0].target]
+        elif universal:
+            arguments += ["--python-version", OLDEST_PYTHON]
         try:
             run_uv(arguments, "Locking", progress)
         except ToolError as error:
@@ -61,10 +68,13 @@ def lock_for(base: Path | None, packages: list[str], progress: Progress, univers
     committed = base.read_text(encoding="utf-8") if base and base.exists() else ""
     if not packages and (committed or not base):
         return committed
-    names, own = set(map(lines.package_name, packages)), requirements_of(base) if base else []
+    pinned = set(map(lines.package_name, packages))
+    base_requirements = requirements_of(base) if base else []
     # A line with extras or markers stays, so that `jax==X` keeps `jax[cuda12]`. Any other gives way.
-    requirements = [line for line in own if set(line) & set("[;") or lines.package_name(line) not in names] + packages
-    entry = cache.Entry("locks", short_hash(committed, requirements, universal or (sys.version_info[:2], sys.platform)))
+    kept = [line for line in base_requirements if "[" in line or ";" in line or lines.package_name(line) not in pinned]
+    requirements = kept + packages
+    target = universal or (sys.version_info[:2], sys.platform)
+    entry = cache.Entry("locks", short_hash(committed, requirements, target))
 
     def resolve(folder: Path) -> dict[str, Any]:
         progress.line(f"Locking {', '.join(packages or requirements)}")

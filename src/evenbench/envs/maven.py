@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-from evenbench.envs.lines import PLATFORMS, Line, this_platform
+from evenbench.envs.lines import PLATFORMS, PackageLine, this_platform
 from evenbench.errors import EvenbenchError, UnavailableError
 from evenbench.system.process.tool import ToolError, run_tool
 from evenbench.util import cache
@@ -28,18 +28,21 @@ def downloads() -> Path:
 
 class Maven:
     def __init__(self, program: Path, java_home: Path, progress: Progress) -> None:
-        self._program, self._java_home, self._progress = program, java_home, progress
+        self._program = program
+        self._java_home = java_home
+        self._progress = progress
 
-    def resolve(self, wanted: list[Line]) -> list[str]:
+    def resolve(self, wanted: list[PackageLine]) -> list[str]:
         jars = self._fetch(wanted, transitive=True)
         return [f"maven:{name} --hash=sha256:{sha256_of(path)}" for name, path in sorted(jars.items())]
 
-    def install(self, locked: list[Line], folder: Path) -> tuple[dict[str, str], int]:
-        """Return the versions by name, and how many jars had to be downloaded."""
+    def install(self, locked: list[PackageLine], folder: Path) -> tuple[dict[str, str], int]:
+        """Copy the jars into a folder, and return the versions by name and how many had to be downloaded."""
         foreign = tuple(classifier for name, classifier in PLATFORMS.items() if name != this_platform())
         wanted = [line for line in locked if not "".join(line.target.split(":")[3:]).startswith(foreign)]
         cached = set(downloads().rglob("*.jar"))
-        jars, versions = self._fetch(wanted, transitive=False), {}
+        jars = self._fetch(wanted, transitive=False)
+        versions = {}
         folder.mkdir()
         for line in wanted:
             if line.target not in jars or sha256_of(jars[line.target]) != line.sha256:
@@ -49,9 +52,10 @@ class Maven:
             versions[":".join(["maven", group, artifact, *classifier])] = version
         return versions, len(set(jars.values()) - cached)
 
-    def _fetch(self, lines: list[Line], transitive: bool) -> dict[str, Path]:
+    def _fetch(self, lines: list[PackageLine], transitive: bool) -> dict[str, Path]:
         with tempfile.TemporaryDirectory(prefix="evenbench-") as folder:
-            pom, listing = Path(folder, "pom.xml"), Path(folder, "jars.txt")
+            pom = Path(folder, "pom.xml")
+            listing = Path(folder, "jars.txt")
             pom.write_text(_pom(lines, transitive), encoding="utf-8")
             arguments = [str(self._program), "--batch-mode", "--file", str(pom), f"{PLUGIN}:list"]
             arguments += [f"-Dmaven.repo.local={downloads()}", f"-DoutputFile={listing}", "-DoutputEncoding=UTF-8"]
@@ -60,7 +64,8 @@ class Maven:
             try:
                 run_tool(arguments, env, lambda line: self._progress.status(f"Maven: {line}"))
             except ToolError as error:
-                cause = next(iter(re.findall(r"\[ERROR\] (.*?) -> \[Help", str(error))), str(error))[:600]
+                first_error = re.search(r"\[ERROR\] (.*?) -> \[Help", str(error))
+                cause = (first_error[1] if first_error else str(error))[:600]
                 if any(sign in str(error) for sign in UNREACHABLE):
                     advice = "Check the network, or name a mirror in ~/.m2/settings.xml"
                     raise UnavailableError(f"the Maven repository can't be reached ({cause}). {advice}") from None
@@ -72,13 +77,13 @@ class Maven:
         }
 
 
-def _pom(lines: list[Line], transitive: bool) -> str:
+def _pom(lines: list[PackageLine], transitive: bool) -> str:
     def fields(coordinates: str) -> str:
         parts = zip(("groupId", "artifactId", "version", "classifier"), coordinates.split(":"), strict=False)
         return "".join(f"<{tag}>{escape(text)}</{tag}>" for tag, text in parts)
 
-    def dependency(line: Line) -> str:
-        excluded = line.all("exclude") if transitive and not line.is_alone else ["*:*"]
+    def dependency(line: PackageLine) -> str:
+        excluded = line.values_of("exclude") if transitive and not line.has_no_deps else ["*:*"]
         exclusions = "".join(f"<exclusion>{fields(name)}</exclusion>" for name in excluded)
         return f"<dependency>{fields(line.target)}<exclusions>{exclusions}</exclusions></dependency>"
 

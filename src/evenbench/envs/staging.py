@@ -18,7 +18,7 @@ EXTEND_PATH = "\n__path__ = __import__('pkgutil').extend_path(__path__, __name__
 
 
 def stage(runner_folders: Iterable[Path], progress: Progress) -> Path:
-    """Return a folder for PYTHONPATH."""
+    """Copy the files into the cache, and return the folder to put on PYTHONPATH."""
     files = {path.relative_to(PACKAGE): path for pattern in ALWAYS_STAGED for path in PACKAGE.glob(pattern)}
     for folder in runner_folders:
         files |= {"runners" / path.relative_to(folder.parent): path for path in folder.rglob("*.py")}

@@ -23,6 +23,7 @@ def run_uv(arguments: list[str], doing: str, progress: Progress) -> str:
 
 
 def explained(error: ToolError, doing: str) -> EvenbenchError:
+    """Turn a failure of uv into an error with a next step."""
     advice = "or name an interpreter that has the packages with `python:`"
     if UNREACHABLE.search(str(error)):
         return UnavailableError(

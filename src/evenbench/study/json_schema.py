@@ -7,25 +7,25 @@ from typing import Any
 from pydantic import BaseModel
 
 from evenbench.envs.catalog import definitions
-from evenbench.study.schema import Conditions, ContenderConfig, StudyConfig
+from evenbench.study.schema import ConditionsConfig, ContenderConfig, StudyConfig
 from evenbench.study.site_config import KINDS
 from evenbench.workloads import workloads
 
 
 def study_schema() -> dict[str, Any]:
-    workload = {key: {"type": "string"} for key in ("name", "use")}
-    for installed in workloads().values():
-        workload |= _sweepable(installed.settings)
-    properties = _properties(StudyConfig) | _sweepable(Conditions)
+    workload_keys = {key: {"type": "string"} for key in ("name", "use")}
+    for workload in workloads().values():
+        workload_keys |= _sweepable(workload.settings)
+    properties = _properties(StudyConfig) | _sweepable(ConditionsConfig)
     sections = {
-        "workloads": (sorted(workloads()), workload),
+        "workloads": (sorted(workloads()), workload_keys),
         "contenders": (sorted(definitions()), _sweepable(ContenderConfig)),
     }
     for section, (names, keys) in sections.items():
         properties[section]["items"] = {"anyOf": [{"enum": names}, _closed(keys)]}
     # A site may take any of its keys from the user's config.
     properties["sites"]["items"] = {
-        "anyOf": [{"type": "string"}, *(_closed(_properties(one)) for one in KINDS.values())]
+        "anyOf": [{"type": "string"}, *(_closed(_properties(config)) for config in KINDS.values())]
     }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -37,10 +37,15 @@ def study_schema() -> dict[str, Any]:
 
 def _properties(model: type[BaseModel]) -> dict[str, Any]:
     properties = model.model_json_schema()["properties"]
-    return {key: {k: v for k, v in schema.items() if k != "title"} for key, schema in properties.items()}
+    return {key: _without_title(schema) for key, schema in properties.items()}
+
+
+def _without_title(schema: dict[str, Any]) -> dict[str, Any]:
+    return {keyword: value for keyword, value in schema.items() if keyword != "title"}
 
 
 def _sweepable(model: type[BaseModel]) -> dict[str, Any]:
+    """Return a model's properties, each of which may also be a sweep."""
     properties = {}
     for key, schema in _properties(model).items():
         notes = {name: schema.pop(name) for name in ("description", "default") if name in schema}

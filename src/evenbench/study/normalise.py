@@ -9,50 +9,61 @@ from evenbench.study.document import Document, KeyPath
 from evenbench.study.schema import fold_keys
 from evenbench.workloads import Workload, workloads
 
+#: What a workload with `layers` and a name of the user's own is based on.
+CUSTOM_NET = "net"
+
 
 def normalise(document: Document) -> None:
+    """Fold the document's keys, make each section a list of mappings, and expand groups of workloads."""
     document.data = fold_keys(document.data, ())
     for section in ("workloads", "contenders", "sites"):
-        entries = document.data.get(section) or []
-        entries = entries if isinstance(entries, list) else [entries]
-        document.data[section] = [_as_mapping(entry, (section, i)) for i, entry in enumerate(entries)]
-    document.data["workloads"] = [one for entry in document.data["workloads"] for one in _members(entry)]
+        items = document.data.get(section) or []
+        if not isinstance(items, list):
+            items = [items]
+        document.data[section] = [_as_mapping(item, (section, index)) for index, item in enumerate(items)]
+    document.data["workloads"] = [member for mapping in document.data["workloads"] for member in _members(mapping)]
     params = document.data.get("params") or {}
     if not isinstance(params, dict):
         raise SettingError(("params",), "needs names and values, as in `params: {lr: 0.01}`.")
     document.data["params"] = {str(key): value for key, value in params.items()}
 
 
-def _members(entry: dict[str, Any]) -> list[dict[str, Any]]:
-    """A group's name stands for its workloads, each with those of its settings that it has."""
-    group = [one for one in workloads().values() if one.group == str(entry.get("name")).strip().lower()]
-    known = {key for one in group for key in one.settings.model_fields}
-    return [
-        {key: value for key, value in entry.items() if key in one.settings.model_fields or key not in known}
-        | {"name": one.name}
-        for one in group
-    ] or [entry]
+def _members(mapping: dict[str, Any]) -> list[dict[str, Any]]:
+    """Expand a group's name into its workloads, each with those of the given settings that it has."""
+    name = str(mapping.get("name")).strip().lower()
+    group = [workload for workload in workloads().values() if workload.group == name]
+    if not group:
+        return [mapping]
+    # A key that no member has is kept, so that it is reported as unknown.
+    known = {key for workload in group for key in workload.settings.model_fields}
+    members = []
+    for workload in group:
+        fields = workload.settings.model_fields
+        settings = {key: value for key, value in mapping.items() if key in fields or key not in known}
+        members.append(settings | {"name": workload.name})
+    return members
 
 
-def workload_of(entry: dict[str, Any], path: KeyPath) -> Workload:
-    key = "use" if entry.get("use") else "name"
-    name = str(entry.get(key) or "").strip().lower()
+def workload_of(mapping: dict[str, Any], path: KeyPath) -> Workload:
+    """Return the installed workload that an item of a study's `workloads` is based on."""
+    key = "use" if mapping.get("use") else "name"
+    name = str(mapping.get(key) or "").strip().lower()
     if name in workloads():
         return workloads()[name]
-    if key == "name" and "layers" in entry:
-        return workloads()["net"]
+    if key == "name" and "layers" in mapping:
+        return workloads()[CUSTOM_NET]
     if not name:
         raise SettingError(path, f"a workload needs a `name`. {suggest('', workloads())}")
-    raise SettingError((*path, key), f"unknown workload {entry[key]!r}. {suggest(name, workloads())}")
+    raise SettingError((*path, key), f"unknown workload {mapping[key]!r}. {suggest(name, workloads())}")
 
 
 def name_of(contender: dict[str, Any]) -> str:
     return str(contender.get("name") or contender.get("command") or contender.get("use") or contender.get("url") or "")
 
 
-def _as_mapping(entry: Any, path: KeyPath) -> dict[str, Any]:
-    if isinstance(entry, str):
-        return {"name": entry}
-    if isinstance(entry, dict):
-        return fold_keys(entry, path)
-    raise SettingError(path, f"needs a name, or a mapping such as {{name: …}}, but is {entry!r}.")
+def _as_mapping(item: Any, path: KeyPath) -> dict[str, Any]:
+    if isinstance(item, str):
+        return {"name": item}
+    if isinstance(item, dict):
+        return fold_keys(item, path)
+    raise SettingError(path, f"needs a name, or a mapping such as {{name: …}}, but is {item!r}.")

@@ -15,7 +15,7 @@ from evenbench.study.document import Document
 from evenbench.study.expectations import expectations_of
 from evenbench.study.normalise import workload_of
 from evenbench.study.resolve import Place, WorkloadVariant, contender_for, workload_params
-from evenbench.study.schema import Conditions, StudyConfig, takes_list, validate
+from evenbench.study.schema import ConditionsConfig, StudyConfig, takes_list, validate
 from evenbench.study.scripts import files_of
 from evenbench.study.site_config import ClusterConfig
 from evenbench.study.sites import checked_sites, prices_of
@@ -41,9 +41,9 @@ def make_plan(document: Document, nodes: int = 1) -> Plan:
 
 def _plan(document: Document, nodes: int) -> Plan:
     _lift_devices(document.data)
-    conditions = {key: document.data[key] for key in Conditions.model_fields if key in document.data}
+    conditions = {key: document.data[key] for key in ConditionsConfig.model_fields if key in document.data}
     for values in expand(conditions, lambda _: False, ())[0]:
-        validate(Conditions, values, ())
+        validate(ConditionsConfig, values, ())
     study = validate(StudyConfig, {k: v for k, v in document.data.items() if k not in conditions}, ())
     if not study.contenders:
         example = "evenbench run mnist-mlp -c torch -c jax, or evenbench run --cmd A --cmd B"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,15 +16,19 @@ from evenbench.study.normalise import name_of, normalise, workload_of
 from evenbench.study.schema import ContenderConfig, StudyConfig
 from evenbench.study.sites import choose_sites
 from evenbench.util.files import typed_path
-from evenbench.workloads import workloads
+from evenbench.workloads import Workload, workloads
 
 STUDY_SETTINGS = set(StudyConfig.model_fields) - {"name", "workloads", "contenders", "sites", "params"}
 TEXT_KEYS = ("name", "command", "python", "image", "price", "url", "served_as")
+#: What `evenbench load` runs.
+LOAD_WORKLOAD = "llm-serve"
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[str]
 
 
 @dataclass(frozen=True)
 class Request:
+    """What the user asked to run, by flags or through the Python API."""
+
     #: A study's path or its content, or the names of workloads.
     study: Source = ()
     contenders: Sequence[str] = ()
@@ -56,9 +60,9 @@ def document_for(request: Request) -> Document:
 
 
 def document_for_load(url: str, model: str, settings: Mapping[str, Any]) -> Document:
-    """A load of one server is a study of `llm-serve` with one contender, and one round unless it says otherwise."""
+    """Return the study for a load of one server: one contender, and one round unless the settings say otherwise."""
     name = url.strip().rpartition("://")[2].partition("/")[0].rpartition("@")[2] or "server"
-    study = {"name": "load", "workloads": ["llm-serve"], "contenders": [name]}
+    study = {"name": "load", "workloads": [LOAD_WORKLOAD], "contenders": [name]}
     document = Document(study, "load", Path.cwd())
     normalise(document)
     _put(document, ("contenders", 0, "url"), url, "URL")
@@ -88,15 +92,17 @@ def _is_like_a_file(name: str) -> bool:
 
 
 def _choose_contenders(document: Document, request: Request) -> None:
-    """`-c` picks among the study's contenders, or names built-in ones. `--cmd` adds commands."""
-    declared, places = document.data["contenders"], dict(document.places)
+    """Apply `-c`, which picks among the study's contenders or names built-in ones, and `--cmd`, which adds commands."""
+    declared = document.data["contenders"]
+    places = dict(document.places)
     if request.contenders:
-        indices = {name_of(entry).lower(): index for index, entry in enumerate(declared)}
+        indices = {name_of(mapping).lower(): index for index, mapping in enumerate(declared)}
         document.mark(("contenders",), "-c")
         chosen: list[dict[str, Any]] = []
         document.data["contenders"] = chosen
         for name in request.contenders:
-            index, path = indices.get(name.lower()), ("contenders", len(chosen))
+            index = indices.get(name.lower())
+            path = ("contenders", len(chosen))
             chosen.append({"name": name} if index is None else copy.deepcopy(declared[index]))
             old = ("contenders", index)
             document.places |= {(*path, *key[2:]): line for key, line in places.items() if key[:2] == old}
@@ -104,18 +110,18 @@ def _choose_contenders(document: Document, request: Request) -> None:
         document.mark(("contenders", len(document.data["contenders"])), "--cmd")
         document.data["contenders"].append({"command": command})
     if not document.data["contenders"] and document.data["workloads"] and not places:
-        named = [workload_of(entry, ("workloads", index)) for index, entry in enumerate(document.data["workloads"])]
-        usual = dict.fromkeys(name for workload in named for name in workload.contenders)
+        usual = dict.fromkeys(name for workload in _workloads_in(document) for name in workload.contenders)
         document.data["contenders"] = [{"name": name} for name in usual]
 
 
 def _apply_setting(document: Document, setting: str) -> None:
     place = f"--set {setting}"
     # A contender that is named after its command may hold "=" and "." itself.
-    names = [name_of(entry) for entry in document.data["contenders"]]
+    names = [name_of(mapping) for mapping in document.data["contenders"]]
     owners = [name for name in names if setting.lower().startswith(f"{name.lower()}.")]
     owner = max(owners, key=len, default=None)
-    key, equals, text = setting[len(owner) + 1 if owner else 0 :].partition("=")
+    assignment = setting[len(owner) + 1 :] if owner else setting
+    key, equals, text = assignment.partition("=")
     key = key.strip()
     if not equals or not key:
         raise InputError(f"{place}: write KEY=VALUE, as in --set epochs=2.")
@@ -123,9 +129,7 @@ def _apply_setting(document: Document, setting: str) -> None:
     value = _parse_value(key, text.strip(), place, names_files)
     paths: list[KeyPath]
     if owner is not None:
-        section, dot, inner = key.partition(".")
-        known = fold(section) in ContenderConfig.model_fields
-        tail: KeyPath = ((fold(section), inner) if dot else (fold(key),)) if known else ("params", key)
+        tail = _path_in_contender(key)
         paths = [("contenders", index, *tail) for index, name in enumerate(names) if name == owner]
     elif "." in key:
         name = key.partition(".")[0]
@@ -138,28 +142,41 @@ def _apply_setting(document: Document, setting: str) -> None:
         _put(document, path, value, place)
 
 
+def _path_in_contender(key: str) -> KeyPath:
+    """Return where `--set CONTENDER.KEY` goes: a key of the contender, one within such a key, or its `params`."""
+    section, dot, inner = key.partition(".")
+    if fold(section) not in ContenderConfig.model_fields:
+        return ("params", key)
+    return (fold(section), inner) if dot else (fold(key),)
+
+
+def _workloads_in(document: Document) -> Iterator[Workload]:
+    for index, mapping in enumerate(document.data["workloads"]):
+        yield workload_of(mapping, ("workloads", index))
+
+
 def _names_files(document: Document, key: str) -> bool:
-    entries = enumerate(document.data["workloads"])
-    return any(fold(key) in workload_of(entry, ("workloads", index)).path_keys for index, entry in entries)
+    return any(fold(key) in workload.path_keys for workload in _workloads_in(document))
 
 
 def _from_here(value: Any) -> Any:
-    """A path that is typed in a shell starts from here, not from the study."""
+    """Make a path absolute: one that is typed in a shell starts from here, not from the study."""
     return os.path.abspath(value) if isinstance(value, str) and os.path.exists(value) else value
 
 
 def _paths_of_setting(document: Document, key: str, place: str) -> list[KeyPath]:
-    named = {i: workload_of(entry, ("workloads", i)) for i, entry in enumerate(document.data["workloads"])}
-    keys = {i: workload.settings.model_fields for i, workload in named.items()}
-    if fold(key) == "devices" and named and all(one.shape == "stepped" for one in named.values()):
+    """Return every place in the study that `--set KEY` changes."""
+    named = list(_workloads_in(document))
+    fields = [workload.settings.model_fields for workload in named]
+    if fold(key) == "devices" and named and all(workload.shape == "stepped" for workload in named):
         return [("devices",)]  # There a list makes contenders, which are checked against each other.
-    paths: list[KeyPath] = [("workloads", i, fold(key)) for i in keys if fold(key) in keys[i]]
+    paths: list[KeyPath] = [("workloads", index, fold(key)) for index, known in enumerate(fields) if fold(key) in known]
     if key in document.data["params"]:
         paths.append(("params", key))
     if not paths and fold(key) in STUDY_SETTINGS:
         return [(fold(key),)]
-    if not paths and keys:
-        valid = STUDY_SETTINGS.union(document.data["params"], *keys.values())
+    if not paths and named:
+        valid = STUDY_SETTINGS.union(document.data["params"], *fields)
         raise InputError(f"{place}: unknown setting {key!r}. {suggest(key, valid)}")
     return paths or [("params", key)]
 
@@ -173,6 +190,7 @@ def _parse_value(key: str, text: str, place: str, names_files: bool) -> Any:
 
 
 def _put(document: Document, path: KeyPath, value: Any, place: str) -> None:
+    """Set a value in the document, and record the flag that it came from."""
     level: Any = document.data
     for part in path[:-1]:
         if isinstance(level, dict):

@@ -11,7 +11,7 @@ from typing import Any, cast
 from evenbench.envs.catalog import Family, definitions
 from evenbench.errors import SettingError
 from evenbench.records.plan import Contender, Device
-from evenbench.study.contenders import Declared
+from evenbench.study.contenders import DeclaredContender
 from evenbench.study.document import KeyPath
 from evenbench.study.schema import fold_keys, validate
 from evenbench.study.site_config import SiteConfig
@@ -67,13 +67,13 @@ def workload_params(setting: WorkloadVariant, own: dict[str, Any], path: KeyPath
 
 
 def contender_for(
-    declared: Declared,
-    everyone: list[Declared],
+    declared: DeclaredContender,
+    everyone: list[DeclaredContender],
     setting: WorkloadVariant,
     shared: dict[str, Any],
     place: Place,
 ) -> Contender:
-    keys, path = declared.keys, (*declared.path, "params")
+    keys, path = declared.config, (*declared.path, "params")
     if setting.workload is None and not keys.command:
         example = "llm-serve" if keys.url else next(iter(workloads()))
         advice = f"Name one, as in: evenbench run {example} -c {keys.use or keys.url}"
@@ -92,7 +92,7 @@ def contender_for(
     device = None if keys.device == "auto" else keys.device
     if device is None and not (keys.command or keys.url):
         # One device for all, so that a framework is never ranked against another's hardware by default.
-        automatic = [one.keys.use for one in everyone if one.keys.device == "auto" and one.keys.use]
+        automatic = [one.config.use for one in everyone if one.config.device == "auto" and one.config.use]
         usual = [set(definitions()[use].devices) - set(definitions()[use].on_request) for use in automatic]
         supported = (kind for kind in place.devices if all(kind in own for own in usual))
         device = cast(Device, next(supported, "cpu"))

@@ -59,7 +59,7 @@ class Config(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
-class Conditions(Config):
+class ConditionsConfig(Config):
     """Set for one contender, or for all at the top of a study."""
 
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
@@ -68,7 +68,7 @@ class Conditions(Config):
     devices: int | None = Field(None, ge=1, description="Train data-parallel on so many, where the workload can")
 
 
-class ContenderConfig(Conditions):
+class ContenderConfig(ConditionsConfig):
     name: Name | None = None
     use: Name | None = Field(None, description="The built-in contender whose runner or environment to use")
     command: Name | None = Field(None, description="Runs through sh in the study's folder")
@@ -89,7 +89,7 @@ class ContenderConfig(Conditions):
     params: dict[str, JsonValue] = Field({}, description="Settings for this contender alone")
 
 
-class StudyConfig(Conditions):
+class StudyConfig(ConditionsConfig):
     name: Name | None = None
     workloads: list[Any] = Field([], description="May be left out when every contender is a command")
     contenders: list[Any] = Field([], description="The first is the baseline")
@@ -116,6 +116,7 @@ def takes_list(model: type[BaseModel], key: str) -> bool:
 
 
 def fold_keys(mapping: dict[Any, Any], path: KeyPath) -> dict[str, Any]:
+    """Return the mapping with its keys in their one spelling, refusing two that come to the same."""
     folded: dict[str, Any] = {}
     for key, value in mapping.items():
         if fold(str(key)) in folded:
@@ -125,6 +126,7 @@ def fold_keys(mapping: dict[Any, Any], path: KeyPath) -> dict[str, Any]:
 
 
 def validate(model: type[Model], given: dict[str, Any], path: KeyPath) -> Model:
+    """Check a mapping against a model, forgiving what YAML makes easy to write. Raises SettingError."""
     values = {}
     for key, value in given.items():
         if key not in model.model_fields:
@@ -147,7 +149,8 @@ def validate(model: type[Model], given: dict[str, Any], path: KeyPath) -> Model:
 
 def _explain(failure: ValidationError, model: type[BaseModel], path: KeyPath) -> SettingError:
     error = failure.errors()[0]
-    key, value = str(error["loc"][0]), error["input"]
+    key = str(error["loc"][0])
+    value = error["input"]
     where = (*path, key, *(part for part in error["loc"][1:2] if isinstance(part, int)))
     if error["type"] == "missing":
         return SettingError(path, f"{key!r} is missing. {model.model_fields[key].description or 'Add it'}.")

@@ -8,7 +8,7 @@ import shlex
 from pathlib import Path
 
 from evenbench.errors import SettingError, suggest
-from evenbench.study.contenders import Declared
+from evenbench.study.contenders import DeclaredContender
 from evenbench.util.files import typed_path
 from evenbench.util.python_source import imports_of
 from evenbench.util.redaction import is_secret_file
@@ -17,24 +17,27 @@ MAX_FILE_BYTES = 50_000_000
 MAX_FILES = 2000
 
 
-def files_of(contender: Declared, folder: Path) -> list[str]:
+def files_of(contender: DeclaredContender, folder: Path) -> list[str]:
     """Return its `files`, the scripts that its command names and the modules beside them that they import."""
     try:
-        words = shlex.split(contender.keys.command or "")
+        words = shlex.split(contender.config.command or "")
     except ValueError:
         words = []  # The shell will say what is wrong with it.
-    files, here = _listed(contender, folder), folder
+    files = _listed(contender, folder)
+    here = folder
     for before, word in itertools.pairwise(["", *(word.rstrip(";") for word in words)]):
-        here = here / word if before == "cd" else here
+        if before == "cd":
+            here = here / word
         script = here / (f"{word.replace('.', '/')}.py" if before == "-m" else word)
         if script.suffix in (".py", ".sh") and os.path.isfile(script):
             files += _with_imports(script, here if before == "-m" else script.parent)
     return sorted({os.path.relpath(file, folder) for file in files})
 
 
-def _listed(contender: Declared, folder: Path) -> list[Path]:
+def _listed(contender: DeclaredContender, folder: Path) -> list[Path]:
+    """Return the files that its `files` names, as paths, folders or patterns."""
     files = []
-    for index, name in enumerate(contender.keys.files):
+    for index, name in enumerate(contender.config.files):
         path = (*contender.path, "files", index)
         target = folder / typed_path(name)
         matches = [target] if target.exists() else sorted(target.parent.glob(target.name))
@@ -44,7 +47,8 @@ def _listed(contender: Declared, folder: Path) -> list[Path]:
         if target.is_file() and is_secret_file(target.name):
             raise SettingError(path, f"{name} looks like a file of secrets, which a run never keeps. Leave it out.")
         for match in matches:
-            for file in match.rglob("*") if match.is_dir() else [match]:
+            contents = match.rglob("*") if match.is_dir() else [match]
+            for file in contents:
                 if file.is_file() and not {"__pycache__", ".git"} & set(file.parts) and not is_secret_file(file.name):
                     files.append(file)
                 if len(files) > MAX_FILES or (file.is_file() and file.stat().st_size > MAX_FILE_BYTES):

@@ -70,7 +70,7 @@ class SiteConfig(Config):
 
     @property
     def gpu_count(self) -> int:
-        """For each node. Slurm takes a type with no count as one."""
+        """The GPUs of each node. Slurm takes a type with no count as one."""
         count = str(getattr(self, "gpus", None) or 0).rpartition(":")[2]
         return int(count) if count.isdecimal() else 1
 

@@ -13,24 +13,33 @@ from evenbench.workloads import Footprint
 
 
 def gpu_memory_of(site: SiteConfig) -> int:
-    """Of one GPU. Another machine's is known only if the site says it."""
+    """Return one GPU's memory in bytes, or 0. Another machine's is known only if the site says it."""
     if site.gpu_memory or site.kind != "local":
         return site.gpu_memory or 0
     return min((gpu.describe().get("memory_bytes") or 0 for gpu in visible_gpus()), default=0)
 
 
 def choose_size(asked: Sequence[str], sizes: Sequence[str], fits: Callable[[str], bool]) -> str:
-    """`sizes` go from the largest to the smallest."""
-    if len(named := sorted(set(asked) - {"auto"})) > 1:
+    """Return the size that was asked for, or else the largest that fits. `sizes` go from the largest down."""
+    named = sorted(set(asked) - {"auto"})
+    if len(named) > 1:
         raise SettingError(("workloads",), f"one size holds for a whole study, not {' and '.join(named)}. Keep one.")
-    return named[0] if named else next((size for size in sizes[:-1] if fits(size)), sizes[-1])
+    if named:
+        return named[0]
+    return next((size for size in sizes[:-1] if fits(size)), sizes[-1])
 
 
 def check_fit(name: str, footprint: Footprint, device: str | None, site: SiteConfig) -> None:
-    """Only what can't fit at any batch size is refused."""
-    room = gpu_memory_of(site) if device == "cuda" else machine.describe()["memory_bytes"] * (site.kind == "local")
+    """Raise SettingError for a job that can't fit in memory at any batch size."""
+    if device == "cuda":
+        room = gpu_memory_of(site)
+    elif site.kind == "local":
+        room = machine.describe()["memory_bytes"]
+    else:
+        return
     if 0 < room < footprint.least_bytes:
-        least, likely = map(format_bytes, (footprint.least_bytes, footprint.likely_bytes))
+        least = format_bytes(footprint.least_bytes)
+        likely = format_bytes(footprint.likely_bytes)
         raise SettingError(
             ("size",),
             f"{name} needs {least} for its weights and its optimiser, and about {likely} in all, but the "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,12 @@ from evenbench.workloads.foundation.workload import UPDATES, Foundation, check_l
 from evenbench.workloads.nets.grading import accuracy
 
 GRADINGS = 20
+#: Past this many epochs, their orders repeat.
+MAX_ORDERS = 100
 MAX_CLASSES = 10_000
 MAX_TOKENS = 2**29
 COLUMNS = ("input_ids", "attention_mask", "targets")
-SHAPING = ("text_column", "label_column", "rows", "held_out", "sequence_length")
+CACHE_KEY_SETTINGS = ("text_column", "label_column", "rows", "held_out", "sequence_length")
 
 
 class FineTuning(Foundation):
@@ -38,7 +41,8 @@ class FineTuning(Foundation):
     def resolve(self, settings: FineTuneSettings, folder: Path) -> dict[str, Any]:
         params = settings.model_dump() | {"model": located(settings.model, folder), "data": IMDB.name}
         if settings.data.lower() != IMDB.name:
-            if not (path := folder / typed_path(settings.data)).exists():
+            path = folder / typed_path(settings.data)
+            if not path.exists():
                 raise SettingError(("data",), f"{path} does not exist. Give a CSV or JSON Lines file, or {IMDB.name}.")
             params["data"] = str(path.resolve())
         params["architecture"] = models.architecture_of(models.ANY, params | {"kind": "auto"})
@@ -63,9 +67,11 @@ class FineTuning(Foundation):
 
     def job(self, params: dict[str, Any], seed: int, folder: Path) -> SteppedJob:
         prepared, facts = _tokenised(params, Progress())
-        per_epoch, dice = facts["train_rows"] // params["batch_size"], np.random.RandomState(seed)
+        per_epoch = facts["train_rows"] // params["batch_size"]
         steps = params["steps"] or params["epochs"] * per_epoch
-        order = [dice.permutation(facts["train_rows"]) for _ in range(min(-(-steps // per_epoch), 100))]
+        random = np.random.RandomState(seed)
+        epochs = min(math.ceil(steps / per_epoch), MAX_ORDERS)
+        order = [random.permutation(facts["train_rows"]) for _ in range(epochs)]
         optimizer = {"lr": params["lr"], "epsilon": 1e-8, "weight_decay": params["weight_decay"]}
         job = self._job(
             params,
@@ -80,11 +86,12 @@ class FineTuning(Foundation):
 
 
 def _tokenised(params: dict[str, Any], progress: Progress) -> tuple[Path, dict[str, Any]]:
+    """Return the cached folder of the tokenised data, and its description."""
     source = IMDB.ensure(progress) / REVIEWS if params["data"] == IMDB.name else Path(params["data"])
     tokenizer = hub.tokenizer_file(params["model"], progress)
     with archives.reading(str(source)):
         key = short_hash(
-            [sha256_of(file) for file in (*archives.files_in(source), tokenizer)], *map(params.get, SHAPING)
+            [sha256_of(file) for file in (*archives.files_in(source), tokenizer)], *map(params.get, CACHE_KEY_SETTINGS)
         )
     entry = cache.Entry(CACHE_NAMESPACE, f"{slug(source.name)}-{key}")
     return entry.path, entry.ensure(partial(_tokenise, source, tokenizer, params, progress), progress)
@@ -95,13 +102,15 @@ def _tokenise(source: Path, file: Path, params: dict[str, Any], progress: Progre
     read = list(labelled_rows(source, params["text_column"], params["label_column"]))
     distinct = list(dict(read).items())  # A text on both sides of the split would flatter the grade.
     rows = [distinct[index] for index in np.random.RandomState(0).permutation(len(distinct))[: params["rows"]]]
-    labels, held_out = sorted({label for _, label in rows}), round(params["held_out"] * len(rows))
+    labels = sorted({label for _, label in rows})
+    held_out = round(params["held_out"] * len(rows))
     if not 2 <= len(labels) <= min(MAX_CLASSES, len(rows) // 2) or not 0 < held_out < len(rows):
         raise InputError(
             f"{source} has {len(rows):,} different texts with {len(labels):,} different labels. It needs from 2 to "
             f"{MAX_CLASSES:,} labels, each for several texts, and rows to hold out. Is `label_column` right?"
         )
-    if len(rows) * (length := params["sequence_length"]) > MAX_TOKENS:
+    length = params["sequence_length"]
+    if len(rows) * length > MAX_TOKENS:
         raise InputError(f"{source} comes to over the limit of {MAX_TOKENS:,} tokens. Set `rows`.")
     progress.status(f"Tokenising {len(rows):,} texts")
     tokenizer = Tokenizer(str(file))
@@ -109,16 +118,19 @@ def _tokenise(source: Path, file: Path, params: dict[str, Any], progress: Progre
     mask = np.zeros_like(words)
     for index, (text, _) in enumerate(rows):
         ids = tokenizer.ids(text, length)
-        words[index, : len(ids)], mask[index, : len(ids)] = ids, 1
+        words[index, : len(ids)] = ids
+        mask[index, : len(ids)] = 1
     targets = np.searchsorted(labels, [label for _, label in rows]).astype(np.int32)
     for name, array in zip(COLUMNS, (words, mask, targets), strict=True):
         np.save(folder / f"test_{name}.npy", array[:held_out])
         np.save(folder / f"{name}.npy", array[held_out:])
-    repeats = len(read) - len(distinct)
+    warnings = []
+    if repeats := len(read) - len(distinct):
+        warnings.append(f"{repeats:,} rows of {source.name} repeat a text, and were left out.")
     return {
         "source": str(source),
         "train_rows": len(rows) - held_out,
         "classes": len(labels),
         "sha256": short_hash([sha256_of(path) for path in sorted(folder.glob("*.npy"))]),
-        "warnings": [f"{repeats:,} rows of {source.name} repeat a text, and were left out."] * bool(repeats),
+        "warnings": warnings,
     }

@@ -27,8 +27,12 @@ def _text(kind: str, vocabulary: int, width: int, layers: int, heads: int, inner
     return {"model_type": kind, **shape, **others}
 
 
-def _sam(width: int, layers: int, heads: int, image: int, window: int, whole: list[int], channels: int) -> Config:
-    vision = _transformer(width, layers, heads, mlp_dim=4 * width, window_size=window, global_attn_indexes=whole)
+def _sam(
+    width: int, layers: int, heads: int, image: int, window: int, global_layers: list[int], channels: int
+) -> Config:
+    vision = _transformer(
+        width, layers, heads, mlp_dim=4 * width, window_size=window, global_attn_indexes=global_layers
+    )
     picture = {"image_size": image, "patch_size": 16}
     decoder = _transformer(channels, 2, min(8, channels // 8), mlp_dim=8 * channels, iou_head_hidden_dim=channels)
     return {
@@ -106,8 +110,9 @@ def subfolder_of(architecture: str) -> str:
 
 
 def architecture_of(wanted: str, params: dict[str, Any]) -> str:
-    """Hold the user's model against what the workload runs."""
-    if not (model := params["model"]):
+    """Return the architecture to run, after checking that the user's model is what the workload wants."""
+    model = params["model"]
+    if not model:
         if wanted == ANY:
             raise SettingError(("model",), "is missing. Give one, as in --set model=distilbert/distilgpt2.")
         return wanted
@@ -123,9 +128,8 @@ def architecture_of(wanted: str, params: dict[str, Any]) -> str:
     if params["kind"] != "auto":
         return str(params["kind"])
     classes = str(config.get("architectures"))
-    if config.get("is_encoder_decoder") or not (
-        config.get("vocab_size") or "text_config" in config or "Image" in classes
-    ):
+    is_recognised = config.get("vocab_size") or "text_config" in config or "Image" in classes
+    if config.get("is_encoder_decoder") or not is_recognised:
         raise SettingError(
             ("model",), f"{model} seems no causal LM, encoder or image classifier. If it loads as one, set `kind`."
         )
@@ -135,5 +139,5 @@ def architecture_of(wanted: str, params: dict[str, Any]) -> str:
 
 
 def first_of(config: Config, *keys: str, default: int = 0) -> int:
-    """Configs name one thing in several ways."""
+    """Return the first of these keys that holds a whole number: configs name one thing in several ways."""
     return next((config[key] for key in keys if isinstance(config.get(key), int)), default)

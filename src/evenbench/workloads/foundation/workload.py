@@ -1,4 +1,4 @@
-"""Turns a model, a size and a seed into a job on made-up inputs."""
+"""Turns a model, a size and a seed into a job on synthetic inputs."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ from evenbench.util.progress import Progress
 from evenbench.workloads import Footprint, SteppedJob, Workload
 from evenbench.workloads.foundation import models
 from evenbench.workloads.foundation.footprint import footprint
-from evenbench.workloads.foundation.inputs import CLASSES, made_up
+from evenbench.workloads.foundation.inputs import CLASSES, synthetic_inputs
 
-#: From benchmarks/foundation_mistakes.py.
+#: The tolerances of the same-work check, from benchmarks/foundation_mistakes.py.
 UPDATES: dict[Precision, float] = {"fp32": 3e-4, "tf32": 3e-2, "fp16": 3e-2, "bf16": 0.15}
 OUTPUTS: dict[Precision, float] = {"fp32": 3e-5, "tf32": 1e-2, "fp16": 1e-2, "bf16": 6e-2}
 #: With this epsilon a small gradient makes a small step, where the usual one would blow rounding up to a whole step.
 REVEALING_ADAM = {"lr": 1e-3, "epsilon": 1e-4, "weight_decay": 0.01}
 GUIDANCE = 7.0
-#: Batches are drawn from so many made-up samples.
+#: Batches are drawn from at most this many synthetic samples.
 MOST_ROWS = 32
 
 
@@ -40,9 +40,9 @@ class Foundation(Workload):
         if settings.target:
             raise SettingError(("target",), "is an accuracy, and these inputs are made up. Try bert-finetune.")
         params: dict[str, Any] = settings.model_dump() | {"model": located(settings.model, folder)}
-        params["architecture"] = architecture = models.architecture_of(self.name.rpartition("-")[0], params)
-        defaults = models.defaults_of(architecture, self.task, params["size"])
-        if limit := longest(models.config_of(params)):
+        params["architecture"] = models.architecture_of(self.name.rpartition("-")[0], params)
+        defaults = models.defaults_of(params["architecture"], self.task, params["size"])
+        if limit := max_tokens(models.config_of(params)):
             defaults |= {"sequence_length": min(limit, defaults["sequence_length"])}
         params |= {key: value for key, value in defaults.items() if not params.get(key)}
         check_length(params)
@@ -72,7 +72,7 @@ class Foundation(Workload):
     def job(self, params: dict[str, Any], seed: int, folder: Path) -> SteppedJob:
         size = params["batch_size"]
         rows = min(2 * size, MOST_ROWS)
-        arrays = made_up(params, models.config_of(params), self.task == "fit", rows, seed)
+        arrays = synthetic_inputs(params, models.config_of(params), self.task == "fit", rows, seed)
         order = np.random.RandomState(seed).permutation(2 * size).astype(np.int32)[None] % rows
         return self._job(params, arrays | {"order": order}, folder, {"columns": list(arrays), "classes": CLASSES})
 
@@ -92,8 +92,9 @@ class Foundation(Workload):
 
 
 def located(model: str | None, folder: Path) -> str | None:
-    """A folder of that name comes before an id."""
-    if not model or not (model := model.strip()):
+    """Return a model's folder if there is one of that name, and otherwise its id."""
+    model = (model or "").strip()
+    if not model:
         return None
     path = folder / typed_path(model)
     return str(path.resolve()) if path.exists() else model
@@ -106,13 +107,17 @@ def checkpoint_of(params: dict[str, Any], progress: Progress) -> hub.Weights | N
     return hub.checkpoint(params["model"], subfolder, params.get("remote_code", False), progress)
 
 
-def longest(config: models.Config) -> int:
-    """RoBERTa and its kin keep two positions for padding."""
+def max_tokens(config: models.Config) -> int:
+    """Return the longest sequence that a text model takes, or 0 if there is no limit."""
     positions = models.first_of(config, "max_position_embeddings", "n_positions") if "vocab_size" in config else 0
-    return positions and positions - 2 * ("bert" in config.get("model_type", "") and positions % 16 == 2)
+    # RoBERTa and its kin keep two positions for padding.
+    if positions % 16 == 2 and "bert" in config.get("model_type", ""):
+        return positions - 2
+    return positions
 
 
 def check_length(params: dict[str, Any]) -> None:
     length = (params.get("sequence_length") or 0) + (params.get("new_tokens") or 0)
-    if length > (limit := longest(models.config_of(params))) > 0:
+    limit = max_tokens(models.config_of(params))
+    if 0 < limit < length:
         raise SettingError(("sequence_length",), f"makes {length:,} tokens, and the model takes {limit:,}. Lower it.")

@@ -14,12 +14,14 @@ def _net(name: str, summary: str, **defaults: Any) -> NetWorkload:
     return NetWorkload(name, summary, "nets", NetSettings, defaults)
 
 
-POOL, CLASSES = {"maxpool": 2}, {"dense": "classes"}
+POOL = {"maxpool": 2}
+CLASSES = {"dense": "classes"}
 MLP = [{"dense": 1000}, "relu", {"dense": 10}]
 # The classic Caffe LeNet has no activation after its convolutions.
 LENET = [{"conv": 20, "kernel": 5}, POOL, {"conv": 50, "kernel": 5}, POOL, {"dense": 500}, "relu", {"dense": 10}]
 # Caffe rounds a pool's size up, which on even sides is the padding `same`.
-MAX, MEAN = ({kind: 3, "stride": 2, "padding": "same"} for kind in ("maxpool", "avgpool"))
+MAX = {"maxpool": 3, "stride": 2, "padding": "same"}
+MEAN = {"avgpool": 3, "stride": 2, "padding": "same"}
 QUICK = [_conv(32, 5), MAX, "relu", _conv(32, 5), "relu", MEAN, _conv(64, 5), "relu", MEAN, {"dense": 64}, CLASSES]
 OVERLAPPING = {"maxpool": 3, "stride": 2}
 ALEXNET = [

@@ -21,13 +21,14 @@ def accuracy(labels_file: Path, predictions_file: Path) -> tuple[float, float]:
 
 
 def explained_variance(targets_file: Path, predictions_file: Path) -> tuple[float, float]:
-    """One less the squared error over that of always giving the targets' mean."""
+    """Grade by 1 - error / variance, where the error is the mean squared one."""
     targets = np.load(targets_file)
     targets = targets.reshape(len(targets), -1)
     rows = _read(predictions_file, len(targets))
     if rows.shape != targets.shape:
         raise GradingError(f"its predictions have the shape {rows.shape}, and the targets {targets.shape}")
-    error, variance = (np.square(targets - guess).mean(dtype=np.float64) for guess in (rows, targets.mean(axis=0)))
+    error = np.square(targets - rows).mean(dtype=np.float64)
+    variance = np.square(targets - targets.mean(axis=0)).mean(dtype=np.float64)
     if not variance:
         raise GradingError("the test targets are all equal, which leaves nothing to explain")
     return float(1 - error / variance), 0.0

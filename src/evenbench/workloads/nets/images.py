@@ -20,9 +20,13 @@ if TYPE_CHECKING:
     from PIL import Image
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-TRAIN, TEST = ("train", "training"), ("test", "testing", "val", "valid", "validation")
+TRAIN = ("train", "training")
+TEST = ("test", "testing", "val", "valid", "validation")
+EXIF_ORIENTATION = 0x0112
+#: The orientations that swap width and height.
+QUARTER_TURNS = (5, 6, 7, 8)
 GREY = ("1", "L", "LA", "I", "I;16")
-#: Without a test folder, every so manyth image of a class is held out.
+#: Without a test folder, one in this many images of a class is held out.
 HELD_OUT = 5
 LAYOUT = "It needs CLASS/*.jpg, or train/CLASS/*.jpg and test/CLASS/*.jpg, or MNIST's or CIFAR-10's files."
 
@@ -38,31 +42,34 @@ class ImageFolder:
         return [file for part in self.parts.values() for file, _ in part]
 
     def shape(self, size: int | None) -> tuple[int, int, int]:
-        """Only the files' headers are read."""
-        sizes, is_grey = {}, True
+        """Return the images' height, width and channels, reading only their headers."""
+        sizes = {}
+        is_grey = True
         for file in self.files:
             with _opened(file) as image:
-                is_turned = size is None and image.getexif().get(0x0112, 1) in (5, 6, 7, 8)
+                is_turned = size is None and image.getexif().get(EXIF_ORIENTATION, 1) in QUARTER_TURNS
                 sizes[image.size if is_turned else image.size[::-1]] = file
                 is_grey &= image.mode in GREY
             if size is None and len(sizes) > 1:
                 raise InputError(f"{' and '.join(map(str, sizes.values()))} differ in size. Give an image_size.")
-        return (*((size, size) if size else next(iter(sizes))), 1 if is_grey else 3)
+        height, width = (size, size) if size else next(iter(sizes))
+        return height, width, 1 if is_grey else 3
 
 
 def find_images(folder: Path) -> ImageFolder:
     inner = {name.lower(): path for name, path in _folders(folder).items()}
-    # A test folder with no classes in it has no labels.
-    labelled = ((inner[name] for name in names if name in inner and _by_class(inner[name])) for names in (TRAIN, TEST))
-    train, test = (next(found, None) for found in labelled)
-    if not train and len(inner) == 1 and _folders(only := next(iter(inner.values()))):
-        return find_images(only)  # As an unpacker leaves it.
+    train = _labelled_folder(inner, TRAIN)
+    test = _labelled_folder(inner, TEST)
+    if not train and len(inner) == 1:
+        (only,) = inner.values()
+        if _folders(only):
+            return find_images(only)  # As an unpacker leaves it.
     known = _by_class(train or folder)
     if train and test:
         held_out = _by_class(test)
     else:
         held_out = {name: files[HELD_OUT - 1 :: HELD_OUT] for name, files in known.items()}
-        known = {name: [one for n, one in enumerate(files, 1) if n % HELD_OUT] for name, files in known.items()}
+        known = {name: [file for n, file in enumerate(files, 1) if n % HELD_OUT] for name, files in known.items()}
     if not known or not any(held_out.values()):
         raise InputError(f"{folder} has too few images to train and to test on. {LAYOUT}")
     if strange := sorted(held_out.keys() - known.keys()):
@@ -72,6 +79,14 @@ def find_images(folder: Path) -> ImageFolder:
         for part, found in (("train", known), ("test", held_out))
     }
     return ImageFolder(parts, len(known))
+
+
+def _labelled_folder(folders: dict[str, Path], names: tuple[str, ...]) -> Path | None:
+    """Return the first folder of one of these names that has classes in it. Without them it has no labels."""
+    for name in names:
+        if name in folders and _by_class(folders[name]):
+            return folders[name]
+    return None
 
 
 def read_image(file: Path, shape: tuple[int, ...]) -> NDArray[np.uint8]:
@@ -118,14 +133,12 @@ def _folders(folder: Path) -> dict[str, Path]:
 
 
 def _by_class(folder: Path) -> dict[str, list[Path]]:
-    return {
-        name: files
-        for name, own in _folders(folder).items()
-        if (files := _listed(own.resolve(), own.stat().st_mtime_ns))
-    }
+    listed = {name: _listed(path.resolve(), path.stat().st_mtime_ns) for name, path in _folders(folder).items()}
+    return {name: files for name, files in listed.items() if files}
 
 
 @cache
-def _listed(folder: Path, changed: int) -> list[Path]:
+def _listed(folder: Path, changed_ns: int) -> list[Path]:
+    """List a folder's images. `changed_ns` only keeps the cache from answering for old contents."""
     named = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
     return sorted(path for path in named if not any(part[0] == "." for part in path.relative_to(folder).parts))

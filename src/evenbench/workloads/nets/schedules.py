@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,14 @@ def is_scheduled(params: dict[str, Any]) -> bool:
 
 
 def rates_of(params: dict[str, Any], steps: int) -> NDArray[np.float64]:
-    """Return one for each step. The last holds from then on."""
+    """Return the learning rate of each step. The last holds from then on."""
     warm_up = params["warmup_steps"]
     step = np.arange(steps if is_scheduled(params) else 1)
     done = np.maximum(0, step - warm_up) / max(1, steps - warm_up)
+    decay_every = params["decay_every"] or math.ceil(steps / 3)
     shares: dict[str, Any] = {
         "constant": 1.0,
-        "step": params["decay_by"] ** (step // (params["decay_every"] or -(-steps // 3))),
+        "step": params["decay_by"] ** (step // decay_every),
         "linear": 1 - done,
         "cosine": (1 + np.cos(np.pi * done)) / 2,
     }
@@ -30,5 +32,10 @@ def rates_of(params: dict[str, Any], steps: int) -> NDArray[np.float64]:
 
 
 def check_rates_of(params: dict[str, Any]) -> NDArray[np.float64]:
-    """Kinds of momentum part only once the rate changes, so a checked schedule changes at once."""
-    return np.array([params["lr"], params["lr"] / 2][: 1 + is_scheduled(params)])
+    """Return the rates for the same-work check.
+
+    Kinds of momentum diverge only once the rate changes, so a schedule here changes at once.
+    """
+    if is_scheduled(params):
+        return np.array([params["lr"], params["lr"] / 2])
+    return np.array([params["lr"]])

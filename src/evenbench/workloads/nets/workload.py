@@ -17,10 +17,10 @@ from evenbench.util.files import typed_path
 from evenbench.util.progress import Progress
 from evenbench.workloads import SteppedJob, Workload
 from evenbench.workloads.nets import data, grading, schedules
+from evenbench.workloads.nets.declarations import parse
 from evenbench.workloads.nets.layers import Graph, Layer, initial_weights, show
 from evenbench.workloads.nets.settings import NetSettings
-from evenbench.workloads.nets.sources import Form, Outline
-from evenbench.workloads.nets.vocabulary import parse
+from evenbench.workloads.nets.sources import DataShape, DataSpec
 
 #: Past this many sample indices, the epochs' orders repeat.
 MAX_ORDER_VALUES = 2**23
@@ -136,7 +136,7 @@ def global_batch(params: dict[str, Any]) -> int:
     return int(params["batch_size"] * (params["devices"] if params["batch_per"] == "device" else 1))
 
 
-def _steps(params: dict[str, Any], outline: Outline) -> int:
+def _steps(params: dict[str, Any], outline: DataShape) -> int:
     return int(params["steps"] or params["epochs"] * (outline.train_size // global_batch(params)))
 
 
@@ -149,9 +149,9 @@ def _loss(params: dict[str, Any]) -> str:
     return "contrastive_divergence" if _kind(params, -1) == "rbm" else str(params["loss"])
 
 
-def _form(params: dict[str, Any]) -> Form:
+def _form(params: dict[str, Any]) -> DataSpec:
     unused = params["targets"] == "inputs" or _loss(params) == "contrastive_divergence"
-    return Form(
+    return DataSpec(
         labels="unused" if unused else "classes" if params["loss"] == "cross_entropy" else "numbers",
         tokens=_kind(params, 0) == "embedding",
         fewest_synthetic=max(1024, global_batch(params) * params["synthetic"]),
@@ -181,7 +181,7 @@ def _has_loose_flatten(layers: list[Layer]) -> bool:
     return any(one.kind == "reshape" or (one.kind == "flatten" and not ends_in_dense(one.name)) for one in images)
 
 
-def _check_ending(graph: Graph, outline: Outline, params: dict[str, Any]) -> None:
+def _check_ending(graph: Graph, outline: DataShape, params: dict[str, Any]) -> None:
     place, kinds = ("layers", len(params["layers"]) - 1), [one.kind for one in graph.layers if one.kind != "flatten"]
     gives = f"the net gives {show(graph.shape)} values"
     if "rbm" in kinds:

@@ -30,8 +30,14 @@ class Inputs:
     warnings: list[str] = field(default_factory=list)
 
     def for_load(self, seed: str) -> Prompts:
-        lengths = self.params["input_tokens"], self.params["output_tokens"] or 0, self.params["prefix_tokens"]
-        return Prompts(seed, self.words, *lengths, file=self.prompts.file if self.prompts else None)
+        return Prompts(
+            seed,
+            self.words,
+            self.params["input_tokens"],
+            self.params["output_tokens"] or 0,
+            self.params["prefix_tokens"],
+            file=self.prompts.file if self.prompts else None,
+        )
 
     @property
     def longest_exchange(self) -> int:
@@ -57,14 +63,16 @@ def inputs_of(params: dict[str, Any], progress: Progress) -> Inputs:
     if params["trace"]:
         inputs.trace = traces.read(Path(params["trace"]))
     if params["prompts"]:
-        lengths = params["input_tokens"], params["output_tokens"]
-        inputs.prompts = prompt_files.prepared(Path(params["prompts"]), inputs.tokenizer, *lengths, progress)
+        inputs.prompts = prompt_files.prepared(
+            Path(params["prompts"]), inputs.tokenizer, params["input_tokens"], params["output_tokens"], progress
+        )
         inputs.warnings += inputs.prompts.warnings
     return inputs
 
 
 @lru_cache(maxsize=8)
 def _single_tokens(file: str, changed_ns: int) -> list[str]:
+    """Return the common words that are one token each. `changed_ns` only keeps the cache fresh."""
     words = Tokenizer(file).single_tokens(common_words())
     if len(words) < FEWEST_WORDS:
         raise InputError(f"{file} has too few English words as whole tokens for exact lengths. Give a file of prompts.")

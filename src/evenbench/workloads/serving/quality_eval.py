@@ -11,7 +11,8 @@ from pathlib import Path
 from evenbench.errors import InputError
 from evenbench.util.json_files import contents, first_of, records
 
-MAX_QUESTIONS, MAX_BYTES = 10_000, 2**25
+MAX_QUESTIONS = 10_000
+MAX_BYTES = 2**25
 #: Open-ended, since any model completes a well-known fact alike. Stored answers pair by position: only append.
 OPENINGS = (
     "The lighthouse keeper opened the door and found",
@@ -56,21 +57,24 @@ class Question:
     answers: list[str]
 
     def is_answered_by(self, reply: str) -> bool:
-        reply, *answers = (unicodedata.normalize("NFC", text) for text in (reply, *self.answers))
+        reply = unicodedata.normalize("NFC", reply)
+        answers = [unicodedata.normalize("NFC", answer) for answer in self.answers]
         return any(re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", reply, re.I) for answer in answers)
 
 
 def built_in_questions() -> list[Question]:
-    """Facts, sums and reading, easy enough that a very small model gets well above none."""
-    dice = random.Random(0)
+    """Return questions of facts, sums and reading, easy enough that a very small model gets well above none."""
+    generator = random.Random(0)
     questions = []
     for pairs, form in ((CAPITALS, "What is the capital of {}?"), (SYMBOLS, "What is the chemical symbol of {}?")):
         questions += [Question(form.format(thing), [answer]) for thing, answer in map(str.split, pairs.split(", "))]
     for number in range(16):
-        first, second = 2 + number, 3 + number * 5 % 9
+        first = 2 + number
+        second = 3 + number * 5 % 9
         questions.append(Question(f"What is {first} + {second}?", [str(first + second)]))
     for number in range(26):
-        people, colours = (sorted(names, key=lambda _: dice.random())[:3] for names in (PEOPLE, COLOURS))
+        people = sorted(PEOPLE, key=lambda _: generator.random())[:3]
+        colours = sorted(COLOURS, key=lambda _: generator.random())[:3]
         facts = " ".join(f"{person} has a {colour} car." for person, colour in zip(people, colours, strict=True))
         questions.append(Question(f"{facts} What colour is {people[number % 3]}'s car?", [colours[number % 3]]))
     return questions
@@ -81,9 +85,10 @@ def read_questions(path: Path) -> list[Question]:
     for name, data in contents(path, MAX_BYTES):
         for place, record in records(name, data):
             fields = record if isinstance(record, dict) else {}
-            prompt, answer = first_of(fields, "prompt", "question"), first_of(fields, "answer", "answers")
+            prompt = first_of(fields, "prompt", "question")
+            answer = first_of(fields, "answer", "answers")
             listed = answer if isinstance(answer, list) else [answer]
-            answers = [str(one).strip() if isinstance(one, str | int | float) else "" for one in listed]
+            answers = [str(value).strip() if isinstance(value, str | int | float) else "" for value in listed]
             if not (isinstance(prompt, str) and prompt.strip() and answers and all(answers)):
                 raise InputError(f'{place}: write it as {{"prompt": "What is 2 + 2?", "answer": "4"}}.')
             questions.append(Question(prompt, answers))

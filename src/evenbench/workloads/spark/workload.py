@@ -16,7 +16,7 @@ from evenbench.util.files import short_hash
 from evenbench.util.progress import Progress
 from evenbench.workloads import Settings, Size, SteppedJob, Workload
 from evenbench.workloads.nets.layers import MAX_PARAMETERS, Graph, Layer, initial_weights
-from evenbench.workloads.nets.sources import Outline
+from evenbench.workloads.nets.sources import DataShape
 from evenbench.workloads.nets.workload import spec_of
 
 #: Past these the minibatches repeat. Two rounds always have their own.
@@ -112,4 +112,4 @@ def _layers(params: dict[str, Any]) -> list[Layer]:
     a, b = (12, 5 * size + 8) if is_rnn else (1, 2 * size + 2)
     width = max(1, math.ceil((math.sqrt(b * b + 4 * a * max(0, params["parameters"] - size)) - b) / (2 * a)))
     hidden = [{"lstm": width, "sequences": True}, {"lstm": width}] if is_rnn else [{"dense": width}, "relu"] * 2
-    return Graph([*hidden, {"dense": size}], Outline(_input_shape(params), size, 0, 0)).layers
+    return Graph([*hidden, {"dense": size}], DataShape(_input_shape(params), size, 0, 0)).layers

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache as remember
 from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,8 @@ from evenbench.workloads.words.sources import pieces
 
 PUBLIC = [dataset.name for dataset in corpora.DATASETS]
 #: The C program cuts longer lines, and longer words inside a character.
-LINE_TOKENS, TOKEN_BYTES = 1000, 90
+LINE_TOKENS = 1000
+TOKEN_BYTES = 90
 #: It and fastText take this for a line's end.
 RESERVED = "</s>"
 
@@ -41,7 +42,7 @@ class Corpus:
         return self.folder / "corpus.txt"
 
     def vocabulary(self, min_count: int) -> dict[str, int]:
-        """The most frequent first."""
+        """Return the counts of the words that occur often enough, the most frequent first."""
         with (self.folder / "counts.txt").open(encoding="utf-8") as file:
             counts = ((word, int(count)) for word, count in map(str.split, file))
             return dict(takewhile(lambda item: item[1] >= min_count, counts))
@@ -55,30 +56,39 @@ def prepared(source: str, tokenizer: str, limit: int | None, progress: Progress)
 
     def build(folder: Path) -> dict[str, Any]:
         path = datasets()[source].ensure(progress) / "text" if source in PUBLIC else Path(source)
-        return {"source": source, "corpus": _write(path, _Tokens(tokenizer), limit, folder, progress)}
+        return {"source": source, "corpus": _write(path, _Splitter(tokenizer), limit, folder, progress)}
 
     return Corpus(entry.path, **entry.ensure(build, progress)["corpus"])
 
 
-def _write(source: Path, tokens: _Tokens, limit: int | None, folder: Path, progress: Progress) -> dict[str, Any]:
+def _write(source: Path, splitter: _Splitter, limit: int | None, folder: Path, progress: Progress) -> dict[str, Any]:
     counts: Counter[str] = Counter()
     total = lines = 0
     with (folder / "corpus.txt").open("w", encoding="utf-8", newline="\n") as file:
-        for line in tokens.lines(source):
-            line = line[: limit and limit - total]
+        for line in splitter.lines(source):
+            if limit is not None:
+                line = line[: limit - total]
             file.write(" ".join(line) + "\n")
             counts.update(line)
-            total, lines = total + len(line), lines + 1
+            total += len(line)
+            lines += 1
             if total == limit:
                 break
             if not lines % 1000:
                 progress.status(f"Preparing {source.name}: {total:,} tokens")
     with (folder / "counts.txt").open("w", encoding="utf-8") as file:
         file.writelines(f"{word} {count}\n" for word, count in counts.most_common())
-    return {"tokens": total, "lines": lines, "sha256": sha256_of(folder / "corpus.txt"), "warnings": tokens.warnings()}
+    return {
+        "tokens": total,
+        "lines": lines,
+        "sha256": sha256_of(folder / "corpus.txt"),
+        "warnings": splitter.warnings(),
+    }
 
 
-class _Tokens:
+class _Splitter:
+    """Splits a text into lines of tokens, and counts what it had to leave out."""
+
     def __init__(self, tokenizer: str) -> None:
         self._tokenizer = tokenizer
         self._damaged = self._too_long = 0
@@ -90,7 +100,10 @@ class _Tokens:
             self._damaged += piece.count("\ufffd")
             piece = unicodedata.normalize("NFC", (unfinished + piece).lower())
             found = _pattern(self._tokenizer, piece.isascii()).findall(piece)
-            unfinished = found.pop()[-2 * TOKEN_BYTES :] if found and piece.endswith(found[-1]) else ""
+            # A token at the very end may go on in the next piece.
+            unfinished = ""
+            if found and piece.endswith(found[-1]):
+                unfinished = found.pop()[-2 * TOKEN_BYTES :]
             if RESERVED in piece or max(map(len, found), default=0) > TOKEN_BYTES // 4:
                 fitting = [token for token in found if len(token.encode()) <= TOKEN_BYTES]
                 self._too_long += len(found) - len(fitting)
@@ -108,14 +121,16 @@ class _Tokens:
         return [f"has {what}." for what, count in counts.items() if count]
 
 
-@remember
+@functools.cache
 def _pattern(tokenizer: str, is_ascii: bool) -> re.Pattern[str]:
     if tokenizer == "spaces":
         return re.compile(r"[^\s\0-\x1f\ufeff\ufffd\ud800-\udfff]+")
     if tokenizer == "ascii" or is_ascii:
         return re.compile("[a-z]+")
     # Marks are part of words in many scripts, and `\w` lacks them.
-    runs = groupby(map(chr, range(sys.maxunicode + 1)), lambda one: unicodedata.category(one)[0] in "LM")
+    runs = groupby(
+        map(chr, range(sys.maxunicode + 1)), lambda character: unicodedata.category(character)[0] in ("L", "M")
+    )
     spans = (list(run) for is_letter, run in runs if is_letter)
     return re.compile(f"[{''.join(f'{span[0]}-{span[-1]}' for span in spans)}]+")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from array import array
 from collections.abc import Iterator
@@ -34,20 +35,23 @@ class Doc2vec(TextWorkload):
         return hashes
 
     def job(self, params: dict[str, Any], seed: int, folder: Path) -> Job:
-        job, (text, halves) = super().job(params, seed, folder), _documents(params, Progress())
+        job = super().job(params, seed, folder)
+        text, halves = _documents(params, Progress())
         return replace(job, spec=job.spec | {"lines": halves.size}, inputs={"corpus": text})
 
     def shorter(self, params: dict[str, Any]) -> list[dict[str, Any]]:
-        """Only by epochs, since with fewer tokens there would be fewer documents to tell apart."""
+        """Shorten only the epochs, since with fewer tokens there would be fewer documents to tell apart."""
         return [job for job in super().shorter(params) if job["tokens"] == params["tokens"]]
 
     def grade(self, output: Path, params: dict[str, Any], standard: dict[str, Any]) -> Grading:
-        vectors, halves = written_vectors(output), _documents(params, Progress())[1]
+        vectors = written_vectors(output)
+        _, halves = _documents(params, Progress())
         rows = {name: row for row, name in enumerate(vectors.words)}
         if missing := [line for line in halves.flat if str(line) not in rows]:
             raise GradingError(f"it has no vector for document {min(missing)}. Name each by its line's number, from 0")
-        first, second = (vectors.units[[rows[str(line)] for line in lines]] for lines in halves.T)
-        asked = np.arange(0, len(halves), -(-len(halves) // MOST_QUESTIONS))
+        first = vectors.units[[rows[str(line)] for line in halves[:, 0]]]
+        second = vectors.units[[rows[str(line)] for line in halves[:, 1]]]
+        asked = np.arange(0, len(halves), math.ceil(len(halves) / MOST_QUESTIONS))
         blocks = np.array_split(asked, 1 + len(asked) * len(second) // BLOCK_SCORES)
         right = sum(int(((first[block] @ second.T).argmax(axis=1) == block).sum()) for block in blocks)
         return Grading(right / len(asked), 1 / len(halves), work={"dimensions": vectors.units.shape[1]})
@@ -58,7 +62,8 @@ def _documents(params: dict[str, Any], progress: Progress) -> tuple[Path, NDArra
     corpus = corpus_of(params, progress)
 
     def build(folder: Path) -> dict[str, Any]:
-        offsets, in_order = array("q"), folder / "in-order.txt"
+        offsets = array("q")
+        in_order = folder / "in-order.txt"
         with in_order.open("wb") as file:
             for half in _halves(corpus.text, corpus.tokens, params["document_tokens"]):
                 offsets.append(file.tell())
@@ -78,9 +83,10 @@ def _documents(params: dict[str, Any], progress: Progress) -> tuple[Path, NDArra
 
 
 def _halves(text: Path, tokens: int, length: int) -> Iterator[list[bytes]]:
-    """All are within a token of each other's length, and none is longer than asked."""
-    count = 2 * -(-tokens // (2 * length))
+    """Yield an even number of pieces of the text, within a token of each other's length and at most `length`."""
+    count = 2 * math.ceil(tokens / (2 * length))
     with text.open("rb") as file:
         stream = (token for line in file for token in line.split())
         for number in range(count):
-            yield list(islice(stream, tokens // count + (number < tokens % count)))
+            extra = 1 if number < tokens % count else 0
+            yield list(islice(stream, tokens // count + extra))

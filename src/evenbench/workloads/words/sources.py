@@ -52,24 +52,29 @@ def _records(name: str, text: io.TextIOWrapper) -> Iterator[str]:
 
 
 def _articles(name: str, stream: io.BufferedReader) -> Iterator[str]:
+    try:
+        events = ElementTree.iterparse(stream, ("start", "end"))
+        _, root = next(events)
+        for event, element in events:
+            if event != "end" or element.tag.rpartition("}")[2] != "page":
+                continue
+            is_article = element.findtext("{*}ns", "0") == "0" and element.find("{*}redirect") is None
+            if is_article:
+                yield from _lines(_prose(element.findtext("{*}revision/{*}text", "")))
+            root.clear()
+    except ElementTree.ParseError as error:
+        raise InputError(f"{name} is cut short or damaged: {error}. Get it again, or set `tokens` lower.") from None
+
+
+def _prose(markup: str) -> str:
     optional.require(optional.WIKIPEDIA)
     import mwparserfromhell
 
-    try:
-        events = ElementTree.iterparse(stream, ("start", "end"))
-        root = next(events)[1]
-        for event, page in events:
-            if event == "end" and page.tag.rpartition("}")[2] == "page":
-                if page.findtext("{*}ns", "0") == "0" and page.find("{*}redirect") is None:
-                    markup = NOT_PROSE.sub("", page.findtext("{*}revision/{*}text", ""))
-                    article = mwparserfromhell.parse(markup)
-                    for link in article.filter_wikilinks():
-                        if re.match(r":?[\w-]+:\S", str(link.title)):
-                            link.text = " "
-                    yield from _lines(article.strip_code())
-                root.clear()
-    except ElementTree.ParseError as error:
-        raise InputError(f"{name} is cut short or damaged: {error}. Get it again, or set `tokens` lower.") from None
+    article = mwparserfromhell.parse(NOT_PROSE.sub("", markup))
+    for link in article.filter_wikilinks():
+        if re.match(r":?[\w-]+:\S", str(link.title)):
+            link.text = " "
+    return str(article.strip_code())
 
 
 def _lines(text: str) -> Iterator[str]:

@@ -15,14 +15,14 @@ from evenbench.workloads import BatchWorkload, GradingError, Job
 from evenbench.workloads.words.corpus import PUBLIC, Corpus, prepared, require_words
 from evenbench.workloads.words.settings import TextSettings
 
-#: The settings that an implementation is told, and held to.
+#: The settings that an implementation is told, and that its work is compared with.
 TRAINING = (
     *("architecture", "objective", "dimensions", "window", "negative", "noise_exponent", "sample", "min_count"),
     *("epochs", "lr", "min_lr"),
 )
 MOST_SHORTER_JOBS = 10
 FEWEST_TOKENS = 100_000
-#: As each was when its hash was taken, whatever happens to the user's file during a run.
+#: Each corpus as it was when its hash was taken, whatever happens to the user's file during a run.
 _in_use: dict[tuple[str, str, int | None], Corpus] = {}
 
 
@@ -60,14 +60,17 @@ class TextWorkload(BatchWorkload, ABC):
 
     def shorter(self, params: dict[str, Any]) -> list[dict[str, Any]]:
         """Halve the epochs, and then the tokens."""
-        epochs, tokens, jobs = params["epochs"], corpus_of(params).tokens, []
+        jobs = []
+        epochs = params["epochs"]
         while epochs > 1:
             epochs //= 2
             jobs.append(params | {"epochs": epochs})
-        while (tokens := tokens // 2) >= FEWEST_TOKENS:
+        tokens = corpus_of(params).tokens // 2
+        while tokens >= FEWEST_TOKENS:
             # The start of the prepared text, which is quicker to read than its source.
             start = {"corpus": str(corpus_of(params).text), "tokenizer": "spaces", "tokens": tokens}
             jobs.append(params | start | {"epochs": 1})
+            tokens //= 2
         return jobs[:MOST_SHORTER_JOBS]
 
 
@@ -82,9 +85,11 @@ def _key(params: dict[str, Any]) -> tuple[str, str, int | None]:
 
 
 def located(name: str, built_in: list[str], key: str, folder: Path) -> str:
+    """Return a built-in name or an absolute path, for the setting `key`."""
     if name.lower() in built_in:
         return name.lower()
-    if not os.path.exists(path := folder / typed_path(name)):
+    path = folder / typed_path(name)
+    if not os.path.exists(path):
         raise SettingError((key,), f"{path} does not exist. Give a path, or a built-in one. {suggest(name, built_in)}")
     return str(path.resolve())
 

@@ -16,35 +16,29 @@ from evenbench.workloads import Grading
 from evenbench.workloads.words.corpus import RESERVED
 from evenbench.workloads.words.text_workload import TextWorkload, corpus_of, located, written_vectors
 
-#: As each was when its hash was taken, whatever happens to the user's files during a run.
-_exams: dict[tuple[str, ...], EvaluationSet] = {}
+#: Each set as it was when its hash was taken, whatever happens to the user's files during a run.
+_evaluation_sets: dict[tuple[str, ...], EvaluationSet] = {}
 
 
 class Word2vec(TextWorkload):
     def resolve(self, settings: Any, folder: Path) -> dict[str, Any]:
         analogies = located(settings.analogies, list(ANALOGIES), "analogies", folder)
         similarity = [located(name, list(SIMILARITY), "similarity", folder) for name in settings.similarity]
-        own = [name for name in similarity if name not in SIMILARITY]
-        for key, files in {
-            "analogies": (None if analogies in ANALOGIES else analogies, []),
-            "similarity": (None, own),
-        }.items():
-            try:
-                EvaluationSet.read(*files, Progress())
-            except InputError as error:
-                raise SettingError((key,), str(error)) from None
+        if analogies not in ANALOGIES:
+            _check_files("analogies", analogies, [])
+        _check_files("similarity", None, [name for name in similarity if name not in SIMILARITY])
         return super().resolve(settings, folder) | {"analogies": analogies, "similarity": similarity}
 
     def prepare(self, params: dict[str, Any], progress: Progress) -> dict[str, str]:
         hashes = super().prepare(params, progress)
         files = [locate(params["analogies"], ANALOGIES, progress)]
         files += [locate(name, SIMILARITY, progress) for name in params["similarity"]]
-        _exams.pop(_key(params), None)
-        _exam(params)
+        _evaluation_sets.pop(_key(params), None)
+        _evaluation_set(params)
         return hashes | {file.name: sha256_of(file) for file in files}
 
     def warnings(self, params: dict[str, Any]) -> list[str]:
-        return super().warnings(params) + _exam(params).warnings
+        return super().warnings(params) + _evaluation_set(params).warnings
 
     def grade(self, output: Path, params: dict[str, Any], standard: dict[str, Any]) -> Grading:
         written = written_vectors(output)
@@ -54,15 +48,15 @@ class Word2vec(TextWorkload):
         words = [word for word in vocabulary if word in rows]
         vectors = replace(written, words=words, units=written.units[[rows[word] for word in words]])
 
-        exam = _exam(standard)
-        assert exam.analogies
-        scores = score_analogies(vectors, exam.analogies, {word.upper() for word in vocabulary})
+        evaluation = _evaluation_set(standard)
+        assert evaluation.analogies
+        scores = score_analogies(vectors, evaluation.analogies, {word.upper() for word in vocabulary})
         figures = {
             "semantic_accuracy": scores.semantic.accuracy,
             "syntactic_accuracy": scores.syntactic.accuracy,
             "analogy_coverage": scores.coverage,
         }
-        for name, pairs in exam.similarity.items():
+        for name, pairs in evaluation.similarity.items():
             similarity = score_pairs(vectors, pairs)
             figures |= {f"{name}_spearman": similarity.spearman, f"{name}_coverage": similarity.coverage}
         return Grading(
@@ -73,10 +67,18 @@ class Word2vec(TextWorkload):
         )
 
 
-def _exam(params: dict[str, Any]) -> EvaluationSet:
-    if _key(params) not in _exams:
-        _exams[_key(params)] = EvaluationSet.read(params["analogies"], params["similarity"], Progress())
-    return _exams[_key(params)]
+def _check_files(key: str, analogies: str | None, similarity: list[str]) -> None:
+    """Read the user's files of questions now, so that a fault shows before any training."""
+    try:
+        EvaluationSet.read(analogies, similarity, Progress())
+    except InputError as error:
+        raise SettingError((key,), str(error)) from None
+
+
+def _evaluation_set(params: dict[str, Any]) -> EvaluationSet:
+    if _key(params) not in _evaluation_sets:
+        _evaluation_sets[_key(params)] = EvaluationSet.read(params["analogies"], params["similarity"], Progress())
+    return _evaluation_sets[_key(params)]
 
 
 def _key(params: dict[str, Any]) -> tuple[str, ...]:

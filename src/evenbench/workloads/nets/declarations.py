@@ -8,7 +8,7 @@ from typing import Any
 
 from evenbench.errors import SettingError, suggest
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 #: What a value must be, in words and as a test.
 Rule = tuple[str, Callable[[Any], bool]]
 
@@ -25,7 +25,10 @@ WHOLE: Rule = "a whole number above zero", _is_whole
 SWITCH: Rule = "true or false", lambda value: isinstance(value, bool)
 POSITIVE: Rule = "a number above zero", lambda value: _is_number(value) and value > 0
 LAYERS: Rule = "a list of layers", lambda value: isinstance(value, list) and bool(value)
-WIDTH: Rule = "a whole number above zero, `classes` or `inputs`", lambda v: _is_whole(v) or v in ("classes", "inputs")
+WIDTH: Rule = (
+    "a whole number above zero, `classes` or `inputs`",
+    lambda value: _is_whole(value) or value in ("classes", "inputs"),
+)
 POOL = {"stride": WHOLE, "padding": ("`same`, or 0", lambda value: value in ("same", 0))}
 #: Each kind's keys. Its own name is one, if it takes a value, as in `{conv: 20, kernel: 5}`.
 KEYS: dict[str, dict[str, Rule]] = {
@@ -57,25 +60,30 @@ KEYS: dict[str, dict[str, Rule]] = {
 MODIFIERS = {key for kind, keys in KEYS.items() for key in keys if key != kind}
 
 
-def parse(entry: Any, place: Place) -> tuple[str, dict[str, Any]]:
+def parse(declared: Any, path: KeyPath) -> tuple[str, dict[str, Any]]:
     """Return the layer's kind and its checked keys."""
-    given = entry if isinstance(entry, dict) else {entry if isinstance(entry, str) else repr(entry): None}
+    if isinstance(declared, dict):
+        given = declared
+    elif isinstance(declared, str):
+        given = {declared: None}
+    else:
+        given = {repr(declared): None}
     fields = {_folded(str(key)): _folded(value) for key, value in given.items()}
     kind = next((key for key in fields if key in KEYS), None)
     if kind is None:
         name = next((key for key in fields if key not in MODIFIERS), "")
         advice = "The loss applies it already." if name == "softmax" else suggest(name, KEYS)
-        raise SettingError(place, f"unknown layer {name[:60]!r}. {advice}")
+        raise SettingError(path, f"unknown layer {name[:60]!r}. {advice}")
     if kind not in KEYS[kind] and fields[kind] is None:
         del fields[kind]
     for key, value in fields.items():
         if key not in KEYS[kind]:
-            raise SettingError((*place, key), f"{kind} takes no {key!r}. {suggest(key, KEYS[kind])}")
+            raise SettingError((*path, key), f"{kind} takes no {key!r}. {suggest(key, KEYS[kind])}")
         needed, holds = KEYS[kind][key]
         if not holds(value):
-            raise SettingError((*place, key), f"{key} needs {needed}, but is {str(value)[:60]!r}.")
+            raise SettingError((*path, key), f"{key} needs {needed}, but is {str(value)[:60]!r}.")
     if kind == "conv" and "kernel" not in fields:
-        raise SettingError(place, f"conv needs its kernel's size, as in {{conv: {fields[kind]}, kernel: 3}}.")
+        raise SettingError(path, f"conv needs its kernel's size, as in {{conv: {fields[kind]}, kernel: 3}}.")
     return kind, fields
 
 
