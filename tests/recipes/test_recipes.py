@@ -30,8 +30,10 @@ def test_each_recipe_plans_and_renders_scripts_that_parse(name, home, monkeypatc
     recipe = recipe_named(name)
     choices = Choices(bucket="/shared" if "bucket" in recipe.needs else None)
     for kind in recipe.orchestrators:
-        plan = plan_for(placement := place(name, choices, kind), 1, None)
-        assert [(one.nodes, one.skip) for one in plan.comparisons[0].contenders] == [(recipe.nodes, None)]
+        placement = place(name, choices, kind)
+        plan = plan_for(placement, 1, None)
+        contenders = plan.comparisons[0].contenders
+        assert [(contender.nodes, contender.skip) for contender in contenders] == [(recipe.nodes, None)]
         text = slurm_script(placement, "a") if kind == "slurm" else placement.files()["launch.sh"]
         sh("bash", "-n", input=text)
         assert "not-for-a-script-1" not in text + plan.model_dump_json()
@@ -54,7 +56,7 @@ def test_manifests_hold_the_users_choices_as_text_and_the_token_by_reference():
     choices = Choices(queue="no", image="my/image:1", token_secret="mine/token", settings=[f"model={AWKWARD}"])
     *_, job = YAML().load_all(plain_manifests(place("llama-3.1-70b-vllm-a3-mega", choices, "kubernetes"), "own"))
     (container,) = job["spec"]["template"]["spec"]["containers"]
-    env = {one["name"]: one.get("value") or one["valueFrom"] for one in container["env"]}
+    env = {variable["name"]: variable.get("value") or variable["valueFrom"] for variable in container["env"]}
     assert env["RECIPE_MODEL"] == AWKWARD.replace("$", "$$")
     assert env["HF_TOKEN"] == {"secretKeyRef": {"name": "mine", "key": "token"}}
     assert (container["image"], job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"]) == ("my/image:1", "no")

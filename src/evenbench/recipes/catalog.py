@@ -1,4 +1,4 @@
-"""A recipe's keys, and reading the built-in ones and users' own alike."""
+"""Define a recipe's keys, and read built-in recipes and users' own alike."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from evenbench.util.files import typed_path
 from evenbench.util.text import decode
 
 HERE = Path(__file__).parent
-MAX_BASES, MAX_FILES_BYTES = 10, 2**19
+MAX_BASES = 10
+MAX_FILES_BYTES = 2**19
 LAUNCH = "launch.sh"
 Orchestrator = Literal["kubernetes", "slurm"]
 Verified = Literal["run", "accepted", "rendered"]
@@ -54,7 +55,7 @@ class Recipe(Config):
         return max(1, self.machine.gpus)
 
     def texts(self) -> dict[str, str]:
-        """Its files by name, the launch script among them."""
+        """Read its files by name, the launch script among them."""
         texts: dict[str, str] = {}
         for name, path in [(LAUNCH, Path(self.launch)), *((Path(file).name, Path(file)) for file in self.files)]:
             try:
@@ -68,8 +69,8 @@ class Recipe(Config):
         return texts
 
 
-def built_in(shelf: str = "builtin") -> dict[str, Path]:
-    return {path.stem: path for path in sorted((HERE / shelf).glob("*.yaml"))}
+def built_in(namespace: str = "builtin") -> dict[str, Path]:
+    return {path.stem: path for path in sorted((HERE / namespace).glob("*.yaml"))}
 
 
 def recipe_named(name: str) -> Recipe:
@@ -81,49 +82,58 @@ def recipe_named(name: str) -> Recipe:
             raise SettingError(
                 ("files",), f"their names must differ, also from {LAUNCH}, and be of letters, digits and ._-"
             )
-        for key in (key for key in recipe.settings if not (key.isascii() and key.isidentifier())):
-            raise SettingError(("settings", key), "a setting's name takes only letters, digits and underscores.")
+        for key in recipe.settings:
+            if not (key.isascii() and key.isidentifier()):
+                raise SettingError(("settings", key), "a setting's name takes only letters, digits and underscores.")
     except SettingError as error:
         raise document.located(error) from None
     return recipe
 
 
-def _document(name: str, folder: Path, shelf: str) -> Document:
-    known = built_in(shelf)
-    if not (path := known.get(name.strip().lower()) or folder / typed_path(name)).exists():
-        noun = "machine" if shelf == "machines" else "recipe"
+def _document(name: str, folder: Path, namespace: str) -> Document:
+    known = built_in(namespace)
+    path = known.get(name.strip().lower()) or folder / typed_path(name)
+    if not path.exists():
+        noun = "machine" if namespace == "machines" else "recipe"
         raise InputError(f"{name!r} is no built-in {noun}, and no file. {suggest(name, known)}")
     return read_document(path, "a recipe needs keys, such as `base: tiny-pretrain`.")
 
 
 def _fields(document: Document, bases_left: int) -> dict[str, Any]:
-    """Its own keys go on top of its base's, and mappings are joined. Paths start at the file that has them."""
-    own = {
+    """Return a recipe's keys on top of its base's. Where both have a mapping, the two are joined."""
+    fields = _stated_fields(document)
+    if "base" not in fields:
+        return fields
+    if not bases_left:
+        raise SettingError(("base",), f"goes over the limit of {MAX_BASES} bases. Does one name itself?")
+    base = _fields(_document(str(fields.pop("base")), document.folder, "builtin"), bases_left - 1)
+    base = {key: value for key, value in base.items() if key not in ("name", "verified")}
+    joined = {
+        key: base[key] | fields[key]
+        for key in fields.keys() & base.keys()
+        if isinstance(base[key], dict) and isinstance(fields[key], dict)
+    }
+    return base | fields | joined
+
+
+def _stated_fields(document: Document) -> dict[str, Any]:
+    """Return the keys of this one file. Its paths start at its folder."""
+    fields = {
         key: value
         for key, value in fold_keys(document.data, ()).items()
         if value is not None or key in ("use", "image")
     }
-    for key in own.keys() & {"launch", "files"}:
-        paths = [
-            str(document.folder / typed_path(str(one).strip()))
-            for one in (own[key] if isinstance(own[key], list) else [own[key]])
-        ]
-        own[key] = paths[0] if key == "launch" and len(paths) == 1 else paths
-    if isinstance(machine := own.get("machine"), str):
+    for key in fields.keys() & {"launch", "files"}:
+        written = fields[key] if isinstance(fields[key], list) else [fields[key]]
+        paths = [str(document.folder / typed_path(str(path).strip())) for path in written]
+        fields[key] = paths[0] if key == "launch" and len(paths) == 1 else paths
+    machine = fields.get("machine")
+    if isinstance(machine, str):
         described = _document(machine, document.folder, "machines")
         machine = {"name": described.name} | described.data
     if isinstance(machine, dict):
-        own["machine"] = validate(Machine, {"name": "own"} | fold_keys(machine, ("machine",)), ("machine",))
-    own |= {key: fold_keys(own[key], (key,)) for key in ("settings", "load") if isinstance(own.get(key), dict)}
-    if "base" not in own:
-        return own
-    if not bases_left:
-        raise SettingError(("base",), f"goes over the limit of {MAX_BASES} bases. Does one name itself?")
-    base = _fields(_document(str(own.pop("base")), document.folder, "builtin"), bases_left - 1)
-    base = {key: value for key, value in base.items() if key not in ("name", "verified")}
-    joined = {
-        key: base[key] | own[key]
-        for key in own.keys() & base.keys()
-        if isinstance(base[key], dict) and isinstance(own[key], dict)
-    }
-    return base | own | joined
+        fields["machine"] = validate(Machine, {"name": "own"} | fold_keys(machine, ("machine",)), ("machine",))
+    for key in ("settings", "load"):
+        if isinstance(fields.get(key), dict):
+            fields[key] = fold_keys(fields[key], (key,))
+    return fields

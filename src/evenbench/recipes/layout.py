@@ -22,17 +22,16 @@ COUNTS = (
 def usable_nodes(recipe: Recipe) -> list[int]:
     if recipe.workload == "serve":
         return [1]
-    counts = []
-    for key in COUNTS:
-        if (
-            not (text := recipe.settings.get(key, "1")).isascii()
-            or not text.isdigit()
-            or not 0 < int(text[:12]) < 10**9
-        ):
-            raise InputError(f"{recipe.name}: {key} must be a whole number above zero, but is {text!r}.")
-        counts.append(int(text))
-    tensor, pipeline, stages, context, experts, shard, micro, batch = counts
-    if (shape := built_in(recipe.model)) and (shape.layers % (pipeline * stages) or shape.kv_heads % tensor):
+    tensor = _count(recipe, "tensor_parallel")
+    pipeline = _count(recipe, "pipeline_parallel")
+    stages = _count(recipe, "virtual_stages")
+    context = _count(recipe, "context_parallel")
+    experts = _count(recipe, "expert_parallel")
+    shard = _count(recipe, "shard_devices")
+    micro_batch = _count(recipe, "micro_batch_size")
+    batch = _count(recipe, "batch_size")
+    shape = built_in(recipe.model)
+    if shape and (shape.layers % (pipeline * stages) or shape.kv_heads % tensor):
         raise InputError(
             f"{recipe.model} has {shape.layers} layers and {shape.kv_heads} key-value heads. Make pipeline_parallel × "
             "virtual_stages divide the first, and tensor_parallel the second."
@@ -43,22 +42,32 @@ def usable_nodes(recipe: Recipe) -> list[int]:
 
     def fits(nodes: int) -> bool:
         replicas, rest = divmod(nodes * recipe.devices_per_node, tensor * pipeline * context)
+        if rest or replicas % experts or replicas % shard:
+            return False
         # An interleaved pipeline takes its micro-batches in groups of its depth.
-        group = micro * replicas * (pipeline if stages > 1 else 1)
-        return not (
-            rest or replicas % experts or replicas % shard or ("batch_size" in recipe.settings and batch % group)
-        )
+        group = micro_batch * replicas * (pipeline if stages > 1 else 1)
+        return "batch_size" not in recipe.settings or batch % group == 0
 
     return list(filter(fits, range(1, MAX_NODES + 1)))
 
 
 def check_nodes(recipe: Recipe) -> None:
-    if recipe.nodes in (usable := usable_nodes(recipe)):
+    usable = usable_nodes(recipe)
+    if recipe.nodes in usable:
         return
-    nearest = [*[one for one in usable if one < recipe.nodes][-1:], *[one for one in usable if one > recipe.nodes][:1]]
-    layout = ", ".join(f"{key}={value}" for key in COUNTS if (value := recipe.settings.get(key, "1")) != "1")
+    fewer = [nodes for nodes in usable if nodes < recipe.nodes]
+    more = [nodes for nodes in usable if nodes > recipe.nodes]
+    nearest = fewer[-1:] + more[:1]
+    layout = ", ".join(f"{key}={recipe.settings[key]}" for key in COUNTS if recipe.settings.get(key, "1") != "1")
+    with_layout = f" with {layout}" if layout else ""
     advice = f"The nearest that work: {' or '.join(map(str, nearest))}" if nearest else "No number works with them"
-    raise InputError(
-        f"{recipe.name} can't use {recipe.nodes:,} nodes{layout and f' with {layout}'}. {advice}."
-        + " Or change those with --set." * (recipe.workload != "serve")
-    )
+    if recipe.workload != "serve":
+        advice += ". Or change those with --set"
+    raise InputError(f"{recipe.name} can't use {recipe.nodes:,} nodes{with_layout}. {advice}.")
+
+
+def _count(recipe: Recipe, key: str) -> int:
+    text = recipe.settings.get(key, "1")
+    if not (text.isascii() and text.isdigit() and 0 < int(text[:12]) < 10**9):
+        raise InputError(f"{recipe.name}: {key} must be a whole number above zero, but is {text!r}.")
+    return int(text)

@@ -24,16 +24,19 @@ def rows_of(recipes: list[Recipe]) -> list[Row]:
 
 
 def matching(rows: list[Row], **filters: str | None) -> list[Row]:
-    """By any part of a name, in any spelling. A machine's name does for its GPU's."""
+    """Keep the rows that match every filter.
 
-    def bare(text: object) -> str:
+    Any part of a name matches, in any spelling. The `gpu` filter also matches a machine's name.
+    """
+
+    def simplified(text: object) -> str:
         return re.sub(r"[^a-z0-9]", "", str(text).lower())
 
     for key, given in filters.items():
-        wanted = SYNONYMS.get(bare(given), bare(given or ""))
+        wanted = SYNONYMS.get(simplified(given), simplified(given or ""))
         rows = [
             row
             for row in rows
-            if wanted in bare(row[key] or "cpu") or (key == "gpu" and wanted in bare(row["machine"]))
+            if wanted in simplified(row[key] or "cpu") or (key == "gpu" and wanted in simplified(row["machine"]))
         ]
     return rows

@@ -20,7 +20,8 @@ from evenbench.workloads import workloads
 
 MOUNT = "/checkpoints"
 FUSE = "gcsfuse.csi.storage.gke.io"
-TOKEN, DEFAULT_SECRET = "HF_TOKEN", "hf-secret"
+TOKEN = "HF_TOKEN"
+DEFAULT_SECRET = "hf-secret"
 CLUSTERS = ("kubernetes", "slurm")
 FACTS = ("batch_size", "sequence_length", "precision", "flops_per_sample", "peak_tflops")
 
@@ -48,13 +49,13 @@ class Placement:
     secret: tuple[str, str] | None
 
     def variables(self) -> dict[str, str]:
-        """Settings reach the scripts only so, and are never written into them."""
+        """Return the settings as environment variables. They are never written into the scripts."""
         recipe = self.recipe
         values = recipe.settings | {"model": recipe.model, "devices_per_node": str(recipe.devices_per_node)}
         return {f"RECIPE_{key.upper()}": value for key, value in values.items()}
 
     def facts(self) -> dict[str, Any]:
-        """What `analyze` needs to know beside the log."""
+        """Return what `analyze` needs to know beside the log."""
         recipe = self.recipe
         facts: dict[str, Any] = {key: recipe.settings.get(key) for key in FACTS}
         facts |= {
@@ -71,45 +72,67 @@ class Placement:
 
 
 def place(name: str, choices: Choices, kind: str | None = None) -> Placement:
-    """`kind` is that of the site, where the command implies one."""
-    recipe, site = recipe_named(name), _site(choices.site or kind or "local")
+    """Apply the user's choices to a recipe, and check that it fits the site.
+
+    `kind` is that of the site, where the command implies one.
+    """
+    recipe = recipe_named(name)
+    site = _site(choices.site or kind or "local")
     if kind and site.kind != kind:
         raise InputError(f"--site: {site.name} is of the kind {site.kind}, and that format is for {kind}.")
     if site.kind not in recipe.orchestrators and (site.kind in CLUSTERS or recipe.machine.gpus):
         raise InputError(f"{recipe.name} is for {' or '.join(recipe.orchestrators)}. Give such a site with --site.")
     _apply_settings(recipe, choices.settings)
-    own_nodes = site.node_count if "nodes" in site.model_fields_set and recipe.workload != "serve" else recipe.nodes
-    recipe.nodes = choices.nodes or (own_nodes if site.kind in CLUSTERS else site.node_count)
+    recipe.nodes = choices.nodes or _default_nodes(recipe, site)
     if choices.image:
-        recipe.image, recipe.use = choices.image.strip(), None
+        recipe.image = choices.image.strip()
+        recipe.use = None
         recipe.needs = [need for need in recipe.needs if need != "python"]
     if not 0 < recipe.nodes <= MAX_NODES or (recipe.nodes > 1 and "nodes" not in KINDS[site.kind].model_fields):
         raise InputError(f"--nodes: {site.name} can't have {recipe.nodes:,} nodes. Give another number or site.")
     check_nodes(recipe)
     bucket = _bucket(recipe, choices.bucket, site)
-    name, _, key = choices.token_secret.strip().partition("/")
-    secret = (name, key or TOKEN) if "token" in recipe.needs and site.kind == "kubernetes" else None
-    if secret and not all(re.fullmatch(r"[\w.-]+", part) and not part.startswith(("-", "hf_")) for part in secret):
-        raise InputError("--token-secret: needs the Secret's NAME or NAME/KEY, and never the token itself.")
-    fields = site.model_dump(exclude_unset=True) | {"name": site.name, "kind": site.kind}
-    fields |= {"nodes": recipe.nodes} if site.kind in CLUSTERS or recipe.nodes > 1 else {}
-    if site.kind in CLUSTERS and recipe.machine.gpus and not site.has_gpus:
-        fields["gpus"] = recipe.machine.gpus
-    elif site.kind in CLUSTERS and recipe.machine.gpus not in (0, site.gpu_count):
-        raise InputError(
-            f"{recipe.name} takes {recipe.machine.gpus} GPUs a node, and {site.name} gives {site.gpu_count}. "
-            "Change the site's `gpus`, or the `machine` in a recipe of your own."
-        )
-    if choices.queue:
-        if site.kind not in CLUSTERS:
-            raise InputError(f"--queue: {site.name} has none. It is for Kueue, or a Slurm partition.")
-        fields["queue" if site.kind == "kubernetes" else "partition"] = choices.queue
+    secret = _secret(choices.token_secret) if "token" in recipe.needs and site.kind == "kubernetes" else None
+    fields = _site_fields(recipe, site, choices.queue)
     if isinstance(site, KubernetesConfig):
-        fields = merged(merged(recipe.machine.kubernetes, _in_cluster(recipe, bucket, secret)), fields)
+        fields = merged(merged(recipe.machine.kubernetes, _kubernetes_fields(recipe, bucket, secret)), fields)
     try:
         return Placement(recipe, checked_sites([fields], Path.cwd())[0], bucket, secret)
     except SettingError as error:
         raise InputError(f"{recipe.name}: {'.'.join(map(str, error.path[2:]))}: {error}") from None
+
+
+def _default_nodes(recipe: Recipe, site: SiteConfig) -> int:
+    site_states_nodes = "nodes" in site.model_fields_set and recipe.workload != "serve"
+    return site.node_count if site_states_nodes or site.kind not in CLUSTERS else recipe.nodes
+
+
+def _secret(given: str) -> tuple[str, str]:
+    name, _, key = given.strip().partition("/")
+    secret = (name, key or TOKEN)
+    if not all(re.fullmatch(r"[\w.-]+", part) and not part.startswith(("-", "hf_")) for part in secret):
+        raise InputError("--token-secret: needs the Secret's NAME or NAME/KEY, and never the token itself.")
+    return secret
+
+
+def _site_fields(recipe: Recipe, site: SiteConfig, queue: str | None) -> dict[str, Any]:
+    """Return the site's keys, with the recipe's nodes and GPUs and the chosen queue."""
+    is_cluster = site.kind in CLUSTERS
+    fields = site.model_dump(exclude_unset=True) | {"name": site.name, "kind": site.kind}
+    if is_cluster or recipe.nodes > 1:
+        fields["nodes"] = recipe.nodes
+    if is_cluster and recipe.machine.gpus and not site.has_gpus:
+        fields["gpus"] = recipe.machine.gpus
+    elif is_cluster and recipe.machine.gpus not in (0, site.gpu_count):
+        raise InputError(
+            f"{recipe.name} takes {recipe.machine.gpus} GPUs a node, and {site.name} gives {site.gpu_count}. "
+            "Change the site's `gpus`, or the `machine` in a recipe of your own."
+        )
+    if queue:
+        if not is_cluster:
+            raise InputError(f"--queue: {site.name} has none. It is for Kueue, or a Slurm partition.")
+        fields["queue" if site.kind == "kubernetes" else "partition"] = queue
+    return fields
 
 
 def _site(name: str) -> SiteConfig:
@@ -127,32 +150,37 @@ def _site(name: str) -> SiteConfig:
 
 
 def _apply_settings(recipe: Recipe, settings: Sequence[str]) -> None:
-    loads = workloads()["llm-serve"].settings.model_fields if recipe.workload == "serve" else {}
+    load_settings = workloads()["llm-serve"].settings.model_fields if recipe.workload == "serve" else {}
     for setting in settings:
         written, equals, value = setting.partition("=")
         if not equals:
             raise InputError(f"--set {setting}: write KEY=VALUE, as in --set steps=100.")
-        if (key := fold(written)) == "model":
+        key = fold(written)
+        if key == "model":
             recipe.model = value
         elif key in recipe.settings:
             if recipe.settings[key].isdecimal() and not value.isdecimal():
                 raise InputError(f"--set {setting}: needs a whole number.")
             recipe.settings[key] = value
-        elif key in loads:
+        elif key in load_settings:
             recipe.load[key] = parse_yaml(value, f"--set {setting}")
         else:
             raise InputError(
-                f"--set {setting}: unknown setting {key!r}. {suggest(key, [*recipe.settings, *loads, 'model'])}"
+                f"--set {setting}: unknown setting {key!r}. {suggest(key, [*recipe.settings, *load_settings, 'model'])}"
             )
     for key, values in recipe.allowed.items():
-        if (value := (recipe.settings | {"model": recipe.model}).get(key, values[0])) not in values:
+        value = (recipe.settings | {"model": recipe.model}).get(key, values[0])
+        if value not in values:
             raise InputError(f"{recipe.name}'s script takes as its {key} only {', '.join(values)}, not {value!r}.")
     if recipe.settings.get("kill_at", "0") != "0" and recipe.settings.get("restarts") == "0":
         raise InputError("kill_at would only end the job. Also give --set restarts=1.")
 
 
 def _bucket(recipe: Recipe, given: str | None, site: SiteConfig) -> str | None:
-    """A folder that the nodes share may stand in for it."""
+    """Set where the recipe saves checkpoints, and return the bucket's name.
+
+    A folder that the nodes share may stand in for a bucket.
+    """
     if given and "checkpoints" not in recipe.settings:
         raise InputError(f"--bucket: {recipe.name} saves no checkpoints. Leave it out.")
     if given and given.startswith("/"):
@@ -170,7 +198,8 @@ def _bucket(recipe: Recipe, given: str | None, site: SiteConfig) -> str | None:
     return None
 
 
-def _in_cluster(recipe: Recipe, bucket: str | None, secret: tuple[str, str] | None) -> dict[str, Any]:
+def _kubernetes_fields(recipe: Recipe, bucket: str | None, secret: tuple[str, str] | None) -> dict[str, Any]:
+    """Return the Kubernetes site's keys that mount the bucket and pass on the token."""
     fields: dict[str, Any] = {"jobset": True} if "jobset" in recipe.needs else {}
     if bucket:
         attributes = {"bucketName": bucket, "mountOptions": "implicit-dirs,write:enable-streaming-writes:true"}

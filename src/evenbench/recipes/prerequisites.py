@@ -1,4 +1,4 @@
-"""What a cluster must have before a recipe is launched on it. Each lack comes with its remedy."""
+"""Check that a cluster has what a recipe needs, and say how to get whatever is missing."""
 
 from __future__ import annotations
 
@@ -23,41 +23,46 @@ KEYS_ONLY = "--output=go-template={{range $key, $_ := .data}}{{$key}} {{end}}"
 def check(placement: Placement, progress: Progress) -> None:
     site = placement.site
     progress.status(f"Checking {site.name}")
-    lacks = list(_nodes(placement, site)) if isinstance(site, ClusterConfig) else []
-    try:
-        lacks += _of_kubernetes(placement, site, progress) if isinstance(site, KubernetesConfig) else []
-    except SiteError as error:
-        raise EvenbenchError(f"{site.name} can't be checked: {str(error).rstrip('.')}.") from None
-    if "token" in placement.recipe.needs and not placement.secret and not os.environ.get(TOKEN):
-        lacks += [f"{TOKEN} is not set, and {placement.recipe.model} is gated. Export it."] * (
-            not isinstance(site, RemoteSiteConfig) or TOKEN not in site.env
-        )
-    if site.in_place and (folder := placement.recipe.settings.get("checkpoints")) and not os.path.isdir(folder):
-        lacks.append(f"the folder {folder} does not exist. Make it, where all nodes see it.")
-    if "python" in placement.recipe.needs and "python" not in site.model_fields_set:
-        lacks.append(
+    recipe = placement.recipe
+    missing = list(_missing_nodes(placement, site)) if isinstance(site, ClusterConfig) else []
+    if isinstance(site, KubernetesConfig):
+        try:
+            missing += _missing_in_kubernetes(placement, site, progress)
+        except SiteError as error:
+            raise EvenbenchError(f"{site.name} can't be checked: {str(error).rstrip('.')}.") from None
+    site_sets_token = isinstance(site, RemoteSiteConfig) and TOKEN in site.env
+    if "token" in recipe.needs and not (placement.secret or os.environ.get(TOKEN) or site_sets_token):
+        missing.append(f"{TOKEN} is not set, and {recipe.model} is gated. Export it.")
+    folder = recipe.settings.get("checkpoints")
+    if site.in_place and folder and not os.path.isdir(folder):
+        missing.append(f"the folder {folder} does not exist. Make it, where all nodes see it.")
+    if "python" in recipe.needs and "python" not in site.model_fields_set:
+        missing.append(
             "its image's Python is older than 3.11. Give --image one that adds uv to it, or use `recipe render`."
         )
-    if lacks:
+    if missing:
         raise EvenbenchError(
-            "\n  ".join([f"nothing was launched, as {site.name} lacks what the recipe needs:", *lacks])
+            "\n  ".join([f"nothing was launched, as {site.name} lacks what the recipe needs:", *missing])
         )
 
 
-def _nodes(placement: Placement, site: ClusterConfig) -> Iterator[str]:
-    recipe, nodes = placement.recipe, nodes_of(site)
-    usable = [node for node in nodes if not node.problem and node.gpus >= recipe.machine.gpus]
+def _missing_nodes(placement: Placement, site: ClusterConfig) -> Iterator[str]:
+    machine = placement.recipe.machine
+    nodes = nodes_of(site)
+    usable = [node for node in nodes if not node.problem and node.gpus >= machine.gpus]
     # Pods with no GPUs may share a node.
-    if len(usable) < (site.nodes if recipe.machine.gpus or site.kind == "slurm" else 1):
-        each = f" with {recipe.machine.gpus} {recipe.machine.gpu or ''} GPUs each".replace("  ", " ")
-        out = "".join([f" {node.name} is {node.problem}." for node in nodes if node.problem][:5])
+    needed = site.nodes if machine.gpus or site.kind == "slurm" else 1
+    if len(usable) < needed:
+        gpus = f"{machine.gpus} {machine.gpu}" if machine.gpu else str(machine.gpus)
+        each = f" with {gpus} GPUs each" if machine.gpus else ""
+        problems = "".join([f" {node.name} is {node.problem}." for node in nodes if node.problem][:5])
         yield (
-            f"it needs {count_of(site.nodes, 'node')}{each * bool(recipe.machine.gpus)}, and has {len(usable):,}.{out} "
+            f"it needs {count_of(site.nodes, 'node')}{each}, and has {len(usable):,}.{problems} "
             "Add nodes or lower --nodes. Where nodes come on demand, give --no-checks."
         )
 
 
-def _of_kubernetes(placement: Placement, site: KubernetesConfig, progress: Progress) -> Iterator[str]:
+def _missing_in_kubernetes(placement: Placement, site: KubernetesConfig, progress: Progress) -> Iterator[str]:
     def has(kind: str, name: str) -> bool:
         return bool(run_client(kubectl(site, "get", kind, name, "--ignore-not-found", "--output=name")))
 
@@ -68,13 +73,13 @@ def _of_kubernetes(placement: Placement, site: KubernetesConfig, progress: Progr
     elif site.queue and not has(QUEUES, site.queue):
         yield f"there is no LocalQueue {site.queue}. `kubectl get localqueues` lists them."
     for claim in (str(volume["claim"]) for volume in site.volumes if "claim" in volume):
-        if not has("persistentvolumeclaim", f"{claim}".lstrip("-")):
+        if not has("persistentvolumeclaim", claim.lstrip("-")):
             yield f"there is no claim {claim}. Create it, or take it from the site's `volumes`."
     if placement.bucket and not has("csidriver", FUSE):
         update = "gcloud container clusters update CLUSTER --update-addons GcsFuseCsiDriver=ENABLED"
         yield f"the Cloud Storage FUSE driver is not installed. Run: {update}"
     elif placement.bucket:
-        yield from _bucket(placement.bucket, progress)
+        yield from _missing_bucket(placement.bucket, progress)
     if placement.secret:
         name, key = placement.secret
         if key not in run_client(kubectl(site, "get", "secret", name, "--ignore-not-found", KEYS_ONLY)).split():
@@ -82,8 +87,8 @@ def _of_kubernetes(placement: Placement, site: KubernetesConfig, progress: Progr
             yield f"there is no Secret {name} with the key {key}. Run: {create}"
 
 
-def _bucket(name: str, progress: Progress) -> Iterator[str]:
-    """The pods have a login of their own, so only a bucket that is shown to be absent stops a launch."""
+def _missing_bucket(name: str, progress: Progress) -> Iterator[str]:
+    """Report the bucket only if it is shown to be absent, since the pods have a login of their own."""
     try:
         import fsspec
 
@@ -91,4 +96,5 @@ def _bucket(name: str, progress: Progress) -> Iterator[str]:
     except FileNotFoundError:
         yield f"there is no bucket {name}. Run: gcloud storage buckets create gs://{name}"
     except Exception as error:  # Its client's errors share no base.
-        progress.warn(f"gs://{name} can't be checked from here: {str(error).partition(chr(10))[0][:200]}")
+        first_line = str(error).partition("\n")[0]
+        progress.warn(f"gs://{name} can't be checked from here: {first_line[:200]}")

@@ -1,4 +1,4 @@
-"""Makes an ordinary study of a recipe: its launch script is the one contender, on all of the site's nodes."""
+"""Make an ordinary study of a recipe: its launch script is the one contender, on all of the site's nodes."""
 
 from __future__ import annotations
 
@@ -15,26 +15,31 @@ from evenbench.util.files import short_hash, write_atomically
 
 
 def plan_for(placement: Placement, rounds: int, price: str | None, timeout: str = "2h") -> Plan:
-    recipe, files = placement.recipe, placement.files()
+    recipe = placement.recipe
+    files = placement.files()
     folder = cache.home() / "recipes" / short_hash(files)  # It must outlast this command, for `resume`.
     for name, text in files.items():
         write_atomically(folder / name, text)
-    site = placement.site.model_dump(exclude_unset=True) | ({"price": price} if price else {})
+    site = placement.site.model_dump(exclude_unset=True)
+    if price:
+        site["price"] = price
     contender: dict[str, Any] = {"name": recipe.name, "command": f"sh {LAUNCH}", "files": list(files)}
     contender |= {"nodes": recipe.nodes, "env": placement.variables()}
     if recipe.use:
         contender["use"] = recipe.use
+    elif recipe.image and placement.site.kind == "kubernetes":
+        site["image"] = recipe.image
     elif recipe.image:
-        (site if placement.site.kind == "kubernetes" else contender)["image"] = recipe.image
-    if "image" in contender and (saves := recipe.settings.get("checkpoints", "")).startswith("/"):
-        contender["mounts"] = [saves]
+        contender["image"] = recipe.image
+        checkpoints = recipe.settings.get("checkpoints", "")
+        if checkpoints.startswith("/"):
+            contender["mounts"] = [checkpoints]
     if "token" in recipe.needs and not placement.secret and TOKEN not in site.get("env", {}):
         contender["env"][TOKEN] = f"<secret:{TOKEN}>"
     workload: dict[str, Any] = {"name": "logged-training", **placement.facts()}
     if recipe.workload == "serve":
         workload = {"name": "llm-serve", "model": recipe.model, **recipe.load}
     study = {"workloads": [workload], "contenders": [contender], "sites": [site], "expect": recipe.expect}
-    normalise(
-        document := Document(study | {"rounds": rounds, "timeout": timeout}, recipe.name, folder, {(): recipe.name})
-    )
+    document = Document(study | {"rounds": rounds, "timeout": timeout}, recipe.name, folder, {(): recipe.name})
+    normalise(document)
     return make_plan(document)

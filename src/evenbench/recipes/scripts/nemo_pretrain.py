@@ -42,7 +42,7 @@ class Steps(Callback):
 
 
 def resilient_parts(saving: dict[str, Any]) -> tuple[Any, Any, Any]:
-    """The Resiliency library's checkpoint callback and its writer, and the heartbeat that its launcher listens for."""
+    """Return the Resiliency library's checkpoint callback, its writer, and the heartbeat for its launcher."""
     from nvidia_resiliency_ext.ptl_resiliency import FaultToleranceCallback
     from resiliency.callbacks.model_checkpoint import ModelCheckpoint
     from resiliency.plugins.min_ckpt_overhead import MinCkptOverheadCheckpointIO
@@ -57,7 +57,9 @@ def resilient_parts(saving: dict[str, Any]) -> tuple[Any, Any, Any]:
 
 
 def main() -> None:
-    (source, vocabulary), steps, every = MODELS[setting("model")], number("steps"), number("checkpoint_every")
+    source, vocabulary = MODELS[setting("model")]
+    steps = number("steps")
+    every = number("checkpoint_every")
     recipe = source.pretrain_recipe(num_nodes=int(os.environ["NNODES"]), num_gpus_per_node=number("devices_per_node"))
     recipe.model.config.seq_length = number("sequence_length")
     layout = recipe.trainer.strategy
@@ -68,21 +70,30 @@ def main() -> None:
     layout.expert_model_parallel_size = number("expert_parallel")
     layout.sequence_parallel = number("tensor_parallel") > 1
     for part in ("embedding", "loss"):  # Or they would count as layers, and no longer fit the stages.
-        if getattr(layout, key := f"account_for_{part}_in_pipeline_split", False):
+        key = f"account_for_{part}_in_pipeline_split"
+        if getattr(layout, key, False):
             setattr(layout, key, False)
     layout.ckpt_async_save = bool(every)
 
     saving = {"dirpath": FOLDER / "checkpoints", "every_n_train_steps": every, "monitor": "step", "mode": "max"}
     saving |= {"save_top_k": 2, "always_save_context": False, "save_on_train_epoch_end": True}
-    callbacks, plugins, saver = [Steps()], [fiddle.build(PRECISIONS[setting("precision")]())], None
-    if is_resilient := bool(setting("supervisor")):
+    callbacks = [Steps()]
+    plugins = [fiddle.build(PRECISIONS[setting("precision")]())]
+    saver = None
+    is_resilient = bool(setting("supervisor"))
+    if is_resilient:
         saver, writer, heartbeat = resilient_parts(saving)
-        callbacks, plugins = [*callbacks, saver, heartbeat], [*plugins, writer]
+        callbacks += [saver, heartbeat]
+        plugins.append(writer)
     elif every:
         saver = nl.ModelCheckpoint(**saving)
-    recipe.trainer.callbacks, recipe.trainer.plugins, recipe.trainer.max_steps = callbacks, plugins, steps
-    recipe.trainer.val_check_interval, recipe.trainer.limit_val_batches = steps, 0
-    recipe.trainer.enable_progress_bar, recipe.trainer.enable_checkpointing = False, bool(every)
+    recipe.trainer.callbacks = callbacks
+    recipe.trainer.plugins = plugins
+    recipe.trainer.max_steps = steps
+    recipe.trainer.val_check_interval = steps
+    recipe.trainer.limit_val_batches = 0
+    recipe.trainer.enable_progress_bar = False
+    recipe.trainer.enable_checkpointing = bool(every)
     trainer = fiddle.build(recipe.trainer)
     if is_resilient:
         from resiliency.connectors.checkpoint_connector import CheckpointConnector
@@ -97,7 +108,8 @@ def main() -> None:
     )
     resume = nl.AutoResume(resume_if_exists=True, resume_ignore_no_checkpoint=True)
     log = nl.NeMoLogger(explicit_log_dir=str(FOLDER), ckpt=saver, use_datetime_version=False)
-    model, optimizer = fiddle.build(recipe.model), fiddle.build(recipe.optim)
+    model = fiddle.build(recipe.model)
+    optimizer = fiddle.build(recipe.optim)
     llm.train(model, data, trainer, log, resume if every and not is_resilient else None, optimizer, tokenizer="data")
 
 

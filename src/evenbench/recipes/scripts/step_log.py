@@ -1,4 +1,4 @@
-"""Prints steps and saves in Megatron-LM's form, which `evenbench analyze` reads, and keeps each rank's pace."""
+"""Print steps and saves in Megatron-LM's form, which `evenbench analyze` reads, and keep each rank's pace."""
 
 from __future__ import annotations
 
@@ -30,11 +30,9 @@ class StepLog:
         self._wait = getattr(torch, device.type).synchronize
         self._probe = torch.rand((4096, 4096) if device.type == "cuda" else (128, 128), device=device)
         self._step_s: list[float] = []
-        self._own_s: list[float] = []
-        self._began, self._is_first_start = (
-            0.0,
-            not restored and not int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)),
-        )
+        self._probe_s: list[float] = []
+        self._began = 0.0
+        self._is_first_start = not restored and not int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
         if restored:
             say(f"successfully loaded checkpoint at iteration {restored}")
 
@@ -46,11 +44,12 @@ class StepLog:
 
     def end(self, step: int, loss: float) -> None:
         self._wait()
-        self._step_s.append((ended := time.perf_counter()) - self._began)
+        ended = time.perf_counter()
+        self._step_s.append(ended - self._began)
         # Ranks wait for each other all through a step. A product of its own shows which device is slow.
         self._probe @ self._probe
         self._wait()
-        self._own_s.append(time.perf_counter() - ended)
+        self._probe_s.append(time.perf_counter() - ended)
         say(
             f"iteration {step}/{number('steps')} | elapsed time per iteration (ms): {1000 * self._step_s[-1]:.3f} | "
             f"global batch size: {number('batch_size')} | lm loss: {loss:.6f} |"
@@ -62,4 +61,4 @@ class StepLog:
         with suppress(ImportError):  # A rendered recipe has no evenbench.
             from evenbench import trial
 
-            trial.pace(steady, self._own_s[1:])
+            trial.pace(steady, self._probe_s[1:])

@@ -13,14 +13,16 @@ import torch.distributed as dist
 from step_log import StepLog, number, say, setting
 from transformers import LlamaConfig, LlamaForCausalLM
 
-RANK, RANKS, VOCABULARY = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), 256
+RANK = int(os.environ["RANK"])
+RANKS = int(os.environ["WORLD_SIZE"])
+VOCABULARY = 256
 SHAPE: dict[str, Any] = {"num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 128, "vocab_size": VOCABULARY}
 SHAPE |= {"num_attention_heads": 4, "num_key_value_heads": 2, "use_cache": False}
 FILE = Path(setting("checkpoints") or tempfile.gettempdir(), os.environ["RECIPE_JOB"], "checkpoint.pt")
 
 
 def restore(model: Any, optimizer: Any) -> int:
-    """Rank 0 alone reads and writes, so the nodes need share no folder."""
+    """Load the checkpoint, if any, and return its step. Rank 0 alone reads it, so the nodes need share no folder."""
     saved = [torch.load(FILE, weights_only=True) if RANK == 0 and FILE.exists() else None]
     dist.broadcast_object_list(saved)
     if saved[0] is None:
@@ -47,13 +49,15 @@ def main() -> None:
     torch.manual_seed(0)
     model = torch.nn.parallel.DistributedDataParallel(LlamaForCausalLM(LlamaConfig(**SHAPE)))
     optimizer = torch.optim.AdamW(model.parameters())
-    log = StepLog(torch.device("cpu"), done := restore(model, optimizer))
+    done = restore(model, optimizer)
+    log = StepLog(torch.device("cpu"), done)
     for step in range(done + 1, number("steps") + 1):
         log.begin(step)
         starts = torch.randint(VOCABULARY, (number("batch_size"), 1), generator=torch.manual_seed(step))
         tokens = (starts[RANK::RANKS] + torch.arange(number("sequence_length"))) % VOCABULARY
         optimizer.zero_grad()
-        (loss := model(input_ids=tokens, labels=tokens).loss).backward()
+        loss = model(input_ids=tokens, labels=tokens).loss
+        loss.backward()
         optimizer.step()
         log.end(step, loss.item())
         if RANK == 0 and number("checkpoint_every") and step % number("checkpoint_every") == 0:
