@@ -1,4 +1,4 @@
-"""Opens a run that was zipped."""
+"""Open a run that was zipped."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ MAX_FILES = 250_000
 
 
 def unpacked(path: Path, manifest: str, damage: list[str]) -> Path:
-    """Return the run's folder in a temporary place that lasts as long as this process."""
+    """Extract the zip file into a folder that lasts as long as this process, and return the run in it."""
     target = Path(tempfile.mkdtemp(prefix="evenbench-"))
     atexit.register(shutil.rmtree, target, ignore_errors=True)
     try:
@@ -33,6 +33,7 @@ def unpacked(path: Path, manifest: str, damage: list[str]) -> Path:
     except (zipfile.BadZipFile, NotImplementedError, RuntimeError) as error:
         raise InputError(f"{path} is neither a run's folder nor a readable zip file of one ({error}).") from None
     found = sorted(target.rglob(manifest), key=lambda file: len(file.parts))
-    if not found or (found[1:] and not found[1].is_relative_to(found[0].parent)):
+    has_several = len(found) > 1 and not found[1].is_relative_to(found[0].parent)
+    if not found or has_several:
         raise InputError(f"{path} holds {'several runs' if found else 'no run'}. Zip one run's folder.")
     return found[0].parent

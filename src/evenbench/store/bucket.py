@@ -17,8 +17,7 @@ from evenbench.util.files import short_hash, slug, write_atomically
 
 URL = re.compile(r"(s3|gs):/+(.*)", re.I | re.S)
 EXTRAS = {"s3": "s3", "gs": "gcs"}
-#: The only file that is written again, as when a failed site is resumed.
-AT_ONCE = 64
+FILES_AT_ONCE = 64
 
 
 class BucketPath(PosixPath):
@@ -30,7 +29,8 @@ class BucketPath(PosixPath):
 
 class Bucket:
     def __init__(self, scheme: str, key: str) -> None:
-        self.path, self._key = BucketPath(f"{scheme}:/{key}"), key.strip("/")
+        self.path = BucketPath(f"{scheme}:/{key}")
+        self._key = key.strip("/")
         self._known: set[str] = set()
         if "/" not in self._key or re.search(r"[*?\[\]]", key):
             raise InputError(
@@ -57,25 +57,26 @@ class Bucket:
         if len(found) > MAX_FILES or sum(facts["size"] for facts in found.values()) > MAX_BYTES:
             raise InputError(f"{self.path} is over the limit of 4 GiB or {MAX_FILES:,} files. Name one run's folder.")
         names = [key.removeprefix(f"{self._key}/") for key in found if not key.endswith("/")]
-        return sorted((name for name in names if not {"..", ""} & set(name.split("/"))), key=_is_last)
+        return sorted((name for name in names if not {"..", ""} & set(name.split("/"))), key=_copy_order)
 
     def copy_for(self, manifest: bytes) -> Path:
-        """Named after the run too, so that another which takes its place in the bucket is not mixed with it."""
-        return (
-            cache.home()
-            / "buckets"
-            / f"{slug(self.path.name)}-{short_hash(str(self.path), hashlib.sha256(manifest).hexdigest())}"
-        )
+        """Return the folder of the run's copy in the cache.
+
+        Its name depends on the manifest, so that another run which takes this one's place is not mixed with it.
+        """
+        key = short_hash(str(self.path), hashlib.sha256(manifest).hexdigest())
+        return cache.home() / "buckets" / f"{slug(self.path.name)}-{key}"
 
     def pull(self, manifest: str) -> Path:
         """Return the copy, brought up to date."""
-        if manifest not in (names := self.names()):
+        names = self.names()
+        if manifest not in names:
             raise InputError(f"{self.path} is not a run: it has no {manifest}. Check the bucket and the folder.")
         with self._explained():
             folder = self.copy_for(self._files.cat_file(f"{self._key}/{manifest}"))
         wanted = [name for name in names if not (folder / name).exists()]
-        for start in range(0, len(wanted), AT_ONCE):
-            keys = {f"{self._key}/{name}": name for name in wanted[start : start + AT_ONCE]}
+        for start in range(0, len(wanted), FILES_AT_ONCE):
+            keys = {f"{self._key}/{name}": name for name in wanted[start : start + FILES_AT_ONCE]}
             with self._explained():
                 contents = self._files.cat_ranges(list(keys), None, None, on_error="raise")
             for name, content in zip(keys.values(), contents, strict=True):
@@ -84,7 +85,8 @@ class Bucket:
         return folder
 
     def push(self, folder: Path, is_final: bool = False) -> None:
-        for name in sorted(records_in(folder), key=_is_last):
+        """Upload the new files. Only the pages are written again, as when a failed site is resumed."""
+        for name in sorted(records_in(folder), key=_copy_order):
             if name not in self._known or (is_final and name.endswith(".html")):
                 with self._explained():
                     self._files.pipe_file(f"{self._key}/{name}", (folder / name).read_bytes())
@@ -97,10 +99,12 @@ class Bucket:
         except ImportError:
             raise
         except Exception as error:  # The clients' errors share no base.
-            said = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
-            raise EvenbenchError(f"{self.path}: {said}. Check the bucket, your credentials and the network.") from None
+            message = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+            raise EvenbenchError(
+                f"{self.path}: {message}. Check the bucket, your credentials and the network."
+            ) from None
 
 
-def _is_last(name: str) -> tuple[bool, int]:
-    """A file that marks a run complete follows all that it stands for."""
+def _copy_order(name: str) -> tuple[bool, int]:
+    """Sort results last, and a site's before the whole run's, since they mark a run complete."""
     return (True, -len(name)) if name.endswith(RESULTS) else (False, 0)

@@ -1,4 +1,4 @@
-"""Knows the runs that were made here, and have been neither moved nor changed since."""
+"""Recognise the runs that were made here, and have been neither moved nor changed since."""
 
 from __future__ import annotations
 
@@ -20,6 +20,9 @@ def is_own(run: Path) -> bool:
 
 
 def _mark(run: Path) -> Path:
-    """Named after all that decides what would be executed. `run.json` has the scripts' hashes."""
+    """Return the run's marker file, whose name depends on all that decides what would be executed.
+
+    `run.json` has the scripts' hashes.
+    """
     deciding = [run / "run.json", *sorted(run.glob("locks/*.txt"))]
     return cache.home() / "own-runs" / short_hash(str(run.resolve()), [sha256_of(path) for path in deciding])

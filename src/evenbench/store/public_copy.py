@@ -1,4 +1,4 @@
-"""A copy of a finished run to hand on, which does not say where anything lay."""
+"""Copy a finished run for publishing, without the names of the user's folders."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from evenbench.errors import InputError
+from evenbench.records.plan import Plan
 from evenbench.store.run_folder import ACCEPTANCE, MANIFEST, REPORT, RunFolder
 from evenbench.store.user_files import map_text
 from evenbench.util import cache
@@ -22,7 +24,10 @@ ANY_HOME = r"/(?:home|Users)/[^/\s\"':]+"
 
 
 def pack(run: RunFolder, out: Path, small: bool) -> list[str]:
-    """Write a folder, or a zip file if `out` is named so. Return the files, copied as they are, that name a folder."""
+    """Write the copy as a folder, or as a zip file if `out` is named so.
+
+    Return the files that had to be copied as they are, and name one of the user's folders.
+    """
     if not run.complete:
         raise InputError(f"{run.quoted_path} is not finished. Go on with `evenbench resume`, and then pack it.")
     if os.path.lexists(out):
@@ -30,24 +35,26 @@ def pack(run: RunFolder, out: Path, small: bool) -> list[str]:
     if out.resolve().is_relative_to(run.path.resolve()):
         raise InputError(f"{shell_path(out)} lies inside the run. Name a place outside it.")
     parts = [run, *(RunFolder(path.parent) for path in sorted(run.path.glob(f"sites/*/{MANIFEST}")))]
-    hide, telling = _hider(parts), []
+    hide = _hider(parts)
+    revealing = []
     is_zip = out.suffix.lower() == ".zip"
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".evenbench-", dir=out.parent) as staging:
         copy = Path(staging, out.stem if is_zip else out.name)
-        for section, file in (found for part in parts for found in _files(part, small)):
+        for section, file in chain.from_iterable(_files(part, small) for part in parts):
             target = copy / file.relative_to(run.path)
             target.parent.mkdir(parents=True, exist_ok=True)
             text = file.read_bytes().decode(errors="surrogateescape")
             if section in ("files", "locks", "profiles"):  # Hashed, or not ours to rewrite.
-                telling += [str(file.relative_to(run.path))] * (hide(text) != text)
+                if hide(text) != text:
+                    revealing.append(str(file.relative_to(run.path)))
             else:
                 text = _hidden_json(text, hide) if file.suffix == ".json" else hide(text)
             target.write_bytes(text.encode(errors="surrogateescape"))
         if is_zip:
             copy = Path(shutil.make_archive(f"{copy}.packed", "zip", staging, copy.name))
         copy.rename(out)
-    return telling
+    return revealing
 
 
 def _files(part: RunFolder, small: bool) -> Iterator[tuple[str, Path]]:
@@ -61,17 +68,21 @@ def _files(part: RunFolder, small: bool) -> Iterator[tuple[str, Path]]:
             yield section, file
 
 
+def _data_paths(plan: Plan) -> Iterator[str]:
+    """Yield the absolute paths of the user's data."""
+    for comparison in plan.comparisons:
+        if not comparison.use:
+            continue
+        for params in (comparison.params, *(contender.params for contender in comparison.contenders)):
+            for value in map(params.get, comparison.path_keys):
+                paths = value if isinstance(value, list) else [value]
+                yield from (path for path in paths if isinstance(path, str) and os.path.isabs(path))
+
+
 def _hider(parts: list[RunFolder]) -> Callable[[str], str]:
+    """Return a function that replaces each of the user's folders in a text by a stand-in."""
     plans = [part.manifest.plan for part in parts]
-    data = (
-        path
-        for comparison in (one for plan in plans for one in plan.comparisons if one.use)
-        for params in (comparison.params, *(contender.params for contender in comparison.contenders))
-        for value in map(params.get, comparison.path_keys)
-        for path in (value if isinstance(value, list) else [value])
-        if isinstance(path, str) and os.path.isabs(path)
-    )
-    stand_ins = {os.path.dirname(path): "/data" for path in data}
+    stand_ins = {os.path.dirname(path): "/data" for plan in plans for path in _data_paths(plan)}
     stand_ins |= {str(Path.home()): "/home/user", str(cache.home()): "/cache"}
     stand_ins |= {plan.folder: "/study" for plan in plans} | {str(parts[0].origin): "/run"}
     folders = [re.escape(folder) for folder in sorted(stand_ins, key=len, reverse=True) if folder.strip("/")]
@@ -80,7 +91,7 @@ def _hider(parts: list[RunFolder]) -> Callable[[str], str]:
 
 
 def _hidden_json(text: str, hide: Callable[[str], str]) -> str:
-    """Through the parser, since JSON has several ways to write one path."""
+    """Hide the folders in parsed JSON, since it has several ways to write one path."""
     try:
         fields = json.loads(text)
     except (ValueError, RecursionError):

@@ -34,12 +34,13 @@ from evenbench.util.redaction import redactor
 MANIFEST = "run.json"
 #: Lies in a folder, locked, until its manifest is written. What a kill leaves beside it is ours to replace.
 STARTING = ".evenbench-starting"
-REPORT, ACCEPTANCE = "report.html", "acceptance.html"
+REPORT = "report.html"
+ACCEPTANCE = "acceptance.html"
 LOG_TAIL_BYTES = 3000
 MAX_RECORD_BYTES = 2**28
 RETRY_S = 60
 #: Longer than `status` holds a run's lock to see whether it is running.
-GLANCE_S = 0.2
+LOCK_WAIT_S = 0.2
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
@@ -66,7 +67,8 @@ class RunFolder:
 
     @classmethod
     def create(cls, manifest: Manifest, out: Path | None) -> RunFolder:
-        text, bucket = manifest.model_dump_json(indent=1), out and Bucket.at(out)
+        text = manifest.model_dump_json(indent=1)
+        bucket = Bucket.at(out) if out else None
         if out and bucket:
             check_is_free(out)
         with _claimed(bucket.copy_for(text.encode()) if bucket else out, manifest.plan.name) as path:
@@ -89,15 +91,15 @@ class RunFolder:
             trials=self.trials,
             checks=self.checks,
             setups=self.read_all("setups", Setup),
-            environments={one.name: one for one in self.read_all("environments", Installed)},
-            data={one.name: one for one in self.read_all("data", DataHashes)},
+            environments={installed.name: installed for installed in self.read_all("environments", Installed)},
+            data={hashes.name: hashes for hashes in self.read_all("data", DataHashes)},
             log_tails={log: read_tail(self.path / log, LOG_TAIL_BYTES) for log in logs if self.holds(log)},
             damage=list(dict.fromkeys(self.damage)),
             folder=self.path,
         )
 
     def first_results(self) -> Results | None:
-        """The verdicts as they were first computed."""
+        """Return the verdicts as they were first computed."""
         try:
             return Results.model_validate_json((self.path / RESULTS).read_bytes())
         except (OSError, ValueError):
@@ -105,10 +107,11 @@ class RunFolder:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """Lock the run, so that one process alone adds to it."""
         self.check_is_writable()
         lock = filelock.FileLock(self.path / ".lock")
         try:
-            lock.acquire(timeout=GLANCE_S)
+            lock.acquire(timeout=LOCK_WAIT_S)
         except filelock.Timeout:
             raise InputError(f"another evenbench is running {self.path}. Wait for it, or stop it.") from None
         try:
@@ -134,7 +137,10 @@ class RunFolder:
             self.bucket.push(self.path, is_final=True)
 
     def publish_if_possible(self) -> None:
-        """A bucket that fails costs no trial: the records wait in the cache, and `publish` has the last word."""
+        """Upload the new records, unless the bucket fails.
+
+        That costs no trial: the records wait in the cache, and `publish` tries again at the end.
+        """
         if self.bucket and time.monotonic() > self._publish_at:
             try:
                 self.bucket.push(self.path)
@@ -150,7 +156,7 @@ class RunFolder:
         return (self.path / RESULTS).exists()
 
     def scratch(self, comparison: str) -> Path:
-        """Tensors that a resumed run needs, until their comparison ends."""
+        """Return the folder for tensors that a resumed run needs, until their comparison ends."""
         return self.path / "scratch" / slug(comparison)
 
     def add_trial(self, trial: Trial) -> None:
@@ -169,7 +175,7 @@ class RunFolder:
             write_atomically(path, setup.model_dump_json(indent=1))
 
     def finish(self, results: Results, pages: dict[str, str]) -> None:
-        """Results that are not complete leave only their pages."""
+        """Write the pages and, if the results are complete, mark the run so."""
         for name, page in pages.items():
             write_atomically(self.path / name, page)
         if results.complete:
@@ -196,9 +202,12 @@ class RunFolder:
             )
 
     def read_all(self, section: str, model: type[Stored]) -> list[Stored]:
-        records = []
+        """Read the records in a subfolder. Those that can't be read are noted in `damage`."""
         folder = os.path.join(self.path, section)
-        for entry in sorted(os.scandir(folder), key=lambda one: one.name) if os.path.isdir(folder) else ():
+        if not os.path.isdir(folder):
+            return []
+        records = []
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             if entry.name.endswith(".json") and not entry.name.startswith("."):
                 try:
                     if not entry.is_file() or entry.stat().st_size > MAX_RECORD_BYTES:
@@ -210,7 +219,10 @@ class RunFolder:
         return records
 
     def holds(self, name: str) -> bool:
-        """A run from elsewhere must not get another file of this machine into a report."""
+        """Return whether this is a file inside the run, and no link that leads out of it.
+
+        A run from elsewhere must not get another file of this machine into a report.
+        """
         return os.path.isfile(self.path / name) and (self.path / name).resolve().is_relative_to(self.path.resolve())
 
     def _read_manifest(self, shown: Path) -> Manifest:
@@ -228,7 +240,8 @@ class RunFolder:
 
 
 def check_is_free(out: Path) -> None:
-    names = bucket.names() if (bucket := Bucket.at(out)) else []
+    bucket = Bucket.at(out)
+    names = bucket.names() if bucket else []
     out = bucket.path if bucket else out
     if MANIFEST in names or (out / MANIFEST).exists():
         raise InputError(f"{out} already holds a run. Go on with `evenbench resume`, or choose another --out.")
@@ -239,8 +252,11 @@ def check_is_free(out: Path) -> None:
 
 @contextmanager
 def _claimed(out: Path | None, name: str) -> Iterator[Path]:
-    """Of two runs that want the same folder, the second waits, and then finds the first's manifest."""
-    path = _made(out, name)
+    """Make a new run's folder, and lock it while its first files are written.
+
+    Of two runs that want the same folder, the second waits, and then finds the first's manifest.
+    """
+    path = _make_folder(out, name)
     try:
         with filelock.FileLock(path / STARTING):
             check_is_free(path)
@@ -257,7 +273,7 @@ def _claimed(out: Path | None, name: str) -> Iterator[Path]:
             (path / STARTING).unlink()
 
 
-def _made(out: Path | None, name: str) -> Path:
+def _make_folder(out: Path | None, name: str) -> Path:
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{slug(name)}"
     for number in count(1):
         path = out or Path("runs", stem if number == 1 else f"{stem}-{number}")

@@ -17,8 +17,9 @@ MAX_CHANGED = 100
 
 
 def hashes_of(plan: Plan) -> dict[str, str]:
-    """Of the files as a run keeps them, since a hash of a short secret could be reversed."""
-    files = {name: path for name in plan.files if (path := Path(plan.folder, name)).is_file()}
+    """Hash the user's files after redaction, since a hash of a short secret could be reversed."""
+    paths = {name: Path(plan.folder, name) for name in plan.files}
+    files = {name: path for name, path in paths.items() if path.is_file()}
     for file in files.values():  # A secret that one file names must be known in all of them.
         _as_text(file.read_bytes(), redactor.redact)
     return {name: _digest(_as_text(file.read_bytes(), redactor.redact)) for name, file in files.items()}
@@ -32,10 +33,13 @@ def keep_files(manifest: Manifest, run: Path) -> None:
 def restore_files(manifest: Manifest, run: Path, target: Path) -> Path:
     """Lay the copies out under `target` as they lay, and return the folder in which commands run."""
     names = manifest.plan.files
-    folder = target.joinpath("study", *["_"] * max((Path(name).parts.count("..") for name in names), default=0))
+    # Deep enough that a name which begins with `..` stays under `target`.
+    depth = max((Path(name).parts.count("..") for name in names), default=0)
+    folder = target.joinpath("study", *["_"] * depth)
     folder.mkdir(parents=True)
     for name in names:
-        copy, restored = copy_of(name, run), (folder / name).resolve()
+        copy = copy_of(name, run)
+        restored = (folder / name).resolve()
         if not (restored.is_relative_to(target.resolve()) and copy.resolve().is_relative_to(run.resolve())):
             raise InputError(f"the run's file {name} leads out of the run. Get a sound copy of the run.")
         content = copy.read_bytes() if copy.is_file() else b""
@@ -74,7 +78,7 @@ def map_data(study: dict[str, Any], plan: Plan, change: Callable[[str], str]) ->
 
 
 def git_state(plan: Plan) -> GitState | None:
-    """Remotes and diffs are left out, since both can hold tokens."""
+    """Describe the study's repository, if any. Remotes and diffs are left out, since both can hold tokens."""
     command = ["git", "-c", "core.fsmonitor=false", "--no-optional-locks", "status", "--porcelain=v2", "--branch"]
     try:
         status = subprocess.run([*command, "-uno"], cwd=plan.folder, capture_output=True, check=True, timeout=10)
@@ -83,10 +87,16 @@ def git_state(plan: Plan) -> GitState | None:
         return None
     lines = status.stdout.decode(errors="replace").splitlines()
     head = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
-    changed = [line.split(" ", 8 if line[0] == "1" else 9)[-1].partition("\t")[0] for line in lines if line[0] != "#"]
+    changed = [_path_in(line) for line in lines if not line.startswith("#")]
     tracked = set(listed.stdout.decode(errors="replace").split("\0"))
     changed += [name for name in plan.files if name not in tracked and not name.startswith("..")]
     return GitState(commit=head["branch.oid"], branch=head["branch.head"], changed=changed[:MAX_CHANGED])
+
+
+def _path_in(status_line: str) -> str:
+    """Return the path in a line of `git status --porcelain=v2`. A rename has one more field, and its old path last."""
+    fields_before = 8 if status_line.startswith("1") else 9
+    return status_line.split(" ", fields_before)[-1].partition("\t")[0]
 
 
 def _digest(content: bytes) -> str:
@@ -94,6 +104,7 @@ def _digest(content: bytes) -> str:
 
 
 def _as_text(content: bytes, change: Callable[[str], str]) -> bytes:
+    """Change a text file's content, and leave a binary file's as it is."""
     if b"\0" in content[:1024]:
         return content
     return change(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")

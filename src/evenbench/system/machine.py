@@ -26,8 +26,9 @@ def usable_cores() -> list[int]:
     # Whole cores first, so that taking the first few does not take one core's two threads.
     cores.sort(key=_is_second_thread)
     quotas = [_ratio(text) for text in _cgroup_files("cpu", "cpu.max")]
-    version_1 = _cgroup_files("cpu", "cpu.cfs_quota_us"), _cgroup_files("cpu", "cpu.cfs_period_us")
-    quotas += [_ratio(f"{quota} {period}") for quota, period in zip(*version_1, strict=False)]
+    v1_quotas = _cgroup_files("cpu", "cpu.cfs_quota_us")
+    v1_periods = _cgroup_files("cpu", "cpu.cfs_period_us")
+    quotas += [_ratio(f"{quota} {period}") for quota, period in zip(v1_quotas, v1_periods, strict=False)]
     return cores[: max(1, math.floor(min([len(cores), *quotas])))]
 
 
@@ -37,10 +38,11 @@ def available_memory_bytes() -> int:
 
 
 def throttled_seconds() -> float:
-    for text in _cgroup_files("cpu", "cpu.stat")[:1]:
-        counters = dict(line.split()[:2] for line in text.splitlines())
-        return int(counters.get("throttled_usec", 0)) / 1e6 + int(counters.get("throttled_time", 0)) / 1e9
-    return 0.0
+    stats = _cgroup_files("cpu", "cpu.stat")
+    if not stats:
+        return 0.0
+    counters = dict(line.split()[:2] for line in stats[0].splitlines())
+    return int(counters.get("throttled_usec", 0)) / 1e6 + int(counters.get("throttled_time", 0)) / 1e9
 
 
 def busy_seconds(cores: list[int]) -> float:
@@ -52,21 +54,26 @@ def busy_seconds(cores: list[int]) -> float:
 
 def busy_now() -> float | None:
     """Return how many of our cores other programs are using, if that is enough to matter."""
-    cores, started = usable_cores(), time.monotonic()
-    before, own = busy_seconds(cores), time.process_time()
+    cores = usable_cores()
+    started = time.monotonic()
+    all_before_s = busy_seconds(cores)
+    ours_before_s = time.process_time()
     time.sleep(0.1)
-    load: float = (busy_seconds(cores) - before - (time.process_time() - own)) / (time.monotonic() - started)
+    all_s = busy_seconds(cores) - all_before_s
+    ours_s = time.process_time() - ours_before_s
+    load = (all_s - ours_s) / (time.monotonic() - started)
     return load if load > BUSY_CORES else None
 
 
 def assume_device(device: str) -> None:
-    """For a login node or an image's build, which installs for GPUs that it does not have."""
+    """Report this device from now on: a login node or an image's build installs for GPUs that it does not have."""
     _assumed.add(device)
 
 
 def devices() -> list[str]:
     """Return the kinds of device here, the best first."""
-    if "cuda" in _assumed if _assumed else visible_gpus():
+    has_cuda = "cuda" in _assumed if _assumed else bool(visible_gpus())
+    if has_cuda:
         return ["cuda", "cpu"]
     return ["mps", "cpu"] if (platform.system(), platform.machine()) == ("Darwin", "arm64") else ["cpu"]
 
@@ -107,8 +114,8 @@ def _cgroup_files(controller: str, name: str) -> list[str]:
     for line in _read(Path("/proc/self/cgroup")).splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            own = Path(group.lstrip("/"))
-            texts += [_read(CGROUP / controllers / folder / name) for folder in (own, *own.parents)]
+            ours = Path(group.lstrip("/"))
+            texts += [_read(CGROUP / controllers / folder / name) for folder in (ours, *ours.parents)]
     return [text for text in texts if text]
 
 

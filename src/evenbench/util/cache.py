@@ -44,10 +44,12 @@ class Entry:
 
     def ensure(self, build: Callable[[Path], dict[str, Any]], progress: Progress) -> dict[str, Any]:
         """Return the entry's description, after building it in place if nobody has."""
-        if (description := self.description()) is not None:
+        description = self.description()
+        if description is not None:
             return description
         with self._locked(progress):
-            if (description := self.description()) is not None:
+            description = self.description()  # Another process may have built it while we waited.
+            if description is not None:
                 return description
             shutil.rmtree(self.path, ignore_errors=True)
             self.path.mkdir(parents=True)
@@ -80,5 +82,5 @@ class Entry:
 
 
 def entries(namespace: str) -> list[Entry]:
-    """List a shelf, with the folders that a kill left unfinished."""
+    """List a namespace's entries, with the folders that a kill left unfinished."""
     return [Entry(namespace, path.name) for path in sorted((home() / namespace).glob("*")) if path.is_dir()]

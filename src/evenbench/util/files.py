@@ -1,4 +1,4 @@
-"""Writing and hashing files so that a kill or a full disk leaves nothing half done."""
+"""Write, hash and name files. A kill or a full disk leaves no file half written."""
 
 from __future__ import annotations
 
@@ -40,7 +40,10 @@ def slug(name: str) -> str:
 
 
 def typed_path(name: str) -> Path:
-    """As in a shell, `~name` stays as it is where there is no such user. `Path.expanduser` raises there."""
+    """Expand `~` as a shell does.
+
+    `~name` stays as it is where there is no such user. `Path.expanduser` raises there.
+    """
     return Path(os.path.expanduser(name))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 class Progress:
-    """Says nothing. The command line passes a subclass that prints."""
+    """Receives progress messages, and drops them. The command line passes a subclass that prints."""
 
     def status(self, text: str) -> None:
         """Show what is going on now, in place of the last status."""

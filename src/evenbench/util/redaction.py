@@ -1,4 +1,4 @@
-"""Keeps tokens and keys out of what is stored: each becomes a mark, `<secret:NAME>`, that only a launch fills in."""
+"""Keep tokens and keys out of what is stored: each becomes a mark, `<secret:NAME>`, that only a launch fills in."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ SECRET_NAME = re.compile(
     r"|^pgpassword$|(^|_)secret_",
     re.I,
 )
-#: Of a vocabulary, or a count.
+#: Names of a vocabulary's tokens, or of counts.
 HARMLESS_TOKEN = re.compile(r"(^|_)(pad|eos|bos|unk|sep|cls|mask|stop|start|end|first|last|next|per|max)_token$", re.I)
 #: Forms that give a secret away under any name. The group is the secret.
-SHAPES = [
+SECRET_FORMATS = [
     re.compile(pattern)
     for pattern in (
         r"\b((?:hf_|gh[pousr]_)[A-Za-z0-9]{30,500})\b",
@@ -42,48 +42,55 @@ ASSIGNMENT = re.compile(
     re.I,
 )
 #: Fields that must go on naming a file or a record, even where a weak password happens to be part of the name.
-POINTERS = {"folder", "files", "python", "id", "comparison", "contender", "log"}
-POINTERS |= {"use", "workload", "family", "site", "quality_metric", "mode", "swept", "workload_keys"}
+IDENTIFYING_FIELDS = {"folder", "files", "python", "id", "comparison", "contender", "log"}
+IDENTIFYING_FIELDS |= {"use", "workload", "family", "site", "quality_metric", "mode", "swept", "workload_keys"}
 #: Shorter values would also be found inside innocent text.
-SHORTEST_SOUGHT = 8
+MIN_SECRET_LENGTH = 8
 
 
 class Redactor:
-    """The secrets that this process knows: those of its environment, and those that it has sealed."""
+    """The secrets that this process knows: those of its environment, and those that it has redacted."""
 
     def __init__(self) -> None:
         self._values = {name: value for name, value in os.environ.items() if _is_secret(name, value)}
 
     def redact(self, text: str, typed: bool = False) -> str:
-        """`typed` is for a study's own text, where any value under a secret's name counts, however plain."""
+        """Replace each secret in the text by its mark.
 
-        def assigned(match: re.Match[str]) -> str:
-            name, joint, quote, value = match.groups()
+        `typed` is for a study's own text, where any value under a secret's name counts, however plain.
+        """
+
+        def by_name(match: re.Match[str]) -> str:
+            name, separator, quote, value = match.groups()
             # Unquoted, it may be code. Under the name "token", it may be a word.
-            is_word = not re.search(r"\d", value) and (not quote or "token" in name.lower() or "," in joint)
-            random_looking = len(value) >= SHORTEST_SOUGHT and not is_word and (quote or "." not in value)
-            is_assigned = (joint != " " or name.startswith("--")) and not value.startswith("-")
+            is_word = not re.search(r"\d", value) and (not quote or "token" in name.lower() or "," in separator)
+            random_looking = len(value) >= MIN_SECRET_LENGTH and not is_word and (quote or "." not in value)
+            is_assigned = (separator != " " or name.startswith("--")) and not value.startswith("-")
             if is_assigned and (typed or random_looking) and _is_secret(name, value):
-                return f"{name}{joint}{quote}{self._mark(name, value)}"
+                return f"{name}{separator}{quote}{self._mark(name, value)}"
             return match[0]
 
-        def shaped(match: re.Match[str]) -> str:
+        def by_format(match: re.Match[str]) -> str:
             return match[0].replace(match[1], self._mark("SECRET", match[1]))
 
-        def known(text: str) -> str:
+        def by_value(text: str) -> str:
             for name, value in sorted(self._values.items(), key=lambda item: -len(item[1])):
-                text = text.replace(value, f"<secret:{name}>") if len(value) >= SHORTEST_SOUGHT else text
+                if len(value) >= MIN_SECRET_LENGTH:
+                    text = text.replace(value, f"<secret:{name}>")
             return text
 
-        text = _outside_marks(text, lambda part: ASSIGNMENT.sub(assigned, part))
-        text = _outside_marks(text, known)
-        for shape in SHAPES:
-            text = shape.sub(shaped, text)
+        text = _outside_marks(text, lambda part: ASSIGNMENT.sub(by_name, part))
+        text = _outside_marks(text, by_value)
+        for pattern in SECRET_FORMATS:
+            text = pattern.sub(by_format, text)
         return text
 
     def restore(self, text: str) -> str:
+        """Replace each mark by its secret."""
+
         def value(mark: re.Match[str]) -> str:
-            if (found := self._values.get(mark[1], os.environ.get(mark[1]))) is None:
+            found = self._values.get(mark[1], os.environ.get(mark[1]))
+            if found is None:
                 raise InputError(
                     f"the run needs a secret that was never stored. Export it as {mark[1]}, and try again."
                 )
@@ -94,7 +101,7 @@ class Redactor:
 
     def redacted(self, record: Model, typed: bool = False) -> Model:
         def redact(key: str, text: str) -> str:
-            if key in POINTERS:
+            if key in IDENTIFYING_FIELDS:
                 return text
             return self._mark(key, text) if _is_secret(key, text) else self.redact(text, typed)
 
@@ -106,15 +113,16 @@ class Redactor:
         return record.model_validate(_map_text(record.model_dump(), lambda _, text: self.restore(text)))
 
     def remember(self, name: str, value: str) -> None:
-        """For a secret whose name does not give it away."""
+        """Add a secret whose name does not give it away."""
         self._values[name] = value
 
     def marks_in(self, text: str) -> set[str]:
         return set(MARK.findall(text))
 
     def _mark(self, name: str, value: str) -> str:
+        """Remember a secret, and return its mark. A name that another secret has gets a number."""
         name = re.sub(r"\W", "_", name).strip("_").upper()
-        known = next((key for key, own in self._values.items() if own == value), None)
+        known = next((key for key, secret in self._values.items() if secret == value), None)
         free = (name if number == 1 else f"{name}_{number}" for number in range(1, len(self._values) + 2))
         name = known or next(key for key in free if key not in self._values)
         self._values[name] = value

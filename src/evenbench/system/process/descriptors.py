@@ -1,4 +1,4 @@
-"""For a process that holds a connection to each of many ranks or nodes."""
+"""Handle many open files, for a process that holds a connection to each of many ranks or nodes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def lift_file_limit() -> None:
 
 
 def ready(files: Iterable[Any], seconds: float | None = None, event: int = selectors.EVENT_READ) -> list[Any]:
-    """Unlike `select.select`, it takes descriptors past 1,023."""
+    """Wait for files to be ready, and return those. Unlike `select.select`, it takes descriptors past 1,023."""
     with selectors.PollSelector() as selector:
         for file in files:
             selector.register(file, event)

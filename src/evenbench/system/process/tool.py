@@ -1,4 +1,4 @@
-"""Runs a helper program, such as uv, to its end."""
+"""Run an external program, such as uv, to its end."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from evenbench.util.files import read_tail
 
 
 class ToolError(EvenbenchError):
-    """A helper program failed. The message is the end of its output."""
+    """An external program failed. The message is the end of its output."""
 
 
 def run_tool(
@@ -31,11 +31,12 @@ def run_tool(
     except LaunchError as error:
         raise ToolError(f"cannot start {argv[0]}: {error}") from None
     with tree:
-        while (ending := tree.poll(0.25)) is None:
+        while tree.poll(0.25) is None:
             on_output(read_tail(log, 500).strip().rpartition("\n")[2].strip())
             if time.monotonic() - tree.started > timeout_s:
                 raise ToolError(f"{argv[0]} did not finish in {timeout_s:.0f} s")
         output = log.read_text(errors="replace")
-    if ending.status != 0:
+    assert tree.exit
+    if tree.exit.status != 0:
         raise ToolError(" ".join(" ".join(output.strip().splitlines()[-12:]).split()) or "it said nothing")
     return output

@@ -1,4 +1,4 @@
-"""A running command and all its descendants, held through a keeper process."""
+"""A running command and all its descendants, held through a watchdog process."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import psutil
 
-KEEPER = Path(__file__).with_name("watchdog.py")
+WATCHDOG = Path(__file__).with_name("watchdog.py")
 
 
 class LaunchError(Exception):
@@ -45,28 +45,29 @@ class ProcessTree:
         removal: Sequence[str] = (),
     ) -> None:
         """Start the command. When the tree is closed, or the harness dies, `removal` runs and `scratch` is removed."""
-        self._keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", str(KEEPER)],
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", str(WATCHDOG)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
             start_new_session=True,
         )
-        assert self._keeper.stdin is not None and self._keeper.stdout is not None
-        self._orders, self._news = self._keeper.stdin, self._keeper.stdout
+        assert self._watchdog.stdin is not None and self._watchdog.stdout is not None
+        self._requests = self._watchdog.stdin
+        self._reports = self._watchdog.stdout
         self._stopped: list[psutil.Process] = []
         self.exit: Exit | None = None
         request = {"argv": list(argv), "env": dict(env), "cwd": cwd, "log": log.absolute()}
         request |= {"cores": list(cores), "scratch": scratch, "removal": list(removal)}
         try:
-            self._orders.write(json.dumps(request, default=str).encode() + b"\n")
+            self._requests.write(json.dumps(request, default=str).encode() + b"\n")
             launch = self._read()
         except BaseException:
             self.close()
             raise
         if "pid" not in launch:
             self.close()
-            raise LaunchError(launch.get("error", "the keeper process ended early"))
+            raise LaunchError(launch.get("error", "the watchdog process ended early"))
         self.pid: int = launch["pid"]
         self.started: float = launch["started"]
 
@@ -77,25 +78,26 @@ class ProcessTree:
         self.close()
 
     def fileno(self) -> int:
-        """Becomes readable when the command has ended."""
-        return self._news.fileno()
+        """Return a descriptor that becomes readable when the command has ended."""
+        return self._reports.fileno()
 
     def poll(self, timeout_s: float = 0) -> Exit | None:
+        """Wait up to `timeout_s` for the command to end, and return how it did."""
         if self.exit is None and select.select([self], [], [], timeout_s)[0]:
-            news = self._read()
-            if not news:  # Somebody killed the keeper, so its job falls to us.
+            report = self._read()
+            if not report:  # Somebody killed the watchdog, so its job falls to us.
                 self._signal_group(signal.SIGKILL)
-            self.exit = Exit(**news) if news else Exit(-signal.SIGKILL, self.started, 0, 0)
+            self.exit = Exit(**report) if report else Exit(-signal.SIGKILL, self.started, 0, 0)
         return self.exit
 
     def processes(self) -> list[psutil.Process]:
         try:
-            return psutil.Process(self._keeper.pid).children(recursive=True)
+            return psutil.Process(self._watchdog.pid).children(recursive=True)
         except psutil.Error:
             return []
 
     def cpu_seconds(self) -> float:
-        """Of the processes that are running now."""
+        """Return the CPU time of the processes that are running now."""
         total = 0.0
         for process in self.processes():
             with suppress(psutil.Error):
@@ -118,15 +120,15 @@ class ProcessTree:
 
     def close(self) -> None:
         """Kill whatever still runs, and wait until it is gone."""
-        if self._news.closed:
+        if self._reports.closed:
             return
-        self._orders.close()
-        # A process stuck in a driver can't be reaped. The keeper keeps trying without us.
+        self._requests.close()
+        # A process stuck in a driver can't be reaped. The watchdog keeps trying without us.
         with suppress(subprocess.TimeoutExpired):
-            self._keeper.wait(30)
+            self._watchdog.wait(30)
             if hasattr(self, "pid"):
                 self.poll()
-        self._news.close()
+        self._reports.close()
 
     def _signal_group(self, number: int) -> None:
         if self.exit is None:
@@ -134,4 +136,4 @@ class ProcessTree:
                 os.killpg(self.pid, number)
 
     def _read(self) -> dict[str, Any]:
-        return dict(json.loads(self._news.readline() or b"{}"))
+        return dict(json.loads(self._reports.readline() or b"{}"))

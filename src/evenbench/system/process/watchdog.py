@@ -1,7 +1,7 @@
-"""Runs one command, times it, and ends all its descendants, even if the harness is killed outright.
+"""Run one command, time it, and end all its descendants, even if the harness is killed outright.
 
 Started as a script with the standard library alone. It reads a request from stdin, writes one JSON line when
-the command starts and one when it has ended, and takes the end of stdin as the order to kill.
+the command starts and one when it has ended, and takes the end of stdin as the signal to kill.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ PR_SET_CHILD_SUBREAPER = 36
 RUSAGE_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
-def tell(**fields: Any) -> None:
+def report(**fields: Any) -> None:
     try:  # noqa: SIM105
         os.write(1, json.dumps(fields).encode() + b"\n")
     except OSError:
@@ -44,7 +44,8 @@ def parents() -> dict[int, int]:
 def kill_all(group: int) -> None:
     """Kill and reap every descendant. On Linux orphans become our children, so none escapes."""
     while True:
-        family, parent_of = {os.getpid()}, parents()
+        family = {os.getpid()}
+        parent_of = parents()
         while grown := {pid for pid, parent in parent_of.items() if parent in family} - family:
             family |= grown
         for target in (-group, *(family - {os.getpid()})):
@@ -63,9 +64,11 @@ def kill_all(group: int) -> None:
 def wait_for_exit(child: int, wake_up: int) -> int | None:
     """Return the child's exit status, or None once the harness has closed our stdin."""
     while True:
-        while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-            if reaped[0] == child:
-                return os.waitstatus_to_exitcode(reaped[1])
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == child:
+            return os.waitstatus_to_exitcode(status)
+        if pid:  # An orphan, and more may have ended.
+            continue
         if 0 in select.select([0, wake_up], [], [])[0]:
             return None
         os.read(wake_up, 4096)
@@ -89,7 +92,7 @@ def spawn(request: dict[str, Any]) -> int:
     )
 
 
-def keep(request: dict[str, Any]) -> None:
+def watch(request: dict[str, Any]) -> None:
     wake_up, notifier = os.pipe()
     os.set_blocking(notifier, False)
     signal.set_wakeup_fd(notifier, warn_on_full_buffer=False)
@@ -102,21 +105,22 @@ def keep(request: dict[str, Any]) -> None:
     try:
         child = spawn(request)
     except (OSError, ValueError) as error:
-        tell(error=str(error))
+        report(error=str(error))
         return
-    tell(pid=child, started=started)
+    report(pid=child, started=started)
     status = wait_for_exit(child, wake_up)
     ended = time.monotonic()
     kill_all(child)
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     largest = usage.ru_maxrss * RUSAGE_BYTES
     # A child's high-water mark starts at its parent's size, so a mark no higher than ours is not its own.
-    own = own_peak_bytes() * 1.1
-    tell(status=status, ended=ended, cpu_s=usage.ru_utime + usage.ru_stime, largest=largest * (largest > own))
+    if largest <= watchdog_peak_bytes() * 1.1:
+        largest = 0
+    report(status=status, ended=ended, cpu_s=usage.ru_utime + usage.ru_stime, largest=largest)
     os.read(0, 1)
 
 
-def own_peak_bytes() -> int:
+def watchdog_peak_bytes() -> int:
     if sys.platform != "linux":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RUSAGE_BYTES
     with open("/proc/self/status", "rb") as status:
@@ -129,7 +133,7 @@ def main() -> None:
         return
     request = json.loads(line)
     try:
-        keep(request)
+        watch(request)
     finally:
         if request["removal"]:
             import subprocess
