@@ -1,4 +1,4 @@
-"""Sites as studies and configs declare them, and what their engines would be given."""
+"""Sites as studies and configs declare them, and what their schedulers would be given."""
 
 import json
 import shlex
@@ -22,6 +22,10 @@ def plan(*sites, chosen=(), contenders=(TRUE,), **keys):
     return make_plan(
         document_for(Request({"contenders": list(contenders), "sites": list(sites), **keys}, sites=chosen))
     )
+
+
+def read_yaml_1_1(text):
+    return YAML(typ="safe", pure=True).load("%YAML 1.1\n---\n" + text)
 
 
 @pytest.fixture
@@ -73,15 +77,16 @@ def test_a_bad_site_is_refused_with_the_cause(sites, words):
 
 
 def test_what_only_the_site_has_is_left_for_it_to_check():
-    far = {"contenders": [{"use": "gensim", "python": "/opt/conda/bin/python"}]}
-    far["workloads"] = [{"name": "word2vec", "corpus": "/scratch/absent.txt"}]
-    assert plan({"host": "lab"}, **far).comparisons[0].params["corpus"] == "/scratch/absent.txt"
+    remote = {"contenders": [{"use": "gensim", "python": "/opt/conda/bin/python"}]}
+    remote["workloads"] = [{"name": "word2vec", "corpus": "/scratch/absent.txt"}]
+    assert plan({"host": "lab"}, **remote).comparisons[0].params["corpus"] == "/scratch/absent.txt"
     with pytest.raises(InputError):
-        plan(**far)
+        plan(**remote)
 
 
 def test_a_dry_run_prints_each_script_with_values_as_text_and_no_secret(cli, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", token := "hf_" + "a1" * 20)
+    token = "hf_" + "a1" * 20
+    monkeypatch.setenv("HF_TOKEN", token)
     common = {"secrets": ["HF_TOKEN"], "env": {"API_KEY": "typed-secret-1"}, "python": AWKWARD}
     sites = [
         {"name": "box", "host": "box", **common},
@@ -96,7 +101,8 @@ def test_a_dry_run_prints_each_script_with_values_as_text_and_no_secret(cli, mon
     assert shlex.split(shlex.split(scripts["box"].partition("\n")[0])[-1])[0] == AWKWARD
     options = {shlex.split(line)[1] for line in scripts["hpc"].splitlines() if line.startswith("#SBATCH")}
     assert {f"--account={AWKWARD}", "--gres=gpu:a100:4", "--time=90", "--nodes=2"} <= options
-    job, task = (YAML(typ="safe", pure=True).load("%YAML 1.1\n---\n" + scripts[name]) for name in ("k8s", "cloud"))
+    job = read_yaml_1_1(scripts["k8s"])
+    task = read_yaml_1_1(scripts["cloud"])
     pod = job["spec"]["template"]["spec"]
     assert pod["nodeSelector"] == {"spot": "no", "a": AWKWARD}
     assert pod["containers"][0]["command"][0] == AWKWARD.replace("$", "$$")
@@ -109,7 +115,8 @@ def test_a_dry_run_prints_each_script_with_values_as_text_and_no_secret(cli, mon
 
 def test_the_providers_study_has_a_price_and_a_launch_for_each(cli):
     document = cli.json("run", ROOT / "studies/providers.yaml", "--dry-run")
-    scripts, prices = document["scripts"], document["plan"]["prices"]
+    scripts = document["scripts"]
+    prices = document["plan"]["prices"]
     assert list(scripts) == list(prices) == ["aws", "gcp", "ibm", "hetzner"]
     for name in ("aws", "gcp", "ibm"):
         resources = YAML(typ="safe").load(scripts[name])["resources"]

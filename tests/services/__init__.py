@@ -29,7 +29,8 @@ NETWORK = {
 
 
 def require(*programs):
-    os.environ["PATH"] += ":/usr/sbin" * ("/usr/sbin" not in os.environ["PATH"].split(":"))
+    if "/usr/sbin" not in os.environ["PATH"].split(":"):
+        os.environ["PATH"] += ":/usr/sbin"
     if missing := [program for program in programs if not shutil.which(program)]:
         pytest.skip(f"needs {', '.join(missing)}, which `make test-all` installs on Debian")
     if os.geteuid():
@@ -53,7 +54,10 @@ def sh(*command, **options):
 
 def await_success(*command, seconds=180):
     deadline = time.monotonic() + seconds
-    while (done := subprocess.run(list(map(str, command)), capture_output=True, text=True)).returncode:
+    while True:
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+        if not done.returncode:
+            return
         assert time.monotonic() < deadline, done.stderr
         time.sleep(0.2)
 
@@ -87,7 +91,10 @@ class Enclosure:
     """Namespaces with no route out, in which fixed ports are safe."""
 
     def __init__(self, pid, folder, join_cgroups):
-        self._pid, self.folder, self._join, self.started = pid, folder, join_cgroups, []
+        self._pid = pid
+        self.folder = folder
+        self._join = join_cgroups
+        self.started = []
 
     def inside(self, *command):
         return ["nsenter", "--target", str(self._pid), "--net", "--mount", "--pid", "--uts", "--cgroup", *command]
@@ -117,8 +124,9 @@ def enclosure():
             pytest.skip("needs cgroup version 1")
         for group in groups:
             group.mkdir()
-            for name in ("cpuset.cpus", "cpuset.mems") if (group / "cpuset.cpus").exists() else ():
-                (group / name).write_text((group.parent / name).read_text())
+            if (group / "cpuset.cpus").exists():
+                for name in ("cpuset.cpus", "cpuset.mems"):
+                    (group / name).write_text((group.parent / name).read_text())
 
         def join():
             for group in groups:
@@ -135,8 +143,8 @@ def enclosure():
             "--kill-child",
             "--mount-proc",
         ]
-        command, pipe = [*unshare, Path(__file__).with_name("enclosure.sh")], subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, preexec_fn=join) as first:
+        command = [*unshare, Path(__file__).with_name("enclosure.sh")]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=join) as first:
             assert first.stdout.readline() == b"ready\n"
             made = Enclosure(psutil.Process(first.pid).children()[0].pid, folder, join)
             try:

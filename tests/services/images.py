@@ -48,7 +48,8 @@ def podman():
             "CONTAINERS_STORAGE_CONF": f"{folder}/storage.conf",
             "CONTAINERS_CONF": f"{folder}/containers.conf",
         }
-        _fill(root := folder / "root")
+        root = folder / "root"
+        _fill(root)
         sh("tar", "-cf", folder / "root.tar", "-C", root, ".")
         changes = ["ENV PATH=/bin", 'CMD ["sleep", "inf"]', *(f"ENV {name}={value}" for name, value in NETWORK.items())]
         env = os.environ | variables

@@ -102,10 +102,13 @@ def kubernetes(podman_variables):
     require("containerd", "ctr", "dnsmasq", "iptables")
     programs = installed(*PACKAGES).conda / "bin"
     with enclosure() as cluster:
-        folder, start = cluster.folder, cluster.start
+        folder = cluster.folder
+        start = cluster.start
         _write_settings(folder)
         cluster.add_client(programs / "kubectl", f"KUBECONFIG={folder}/kubeconfig")
-        kubectl, key, config = folder / "bin/kubectl", folder / "accounts.key", f"--kubeconfig={folder}/kubeconfig"
+        kubectl = folder / "bin/kubectl"
+        key = folder / "accounts.key"
+        config = f"--kubeconfig={folder}/kubeconfig"
         start(programs / "etcd", f"--data-dir={folder}/etcd")
         start(shutil.which("containerd"), f"--config={folder}/containerd.toml")
         names = [f"--hostsdir={folder}/hosts", "--local=/#/", "--no-resolv", "--user=root"]

@@ -12,11 +12,13 @@ KEY, SECRET = "test", "test-secret-1"
 @contextmanager
 def s3_server():
     """Yield the variables that lead to it. It has a bucket `runs`."""
-    weed, port = installed("conda:seaweedfs=4").conda / "bin/weed", free_port()
+    weed = installed("conda:seaweedfs=4").conda / "bin/weed"
+    port = free_port()
     ports = [f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
     ports += [f"-s3.port={port}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"]
     small = ["-master.volumeSizeLimitMB=64", "-volume.max=0", "-master.telemetry=false"]
-    url, keys = f"http://127.0.0.1:{port}", {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+    url = f"http://127.0.0.1:{port}"
+    keys = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
     with short_folder() as folder:
         command = [weed, "server", "-s3", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", *ports, *small]
         with running(command, folder / "log", env=os.environ | keys | {"TMPDIR": str(folder)}):

@@ -30,7 +30,8 @@ def slurm():
     """Yield the folder of its clients. Its two nodes have no network."""
     require("slurmctld", "slurmd", "sbatch")
     with enclosure() as cluster:
-        folder, variable = cluster.folder, f"SLURM_CONF={cluster.folder}/slurm.conf"
+        folder = cluster.folder
+        variable = f"SLURM_CONF={folder}/slurm.conf"
         (folder / "slurm.conf").write_text(CONFIG.format(folder=folder))
         (folder / "gres.conf").write_text("Name=gpu File=/run/gpu0\n")
         sh(*cluster.inside("mknod", "/run/gpu0", "c", "1", "3"))

@@ -41,7 +41,7 @@ def sshd():
             "*": ["HostName 127.0.0.1", f"Port {port}", "IdentitiesOnly yes", f"UserKnownHostsFile {folder}/known"],
         }
         (folder / "config").write_text(
-            "".join("\n  ".join([f"Host {name}", *own]) + "\n" for name, own in hosts.items())
+            "".join("\n  ".join([f"Host {name}", *lines]) + "\n" for name, lines in hosts.items())
         )
         settings = {
             "ListenAddress": f"127.0.0.1:{port}",

@@ -36,10 +36,10 @@ def test_a_run_in_a_bucket_is_resumed_reported_and_compared_from_anywhere(cli, s
 def test_a_run_on_a_site_goes_into_a_bucket(cli, s3, box, request):
     study = write_study({"command": "true"}, sites=[box.site()], rounds=1)
     home = request.getfixturevalue("home")
-    cli("run", study, "--out", "s3://runs/far")
+    cli("run", study, "--out", "s3://runs/remote")
     shutil.rmtree(home)
-    assert cli.json("status", "s3://runs/far")["sites"][0]["state"] == "done"
-    assert evenbench.open_run("s3://runs/far").ok
+    assert cli.json("status", "s3://runs/remote")["sites"][0]["state"] == "done"
+    assert evenbench.open_run("s3://runs/remote").ok
 
 
 @pytest.mark.slow

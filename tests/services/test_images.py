@@ -19,7 +19,8 @@ pytestmark = pytest.mark.slow
 def with_podman(podman_variables, monkeypatch):
     for name, value in podman_variables.items():
         monkeypatch.setenv(name, value)
-    Path(folder := 'a, "folder"').mkdir()
+    folder = Path('a, "folder"')
+    folder.mkdir()
     monkeypatch.chdir(folder)
 
 
@@ -67,7 +68,7 @@ def test_no_container_outlives_a_killed_harness(cli):
     process = cli.start("run", write_study(contender))
     wait_until(Path("begun").exists)
     tree = psutil.Process(process.pid).children(recursive=True)
-    assert not any("typed-secret-1" in " ".join(one.cmdline()) for one in tree)
+    assert not any("typed-secret-1" in " ".join(child.cmdline()) for child in tree)
     process.kill()
     wait_until(lambda: not containers())
 
@@ -82,7 +83,8 @@ def test_an_exported_study_runs_with_no_network(cli):
     assert "typed-secret-1" not in text_of("image")
     sh("podman", "build", "--network=host", "--tag=study", "image")
     shutil.rmtree("image")
-    (out := Path("../out").resolve()).mkdir()
+    out = Path("../out").resolve()
+    out.mkdir()
     flags = ["--rm", "--network=none", f"--volume={out}:/out", "--env=MY_API_KEY=given-secret-2"]
     printed = json.loads(sh("podman", "run", *flags, "study", "--out", "run", "--json"))
     assert [(row["status"], row["rounds"]) for row in printed["results"]] == [("ok", 2)]

@@ -75,7 +75,8 @@ def pods(*flags):
 
 
 def test_the_pod_finishes_alone_and_its_records_are_still_had(cli, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", secret := "not-for-a-manifest-1")
+    secret = "not-for-a-manifest-1"
+    monkeypatch.setenv("HF_TOKEN", secret)
     sh(
         "kubectl",
         "patch",
@@ -117,7 +118,7 @@ def test_what_the_cluster_refuses_fails_in_its_words_and_alone():
     run = evenbench.run({"contenders": [{"command": "true"}], "sites": [*sites.values(), site()]}, rounds=1)
     reasons = {row["site"]: row["reason"] for row in run.results}
     assert reasons.pop("k8s") is None
-    assert all(words in reasons[own["name"]] for words, own in sites.items()), reasons
+    assert all(words in reasons[config["name"]] for words, config in sites.items()), reasons
 
 
 def test_an_evicted_pod_keeps_its_trials_and_another_goes_on(cli):
@@ -170,9 +171,9 @@ def test_a_dead_node_is_one_failed_row(cli):
 @pytest.fixture
 def recipe_site(monkeypatch):
     """Its pods see this machine's cache, in which a recipe's environment is built beforehand."""
-    own = site(home=str(cache.home()), volumes=[{"mount": str(cache.home()), "host_path": str(cache.home())}])
-    own["volumes"].append({"mount": "/models", "host_path": constants.HF_HUB_CACHE, "read_only": True})
-    Path("config.yaml").write_text(json.dumps({"sites": [own]}))
+    config = site(home=str(cache.home()), volumes=[{"mount": str(cache.home()), "host_path": str(cache.home())}])
+    config["volumes"].append({"mount": "/models", "host_path": constants.HF_HUB_CACHE, "read_only": True})
+    Path("config.yaml").write_text(json.dumps({"sites": [config]}))
     monkeypatch.setenv("EVENBENCH_CONFIG", "config.yaml")
     return "--site", "k8s"
 
@@ -218,7 +219,8 @@ def test_every_recipe_is_accepted_as_manifests_and_as_a_chart():
             placement = place(name, Choices(bucket=bucket, queue="q"), "kubernetes")
             for path, text in chart(placement, "own").items():
                 write_atomically(Path(name, path), text)
-            plain, templated = plain_manifests(placement, "own"), sh(helm(), "template", "own", name)
+            plain = plain_manifests(placement, "own")
+            templated = sh(helm(), "template", "own", name)
             assert list(YAML().load_all(templated)) == list(YAML().load_all(plain))
             placement.site.jobset = False  # A Job's pods are checked more closely than a JobSet's.
             for text in (templated, plain_manifests(placement, "own")):
@@ -239,7 +241,8 @@ def test_missing_prerequisites_are_all_named_before_anything_is_launched(cli):
 
 
 def test_a_cancelled_recipe_leaves_only_the_users_secret_and_data(cli, recipe_site):
-    (data := cache.home() / "recipes" / "kept").mkdir(parents=True, exist_ok=True)
+    data = cache.home() / "recipes" / "kept"
+    data.mkdir(parents=True, exist_ok=True)
     (data / "seen").unlink(missing_ok=True)
     Path("wait.sh").write_text('echo "$HF_TOKEN" | tee "$RECIPE_CHECKPOINTS/seen"; sleep 600')
     recipe = {"base": "tiny-pretrain-checkpoints", "launch": "wait.sh", "needs": ["token"]}

@@ -73,7 +73,10 @@ def test_rejected_and_hopeless_jobs_fail_in_slurms_words(monkeypatch):
     monkeypatch.setenv("SBATCH_PARTITION", "main")
     monkeypatch.setenv("SQUEUE_PARTITION", "urgent")
     sites = {"typo": {"partition": "gpu"}, "greedy": {"gpus": 9}, "long": {"time": "9h", "wait": "1s"}, "fine": {}}
-    study = {"contenders": [{"command": "true"}], "sites": [HERE | {"name": name} | own for name, own in sites.items()]}
+    study = {
+        "contenders": [{"command": "true"}],
+        "sites": [HERE | {"name": name} | keys for name, keys in sites.items()],
+    }
     reasons = {row["site"]: row["reason"] for row in evenbench.run(study, rounds=1).results}
     assert "invalid partition" in reasons["typo"].lower()
     assert "Requested node configuration is not available" in reasons["greedy"]
@@ -145,9 +148,9 @@ def test_the_acceptance_study_runs_on_each_node_and_then_on_both(cli):
     sums = {row["site"]: row for row in document["results"] if row["workload"] == "all-reduce"}
     assert [rank["host"] for rank in sums["hpc"]["ranks"]] == ["n1", "n2"]
     assert sums["hpc/n2"]["check"]["status"] == "same" and sums["hpc"]["verdict"] == "baseline"
-    judged = [one for one in document["acceptance"]["judgements"] if one["expected"]]
-    assert [(one["site"], one["outcome"]) for one in judged if one["expected"]["across_nodes"]] == [("hpc", "fail")]
-    assert {one["outcome"] for one in judged if one["expected"]["metric"] == "mfu"} == {"unknown"}
+    judged = [row for row in document["acceptance"]["judgements"] if row["expected"]]
+    assert [(row["site"], row["outcome"]) for row in judged if row["expected"]["across_nodes"]] == [("hpc", "fail")]
+    assert {row["outcome"] for row in judged if row["expected"]["metric"] == "mfu"} == {"unknown"}
 
 
 def test_a_tiny_recipe_loses_a_worker_restores_and_reports_its_goodput(cli):
@@ -162,7 +165,8 @@ def test_a_tiny_serving_recipe_is_loaded_on_its_node(cli):
 
 def test_a_rendered_script_runs_with_no_evenbench_and_its_values_stay_text(cli):
     python = prepare_environment(Contender(name="torch", use="torch"), "pretrain", Progress()).python
-    (folder := Path(AWKWARD).absolute()).mkdir()
+    folder = Path(AWKWARD).absolute()
+    folder.mkdir()
     cli("recipe", "render", "tiny-pretrain-checkpoints", "--format", "slurm", "--bucket", folder, "-o", "job.sh")
     sh("sbatch", "--wait", "job.sh", env=os.environ | {"PATH": f"{python.parent}:{os.environ['PATH']}"})
     assert list(folder.glob("*/checkpoint.pt")) and not Path("pwned").exists()

@@ -40,7 +40,8 @@ def job_processes(run="run"):
 
 
 def test_the_job_goes_on_while_the_local_side_is_dead(cli, box, monkeypatch):
-    monkeypatch.setenv("PASSED_ON", secret := "not-for-the-run-1")
+    secret = "not-for-the-run-1"
+    monkeypatch.setenv("PASSED_ON", secret)
     monkeypatch.setenv("KEPT_HERE_TOKEN", "stays-at-home-1")
     told = {"name": AWKWARD, "command": f'echo "$PASSED_ON $KEPT_HERE_TOKEN|$NOTE"; {script("")["command"]}'}
     site = box.site(AWKWARD, secrets=["PASSED_ON"], env={"NOTE": AWKWARD}, price=0.5)
@@ -130,7 +131,8 @@ def test_a_dropped_connection_is_made_again_and_ctrl_c_only_detaches(cli, box):
 
 
 def test_a_full_disk_is_named_and_the_finished_trials_are_kept(cli, box):
-    (home := Path("small").absolute()).mkdir()
+    home = Path("small").absolute()
+    home.mkdir()
     for shared in ("harness", "parcels"):
         (cache.home() / shared).mkdir(exist_ok=True)
     sh("mount", "-t", "tmpfs", "-o", "size=24m", "small", home)

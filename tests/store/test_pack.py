@@ -35,7 +35,8 @@ def test_a_packed_run_names_no_folder_and_gives_the_same_results(cli, run, tmp_p
     cli("pack", run, "-o", "public")
     cli("pack", run, "-o", "small.zip", "--small")
     zipfile.ZipFile("small.zip").extractall()
-    whole, small = texts_of("public"), texts_of("small")
+    whole = texts_of("public")
+    small = texts_of("small")
 
     assert [word for word in private if word in str(whole) + str(small)] == []
     assert verdicts(cli, "public") == verdicts(cli, "small.zip") == verdicts(cli, run)
