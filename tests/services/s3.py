@@ -6,7 +6,8 @@ import fsspec
 
 from services import await_success, free_port, installed, running, short_folder
 
-KEY, SECRET = "test", "test-secret-1"
+KEY = "test"
+SECRET = "test-secret-1"
 
 
 @contextmanager

@@ -18,7 +18,8 @@ from evenbench.remote.agent.transfer import compress, unpack_bundle
 from evenbench.store.listing import records_in
 
 #: Start the lines of a pod's log that hold its last state and its records.
-LAST_STATE, LAST_RECORDS = "evenbench-state ", "evenbench-records "
+LAST_STATE = "evenbench-state "
+LAST_RECORDS = "evenbench-records "
 #: The kubelet rotates a log at 10 MiB.
 MAX_LOGGED_BYTES = 6 * 2**20
 
