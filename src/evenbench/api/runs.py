@@ -22,6 +22,7 @@ from evenbench.records.plan import Manifest, Plan
 from evenbench.records.results import Results
 from evenbench.report import tidy
 from evenbench.store import origin, user_files
+from evenbench.store.git import git_state
 from evenbench.store.run_folder import RunFolder
 from evenbench.store.site_runs import parts_of
 from evenbench.study.plan import make_plan
@@ -123,7 +124,7 @@ def manifest_for(plan: Plan) -> Manifest:
         plan=plan,
         machine=machine.describe(),
         file_hashes=user_files.hashes_of(plan),
-        git=user_files.git_state(plan) if plan.has_commands else None,
+        git=git_state(plan) if plan.has_commands else None,
     )
 
 

@@ -1,19 +1,16 @@
-"""Copies of the user's scripts in a run, and the state of their repository."""
+"""Keep redacted copies of the user's scripts in a run, and restore them."""
 
 from __future__ import annotations
 
 import hashlib
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError
-from evenbench.records.plan import GitState, Manifest, Plan
+from evenbench.records.plan import Manifest, Plan
 from evenbench.util.files import write_atomically
 from evenbench.util.redaction import redactor
-
-MAX_CHANGED = 100
 
 
 def hashes_of(plan: Plan) -> dict[str, str]:
@@ -75,28 +72,6 @@ def map_data(study: dict[str, Any], plan: Plan, change: Callable[[str], str]) ->
     keys = {key for comparison in plan.comparisons if comparison.use for key in comparison.path_keys}
     for settings in (*study["workloads"], *(contender.get("params") or {} for contender in study["contenders"])):
         settings.update({key: map_text(settings[key], change) for key in keys & settings.keys()})
-
-
-def git_state(plan: Plan) -> GitState | None:
-    """Describe the study's repository, if any. Remotes and diffs are left out, since both can hold tokens."""
-    command = ["git", "-c", "core.fsmonitor=false", "--no-optional-locks", "status", "--porcelain=v2", "--branch"]
-    try:
-        status = subprocess.run([*command, "-uno"], cwd=plan.folder, capture_output=True, check=True, timeout=10)
-        listed = subprocess.run([*command[:3], "ls-files", "-z"], cwd=plan.folder, capture_output=True, timeout=10)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    lines = status.stdout.decode(errors="replace").splitlines()
-    head = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
-    changed = [_path_in(line) for line in lines if not line.startswith("#")]
-    tracked = set(listed.stdout.decode(errors="replace").split("\0"))
-    changed += [name for name in plan.files if name not in tracked and not name.startswith("..")]
-    return GitState(commit=head["branch.oid"], branch=head["branch.head"], changed=changed[:MAX_CHANGED])
-
-
-def _path_in(status_line: str) -> str:
-    """Return the path in a line of `git status --porcelain=v2`. A rename has one more field, and its old path last."""
-    fields_before = 8 if status_line.startswith("1") else 9
-    return status_line.split(" ", fields_before)[-1].partition("\t")[0]
 
 
 def _digest(content: bytes) -> str:
