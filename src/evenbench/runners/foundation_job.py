@@ -15,8 +15,9 @@ from evenbench.runners.initial_weights import InitialWeights
 from evenbench.runners.stepped_job import SteppedJob
 
 Batch = dict[str, Any]
-#: The check sees at most so many values of one tensor, evenly spread.
-MOST_WEIGHTS, MOST_OUTPUTS = 2**16, 2**13
+#: The check sees at most this many values of one tensor, evenly spread.
+MOST_WEIGHTS = 2**16
+MOST_OUTPUTS = 2**13
 
 
 class FoundationJob(SteppedJob):
@@ -35,15 +36,15 @@ class FoundationJob(SteppedJob):
         return {name: trial.load(name) for name in self.spec["columns"]}
 
     def batches(self) -> Iterator[Batch]:
-        columns, indices = self.columns(), self.batch_indices()
+        columns = self.columns()
+        indices = self.batch_indices()
         for row in self.row_numbers(len(indices)):
             yield {name: column.take(indices[row], axis=0) for name, column in columns.items()}
 
     def grader(self, forward: Callable[[Batch], Any]) -> Callable[[], Any] | None:
         """Return what gives the held-out rows' scores, if there are any."""
-        columns = {
-            name: trial.load(key) for name in self.spec["columns"] if (key := f"test_{name}") in trial.job["inputs"]
-        }
+        held_out = [name for name in self.spec["columns"] if f"test_{name}" in trial.job["inputs"]]
+        columns = {name: trial.load(f"test_{name}") for name in held_out}
 
         def scores() -> Any:
             count = len(columns["input_ids"])
@@ -70,7 +71,7 @@ class FoundationJob(SteppedJob):
 
 
 def generated(prompts: Any, sequences: Any, logits: Any) -> Batch:
-    """`logits` are those of one pass over the whole sequences."""
+    """Return what the check compares of generated text. `logits` are those of one pass over the whole sequences."""
     deciding = np.asarray(logits, np.float32)[:, prompts.shape[1] - 1 : -1]
     second, best = np.moveaxis(np.partition(deciding, -2)[..., -2:], -1, 0)
     margins = (best - second) / np.sqrt(np.square(deciding).mean(axis=-1))
@@ -78,17 +79,18 @@ def generated(prompts: Any, sequences: Any, logits: Any) -> Batch:
 
 
 def checkable(tensors: dict[str, Any]) -> dict[str, Any]:
-    """Softmax cancels the bias of an encoder's keys, so its gradient is rounding alone."""
-    return {name: one for name, one in tensors.items() if not name.endswith((".key.bias", ".k_lin.bias"))}
+    """Leave out the bias of an encoder's keys: softmax cancels it, so its gradient is rounding alone."""
+    return {name: tensor for name, tensor in tensors.items() if not name.endswith((".key.bias", ".k_lin.bias"))}
 
 
 def sampled(array: Any, most: int, name: str = "") -> Any:
+    """Return at most about `most` values, evenly spread. Tokens and their margins stay whole."""
     if array.size <= most or name in ("tokens", "margins"):
         return array
     return array.reshape(-1)[:: (array.size // most + 1) | 1]  # An odd stride meets every column.
 
 
-class Shown:
+class LazyTensor:
     """A trained tensor that is copied to the host only if the check asks for it."""
 
     dtype = "float32"

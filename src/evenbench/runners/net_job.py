@@ -25,7 +25,8 @@ from evenbench.runners.stepped_job import FP16_LOSS_SCALE, SteppedJob
 
 MOST_FUSED_STEPS = 50
 #: Of batch norm: what is added to a variance, and the old value's share in a running statistic.
-NORM_EPSILON, NORM_KEPT = 1e-5, 0.9
+NORM_EPSILON = 1e-5
+NORM_KEPT = 0.9
 
 
 def walk(layers: list[dict[str, Any]], apply: Callable[..., Any], x: Any) -> Any:
@@ -39,6 +40,7 @@ def walk(layers: list[dict[str, Any]], apply: Callable[..., Any], x: Any) -> Any
 
 
 def is_running(name: str) -> bool:
+    """True for a running statistic of batch norm, which is not trained."""
     return ".running_" in name
 
 
@@ -48,7 +50,9 @@ class NetJob(SteppedJob):
     def __init__(self) -> None:
         super().__init__()
         spec = self.spec
-        self.layers: list[dict[str, Any]] = [{**one, "rate": 0.0} if trial.checking else one for one in spec["layers"]]
+        self.layers: list[dict[str, Any]] = spec["layers"]
+        if trial.checking:
+            self.layers = [{**layer, "rate": 0.0} for layer in self.layers]
         self.input_shape: tuple[int, ...] = tuple(spec["input_shape"])
         self.devices: int = spec["devices"]
         self.loss: str = spec["loss"]
@@ -60,26 +64,31 @@ class NetJob(SteppedJob):
         self.loss_scale = FP16_LOSS_SCALE if self.precision == "fp16" else 1.0
         self.epsilon: float = spec["epsilon"] * self.loss_scale
         is_decoupled = self.optimizer == "adamw"
-        #: So many times a weight is added to its gradient.
+        #: The multiple of a weight that is added to its gradient.
         self.l2: float = 0.0 if is_decoupled else spec["weight_decay"] * self.loss_scale
         self.decoupled_decay: float = spec["weight_decay"] if is_decoupled else 0.0
-        #: For each step. The last holds from then on.
+        #: The learning rate of each step. The last holds from then on.
         self.rates = trial.load("check_rates" if trial.checking else "rates")
-        self.rates /= self.loss_scale if self.optimizer == "sgd" else 1
+        if self.optimizer == "sgd":
+            self.rates /= self.loss_scale
         self.lr = float(self.rates[0])
         self.is_scheduled = len(self.rates) > 1
 
     @property
     def xla_helps_tensorflow(self) -> bool:
-        """XLA fuses the optimiser's passes, but on a CPU its convolutions are slower than TensorFlow's own.
+        """True if TensorFlow is faster with XLA on this job.
 
+        XLA fuses the optimiser's passes, but on a CPU its convolutions are slower than TensorFlow's own.
         Nor can it hold the exchanges between mirrored devices.
         """
         return self.devices == 1 and (self.device == "cuda" or not self.has("conv"))
 
     @property
     def fusing_helps(self) -> bool:
-        """On a CPU each call wakes threads, which small steps feel. But XLA convolves slowly inside a loop."""
+        """True if several steps in one call are faster than a call for each.
+
+        On a CPU each call wakes threads, which small steps feel. But XLA convolves slowly inside a loop.
+        """
         return self.device == "cpu" and self.devices == 1 and not self.has("conv")
 
     def has(self, kind: str) -> bool:
@@ -105,7 +114,7 @@ class NetJob(SteppedJob):
         return itertools.islice(itertools.count(), self.steps)
 
     def train_in_calls(
-        self, take_steps: Callable[[int, int], None], fuse: bool, wait: Callable[[], Any], **shown: Any
+        self, take_steps: Callable[[int, int], None], fuse: bool, wait: Callable[[], Any], **callbacks: Any
     ) -> None:
         """Train through `take_steps(first, count)`. Fused steps are owed until enough are, or the clock is read."""
         taken = counted = 0
@@ -120,7 +129,7 @@ class NetJob(SteppedJob):
             catch_up()
             wait()
 
-        for _ in trial.steps(self.step_numbers(), sync=sync, **shown):
+        for _ in trial.steps(self.step_numbers(), sync=sync, **callbacks):
             counted += 1
             if not fuse or counted - taken == MOST_FUSED_STEPS:
                 catch_up()

@@ -30,14 +30,21 @@ class ServingJob:
         os.symlink(os.environ["EVENBENCH_WEIGHTS"], MODEL)
 
     def serve(self, command: list[str], flags: dict[str, Any]) -> NoReturn:
-        """A flag that is True stands alone, and one that is None or False is left out. The option `args` comes last."""
+        """Replace this process with the engine's server.
+
+        A flag that is True stands alone, and one that is None or False is left out. The option `args` comes last.
+        """
         for flag, value in {"--host": HOST, "--port": self.port, **flags}.items():
-            command += [] if value is None or value is False else [flag] if value is True else [flag, str(value)]
+            if value is True:
+                command.append(flag)
+            elif value is not None and value is not False:
+                command += [flag, str(value)]
         extra = self.options["args"]
         command += shlex.split(extra) if isinstance(extra, str) else map(str, extra)
         # Its own helpers, such as a compiler's driver, lie beside the interpreter.
         os.environ["PATH"] = os.pathsep.join((os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)))
-        if not (program := shutil.which(command[0])):
+        program = shutil.which(command[0])
+        if not program:
             sys.exit(f"{command[0]} is not in this environment. Install it there, or leave out `python`.")
         trial.describe(command=shlex.join(["python" if command[0] == sys.executable else command[0], *command[1:]]))
         os.execv(program, command)

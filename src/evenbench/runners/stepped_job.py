@@ -40,7 +40,8 @@ class SteppedJob:
 
     def option_or(self, name: str, auto: bool) -> bool:
         """Return and record a switch that the study may leave at "auto"."""
-        value = auto if self.options.get(name, "auto") == "auto" else bool(self.options[name])
+        chosen = self.options.get(name, "auto")
+        value = auto if chosen == "auto" else bool(chosen)
         trial.describe(**{name: value})
         return value
 

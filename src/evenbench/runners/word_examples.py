@@ -19,7 +19,7 @@ from evenbench.runners.word_job import WordJob
 
 CHUNK_TOKENS = 2**14
 NOISE_TABLE = 2**23
-#: A batch's updates are all computed from the same weights, and more than about so many to one row overshoot.
+#: A batch's updates are all computed from the same weights, and more than about this many to one row overshoot.
 MOST_HITS = 64
 LARGEST_BATCH = 2048
 
@@ -36,10 +36,14 @@ class Block(NamedTuple):
 
 class Examples:
     def __init__(self, job: WordJob) -> None:
-        self.job, self._random = job, np.random.default_rng(job.seed)
+        self.job = job
+        self._random = np.random.default_rng(job.seed)
         self.words, self.counts, self._tokens, self._line_ends = _encoded(job.corpus, job.min_count)
         shares = self.counts / self.counts.sum()
-        self._keep = np.minimum(1, np.sqrt(job.sample / shares) + job.sample / shares) if job.sample else shares * 0 + 1
+        #: The chance that each word survives subsampling.
+        self._keep = np.ones_like(shares)
+        if job.sample:
+            self._keep = np.minimum(1, np.sqrt(job.sample / shares) + job.sample / shares)
         if job.negative:
             noise = self.counts ** (job.noise_exponent or 0.0)
             noise /= noise.sum()
@@ -53,12 +57,13 @@ class Examples:
         self.batch_size = job.batch_size or min(LARGEST_BATCH, max(1, int(MOST_HITS / busiest)))
 
     def initial_vectors(self) -> Any:
-        """The input vectors. The output vectors start at zero."""
+        """Draw the input vectors. The output vectors start at zero."""
         shape = len(self.words), self.job.dimensions
         return (self._random.random(shape, np.float32) - 0.5) / self.job.dimensions
 
     def blocks(self) -> Iterator[Block]:
-        job, total = self.job, len(self._tokens)
+        job = self.job
+        total = len(self._tokens)
         # Whole lines, in pieces small enough for the learning rate to fall smoothly.
         marks = np.arange(0, total, max(1, min(CHUNK_TOKENS, total // 100)))
         ends = np.unique([*self._line_ends[np.searchsorted(self._line_ends, marks, "right")], total])
@@ -71,26 +76,34 @@ class Examples:
                     yield Block(inputs, weights, targets, signs, job.lr + (job.min_lr - job.lr) * done)
 
     def _examples(self, first: int, end: int) -> tuple[Any, ...]:
-        window, random = self.job.window, self._random
+        window = self.job.window
+        random = self._random
         places = first + np.flatnonzero(random.random(end - first) < self._keep[self._tokens[first:end]])
-        words, lines = self._tokens[places], np.searchsorted(self._line_ends, places, "right")
+        words = self._tokens[places]
+        lines = np.searchsorted(self._line_ends, places, "right")
         offsets = np.array([*range(-window, 0), *range(1, window + 1)])
         around = np.arange(len(words))[:, None] + offsets
         inside = (around >= 0) & (around < len(words)) & (lines.take(around, mode="clip") == lines[:, None])
         inside &= abs(offsets) <= random.integers(1, window + 1, (len(words), 1))
-        context, sizes = words.take(around, mode="clip"), inside.sum(axis=1)
+        context = words.take(around, mode="clip")
+        sizes = inside.sum(axis=1)
         if self.job.architecture == "skipgram":
             inputs = context[inside][:, None]
             return inputs, np.ones(inputs.shape, np.float32), *self._targets(np.repeat(words, sizes))
-        some = sizes > 0
-        return context[some], (inside[some] / sizes[some, None]).astype(np.float32), *self._targets(words[some])
+        has_context = sizes > 0
+        return (
+            context[has_context],
+            (inside[has_context] / sizes[has_context, None]).astype(np.float32),
+            *self._targets(words[has_context]),
+        )
 
     def _targets(self, words: Any) -> tuple[Any, Any]:
         if not self.job.negative:
             return self._paths[words], self._codes[words].astype(np.float32)
         targets = self._noise.take(self._random.integers(len(self._noise), size=(len(words), 1 + self.job.negative)))
         signs = -(targets != words[:, None]).astype(np.float32)
-        targets[:, 0], signs[:, 0] = words, 1
+        targets[:, 0] = words
+        signs[:, 0] = 1
         return targets, signs
 
     def _in_batches(self, array: Any) -> Any:
@@ -102,12 +115,19 @@ def huffman_paths(counts: Any) -> tuple[Any, Any]:
     """Return each word's inner nodes, and the sign of its turn at each."""
     size = len(counts)
     heap = sorted(zip(counts.tolist(), range(size), strict=True))
-    parents, turns = np.full(2 * size - 1, 2 * size - 2), np.zeros(2 * size - 1, np.int8)
+    parents = np.full(2 * size - 1, 2 * size - 2)
+    turns = np.zeros(2 * size - 1, np.int8)
     for node in range(size, 2 * size - 1):
-        (left_count, left), (right_count, right) = heapq.heappop(heap), heapq.heappop(heap)
-        parents[left], parents[right], turns[left], turns[right] = node, node, 1, -1
+        left_count, left = heapq.heappop(heap)
+        right_count, right = heapq.heappop(heap)
+        parents[left] = node
+        parents[right] = node
+        turns[left] = 1
+        turns[right] = -1
         heapq.heappush(heap, (left_count + right_count, node))
-    nodes, paths, signs = np.arange(size), [], []
+    nodes = np.arange(size)
+    paths = []
+    signs = []
     while turns[nodes].any():
         signs.append(turns[nodes])
         nodes = parents[nodes]
@@ -123,14 +143,16 @@ def _encoded(path: str, min_count: int) -> tuple[list[str], Any, Any, Any]:
         while lines := file.readlines(2**20):
             tokens = b"".join(lines).replace(b"\n", b" \0 ").split()
             parts.append(np.fromiter(map(numbers.__getitem__, tokens), np.int32, len(tokens)))
-    line_end, counts = numbers[b"\0"], np.zeros(len(numbers), np.int64)
+    line_end = numbers[b"\0"]
+    counts = np.zeros(len(numbers), np.int64)
     for part in parts:
         np.add.at(counts, part, 1)
     counts[line_end] = 0
     order = np.argsort(-counts, kind="stable")[: (counts >= min_count).sum()]
     rows = np.full(len(numbers), -1, np.int32)
     rows[order] = np.arange(len(order))
-    ends, total = [], 0
+    ends = []
+    total = 0
     for index, part in enumerate(parts):
         known = rows[part] >= 0
         ends.append(total + known.cumsum()[part == line_end])

@@ -32,7 +32,7 @@ class WordJob:
         self.min_lr: float = spec["min_lr"]
         self.lines: int = spec["lines"]
 
-    def tell(self, versions: dict[str, str], corpus_tokens: int, notes: Iterable[str] = (), **done: Any) -> None:
+    def report_work(self, versions: dict[str, str], corpus_tokens: int, notes: Iterable[str] = (), **done: Any) -> None:
         """Say what was really done. `corpus_tokens` is the implementation's own count of its vocabulary's words."""
         handed_on = {name: getattr(self, name) for name in ("architecture", "objective", "negative", "sample")}
         work = handed_on | {"tokens": int(corpus_tokens) * self.epochs} | done

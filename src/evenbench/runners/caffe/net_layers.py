@@ -15,7 +15,7 @@ GATES = [0, 1, 3, 2]
 
 
 def is_fed_channels_first(job: NetJob) -> bool:
-    """An input that is only reshaped stays as the harness has it."""
+    """True if Caffe gets the images as NCHW. An input that is only reshaped stays as the harness has it."""
     return len(job.input_shape) == 3 and job.layers[0]["kind"] not in ("flatten", "reshape")
 
 
@@ -30,7 +30,8 @@ def swapped(x: Any, first: int, second: int, features: int) -> Any:
 
 
 def describe_net(job: NetJob) -> str:
-    net, batch = NetSpec(), job.batch_size
+    net = NetSpec()
+    batch = job.batch_size
     uses = [name for layer in job.layers for name in layer["inputs"]]
 
     def pool(layer: dict[str, Any], x: Any) -> Any:
@@ -43,10 +44,11 @@ def describe_net(job: NetJob) -> str:
         return layers.Crop(y, layers.DummyData(shape={"dim": [1, 1, *layer["output_shape"][:2]]}), axis=2)
 
     def lstm(layer: dict[str, Any], x: Any) -> Any:
-        (steps, fed), size = layer["input_shape"], layer["size"]
+        steps, features = layer["input_shape"]
+        size = layer["size"]
         net[f"goes_on_{layer['name']}"] = goes_on = layers.Input(shape={"dim": [steps, batch]})
         y = layers.LSTM(
-            swapped(x, batch, steps, fed), goes_on, recurrent_param={"num_output": size}, name=layer["name"]
+            swapped(x, batch, steps, features), goes_on, recurrent_param={"num_output": size}, name=layer["name"]
         )
         if layer["output_shape"][1:]:
             return swapped(y, steps, batch, size)
@@ -54,17 +56,17 @@ def describe_net(job: NetJob) -> str:
         return reshaped(last, batch, size)
 
     def apply(layer: dict[str, Any], x: Any, other: Any = None) -> Any:
-        kind, name, size = layer["kind"], layer["name"], layer["size"]
+        kind = layer["kind"]
+        name = layer["name"]
+        size = layer["size"]
         trained = {"name": name, "num_output": size, "bias_term": layer["bias"]}
         # In place, as Caffe's own nets do, where nothing else needs the values.
         in_place = layer["inputs"][0].startswith(("dense", "conv")) and uses.count(layer["inputs"][0]) == 1
         if kind == "dense":
             return layers.InnerProduct(x, **trained)
         if kind == "conv":
-            padding = layer["padding"][0][0], layer["padding"][1][0]
-            return layers.Convolution(
-                x, kernel_size=layer["kernel"], stride=layer["stride"], pad=list(padding), **trained
-            )
+            padding = [before for before, _ in layer["padding"]]
+            return layers.Convolution(x, kernel_size=layer["kernel"], stride=layer["stride"], pad=padding, **trained)
         if kind == "batchnorm":
             normal = layers.BatchNorm(x, eps=NORM_EPSILON, moving_average_fraction=NORM_KEPT, name=f"{name}_running")
             return layers.Scale(normal, bias_term=True, name=name)
@@ -83,7 +85,9 @@ def describe_net(job: NetJob) -> str:
         return lstm(layer, x) if kind == "lstm" else pool(layer, x)
 
     shape = job.input_shape
-    net.x = layers.Input(shape={"dim": [batch, *((shape[2], *shape[:2]) if is_fed_channels_first(job) else shape)]})
+    if is_fed_channels_first(job):
+        shape = (shape[2], *shape[:2])
+    net.x = layers.Input(shape={"dim": [batch, *shape]})
     (outputs,) = job.layers[-1]["output_shape"]
     net.y = layers.Input(shape={"dim": [batch] if job.loss == "cross_entropy" else [batch, outputs]})
     net.scores = reshaped(walk(job.layers, apply, net.x), batch, outputs)
@@ -95,24 +99,28 @@ def describe_net(job: NetJob) -> str:
 
 
 def views_of(job: NetJob, net: Any) -> dict[str, tuple[Any, Any]]:
-    """For each trained tensor: Caffe's values, flat, and the positions in them of the harness's layout."""
-    by_name, views = {layer["name"]: layer for layer in job.layers}, {}
+    """Return for each trained tensor Caffe's values, flat, and the positions in them of the harness's layout."""
+    by_name = {layer["name"]: layer for layer in job.layers}
+    views = {}
     for layer in job.layers:
         parts = ["weight", "bias", "recurrent"] if layer["kind"] == "lstm" else layer["tensors"][:2]
         for index, part in enumerate(parts):
             values = net.params[layer["name"]][index].data
-            where = np.arange(values.size, dtype=np.int32).reshape(values.shape)
+            positions = np.arange(values.size, dtype=np.int32).reshape(values.shape)
             if layer["kind"] == "lstm":
-                where = where.reshape(4, layer["size"], -1)[GATES].reshape(values.shape)
+                positions = positions.reshape(4, layer["size"], -1)[GATES].reshape(values.shape)
             source = by_name.get(layer["inputs"][0])
             while source and source["kind"] in ("dropout", *ACTIVATIONS):
                 source = by_name.get(source["inputs"][0])
-            if where.ndim == 2 and source and source["kind"] == "flatten" and source["input_shape"][2:]:
+            if positions.ndim == 2 and source and source["kind"] == "flatten" and source["input_shape"][2:]:
                 height, width, channels = source["input_shape"]
                 if is_fed_channels_first(job):
-                    where = where.reshape(-1, channels, height, width).transpose(0, 2, 3, 1).reshape(values.shape)
-            where = (
-                where.transpose(2, 3, 1, 0) if where.ndim == 4 else where if layer["kind"] == "embedding" else where.T
-            )
-            views[f"{layer['name']}.{part}"] = values.reshape(-1), where
+                    positions = (
+                        positions.reshape(-1, channels, height, width).transpose(0, 2, 3, 1).reshape(values.shape)
+                    )
+            if positions.ndim == 4:
+                positions = positions.transpose(2, 3, 1, 0)
+            elif layer["kind"] != "embedding":
+                positions = positions.T
+            views[f"{layer['name']}.{part}"] = values.reshape(-1), positions
     return views

@@ -21,8 +21,8 @@ def build_solver(job: NetJob) -> Any:
     return caffe.get_solver("solver.prototxt")
 
 
-def ready(net: Any) -> Any:
-    """An LSTM must be told at each step whether its sequence goes on."""
+def with_sequence_marks(net: Any) -> Any:
+    """Tell each LSTM that its sequence goes on at every step but the first, and return the net."""
     for name, blob in net.blobs.items():
         if name.startswith("goes_on"):
             blob.data[1:] = 1
@@ -34,17 +34,20 @@ def main() -> None:
     caffe.set_mode_cpu()
     trial.describe(device="cpu", flush_denormals=False, frameworks={"caffe": caffe.__version__})
     solver = build_solver(job)
-    net, initial = ready(solver.net), job.initial_weights()
-    for name, (values, where) in views_of(job, net).items():
-        values[where] = initial.pop(name)
+    net = with_sequence_marks(solver.net)
+    initial = job.initial_weights()
+    for name, (values, positions) in views_of(job, net).items():
+        values[positions] = initial.pop(name)
     inputs, targets, rows = job.data()
-    x, y, axes = net.blobs["x"], net.blobs["y"], (0, 3, 1, 2) if is_fed_channels_first(job) else range(inputs.ndim)
+    x = net.blobs["x"]
+    y = net.blobs["y"]
+    axes = (0, 3, 1, 2) if is_fed_channels_first(job) else range(inputs.ndim)
 
     def weights() -> dict[str, Any]:
-        return {name: values[where] for name, (values, where) in views_of(job, net).items()}
+        return {name: values[positions] for name, (values, positions) in views_of(job, net).items()}
 
     def predict() -> Any:
-        tested = ready(caffe.Net("net.prototxt", caffe.TEST))
+        tested = with_sequence_marks(caffe.Net("net.prototxt", caffe.TEST))
         tested.share_with(net)
 
         def forward(batch: Any) -> Any:

@@ -28,8 +28,10 @@ def main() -> None:
     words, counts = model.getVocab("strict")
     job.save(words, np.array(model.getInputMatrix(), copy=False))
     tokens = sum(count for word, count in zip(words, counts, strict=True) if word != fasttext.EOS)
-    notes = [f"initialises only {job.threads} in 10 of its vectors, a tenth per thread"] * (job.threads < 10)
-    job.tell({"fasttext": version("fasttext")}, tokens, notes, noise_exponent=0.5, min_lr=0)
+    notes = []
+    if job.threads < 10:
+        notes.append(f"initialises only {job.threads} in 10 of its vectors, a tenth per thread")
+    job.report_work({"fasttext": version("fasttext")}, tokens, notes, noise_exponent=0.5, min_lr=0)
 
 
 if __name__ == "__main__":

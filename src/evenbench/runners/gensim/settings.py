@@ -28,6 +28,6 @@ def arguments(job: WordJob) -> dict[str, Any]:
     }
 
 
-def tell(job: WordJob, model: Any) -> None:
+def report_work(job: WordJob, model: Any) -> None:
     tokens = model.wv.expandos["count"].sum()
-    job.tell({"gensim": gensim.__version__}, tokens, vocabulary=len(model.wv))
+    job.report_work({"gensim": gensim.__version__}, tokens, vocabulary=len(model.wv))

@@ -12,7 +12,7 @@ from evenbench import trial
 
 
 def set_conditions(precision: str, count: int = 1) -> list[Any]:
-    """Return so many devices."""
+    """Set the conditions, and return `count` devices."""
     if count > 1 and trial.job["device"] == "cpu":
         jax.config.update("jax_num_cpu_devices", count)
         # An all-reduce blocks a thread of XLA's pool while it waits. With none to spare, the devices deadlock.
@@ -22,6 +22,7 @@ def set_conditions(precision: str, count: int = 1) -> list[Any]:
         jax.config.update("jax_default_matmul_precision", "tensorfloat32" if tf32 else "float32")
     backend = jax.default_backend()
     trial.describe(device="cuda" if backend == "gpu" else backend, tf32=tf32, flush_denormals=True)
-    if len(devices := jax.devices()[:count]) < count:
+    devices = jax.devices()[:count]
+    if len(devices) < count:
         sys.exit(f"RuntimeError: JAX finds {len(devices)} {backend} devices, and {count} are asked for")
     return list(devices)

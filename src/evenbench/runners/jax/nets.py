@@ -34,8 +34,10 @@ def build_optimizer(job: NetJob) -> Any:
 def main() -> None:
     job = NetJob()
     devices = set_conditions(job.precision, job.devices)
-    mesh, is_parallel = Mesh(devices, ("batch",)), job.devices > 1
-    compute_type, optimizer = COMPUTE_TYPES.get(job.precision, jnp.float32), build_optimizer(job)
+    mesh = Mesh(devices, ("batch",))
+    is_parallel = job.devices > 1
+    compute_type = COMPUTE_TYPES.get(job.precision, jnp.float32)
+    optimizer = build_optimizer(job)
 
     def narrowed(array: Any) -> Any:
         return array.astype(compute_type) if array.dtype == jnp.float32 else array
@@ -52,9 +54,12 @@ def main() -> None:
         return losses.mean() * job.loss_scale, running
 
     def step(data: Any, number: Any, trained: Any) -> tuple[Any, Any, Any]:
-        (inputs, targets, rows), (weights, running, state) = data, trained
+        inputs, targets, rows = data
+        weights, running, state = trained
         of_inputs, of_targets = rows[number % len(rows)]
-        batch = inputs[of_inputs], inputs[of_inputs] if targets is None else targets[of_targets]
+        x = inputs[of_inputs]
+        y = inputs[of_inputs] if targets is None else targets[of_targets]
+        batch = (x, y)
         if is_parallel:
             batch = lax.with_sharding_constraint(batch, NamedSharding(mesh, PartitionSpec("batch")))
         key = jax.random.fold_in(jax.random.key(trial.seed), number)

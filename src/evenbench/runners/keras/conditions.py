@@ -14,7 +14,7 @@ POLICIES = {"bf16": "mixed_bfloat16", "fp16": "mixed_float16"}
 
 
 def set_conditions(backend: str, job: SteppedJob, count: int = 1) -> AbstractContextManager[Any]:
-    """Return the scope in which a model for so many devices is built."""
+    """Set the conditions, and return the scope in which a model for `count` devices is built."""
     conditions = import_module(f"evenbench.runners.{backend}.conditions")
     if backend == "torch":
         os.environ["KERAS_TORCH_DEVICE"] = job.device
@@ -23,8 +23,10 @@ def set_conditions(backend: str, job: SteppedJob, count: int = 1) -> AbstractCon
     elif backend == "tensorflow":
         if mirrored := conditions.set_conditions(job.precision, job.threads, count):
             return cast(AbstractContextManager[Any], mirrored.scope())
-    elif conditions.set_conditions(job.precision, count)[1:]:
-        from keras import distribution
+    else:
+        devices = conditions.set_conditions(job.precision, count)
+        if len(devices) > 1:
+            from keras import distribution
 
-        distribution.set_distribution(distribution.DataParallel(devices=distribution.list_devices()[:count]))
+            distribution.set_distribution(distribution.DataParallel(devices=distribution.list_devices()[:count]))
     return nullcontext()

@@ -21,7 +21,7 @@ from evenbench.runners.stepped_job import FP16_LOSS_SCALE
 
 
 @dataclass
-class Task:
+class KerasTask:
     model: Any
     links: Iterable[Link]
     #: From the harness's batch, of arrays or of TensorFlow's tensors, to the model's inputs.
@@ -37,7 +37,7 @@ class DenseAdamW(keras.optimizers.AdamW):
         super().update_step(dense(gradient), variable, learning_rate)
 
 
-def run(job: FoundationJob, builders: Mapping[str, Callable[[FoundationJob], Task]]) -> None:
+def run(job: FoundationJob, builders: Mapping[str, Callable[[FoundationJob], KerasTask]]) -> None:
     policy = POLICIES.get(job.precision, "float32")
     keras.mixed_precision.set_global_policy(policy.removeprefix("mixed_") if job.is_decoder else policy)
     task = builders[job.architecture](job)
@@ -56,11 +56,17 @@ def run(job: FoundationJob, builders: Mapping[str, Callable[[FoundationJob], Tas
 
 
 def _predictor(model: Any, is_compiled: bool) -> Callable[[Any], Any]:
-    """What `predict` runs for each batch. On JAX and in Keras 2, `predict_on_batch` sets it up anew at each call."""
+    """Return what `predict` runs for each batch.
+
+    On JAX and in Keras 2, `predict_on_batch` sets it up anew at each call.
+    """
     if backend_name() == "jax" and is_compiled:
         import jax
 
-        state = [[one.value for one in kind] for kind in (model.trainable_variables, model.non_trainable_variables)]
+        state = [
+            [variable.value for variable in model.trainable_variables],
+            [variable.value for variable in model.non_trainable_variables],
+        ]
         forward = jax.jit(lambda state, inputs: model.stateless_call(*state, inputs)[0])
         return lambda inputs: jax.device_get(forward(state, inputs))
     if keras.__version__.startswith("2"):
@@ -71,8 +77,9 @@ def _predictor(model: Any, is_compiled: bool) -> Callable[[Any], Any]:
     return partial(keras.Model.predict_on_batch, model)  # A task's own expects raw text.
 
 
-def _fit(job: FoundationJob, task: Task, links: list[Link], settings: dict[str, Any]) -> None:
-    model, adam = task.model, job.optimizer
+def _fit(job: FoundationJob, task: KerasTask, links: list[Link], settings: dict[str, Any]) -> None:
+    model = task.model
+    adam = job.optimizer
     kind = keras.optimizers.AdamW
     if backend_name() == "tensorflow" and job.architecture in ("bert", "sam") and not keras.__version__.startswith("2"):
         kind = DenseAdamW
@@ -84,15 +91,18 @@ def _fit(job: FoundationJob, task: Task, links: list[Link], settings: dict[str, 
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True) if has_classes else "mean_squared_error"
     model.compile(optimizer=optimizer, loss=loss, metrics=None, **settings)
     trained = set(map(id, model.trainable_weights))
-    shown = {name: one for link in links if id(link.variable) in trained for name, one in link.shown().items()}
+    weights: dict[str, Any] = {}
+    for link in links:
+        if id(link.variable) in trained:
+            weights |= link.tensors()
     grader = job.grader(lambda batch: keras.Model.predict_on_batch(model, task.inputs(batch)))
-    counter = StepCounter(model, lambda _: checkable(shown), (lambda _: grader()) if grader else None)
+    counter = StepCounter(model, lambda _: checkable(weights), (lambda _: grader()) if grader else None)
     # A task's own `fit` only adds the preprocessing of raw text, and takes no generator.
     keras.Model.fit(model, _batches(job, task), steps_per_epoch=job.steps, shuffle=False, verbose=0, callbacks=counter)
     trial.finish()
 
 
-def _batches(job: FoundationJob, task: Task) -> Any:
+def _batches(job: FoundationJob, task: KerasTask) -> Any:
     if backend_name() != "tensorflow":
         return ((task.inputs(batch), batch["targets"]) for batch in job.batches())
     import tensorflow as tf
@@ -116,16 +126,16 @@ def bert_shape(job: FoundationJob) -> dict[str, Any]:
     return {name: job.config[key] for name, key in names.items()} | {"dropout": job.dropout}
 
 
-def bert_task(model: Any, links: Iterable[Link]) -> Task:
+def bert_task(model: Any, links: Iterable[Link]) -> KerasTask:
     def inputs(batch: Batch) -> Any:
         words = batch["input_ids"]
         return {"token_ids": words, "segment_ids": 0 * words, "padding_mask": batch["attention_mask"]}
 
-    return Task(model, links, inputs, lambda _, logits: {"logits": logits})
+    return KerasTask(model, links, inputs, lambda _, logits: {"logits": logits})
 
 
 def in_float32(layer: Any, **settings: Any) -> Any:
-    """For SAM's prompt encoder, which fails under a mixed policy."""
+    """Build a layer in float32. SAM's prompt encoder fails under a mixed policy."""
     policy = keras.mixed_precision.global_policy()
     keras.mixed_precision.set_global_policy("float32")
     built = layer(**settings)
@@ -133,9 +143,9 @@ def in_float32(layer: Any, **settings: Any) -> Any:
     return built
 
 
-def segmenting_task(model: Any, links: Iterable[Link]) -> Task:
+def segmenting_task(model: Any, links: Iterable[Link]) -> KerasTask:
     def inputs(batch: Batch) -> Any:
-        """Without a box, the original and transformers add a point that is none. Keras leaves that to its caller."""
+        # Without a box, the original and transformers add a point that is none. Keras leaves that to its caller.
         points = np.pad(batch["points"], ((0, 0), (0, 1), (0, 0)))
         labels = np.pad(batch["point_labels"], ((0, 0), (0, 1)), constant_values=-1).astype(np.float32)
         shapes = {"boxes": (0, 2, 2), "masks": (0, 256, 256, 1)}
@@ -145,4 +155,4 @@ def segmenting_task(model: Any, links: Iterable[Link]) -> Task:
     # Its own step only fills in the absent prompts, and fails under `predict_on_batch`.
     model.predict_step = partial(keras.Model.predict_step, model)
     # The first mask is for a caller who wants only one.
-    return Task(model, links, inputs, lambda _, result: {"masks": result["masks"][:, 1:]})
+    return KerasTask(model, links, inputs, lambda _, result: {"masks": result["masks"][:, 1:]})

@@ -14,17 +14,18 @@ from keras_hub.src.models.stable_diffusion_3.mmdit import MMDiT
 from evenbench import trial
 from evenbench.runners.foundation_job import Batch, FoundationJob, generated
 from evenbench.runners.keras import weight_maps
-from evenbench.runners.keras.foundation_loop import Task, bert_shape, bert_task, in_float32, segmenting_task
+from evenbench.runners.keras.foundation_loop import KerasTask, bert_shape, bert_task, in_float32, segmenting_task
 
-models, ops = keras_hub.models, keras.ops
+models = keras_hub.models
+ops = keras.ops
 
 
-def bert(job: FoundationJob) -> Task:
+def bert(job: FoundationJob) -> KerasTask:
     model = models.BertTextClassifier(models.BertBackbone(**bert_shape(job)), job.spec["classes"], dropout=job.dropout)
     return bert_task(model, weight_maps.bert(model))
 
 
-def decoder(job: FoundationJob) -> Task:
+def decoder(job: FoundationJob) -> KerasTask:
     config = job.config
     names = {"vocabulary_size": "vocab_size", "num_layers": "num_hidden_layers", "hidden_dim": "hidden_size"}
     names |= {"num_query_heads": "num_attention_heads", "layer_norm_epsilon": "rms_norm_eps"}
@@ -49,12 +50,14 @@ def decoder(job: FoundationJob) -> Task:
     def explain(batch: Batch, sequences: Any) -> Batch:
         return generated(batch["input_ids"], sequences, model.predict_on_batch(inputs({"input_ids": sequences})))
 
-    return Task(model, getattr(weight_maps, job.architecture)(model), inputs, explain, generate)
+    return KerasTask(model, getattr(weight_maps, job.architecture)(model), inputs, explain, generate)
 
 
-def sam(job: FoundationJob) -> Task:
-    vision, decoding = job.config["vision_config"], job.config["mask_decoder_config"]
-    side, channels = vision["image_size"], vision["output_channels"]
+def sam(job: FoundationJob) -> KerasTask:
+    vision = job.config["vision_config"]
+    decoding = job.config["mask_decoder_config"]
+    side = vision["image_size"]
+    channels = vision["output_channels"]
     encoder = models.ViTDetBackbone(
         *(vision[key] for key in ("hidden_size", "num_hidden_layers", "mlp_dim", "num_attention_heads")),
         global_attention_layer_indices=vision["global_attn_indexes"],
@@ -64,7 +67,7 @@ def sam(job: FoundationJob) -> Task:
         window_size=vision["window_size"],
     )
     if job.is_training:
-        return Task(encoder, weight_maps.image_encoder(encoder), lambda batch: batch["images"], lambda *_: {})
+        return KerasTask(encoder, weight_maps.image_encoder(encoder), lambda batch: batch["images"], lambda *_: {})
     prompts = in_float32(
         keras_hub.layers.SAMPromptEncoder,
         hidden_size=channels,
@@ -89,13 +92,16 @@ class SamplingLoop(keras.Model):
 
     def __init__(self, denoiser: Any, steps: int, guidance: float) -> None:
         super().__init__(dtype="float32")
-        self.denoiser, self.steps, self.guidance = denoiser, steps, guidance
+        self.denoiser = denoiser
+        self.steps = steps
+        self.guidance = guidance
         self.scheduler = FlowMatchEulerDiscreteScheduler(dtype="float32")
         self.scheduler.set_sigmas(steps)
         self.built = self.scheduler.built = True
 
     def call(self, batch: Batch) -> Any:
-        context, pooled = (ops.concatenate([batch[name], batch[f"negative_{name}"]]) for name in ("context", "pooled"))
+        context = ops.concatenate([batch["context"], batch["negative_context"]])
+        pooled = ops.concatenate([batch["pooled"], batch["negative_pooled"]])
 
         def denoise(step: Any, latents: Any) -> Any:
             sigma, timestep = self.scheduler.call(step, self.steps)
@@ -108,7 +114,7 @@ class SamplingLoop(keras.Model):
         return ops.fori_loop(0, self.steps, denoise, batch["latents"])
 
 
-def stable_diffusion(job: FoundationJob) -> Task:
+def stable_diffusion(job: FoundationJob) -> KerasTask:
     config = job.config
     model = MMDiT(
         config["patch_size"],
@@ -122,10 +128,13 @@ def stable_diffusion(job: FoundationJob) -> Task:
     model.autocast = model.timestep_embedding.autocast = False  # Half precision would round the timestep.
     if not job.is_training:
         loop = SamplingLoop(model, job.spec["denoising_steps"], job.spec["guidance"])
-        return Task(loop, weight_maps.denoiser(model), dict, lambda _, latents: {"latents": latents})
+        return KerasTask(loop, weight_maps.denoiser(model), dict, lambda _, latents: {"latents": latents})
     names = {"latent": "latents", "context": "context", "pooled_projection": "pooled", "timestep": "timesteps"}
-    return Task(
-        model, weight_maps.denoiser(model), lambda batch: {a: batch[b] for a, b in names.items()}, lambda *_: {}
+    return KerasTask(
+        model,
+        weight_maps.denoiser(model),
+        lambda batch: {name: batch[column] for name, column in names.items()},
+        lambda *_: {},
     )
 
 

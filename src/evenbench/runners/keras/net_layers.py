@@ -16,7 +16,10 @@ ops = getattr(keras, "ops", keras.backend)
 class LocalResponseNorm(layers.Layer):
     def __init__(self, declared: dict[str, Any]) -> None:
         super().__init__()
-        self.size, self.k, self.alpha, self.beta = (declared[key] for key in ("size", "k", "alpha", "beta"))
+        self.size = declared["size"]
+        self.k = declared["k"]
+        self.alpha = declared["alpha"]
+        self.beta = declared["beta"]
 
     def call(self, x: Any) -> Any:
         edge = [ops.zeros_like(x[..., :1])] * (self.size // 2)
@@ -26,7 +29,7 @@ class LocalResponseNorm(layers.Layer):
 
 
 class MirroredDropout(layers.Layer):
-    """Keras's own would give every mirrored device the same mask."""
+    """Dropout for mirrored devices, to which Keras's own would give the same mask."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -38,15 +41,15 @@ class MirroredDropout(layers.Layer):
         return tf.nn.dropout(x, self.rate) if training and self.rate else x
 
 
-class Rbm(layers.Layer):
-    """It reconstructs. In training it passes its input on to `divergence`, the loss."""
+class RbmLayer(layers.Layer):
+    """Reconstructs its input. In training it passes its input on to `divergence`, the loss."""
 
     def __init__(self, visible: int, hidden: int, decay: Any, name: str) -> None:
         super().__init__(name=name)
-        self.kernel, self.bias, self.visible_bias = (
-            self.add_weight(name=f"part{index}", shape=shape, initializer="zeros", regularizer=decay)
-            for index, shape in enumerate([(visible, hidden), (hidden,), (visible,)])
-        )
+        common = {"initializer": "zeros", "regularizer": decay}
+        self.kernel = self.add_weight(name="part0", shape=(visible, hidden), **common)
+        self.bias = self.add_weight(name="part1", shape=(hidden,), **common)
+        self.visible_bias = self.add_weight(name="part2", shape=(visible,), **common)
 
     def call(self, visible: Any, training: bool = False) -> Any:
         return visible if training else self.rebuilt(ops.sigmoid(self.field(visible)))
@@ -58,7 +61,8 @@ class Rbm(layers.Layer):
         return ops.sigmoid(ops.dot(hidden, ops.transpose(self.kernel)) + self.visible_bias)
 
     def divergence(self, noise: Any, visible: Any) -> Any:
-        noise, visible = ops.cast(noise, "float32"), ops.cast(visible, "float32")
+        noise = ops.cast(noise, "float32")
+        visible = ops.cast(visible, "float32")
         field = self.field(visible)
         rebuilt = ops.stop_gradient(self.rebuilt(ops.cast(ops.sigmoid(field) > noise, "float32")))
         gaps = ops.softplus(self.field(rebuilt)) - ops.softplus(field)
@@ -71,7 +75,9 @@ def build_model(job: NetJob) -> Any:
     is_mirrored = job.devices > 1 and keras.backend.backend() == "tensorflow"  # JAX sees whole batches.
 
     def apply(layer: dict[str, Any], x: Any, other: Any = None) -> Any:
-        name, size, window = layer["name"], layer["size"], (layer["kernel"], layer["stride"])
+        name = layer["name"]
+        size = layer["size"]
+        window = (layer["kernel"], layer["stride"])
         padding = "same" if layer["is_same"] else "valid"
         trained = {"kernel_regularizer": decay, "bias_regularizer": decay, "kernel_initializer": "zeros"}
         trained |= {"name": name, "use_bias": layer["bias"]}
@@ -95,14 +101,15 @@ def build_model(job: NetJob) -> Any:
             case "lrn":
                 return LocalResponseNorm(layer)(x)
             case "dropout":
-                return (MirroredDropout if is_mirrored else layers.Dropout)(layer["rate"])(x)
+                dropout = MirroredDropout if is_mirrored else layers.Dropout
+                return dropout(layer["rate"])(x)
             case "embedding":
                 return layers.Embedding(layer["vocabulary"], size, embeddings_regularizer=decay, name=name)(x)
             case "lstm":
                 trained |= {"recurrent_regularizer": decay, "recurrent_initializer": "zeros"}
                 return layers.LSTM(size, return_sequences=len(layer["output_shape"]) > 1, **trained)(x)
             case "rbm":
-                return Rbm(layer["input_shape"][0], size, decay, name)(x)
+                return RbmLayer(layer["input_shape"][0], size, decay, name)(x)
             case "add":
                 return layers.Add()([x, other])
             case "flatten":

@@ -25,7 +25,9 @@ def batches(backend: str, job: NetJob) -> Any:
         return x, tf.reshape(x, (job.batch_size, -1)) if targets is None else tf.gather(targets, both[1])
 
     with tf.device("CPU"):
-        inputs, targets = (one if one is None else tf.constant(one) for one in (inputs, targets))
+        inputs = tf.constant(inputs)
+        if targets is not None:
+            targets = tf.constant(targets)
     return tf.data.Dataset.from_tensor_slices(rows).repeat().take(job.steps or -1).map(gather).prefetch(2)
 
 
@@ -44,7 +46,8 @@ def main() -> None:
     keras.backend.set_image_data_format("channels_last")
     keras.mixed_precision.set_global_policy(POLICIES.get(job.precision, "float32"))
     with distributed:
-        model, initial = build_model(job), job.initial_weights()
+        model = build_model(job)
+        initial = job.initial_weights()
         for name, variable in named_weights(job, model).items():
             variable.assign(initial[name])
         model.compile(

@@ -12,7 +12,10 @@ ops = getattr(keras, "ops", keras.backend)
 
 
 def dense(gradient: Any) -> Any:
-    """A sparse gradient has a slice for each use of a row, and the sum of their squares is not Adam's moment."""
+    """Make a gradient dense.
+
+    A sparse one has a slice for each use of a row, and the sum of their squares is not Adam's moment.
+    """
     if keras.backend.backend() != "tensorflow":
         return gradient
     import tensorflow as tf
@@ -32,13 +35,15 @@ class Rates(keras.optimizers.schedules.LearningRateSchedule):
 
 
 class PlainVelocity(keras.optimizers.SGD):
-    """Keras keeps the learning rate inside the velocity, which is other work once the rate changes.
+    """SGD whose velocity is free of the learning rate.
 
+    Keras keeps the rate inside the velocity, which is other work once the rate changes.
     On PyTorch this updates one tensor at a time, where Keras's own takes them together.
     """
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        gradient, stored = dense(gradient), self.momentums[self._get_variable_index(variable)]
+        gradient = dense(gradient)
+        stored = self.momentums[self._get_variable_index(variable)]
         velocity = ops.multiply(stored, self.momentum) + gradient
         self.assign(stored, velocity)
         self.assign_sub(variable, learning_rate * (gradient + self.momentum * velocity if self.nesterov else velocity))
@@ -53,7 +58,7 @@ def build_optimizer(job: NetJob) -> Any:
     usual: Any = type(keras.optimizers.Adam())
 
     class Adam(usual):
-        """Keras adds epsilon before it corrects the second moment, so that must be undone step by step."""
+        """Adam with epsilon added after the second moment's correction. Keras adds it before, which this undoes."""
 
         epsilon = property(
             lambda self: job.epsilon * ops.sqrt(1 - job.beta2 ** ops.cast(self.iterations + 1, "float32")),

@@ -18,4 +18,4 @@ class StepCounter(keras.callbacks.CallbackList):
         self.clock = FitClock(self, weights, predict)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        """Nobody reads the step's logs, so they are not fetched."""
+        """Do nothing: nobody reads the step's logs, so they are not fetched."""

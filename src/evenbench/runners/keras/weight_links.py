@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from evenbench.runners.foundation_job import Shown
+from evenbench.runners.foundation_job import LazyTensor
 from evenbench.runners.initial_weights import InitialWeights
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Hugging Face's tensor is the variable transposed by `axes`, with the first so many of them as its `rows`."""
+    """Hugging Face's tensor is the variable transposed by `axes`, with the first `rows` of those merged."""
 
     axes: tuple[int, ...] | None = None
     rows: int | None = None
@@ -24,9 +24,13 @@ class Layout:
     shape: tuple[int, ...] | None = None
 
 
-SAME, FLAT = Layout(), Layout(shape=(-1,))
-DENSE, CONVOLUTION = Layout((1, 0)), Layout((3, 2, 0, 1))
-INTO_HEADS, FROM_HEADS, HEADS_FIRST = Layout((1, 2, 0), 2), Layout((2, 0, 1), 1), Layout((0, 2, 1), 2)
+SAME = Layout()
+FLAT = Layout(shape=(-1,))
+DENSE = Layout((1, 0))
+CONVOLUTION = Layout((3, 2, 0, 1))
+INTO_HEADS = Layout((1, 2, 0), 2)
+FROM_HEADS = Layout((2, 0, 1), 1)
+HEADS_FIRST = Layout((0, 2, 1), 2)
 
 
 @dataclass(frozen=True)
@@ -41,25 +45,27 @@ class Link:
     def load(self, weights: InitialWeights) -> None:
         *outer, last = tuple(self.variable.shape)
         axes = self.layout.axes or tuple(range(len(outer) + 1))
-        turned = tuple((*outer, last // len(self.names))[axis] for axis in axes)
+        transposed = tuple((*outer, last // len(self.names))[axis] for axis in axes)
         parts = [
-            weights.tensor(name, self._shape(turned)).reshape(turned).transpose(np.argsort(axes)) for name in self.names
+            weights.tensor(name, self._shape(transposed)).reshape(transposed).transpose(np.argsort(axes))
+            for name in self.names
         ]
-        self.variable.assign(self._swap(np.concatenate(parts, axis=-1) if parts[1:] else parts[0].copy()))
+        self.variable.assign(self._swap(np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0].copy()))
 
-    def shown(self) -> dict[str, Shown]:
-        return {name: Shown(partial(self._tensor, index)) for index, name in enumerate(self.names)}
+    def tensors(self) -> dict[str, LazyTensor]:
+        return {name: LazyTensor(partial(self._tensor, index)) for index, name in enumerate(self.names)}
 
     def _tensor(self, index: int) -> Any:
-        part = np.split(self._swap(self.variable.numpy()), len(self.names), axis=-1)[index].transpose(
-            self.layout.axes or range(len(self.variable.shape))
-        )
+        parts = np.split(self._swap(self.variable.numpy()), len(self.names), axis=-1)
+        part = parts[index].transpose(self.layout.axes or range(len(self.variable.shape)))
         return part.reshape(self._shape(part.shape))
 
-    def _shape(self, turned: tuple[int, ...]) -> tuple[int, ...]:
+    def _shape(self, transposed: tuple[int, ...]) -> tuple[int, ...]:
         if shape := self.layout.shape:
-            return tuple(math.prod(turned) // -math.prod(shape) if side < 0 else side for side in shape)
-        return (math.prod(turned[:rows]), math.prod(turned[rows:])) if (rows := self.layout.rows) else turned
+            return tuple(math.prod(transposed) // -math.prod(shape) if side < 0 else side for side in shape)
+        if rows := self.layout.rows:
+            return math.prod(transposed[:rows]), math.prod(transposed[rows:])
+        return transposed
 
     def _swap(self, array: Any) -> Any:
         return np.roll(array, array.shape[-1] // 2, axis=-1) if self.swapped else array
@@ -72,7 +78,7 @@ def single(name: str, variable: Any, layout: Layout = SAME) -> Iterator[Link]:
 def affine(
     names: str | tuple[str, ...], layer: Any, layout: Layout | None = None, swapped: bool = False
 ) -> Iterator[Link]:
-    """A layer with a kernel or a scale, and perhaps a bias and LoRA's factors."""
+    """Link a layer with a kernel or a scale, and perhaps a bias and LoRA's factors."""
     names = (names,) if isinstance(names, str) else names
     variables = list(layer.weights)
     if getattr(layer, "lora_enabled", False):
@@ -80,5 +86,5 @@ def affine(
         yield Link((f"{names[0]}.lora_A.default.weight",), down, layout or DENSE)
         yield Link((f"{names[0]}.lora_B.default.weight",), up, DENSE)
     usual = {1: SAME, 2: DENSE, 4: CONVOLUTION}.get(len(variables[0].shape), INTO_HEADS)
-    for part, variable, own in zip(("weight", "bias"), variables, (layout or usual, FLAT), strict=False):
-        yield Link(tuple(f"{name}.{part}" for name in names), variable, own, swapped)
+    for part, variable, part_layout in zip(("weight", "bias"), variables, (layout or usual, FLAT), strict=False):
+        yield Link(tuple(f"{name}.{part}" for name in names), variable, part_layout, swapped)

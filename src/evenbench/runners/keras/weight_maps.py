@@ -26,9 +26,11 @@ def _each(prefix: str, layers: dict[str, Any], layout: Layout | None = None) -> 
 
 
 def _in_order(prefix: str, names: list[str], holder: Any) -> Links:
-    """The innermost layers with weights, as they are called."""
+    """Link the innermost layers with weights, in the order in which they are called."""
     layers = [
-        one for one in holder._flatten_layers() if one.weights and not list(one._flatten_layers(include_self=False))
+        layer
+        for layer in holder._flatten_layers()
+        if layer.weights and not list(layer._flatten_layers(include_self=False))
     ]
     return _each(prefix, dict(zip(names, layers, strict=True)))
 
@@ -36,10 +38,12 @@ def _in_order(prefix: str, names: list[str], holder: Any) -> Links:
 def bert(model: Any) -> Links:
     layer = model.backbone.get_layer
     tables = {"word": "token", "position": "position", "token_type": "segment"}
-    yield from _each("bert.embeddings", {f"{a}_embeddings": layer(f"{b}_embedding") for a, b in tables.items()}, SAME)
+    embeddings = {f"{name}_embeddings": layer(f"{keras_name}_embedding") for name, keras_name in tables.items()}
+    yield from _each("bert.embeddings", embeddings, SAME)
     yield from affine("bert.embeddings.LayerNorm", layer("embeddings_layer_norm"))
     for index in range(model.backbone.num_layers):
-        block, prefix = layer(f"transformer_layer_{index}"), f"bert.encoder.layer.{index}"
+        block = layer(f"transformer_layer_{index}")
+        prefix = f"bert.encoder.layer.{index}"
         attention = block._self_attention_layer
         for part in ("query", "key", "value"):
             yield from affine(f"{prefix}.attention.self.{part}", getattr(attention, f"_{part}_dense"))
@@ -83,11 +87,12 @@ def mistral(model: Any) -> Links:
 
 
 def image_encoder(model: Any) -> Links:
-    patches, positions, *blocks, neck = (layer for layer in model.layers if layer.weights)
+    patches, positions, *blocks, neck = [layer for layer in model.layers if layer.weights]
     yield from affine("vision_encoder.patch_embed.projection", patches.projection)
     yield from single("vision_encoder.pos_embed", positions.pos_embed)
     for index, block in enumerate(blocks):
-        prefix, attention = f"vision_encoder.layers.{index}", block.attention
+        prefix = f"vision_encoder.layers.{index}"
+        attention = block.attention
         yield from _each(prefix, {"layer_norm1": block.layer_norm1, "layer_norm2": block.layer_norm2})
         yield from _each(prefix, {"attn.qkv": attention.qkv, "attn.proj": attention.projection})
         yield from _in_order(prefix, ["mlp.lin1", "mlp.lin2"], block.mlp_block)
@@ -99,13 +104,13 @@ def image_encoder(model: Any) -> Links:
 
 
 def prompt_encoder(layer: Any) -> Links:
-    """Without the part for masks, which are not among the prompts."""
+    """Link all but the part for masks, which are not among the prompts."""
     frequencies = layer.positional_embedding_layer.positional_encoding_gaussian_matrix
     yield from single("shared_image_embedding.positional_embedding", frequencies)
     points = ("background_point", "foreground_point", "top_left_corner", "bottom_right_corner")
     names = {f"point_embed.{index}": f"{point}_embed" for index, point in enumerate(points)}
     names |= {name: name for name in ("not_a_point_embed", "no_mask_embed")}
-    yield from _each("prompt_encoder", {name: getattr(layer, own) for name, own in names.items()}, SAME)
+    yield from _each("prompt_encoder", {name: getattr(layer, attribute) for name, attribute in names.items()}, SAME)
 
 
 def _attention(prefix: str, layer: Any) -> Links:
@@ -115,7 +120,8 @@ def _attention(prefix: str, layer: Any) -> Links:
 
 def mask_decoder(layer: Any) -> Links:
     yield from _each("mask_decoder", {"iou_token": layer.iou_token, "mask_tokens": layer.mask_tokens}, SAME)
-    two_way, top = layer.transformer, "mask_decoder.transformer"
+    two_way = layer.transformer
+    top = "mask_decoder.transformer"
     for index, block in enumerate(two_way.layers):
         prefix = f"{top}.layers.{index}"
         yield from _attention(f"{prefix}.self_attn", block.self_attention)
@@ -128,7 +134,7 @@ def mask_decoder(layer: Any) -> Links:
     yield from _in_order(
         "mask_decoder", ["upscale_conv1", "upscale_layer_norm", "upscale_conv2"], layer.output_upscaling
     )
-    heads = {f"output_hypernetworks_mlps.{index}": one for index, one in enumerate(layer.output_hypernetworks_mlps)}
+    heads = {f"output_hypernetworks_mlps.{index}": mlp for index, mlp in enumerate(layer.output_hypernetworks_mlps)}
     for name, head in (heads | {"iou_prediction_head": layer.iou_prediction_head}).items():
         yield from _in_order(f"mask_decoder.{name}", ["proj_in", "layers.0", "proj_out"], head)
 
@@ -151,7 +157,9 @@ def denoiser(model: Any) -> Links:
             yield from affine(
                 f"{prefix}.norm1{end}.linear", block.ada_layer_norm.dense, swapped=not block.use_projection
             )
-            yield from affine(tuple(f"{prefix}.attn.{into.format(part)}" for part in "qkv"), block.attention_qkv)
+            yield from affine(
+                tuple(f"{prefix}.attn.{into.format(part)}" for part in ("q", "k", "v")), block.attention_qkv
+            )
             if block.use_projection:
                 yield from affine(f"{prefix}.attn.{out}", block.attention_proj)
                 yield from _each(f"{prefix}.ff{end}.net", {"0.proj": block.mlp.dense1, "2": block.mlp.dense2})

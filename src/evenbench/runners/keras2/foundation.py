@@ -7,21 +7,23 @@ from itertools import chain
 from evenbench.runners.foundation_job import FoundationJob
 from evenbench.runners.keras import weight_maps
 from evenbench.runners.keras.conditions import set_conditions
-from evenbench.runners.keras.foundation_loop import Task, bert_shape, bert_task, in_float32, run, segmenting_task
+from evenbench.runners.keras.foundation_loop import KerasTask, bert_shape, bert_task, in_float32, run, segmenting_task
 
 
-def bert(job: FoundationJob) -> Task:
+def bert(job: FoundationJob) -> KerasTask:
     from keras_nlp import models
 
     model = models.BertClassifier(models.BertBackbone(**bert_shape(job)), job.spec["classes"], dropout=job.dropout)
     return bert_task(model, weight_maps.bert(model))
 
 
-def sam(job: FoundationJob) -> Task:
+def sam(job: FoundationJob) -> KerasTask:
     from keras_cv import models
 
-    vision, decoding = job.config["vision_config"], job.config["mask_decoder_config"]
-    side, channels = vision["image_size"], vision["output_channels"]
+    vision = job.config["vision_config"]
+    decoding = job.config["mask_decoder_config"]
+    side = vision["image_size"]
+    channels = vision["output_channels"]
     encoder = models.ViTDetBackbone(
         include_rescaling=False,
         input_shape=(side, side, 3),
@@ -33,7 +35,7 @@ def sam(job: FoundationJob) -> Task:
         **{key: vision[key] for key in ("patch_size", "mlp_dim", "window_size")},
     )
     if job.is_training:
-        return Task(encoder, weight_maps.image_encoder(encoder), lambda batch: batch["images"], lambda *_: {})
+        return KerasTask(encoder, weight_maps.image_encoder(encoder), lambda batch: batch["images"], lambda *_: {})
     prompts = in_float32(
         models.SAMPromptEncoder,
         embed_dim=channels,

@@ -28,18 +28,19 @@ def read_json(path: Path) -> Any:
 
 
 def tensors(folder: Path) -> Iterator[tuple[str, Any]]:
-    """NumPy has no bfloat16, so safetensors' own reader can't serve."""
+    """Yield each tensor as float32. NumPy has no bfloat16, so safetensors' own reader can't serve."""
     for path in sorted(folder.glob("*.safetensors")):
         data = np.memmap(path, mode="r")
         start = 8 + struct.unpack("<Q", data[:8].tobytes())[0]
-        for name, entry in json.loads(data[8:start].tobytes()).items():
+        for name, description in json.loads(data[8:start].tobytes()).items():
             if name != "__metadata__" and not name.endswith("inv_freq"):
-                if entry["dtype"] not in STORED_TYPES:
-                    refuse(f"weights of type {entry['dtype']}")
-                first, last = entry["data_offsets"]
-                values: Any = np.asarray(data[start + first : start + last]).view(STORED_TYPES[entry["dtype"]])
-                values = (values.astype("<u4") << 16).view("<f4") if entry["dtype"] == "BF16" else values
-                yield name, values.astype("<f4").reshape(entry["shape"])
+                if description["dtype"] not in STORED_TYPES:
+                    refuse(f"weights of type {description['dtype']}")
+                first, last = description["data_offsets"]
+                values: Any = np.asarray(data[start + first : start + last]).view(STORED_TYPES[description["dtype"]])
+                if description["dtype"] == "BF16":
+                    values = (values.astype("<u4") << 16).view("<f4")
+                yield name, values.astype("<f4").reshape(description["shape"])
 
 
 def add_shape(writer: Any, config: dict[str, Any]) -> None:
@@ -77,9 +78,11 @@ def add_vocabulary(writer: Any, folder: Path, config: dict[str, Any]) -> None:
     writer.add_tokenizer_pre(SPLITTERS[steps])
     writer.add_token_list([text for text, _ in tokens])
     writer.add_token_types([kind for _, kind in tokens])
-    writer.add_token_merges([one if isinstance(one, str) else " ".join(one) for one in tokenizer["model"]["merges"]])
+    merges = tokenizer["model"]["merges"]
+    writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
     for key, add in {"bos_token_id": writer.add_bos_token_id, "eos_token_id": writer.add_eos_token_id}.items():
-        if (number := config.get(key)) is not None:
+        number = config.get(key)
+        if number is not None:
             add(number[0] if isinstance(number, list) else number)
     template = (tokenizer.get("post_processor") or {}).get("single") or [{}]
     writer.add_add_bos_token("SpecialToken" in template[0])
@@ -90,7 +93,8 @@ def add_vocabulary(writer: Any, folder: Path, config: dict[str, Any]) -> None:
 
 
 def convert(folder: Path, target: Path, precision: str) -> None:
-    config, writer = read_json(folder / "config.json"), gguf.GGUFWriter(target, "llama", use_temp_file=True)
+    config = read_json(folder / "config.json")
+    writer = gguf.GGUFWriter(target, "llama", use_temp_file=True)
     add_shape(writer, config)
     add_vocabulary(writer, folder, config)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
@@ -102,8 +106,8 @@ def convert(folder: Path, target: Path, precision: str) -> None:
             halves = values.reshape(count, 2, -1, values.shape[1])
             values = np.stack([halves[:, 0], halves[:, 1]], axis=2).reshape(values.shape)
         kind = gguf.GGMLQuantizationType[TYPES[precision] if values.ndim == 2 else "F32"]
-        own_name = names.get_name(name, try_suffixes=(".weight",)) or refuse(f"a tensor {name}")
-        writer.add_tensor(own_name, gguf.quants.quantize(values, kind), raw_dtype=kind)
+        gguf_name = names.get_name(name, try_suffixes=(".weight",)) or refuse(f"a tensor {name}")
+        writer.add_tensor(gguf_name, gguf.quants.quantize(values, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -120,8 +124,8 @@ def main(source: str, target: str, precision: str, quantization: str | None) -> 
         done = subprocess.run(["llama-quantize", whole, target, quantization], capture_output=True, text=True)
         whole.unlink()
         if done.returncode:
-            said = done.stderr.strip().rpartition("\n")[2]
-            sys.exit(f"llama-quantize can't make {quantization!r} ({said}). Try Q8_0 or Q4_K_M.")
+            last_line = done.stderr.strip().rpartition("\n")[2]
+            sys.exit(f"llama-quantize can't make {quantization!r} ({last_line}). Try Q8_0 or Q4_K_M.")
 
 
 if __name__ == "__main__":

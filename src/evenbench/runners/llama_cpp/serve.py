@@ -15,7 +15,7 @@ BACKENDS = {"cuda": "CUDA", "mps": "MTL|Metal"}
 
 
 def require_backend(device: str) -> None:
-    """A build without it would run on the CPU, and say so only in its log."""
+    """Exit if this build lacks the device. It would run on the CPU, and say so only in its log."""
     listed = subprocess.run(["llama-server", "--list-devices"], capture_output=True, text=True).stdout
     if not re.search(BACKENDS[device], listed):
         sys.exit(f"This build has no {device}. Give the contender `device: cpu`, or `packages: [conda:llama.cpp]`.")

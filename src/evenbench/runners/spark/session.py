@@ -12,7 +12,8 @@ from pyspark.sql import SparkSession
 
 from evenbench import trial
 
-EXECUTORS_WAIT_S, EXECUTORS_SETTLE_S = 120, 3
+EXECUTORS_WAIT_S = 120
+EXECUTORS_SETTLE_S = 3
 
 
 def is_on_loopback(master: str) -> bool:
@@ -40,7 +41,7 @@ def start(master: str, cores: int, conf: dict[str, str]) -> Any:
 
 
 def await_executors(context: Any) -> list[str]:
-    """Return their hosts once no more join, since MLlib splits the work by the cores that are there at its start."""
+    """Return the executors' hosts once no more join: MLlib splits the work by the cores that it has at its start."""
     started = changed = time.monotonic()
     hosts: list[str] = []
     while not hosts or time.monotonic() - changed < EXECUTORS_SETTLE_S:
@@ -48,10 +49,11 @@ def await_executors(context: Any) -> list[str]:
             sys.exit(f"No Spark master answers at {context.master}. Check the option `master`.")
         if time.monotonic() - started > EXECUTORS_WAIT_S and not hosts:
             sys.exit(f"{context.master} gave no executor in {EXECUTORS_WAIT_S} s. Check its workers' cores and memory.")
-        everyone = [one.host() for one in context._jsc.sc().statusTracker().getExecutorInfos()]
-        if context.getConf().get("spark.driver.host") in everyone:
-            everyone.remove(context.getConf().get("spark.driver.host"))
-        if len(everyone) != len(hosts):
-            hosts, changed = everyone, time.monotonic()
+        joined = [executor.host() for executor in context._jsc.sc().statusTracker().getExecutorInfos()]
+        if context.getConf().get("spark.driver.host") in joined:
+            joined.remove(context.getConf().get("spark.driver.host"))
+        if len(joined) != len(hosts):
+            hosts = joined
+            changed = time.monotonic()
         time.sleep(0.1)
     return hosts

@@ -31,8 +31,9 @@ SLICE_BYTES = 2**23
 
 
 def read_lines(spark: Any, path: str, is_readable_everywhere: bool) -> Any:
-    """Where executors can't open the file, the driver sends them its lines."""
-    java, context = spark._jvm, spark.sparkContext._jsc
+    """Return the corpus as a DataFrame. Where executors can't open the file, the driver sends them its lines."""
+    java = spark._jvm
+    context = spark.sparkContext._jsc
     if is_readable_everywhere:
         os.symlink(path, "corpus")  # Spark would take commas and brackets in the cache's path for a pattern.
         lines = context.textFile(
@@ -68,7 +69,7 @@ def main() -> None:
     job.save((row.word for row in rows), np.stack([row.vector.toArray() for row in rows]))
     tokens = int(re.findall(r"trainWordsCount = (\d+)", Path("counts.log").read_text(encoding="utf-8"))[0])
     done = {"objective": "hierarchical", "negative": None, "sample": 0, "min_lr": job.lr / 10_000}
-    job.tell({"spark": pyspark.__version__}, tokens, (), **done)
+    job.report_work({"spark": pyspark.__version__}, tokens, (), **done)
     spark.stop()
 
 

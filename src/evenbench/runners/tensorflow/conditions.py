@@ -11,7 +11,7 @@ from evenbench import trial
 
 
 def set_conditions(precision: str, threads: int, count: int = 1) -> Any:
-    """Return the strategy for so many devices, or None for one."""
+    """Set the conditions, and return the strategy for `count` devices, or None for one."""
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     tf32 = precision == "tf32"
     tf.config.experimental.enable_tensor_float_32_execution(tf32)
@@ -22,6 +22,7 @@ def set_conditions(precision: str, threads: int, count: int = 1) -> Any:
     if device == "cpu":
         whole, *_ = tf.config.list_physical_devices("CPU")
         tf.config.set_logical_device_configuration(whole, [tf.config.LogicalDeviceConfiguration()] * count)
-    if len(devices := tf.config.list_logical_devices("CPU" if device == "cpu" else "GPU")[:count]) < count:
+    devices = tf.config.list_logical_devices("CPU" if device == "cpu" else "GPU")[:count]
+    if len(devices) < count:
         sys.exit(f"RuntimeError: TensorFlow finds {len(devices)} {device} devices, and {count} are asked for")
     return tf.distribute.MirroredStrategy(devices)

@@ -31,11 +31,21 @@ def move(job: NetJob, name: str, weight: Any, gradient: Any, slots: list[Any], n
         return
     if job.decoupled_decay:
         weight.assign_sub(lr * job.decoupled_decay * weight)
-    first, second = (beta ** tf.cast(number + 1, tf.float32) for beta in (job.momentum, job.beta2))
+    first = job.momentum ** tf.cast(number + 1, tf.float32)
+    second = job.beta2 ** tf.cast(number + 1, tf.float32)
     betas = {"beta1": job.momentum, "beta2": job.beta2, "beta1_power": first, "beta2_power": second}
     # This kernel adds epsilon before it corrects the second moment.
     epsilon = job.epsilon * tf.sqrt(1 - second)
     tf.raw_ops.ResourceApplyAdam(**shared, **betas, m=slots[0].handle, v=slots[1].handle, epsilon=epsilon)
+
+
+def load_data(job: NetJob) -> tuple[Any, Any, Any]:
+    inputs, targets, rows = job.data(mmap=True)
+    return (
+        tf.identity(inputs),
+        None if targets is None else tf.identity(targets),
+        tf.cast(tf.identity(rows), tf.int64),  # TensorFlow keeps int32 tensors on the host.
+    )
 
 
 def main() -> None:
@@ -48,25 +58,26 @@ def main() -> None:
         weights = {name: tf.Variable(array) for name, array in job.initial_weights().items()}
         moments = range(1 if job.optimizer == "sgd" else 2)
         slots = {name: [tf.Variable(tf.zeros(weight.shape)) for _ in moments] for name, weight in weights.items()}
-    inputs, targets, rows = (one if one is None else tf.identity(one) for one in job.data(mmap=True))
-    rows = tf.cast(rows, tf.int64)  # TensorFlow keeps int32 tensors on the host.
+    inputs, targets, rows = load_data(job)
     rates = tf.constant(job.rates, tf.float32)
 
     def outputs(x: Any, *mode: Any) -> tuple[Any, Any]:
-        tensors = {name: one if is_running(name) else tf.cast(one, compute_type) for name, one in weights.items()}
+        tensors = {
+            name: weight if is_running(name) else tf.cast(weight, compute_type) for name, weight in weights.items()
+        }
         return forward(job.layers, tensors, tf.cast(x, compute_type) if x.dtype.is_floating else x, *mode)
 
     def gradients_of(x: Any, y: Any, draw: Any) -> Any:
-        """`draw` is another number for each step and device."""
+        """Return the gradients and the batch's statistics. `draw` is another number for each step and device."""
         with tf.GradientTape() as tape:
-            losses, seen = outputs(x, tf.stack([trial.seed, draw]), y)
+            losses, statistics = outputs(x, tf.stack([trial.seed, draw]), y)
             if job.loss == "cross_entropy":
                 losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, losses)
             elif job.loss == "squared_error":
                 losses = tf.math.squared_difference(losses, tf.reshape(y, losses.shape))
             loss = tf.reduce_mean(losses) * job.loss_scale
-        gradients = tape.gradient(loss, {name: weight for name, weight in weights.items() if name not in seen})
-        return {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()} | seen
+        gradients = tape.gradient(loss, {name: weight for name, weight in weights.items() if name not in statistics})
+        return {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items()} | statistics
 
     @tf.function(jit_compile=jit_compile, autograph=False)
     def update(x: Any, y: Any, number: Any, lr: Any) -> None:
@@ -76,8 +87,12 @@ def main() -> None:
     def update_mirrors(x: Any, y: Any, number: Any, lr: Any) -> None:
         draws = [number * job.devices + index for index in range(job.devices)]
         shards = list(zip(tf.split(x, job.devices), tf.split(y, job.devices), draws, strict=True))
-        own = mirrored.experimental_distribute_values_from_function(lambda at: shards[at.replica_id_in_sync_group])
-        gradients = mirrored.run(tf.function(gradients_of, jit_compile=True) if jit_compile else gradients_of, own)
+        per_device = mirrored.experimental_distribute_values_from_function(
+            lambda at: shards[at.replica_id_in_sync_group]
+        )
+        gradients = mirrored.run(
+            tf.function(gradients_of, jit_compile=True) if jit_compile else gradients_of, per_device
+        )
         means = mirrored.extended.batch_reduce_to("MEAN", [(gradients[name], weights[name]) for name in weights])
         for name, mean in zip(weights, means, strict=True):
             mirrored.extended.update(weights[name], partial(move, job, name), (mean, slots[name], number, lr))
@@ -86,11 +101,14 @@ def main() -> None:
         # Gathered outside XLA, which would copy the whole data set on every call.
         numbers = first + tf.range(count, dtype=tf.int64)
         for index, both in enumerate(tf.unstack(tf.gather(rows, numbers % len(rows)), count)):
-            x, number = tf.gather(inputs, both[0]), first + index
+            x = tf.gather(inputs, both[0])
+            number = first + index
             lr = tf.gather(rates, tf.minimum(number, len(rates) - 1)) if job.is_scheduled else job.lr
-            (update_mirrors if mirrored else update)(
-                x, x if targets is None else tf.gather(targets, both[1]), number, lr
-            )
+            y = x if targets is None else tf.gather(targets, both[1])
+            if mirrored:
+                update_mirrors(x, y, number, lr)
+            else:
+                update(x, y, number, lr)
         return [first + count]
 
     @tf.function(autograph=False, input_signature=[tf.TensorSpec([], tf.int64)] * 2)

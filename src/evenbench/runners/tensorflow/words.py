@@ -44,7 +44,7 @@ def main() -> None:
     for *arrays, lr in examples.blocks():
         train(*map(tf.constant, arrays, types), tf.constant(lr, tf.float32))
     job.save(examples.words, vectors.numpy())
-    job.tell({"tensorflow": tf.__version__}, examples.counts.sum())
+    job.report_work({"tensorflow": tf.__version__}, examples.counts.sum())
 
 
 if __name__ == "__main__":

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from evenbench import trial
-from evenbench.runners.foundation_job import Batch, FoundationJob, Shown, checkable
+from evenbench.runners.foundation_job import Batch, FoundationJob, LazyTensor, checkable
 from evenbench.runners.stepped_job import FP16_LOSS_SCALE
 from evenbench.runners.torch.conditions import HALVES, set_conditions
-from evenbench.runners.torch.foundation_models import TASKS, Task
+from evenbench.runners.torch.foundation_models import TASKS, TorchTask
 
 BETA_2 = 0.999
 
@@ -26,18 +26,24 @@ def on_device(job: FoundationJob, function: Callable[[Batch], Any], batch: Batch
         return function(tensors)
 
 
+def on_host(tensor: Any) -> Any:
+    return tensor.detach().float().cpu()
+
+
 def compiled(job: FoundationJob, function: Any) -> Any:
     if not job.options["compile"]:
         return function
     return torch.compile(function, dynamic=False, mode="reduce-overhead" if job.device == "cuda" else None)
 
 
-def fit(job: FoundationJob, task: Task) -> None:
-    model, settings, loss_of = task.model, job.optimizer, compiled(job, task.loss)
+def fit(job: FoundationJob, task: TorchTask) -> None:
+    model = task.model
+    settings = job.optimizer
+    loss_of = compiled(job, task.loss)
     trained = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
     optimizer = torch.optim.AdamW(trained.values(), settings["lr"], weight_decay=settings["weight_decay"], fused=True)
     scaler = torch.amp.GradScaler(job.device, FP16_LOSS_SCALE, enabled=job.precision == "fp16")
-    shown = {name: Shown(partial(lambda one: one.detach().float().cpu(), tensor)) for name, tensor in trained.items()}
+    weights = {name: LazyTensor(partial(on_host, tensor)) for name, tensor in trained.items()}
 
     @torch.no_grad()
     def scores(batch: Batch) -> Any:
@@ -47,7 +53,7 @@ def fit(job: FoundationJob, task: Task) -> None:
         return result
 
     model.train(not trial.checking)
-    loop = trial.steps(job.batches(), checkable(shown), getattr(torch, job.device).synchronize, job.grader(scores))
+    loop = trial.steps(job.batches(), checkable(weights), getattr(torch, job.device).synchronize, job.grader(scores))
     for step, batch in enumerate(loop, 1):
         # Keras adds its epsilon before the bias correction, and PyTorch after it.
         optimizer.param_groups[0]["eps"] = settings["epsilon"] / math.sqrt(1 - BETA_2**step)
@@ -58,7 +64,7 @@ def fit(job: FoundationJob, task: Task) -> None:
     trial.finish()
 
 
-def predict(job: FoundationJob, task: Task) -> None:
+def predict(job: FoundationJob, task: TorchTask) -> None:
     # `forward` itself, since `generate` and pipelines would go round a compiled wrapper.
     task.model.forward = compiled(job, task.model.eval().forward)
     with torch.no_grad():
@@ -70,7 +76,10 @@ def main() -> None:
     set_conditions(job.device, job.precision, job.threads)
     task = TASKS[job.architecture](job)
     trial.describe(compile=job.options["compile"], device=next(task.model.parameters()).device.type, notes=task.notes)
-    (fit if job.is_training else predict)(job, task)
+    if job.is_training:
+        fit(job, task)
+    else:
+        predict(job, task)
 
 
 if __name__ == "__main__":

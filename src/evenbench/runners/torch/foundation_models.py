@@ -15,11 +15,12 @@ from evenbench import trial
 from evenbench.runners.foundation_job import Batch, FoundationJob, generated
 from evenbench.runners.torch.conditions import HALVES
 
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 
 @dataclass
-class Task:
+class TorchTask:
     model: Any
     #: From a batch on the device to a loss, or to outputs.
     loss: Callable[[Batch], Any]
@@ -56,35 +57,37 @@ def _transformers(kind: str, job: FoundationJob, **changes: Any) -> Any:
     return maker.from_pretrained(job.checkpoint, config=config, **loading, **trust).to(job.device)
 
 
-def _classifier(model: Any, inputs: Callable[[Batch], Batch]) -> Task:
+def _classifier(model: Any, inputs: Callable[[Batch], Batch]) -> TorchTask:
     def logits(batch: Batch) -> Any:
         return model(**inputs(batch)).logits.float()
 
     def loss(batch: Batch) -> Any:
         return cross_entropy(logits(batch), batch["targets"].long())
 
-    return Task(model, loss, logits, lambda _, result: {"logits": result})
+    return TorchTask(model, loss, logits, lambda _, result: {"logits": result})
 
 
-def encoder(job: FoundationJob) -> Task:
+def encoder(job: FoundationJob) -> TorchTask:
     changes: dict[str, Any] = {"num_labels": job.spec["classes"]}
     if "dropout" in job.spec:
         rates = {"hidden_dropout_prob", "attention_probs_dropout_prob", "dropout", "attention_dropout"}
         changes |= dict.fromkeys(rates if job.architecture == "bert" else rates & job.config.keys(), job.dropout)
-    if is_matched := job.architecture == "bert" and job.config.get("hidden_act", "gelu") == "gelu":
+    uses_tanh_gelu = job.architecture == "bert" and job.config.get("hidden_act", "gelu") == "gelu"
+    if uses_tanh_gelu:
         changes["hidden_act"] = "gelu_pytorch_tanh"
     model = _transformers("ForSequenceClassification", job, **changes)
     task = _classifier(model, lambda batch: {key: batch[key] for key in ("input_ids", "attention_mask")})
-    task.notes += ["used GELU's tanh form, to which KerasHub is fixed"] * is_matched
+    if uses_tanh_gelu:
+        task.notes.append("used GELU's tanh form, to which KerasHub is fixed")
     return task
 
 
-def image_classifier(job: FoundationJob) -> Task:
+def image_classifier(job: FoundationJob) -> TorchTask:
     model = _transformers("ForImageClassification", job)
     return _classifier(model, lambda batch: {"pixel_values": batch["images"].permute(0, 3, 1, 2)})
 
 
-def decoder(job: FoundationJob) -> Task:
+def decoder(job: FoundationJob) -> TorchTask:
     import transformers
 
     model = _transformers("ForCausalLM", job)
@@ -107,7 +110,7 @@ def decoder(job: FoundationJob) -> Task:
         logits = whole_pass(input_ids=sequences.to(job.device), use_cache=False).logits
         return generated(batch["input_ids"], sequences.numpy(), logits.float().cpu())
 
-    task = Task(model, loss, generate, explain)
+    task = TorchTask(model, loss, generate, explain)
     if job.is_training:
         from evenbench.runners.torch.lora import add_lora
 
@@ -115,10 +118,11 @@ def decoder(job: FoundationJob) -> Task:
     return task
 
 
-def sam(job: FoundationJob) -> Task:
+def sam(job: FoundationJob) -> TorchTask:
     # The epsilon of the original and of Keras.
     model = _transformers("", job, mask_decoder_config=job.config["mask_decoder_config"] | {"layer_norm_eps": 1e-5})
-    mean, deviation = (torch.tensor(values, device=job.device) for values in IMAGENET)
+    mean = torch.tensor(IMAGENET_MEAN, device=job.device)
+    deviation = torch.tensor(IMAGENET_DEVIATION, device=job.device)
     model.requires_grad_(False).vision_encoder.requires_grad_(True)
 
     def pixels(batch: Batch) -> Any:
@@ -131,17 +135,18 @@ def sam(job: FoundationJob) -> Task:
         prompts = {"input_points": batch["points"][:, None], "input_labels": batch["point_labels"][:, None]}
         return model(pixel_values=pixels(batch), **prompts).pred_masks
 
-    return Task(model, loss, segment, lambda _, masks: {"masks": masks[:, 0].float()})
+    return TorchTask(model, loss, segment, lambda _, masks: {"masks": masks[:, 0].float()})
 
 
-def stable_diffusion(job: FoundationJob) -> Task:
+def stable_diffusion(job: FoundationJob) -> TorchTask:
     import diffusers
 
     with torch.device(job.device):
         model = load(diffusers.SD3Transformer2DModel.from_config(job.config), job)
 
     def loss(batch: Batch) -> Any:
-        latents, targets = (batch[name].permute(0, 3, 1, 2) for name in ("latents", "targets"))
+        latents = batch["latents"].permute(0, 3, 1, 2)
+        targets = batch["targets"].permute(0, 3, 1, 2)
         return mse_loss(model(latents, batch["context"], batch["pooled"], batch["timesteps"][:, 0])[0].float(), targets)
 
     def sample(pipeline: Any, batch: Batch) -> Any:
@@ -156,7 +161,9 @@ def stable_diffusion(job: FoundationJob) -> Task:
         scheduler = diffusers.FlowMatchEulerDiscreteScheduler(shift=3.0)
         pipeline = diffusers.StableDiffusion3Pipeline(model, scheduler, vae=None, **absent)
         pipeline.set_progress_bar_config(disable=True)
-    return Task(model, loss, partial(sample, pipeline), lambda _, end: {"latents": end.permute(0, 2, 3, 1).float()})
+    return TorchTask(
+        model, loss, partial(sample, pipeline), lambda _, end: {"latents": end.permute(0, 2, 3, 1).float()}
+    )
 
 
 TASKS = {"bert": encoder, "encoder": encoder, "image-classifier": image_classifier, "sam": sam}

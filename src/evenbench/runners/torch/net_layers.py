@@ -14,11 +14,12 @@ ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
 LSTM_NAMES = {"weight": "weight_ih_l0", "recurrent": "weight_hh_l0", "bias": "bias_ih_l0"}
 
 
-class Rbm(nn.Module):
+class RbmModule(nn.Module):
     def __init__(self, visible: int, hidden: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(hidden, visible))
-        self.bias, self.visible_bias = nn.Parameter(torch.empty(hidden)), nn.Parameter(torch.empty(visible))
+        self.bias = nn.Parameter(torch.empty(hidden))
+        self.visible_bias = nn.Parameter(torch.empty(visible))
 
     def forward(self, visible: Any, noise: Any = None) -> Any:
         """Reconstruct or, given random numbers, return the loss whose gradient is contrastive divergence."""
@@ -40,21 +41,24 @@ class ThinningConv(nn.Conv2d):
 
 
 def build_layer(layer: dict[str, Any]) -> Any:
-    fed, size, before = layer["input_shape"][-1], layer["size"], [pads[0] for pads in layer["padding"]]
+    inputs = layer["input_shape"][-1]
+    size = layer["size"]
+    before = [pads[0] for pads in layer["padding"]]
     pool = {"kernel_size": layer["kernel"], "stride": layer["stride"], "padding": before, "ceil_mode": layer["is_same"]}
     match layer["kind"]:
         case "dense":
-            return nn.Linear(fed, size, layer["bias"])
-        case "conv" if layer["kernel"] == 1 < layer["stride"] and fed < 16 and not any(before):
-            return ThinningConv(fed, size, 1, layer["stride"], bias=layer["bias"])
+            return nn.Linear(inputs, size, layer["bias"])
+        case "conv" if layer["kernel"] == 1 < layer["stride"] and inputs < 16 and not any(before):
+            return ThinningConv(inputs, size, 1, layer["stride"], bias=layer["bias"])
         case "conv":
-            return nn.Conv2d(fed, size, layer["kernel"], layer["stride"], before, bias=layer["bias"])
+            return nn.Conv2d(inputs, size, layer["kernel"], layer["stride"], before, bias=layer["bias"])
         case "maxpool":
             return nn.MaxPool2d(**pool)
         case "avgpool":
             return nn.AvgPool2d(**pool, count_include_pad=False)
         case "batchnorm":
-            return (nn.BatchNorm2d if layer["input_shape"][1:] else nn.BatchNorm1d)(fed, NORM_EPSILON, 1 - NORM_KEPT)
+            batch_norm = nn.BatchNorm2d if len(layer["input_shape"]) > 1 else nn.BatchNorm1d
+            return batch_norm(inputs, NORM_EPSILON, 1 - NORM_KEPT)
         case "lrn":
             return nn.LocalResponseNorm(size, layer["alpha"], layer["beta"], layer["k"])
         case "dropout":
@@ -62,34 +66,39 @@ def build_layer(layer: dict[str, Any]) -> Any:
         case "embedding":
             return nn.Embedding(layer["vocabulary"], size)
         case "lstm":
-            lstm = nn.LSTM(fed, size, batch_first=True)
+            lstm = nn.LSTM(inputs, size, batch_first=True)
             lstm.bias_hh_l0.requires_grad_(False).zero_()  # Two trained biases would move their sum twice as far.
             return lstm
         case "rbm":
-            return Rbm(fed, size)
+            return RbmModule(inputs, size)
         case "flatten" | "reshape" | "add":
             return nn.Identity()
     return ACTIVATIONS[layer["kind"]]()
 
 
 class Net(nn.Module):
-    """Images are NCHW in here, and lie in memory as NHWC, so that changing between the two is a view."""
+    """A declared net. Images are NCHW in here and lie in memory as NHWC, so changing between the two is a view."""
 
     def __init__(self, layers: list[dict[str, Any]], weights: dict[str, Any], device: Any) -> None:
         super().__init__()
-        self.layers, self.parts = layers, nn.ModuleDict({layer["name"]: build_layer(layer) for layer in layers})
-        for name, tensor in self.shown().items():
+        self.layers = layers
+        self.parts = nn.ModuleDict({layer["name"]: build_layer(layer) for layer in layers})
+        for name, tensor in self.named_weights().items():
             tensor.copy_(torch.as_tensor(weights[name]))
         self.to(device, memory_format=torch.channels_last)
 
-    def shown(self) -> dict[str, Any]:
+    def named_weights(self) -> dict[str, Any]:
         """Return views of its tensors, in the harness's names and layouts."""
         views = {}
         for layer in self.layers:
             for part in layer["tensors"]:
-                own = getattr(self.parts[layer["name"]], LSTM_NAMES[part] if layer["kind"] == "lstm" else part).detach()
-                own = own.permute(2, 3, 1, 0) if own.ndim == 4 else own if layer["kind"] == "embedding" else own.t()
-                views[f"{layer['name']}.{part}"] = own
+                attribute = LSTM_NAMES[part] if layer["kind"] == "lstm" else part
+                tensor = getattr(self.parts[layer["name"]], attribute).detach()
+                if tensor.ndim == 4:
+                    tensor = tensor.permute(2, 3, 1, 0)
+                elif layer["kind"] != "embedding":
+                    tensor = tensor.t()
+                views[f"{layer['name']}.{part}"] = tensor
         return views
 
     def forward(self, batch: Any, noise: Any = None) -> Any:
@@ -104,8 +113,11 @@ class Net(nn.Module):
                     return part(x)[0] if layer["output_shape"][1:] else part(x)[0][:, -1]
                 case "rbm":
                     return part(x, noise)
-                case "conv" if any(extra := [after - before for before, after in layer["padding"]]):
-                    return part(functional.pad(x, (0, extra[1], 0, extra[0])))
+                case "conv":
+                    # PyTorch pads both sides alike.
+                    extra = [after - before for before, after in layer["padding"]]
+                    if any(extra):
+                        return part(functional.pad(x, (0, extra[1], 0, extra[0])))
             return part(x)
 
         return walk(self.layers, apply, batch.permute(0, 3, 1, 2) if batch.ndim == 4 else batch)

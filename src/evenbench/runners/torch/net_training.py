@@ -28,14 +28,16 @@ def train(job: NetJob) -> None:
     is_parallel = job.devices > 1
     device = join() if is_parallel else set_conditions(job.device, job.precision, job.threads)
     model = trained = Net(job.layers, job.initial_weights(), device)
-    torch.manual_seed(trial.seed + (rank := dist.get_rank() if is_parallel else 0))
+    rank = dist.get_rank() if is_parallel else 0
+    torch.manual_seed(trial.seed + rank)
     if is_parallel:
         synchronised = nn.SyncBatchNorm.convert_sync_batchnorm(model)
         trained = nn.parallel.DistributedDataParallel(synchronised, gradient_as_bucket_view=True)
     optimizer = build_optimizer(job, model)
-    data: list[Any] = [one if one is None else torch.from_numpy(one).to(device) for one in job.data()]
+    data: list[Any] = [None if array is None else torch.from_numpy(array).to(device) for array in job.data()]
     inputs, targets, rows = data
-    targets = targets.long() if job.loss == "cross_entropy" else targets
+    if job.loss == "cross_entropy":
+        targets = targets.long()
     rows = rows.chunk(job.devices, dim=2)[rank]
 
     def forward(net: Any, *arguments: Any) -> Any:
@@ -65,7 +67,7 @@ def train(job: NetJob) -> None:
         loss_function = torch.compile(loss_of, fullgraph=is_whole, dynamic=False, mode=mode)
     trial.describe(compile=job.options["compile"])
 
-    for step in trial.steps(job.step_numbers(), weights=model.shown, predict=predict):
+    for step in trial.steps(job.step_numbers(), weights=model.named_weights, predict=predict):
         if step < len(job.rates):
             optimizer.param_groups[0]["lr"] = float(job.rates[step])
         of_inputs, of_targets = rows[step % len(rows)]

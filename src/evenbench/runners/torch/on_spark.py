@@ -27,7 +27,8 @@ LOST = "RuntimeError: a Spark worker was lost. TorchDistributor's job can't go o
 
 
 def await_cores(context: Any, count: int) -> None:
-    inner, deadline = context._jsc.sc(), time.monotonic() + EXECUTORS_WAIT_S
+    inner = context._jsc.sc()
+    deadline = time.monotonic() + EXECUTORS_WAIT_S
     while inner.maxNumConcurrentTasks(inner.resourceProfileManager().defaultResourceProfile()) < count:
         if time.monotonic() > deadline:
             sys.exit(f"RuntimeError: {context.master} gave no {count} cores. Ask for fewer workers")
@@ -36,7 +37,8 @@ def await_cores(context: Any, count: int) -> None:
 
 def launch(context: Any, weights: dict[str, Any]) -> tuple[threading.Thread, list[Any]]:
     """Return the thread that waits for the job, and a connection to each rank."""
-    count, key = trial.params["workers"], secrets.token_bytes(32)
+    count = trial.params["workers"]
+    key = secrets.token_bytes(32)
     listener = Listener((context.getConf().get("spark.driver.host"), 0), backlog=count, authkey=key)
     for module in (net_job, net_layers, spark_worker):
         cloudpickle.register_pickle_by_value(module)
@@ -49,20 +51,24 @@ def launch(context: Any, weights: dict[str, Any]) -> tuple[threading.Thread, lis
             print(f"{error}\nRuntimeError: TorchDistributor's job failed", file=sys.stderr)
             os._exit(1)
 
-    (job := threading.Thread(target=run, daemon=True)).start()
+    job = threading.Thread(target=run, daemon=True)
+    job.start()
     joined = [listener.accept() for _ in range(count)]
     return job, sorted(joined, key=lambda rank: int(rank.recv_bytes()))
 
 
 def take_round(ranks: list[Any], number: int) -> Any:
-    """Return the seconds of loading and of computing, as means over the workers, and of the rest."""
-    began, each, sent = time.perf_counter(), trial.params["averaging_frequency"], trial.params["loading"] != "paths"
+    """Take one round, and return the workers' mean seconds of loading and of computing, and the rest."""
+    began = time.perf_counter()
+    per_worker = trial.params["averaging_frequency"]
+    sent = trial.params["loading"] != "paths"
     for index, rank in enumerate(ranks):
-        first = (number % trial.job["spec"]["stored_rounds"] * len(ranks) + index) * each
-        paths = [f"{trial.job['inputs']['minibatches']}/{first + slot:08}" for slot in range(each)]
+        first = (number % trial.job["spec"]["stored_rounds"] * len(ranks) + index) * per_worker
+        paths = [f"{trial.job['inputs']['minibatches']}/{first + slot:08}" for slot in range(per_worker)]
         rank.send_bytes(json.dumps({"do": "round", "paths": paths, "sent": sent}).encode())
-        for path in paths if sent else ():
-            rank.send_bytes(Path(path).read_bytes())
+        if sent:
+            for path in paths:
+                rank.send_bytes(Path(path).read_bytes())
     answers: dict[Any, list[float]] = {}
     while waited := [rank for rank in ranks if rank not in answers]:
         ready: list[Any] = wait(waited)  # In any order, since a dead rank makes the others wait.
@@ -72,7 +78,9 @@ def take_round(ranks: list[Any], number: int) -> Any:
 
 
 def main() -> None:
-    params, spec, initial = trial.params, trial.job["spec"], dict(trial.start({}))
+    params = trial.params
+    spec = trial.job["spec"]
+    initial = dict(trial.start({}))
     conf = {"spark.cores.max": str(params["workers"]), "spark.executor.memory": f"{params['memory'] >> 20}m"}
     spark = start(params["master"], params["workers"], conf | params["conf"])
     await_cores(spark.sparkContext, params["workers"])

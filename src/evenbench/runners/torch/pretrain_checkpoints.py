@@ -14,13 +14,15 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 from evenbench import trial
 
 #: Written last, once every rank's part is there. A folder without it is no checkpoint.
-SEAL = ".metadata"
+COMPLETE_MARKER = ".metadata"
 KEPT = 2
 
 
 class Checkpoints:
-    def __init__(self, model: Any, optimizer: Any, tell: Callable[..., None]) -> None:
-        self._model, self._optimizer, self._tell = model, optimizer, tell
+    def __init__(self, model: Any, optimizer: Any, mark: Callable[..., None]) -> None:
+        self._model = model
+        self._optimizer = optimizer
+        self._mark = mark
         self._root = f"{(trial.params['checkpoint_to'] or trial.job['output']).rstrip('/')}/evenbench-{trial.job['id']}"
         self._in_bucket = "://" in self._root
         self._files, self._path = fsspec.url_to_fs(self._root, skip_instance_cache=True, use_listings_cache=False)
@@ -30,10 +32,11 @@ class Checkpoints:
 
     def restore(self) -> int:
         """Load the newest whole checkpoint, and return its step, or else 0."""
-        newest = [max(self._sealed(), default=0) if dist.get_rank() == 0 else 0]
+        newest = [max(self._complete_steps(), default=0) if dist.get_rank() == 0 else 0]
         dist.broadcast_object_list(newest, group=self._group)
         if step := newest[0]:
-            state, reader = self._state(), FsspecReader if self._in_bucket else dcp.FileSystemReader
+            state = self._state()
+            reader = FsspecReader if self._in_bucket else dcp.FileSystemReader
             dcp.load(state, storage_reader=reader(f"{self._root}/{step}"), process_group=self._group)
             set_state_dict(
                 self._model, self._optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
@@ -41,31 +44,34 @@ class Checkpoints:
         return step
 
     def save(self, step: int, midway: Callable[[], None]) -> None:
-        """`midway` is called when this rank's part is written, and the checkpoint is not yet whole."""
+        """Save a checkpoint, calling `midway` when this rank's part is written and the whole is not yet complete."""
         self.wait()
-        self._tell("saving", step)
-        state, checkpoints = self._state(), self
+        self._mark("saving", step)
+        state = self._state()
+        checkpoints = self
 
         class Writer(FsspecWriter if self._in_bucket else dcp.FileSystemWriter):  # type: ignore[misc]
             def write_data(self, plan: Any, planner: Any) -> Any:
-                (written := super().write_data(plan, planner)).wait()
+                written = super().write_data(plan, planner)
+                written.wait()
                 midway()
                 return written
 
             def finish(self, metadata: Any, results: Any) -> None:
                 super().finish(metadata, results)
-                checkpoints._tell("saved", step)
-                checkpoints._remove(sorted(checkpoints._sealed())[:-KEPT])
+                checkpoints._mark("saved", step)
+                checkpoints._remove(sorted(checkpoints._complete_steps())[:-KEPT])
 
-        how = {"storage_writer": Writer(f"{self._root}/{step}"), "process_group": self._group}
+        arguments = {"storage_writer": Writer(f"{self._root}/{step}"), "process_group": self._group}
         if trial.params["checkpoint_mode"] == "async":
-            self._pending = dcp.async_save(state, **how)
+            self._pending = dcp.async_save(state, **arguments)
         else:
-            dcp.save(state, **how)
-        self._tell("stalled", step, size_bytes=_size(state))
+            dcp.save(state, **arguments)
+        self._mark("stalled", step, size_bytes=_size(state))
 
     def wait(self) -> None:
-        pending, self._pending = self._pending, None
+        pending = self._pending
+        self._pending = None
         if pending:
             pending.result()
 
@@ -77,12 +83,14 @@ class Checkpoints:
     def _state(self) -> dict[str, Any]:
         return dict(zip(("model", "optimizer"), get_state_dict(self._model, self._optimizer), strict=True))
 
-    def _sealed(self) -> list[int]:
-        return [int(path.split("/")[-2]) for path in self._files.find(self._path) if path.endswith(f"/{SEAL}")]
+    def _complete_steps(self) -> list[int]:
+        return [
+            int(path.split("/")[-2]) for path in self._files.find(self._path) if path.endswith(f"/{COMPLETE_MARKER}")
+        ]
 
     def _remove(self, steps: list[int]) -> None:
         for step in steps:
-            self._files.rm_file(f"{self._path}/{step}/{SEAL}")
+            self._files.rm_file(f"{self._path}/{step}/{COMPLETE_MARKER}")
             self._files.rm(f"{self._path}/{step}", recursive=True)
 
 

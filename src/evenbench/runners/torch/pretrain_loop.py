@@ -21,12 +21,16 @@ from evenbench.runners.torch.pretrain_checkpoints import Checkpoints
 from evenbench.runners.torch.pretrain_model import batch_of, build, sample_of
 from evenbench.runners.torch.ranks import join
 
-RANK, RANKS, ATTEMPT = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "TORCHELASTIC_RESTART_COUNT"))
-#: Of each tensor, for the check of updates, and of all together, for the check of a recovery.
-CHECKED_VALUES, MOVES = 2**14, 2000
+RANK = int(os.environ["RANK"])
+RANKS = int(os.environ["WORLD_SIZE"])
+ATTEMPT = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+#: The values of each tensor that the check of updates sees.
+CHECKED_VALUES = 2**14
+#: The values of all tensors together that the check of a recovery sees.
+MOVES = 2000
 
 
-def tell(name: str, step: int = 0, size_bytes: int = 0) -> None:
+def mark(name: str, step: int = 0, size_bytes: int = 0) -> None:
     if RANK == 0:
         trial.mark(name, step, size_bytes)
 
@@ -34,7 +38,8 @@ def tell(name: str, step: int = 0, size_bytes: int = 0) -> None:
 class Trainer:
     def __init__(self) -> None:
         self.device = join()
-        self._shape, self._layout = trial.job["spec"]["architecture"], trial.job["options"].get("layout")
+        self._shape = trial.job["spec"]["architecture"]
+        self._layout = trial.job["options"].get("layout")
         if trial.params["faults"] or trial.job["kind"] == "undisturbed":
             # If it only warns, attention stays as it is. But the routing of experts may have no other kernel.
             torch.use_deterministic_algorithms(True, warn_only=bool(self._shape["experts"]))
@@ -47,12 +52,14 @@ class Trainer:
             self.optimizer = torch.optim.AdamW(self.model.parameters(), trial.params["lr"], (0.9, 0.95), fused=True)
 
     def step(self, number: int) -> float:
-        """Return this rank's loss, which also waits for the device."""
+        """Take a step, and return this rank's loss, which also waits for the device."""
         tokens = batch_of(number, RANK, RANKS, self._shape["vocabulary"]).to(self.device)
-        pieces, total = tokens.split(trial.params["micro_batch_size"] or len(tokens)), 0.0
+        pieces = tokens.split(trial.params["micro_batch_size"] or len(tokens))
+        total = 0.0
         is_mixed = trial.job["precision"] == "bf16" and self._layout != "fsdp"
         for index, piece in enumerate(pieces, 1):
-            with self._wrapped.no_sync() if self._layout == "ddp" and index < len(pieces) else nullcontext():
+            defers_sync = self._layout == "ddp" and index < len(pieces)
+            with self._wrapped.no_sync() if defers_sync else nullcontext():
                 with torch.autocast(self.device.type, torch.bfloat16, enabled=is_mixed):
                     loss = self._wrapped(input_ids=piece, labels=piece).loss / len(pieces)
                 loss.backward()
@@ -62,11 +69,12 @@ class Trainer:
         return float(total)
 
 
-class OwnWork:
+class AttentionTimer:
     """Times the first layer's attention, in which no layout lets a rank wait for another."""
 
     def __init__(self, model: Any, device: Any) -> None:
-        self._is_cuda, self._moments = device.type == "cuda", list[Any]()
+        self._is_cuda = device.type == "cuda"
+        self._moments: list[Any] = []
         attention = model.model.layers[0].self_attn
         attention.register_forward_pre_hook(self._note)
         attention.register_forward_hook(self._note)
@@ -77,13 +85,14 @@ class OwnWork:
             self._moments[-1].record()
 
     def seconds(self) -> float:
-        """Of the step that has just ended."""
-        (start, end, *_), self._moments = self._moments, []
+        """Return its time in the step that has just ended."""
+        start, end, *_ = self._moments
+        self._moments = []
         return float(start.elapsed_time(end) / 1000 if self._is_cuda else end - start)
 
 
 class Fault:
-    """The one that this start of the job is to suffer on this rank, if any."""
+    """The fault that this start of the job is to suffer on this rank, if any."""
 
     def __init__(self) -> None:
         planned = trial.params["faults"][ATTEMPT : ATTEMPT + 1]
@@ -110,21 +119,26 @@ class Fault:
 
 
 def train(trainer: Trainer) -> None:
-    params, model, fault = trial.params, trainer.model, Fault()
+    params = trial.params
+    model = trainer.model
+    fault = Fault()
     count = max(1, MOVES // len(list(model.parameters())))
     first = torch.cat(list(sample_of(model, count).values()))
-    checkpoints = Checkpoints(model, trainer.optimizer, tell) if params["checkpoint_every"] else None
-    own_work, step_s, own_s = OwnWork(model, trainer.device), [], []
-    tell("ready")
-    tell("restored", done := checkpoints.restore() if checkpoints else 0)
+    checkpoints = Checkpoints(model, trainer.optimizer, mark) if params["checkpoint_every"] else None
+    attention_timer = AttentionTimer(model, trainer.device)
+    step_s = []
+    own_s = []
+    mark("ready")
+    done = checkpoints.restore() if checkpoints else 0
+    mark("restored", done)
     for step in range(done + 1, params["steps"] + 1):
         faulthandler.dump_traceback_later(params["hang_timeout"], exit=True)
         fault.at(step, "kill", "hang")
         began = time.perf_counter()
         loss = trainer.step(step)
         step_s.append(time.perf_counter() - began)
-        own_s.append(own_work.seconds())
-        tell("step", step)
+        own_s.append(attention_timer.seconds())
+        mark("step", step)
         fault.arm()
         if checkpoints and step % params["checkpoint_every"] == 0 and step < params["steps"]:
             checkpoints.save(step, partial(fault.at, step, "kill_in_save"))
@@ -134,10 +148,11 @@ def train(trainer: Trainer) -> None:
         checkpoints.wait()
     faulthandler.cancel_dump_traceback_later()
 
-    own, everyone = hashlib.sha256(), [("", 0.0)] * RANKS
+    digest = hashlib.sha256()
+    everyone = [("", 0.0)] * RANKS
     for tensor in model.parameters():
-        own.update((tensor.to_local() if hasattr(tensor, "to_local") else tensor).detach().cpu().numpy().tobytes())
-    dist.all_gather_object(everyone, (own.hexdigest(), loss))
+        digest.update((tensor.to_local() if hasattr(tensor, "to_local") else tensor).detach().cpu().numpy().tobytes())
+    dist.all_gather_object(everyone, (digest.hexdigest(), loss))
     moves = torch.cat(list(sample_of(model, count).values())) - first
     if checkpoints:
         checkpoints.clear()

@@ -13,7 +13,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 
 from evenbench import trial
 
-#: Above so many weights they are drawn on the device, since a CPU would take minutes.
+#: Above this many weights they are drawn on the device, since a CPU would take minutes.
 MOST_DRAWN_ON_CPU = 2 * 10**9
 SPREAD = 0.02
 
@@ -45,35 +45,39 @@ def build(shape: dict[str, Any], device: Any) -> Any:
 
 
 def whole(tensor: Any) -> Any:
-    """All ranks must call it together."""
+    """Gather a sharded tensor. All ranks must call it together."""
     return (tensor.full_tensor() if isinstance(tensor, DTensor) else tensor).detach()
 
 
 def sample_of(model: Any, count: int) -> dict[str, Any]:
-    """About so many values of each tensor, evenly spread."""
+    """Return about `count` values of each tensor, evenly spread."""
     flat = ((name, whole(tensor).flatten()) for name, tensor in model.named_parameters())
     return {name: values[:: len(values) // count | 1].cpu().clone() for name, values in flat}
 
 
 def batch_of(step: int, rank: int, ranks: int, vocabulary: int) -> Any:
-    """A rank's share of a step's sequences. Each counts upwards by a stride of its own, so there is a loss to lower."""
-    size, length = trial.params["batch_size"], trial.params["sequence_length"]
-    dice = torch.Generator().manual_seed(zlib.crc32(f"{trial.seed}/{step}".encode()))
-    starts, strides = (
-        torch.randint(vocabulary, (size, 1), generator=dice),
-        torch.randint(1, 4, (size, 1), generator=dice),
-    )
-    own = slice(rank * size // ranks, (rank + 1) * size // ranks)
-    return (starts[own] + strides[own] * torch.arange(length)) % vocabulary
+    """Return a rank's share of a step's sequences.
+
+    Each counts upwards by a stride of its own, so there is a loss to lower.
+    """
+    size = trial.params["batch_size"]
+    length = trial.params["sequence_length"]
+    generator = torch.Generator().manual_seed(zlib.crc32(f"{trial.seed}/{step}".encode()))
+    starts = torch.randint(vocabulary, (size, 1), generator=generator)
+    strides = torch.randint(1, 4, (size, 1), generator=generator)
+    share = slice(rank * size // ranks, (rank + 1) * size // ranks)
+    return (starts[share] + strides[share] * torch.arange(length)) % vocabulary
 
 
 def _shard(model: Any, device: Any) -> None:
-    ranks, unit = torch.distributed.get_world_size(), trial.params["layers_per_unit"]
+    ranks = torch.distributed.get_world_size()
+    unit = trial.params["layers_per_unit"]
     group = trial.params["shard_devices"] or ranks
     sizes = {"replicate": ranks // group, "shard": group} if group < ranks else {"shard": ranks}
     mesh = init_device_mesh(device.type, tuple(sizes.values()), mesh_dim_names=tuple(sizes))
     dtype = torch.bfloat16 if trial.job["precision"] == "bf16" else None
-    policy, layers = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32), list(model.model.layers)
+    policy = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32)
+    layers = list(model.model.layers)
     for first in range(0, len(layers), unit):
         fully_shard(layers[first : first + unit], mesh=mesh, mp_policy=policy)
     fully_shard(model, mesh=mesh, mp_policy=policy)
@@ -82,9 +86,11 @@ def _shard(model: Any, device: Any) -> None:
 def _initialise(model: Any, device: Any) -> None:
     place = device if sum(tensor.numel() for tensor in model.parameters()) > MOST_DRAWN_ON_CPU else "cpu"
     for name, tensor in model.named_parameters():
-        dice = torch.Generator(place).manual_seed(zlib.crc32(f"{trial.seed}/{name}".encode()))
+        generator = torch.Generator(place).manual_seed(zlib.crc32(f"{trial.seed}/{name}".encode()))
         values = torch.ones(tensor.shape, device=place)
-        values = (values.normal_(0, SPREAD, generator=dice) if tensor.ndim > 1 else values).to(device)
+        if tensor.ndim > 1:
+            values.normal_(0, SPREAD, generator=generator)
+        values = values.to(device)
         if isinstance(tensor, DTensor):
             values = distribute_tensor(values, tensor.device_mesh, tensor.placements, src_data_rank=None)
         tensor.detach().copy_(values)

@@ -23,7 +23,7 @@ def become_torchrun(module: str, per_node: int | str, threads: int, restarts: in
 
 
 def join() -> Any:
-    """Return this rank's device."""
+    """Join the process group, and return this rank's device."""
     import torch
     import torch.distributed as dist
 
@@ -32,9 +32,11 @@ def join() -> Any:
     env = os.environ
     device = set_conditions(trial.job["device"], trial.job["precision"], int(env["OMP_NUM_THREADS"]))
     if device.type == "cuda":
-        if (own := int(env["LOCAL_RANK"])) >= torch.cuda.device_count():
+        local_rank = int(env["LOCAL_RANK"])
+        if local_rank >= torch.cuda.device_count():
             sys.exit(f"RuntimeError: this node has {torch.cuda.device_count()} GPUs. Ask for fewer devices")
-        torch.cuda.set_device(device := torch.device("cuda", own))
+        device = torch.device("cuda", local_rank)
+        torch.cuda.set_device(device)
         trial.describe(accelerator=torch.cuda.get_device_name())
     trial.describe(device=device.type)
     # torchrun's store outlives a restart, and still holds the addresses of the dead workers.

@@ -17,7 +17,7 @@ from evenbench.runners.torch.net_layers import Net
 
 
 def work(address: tuple[str, int], key: bytes, spec: dict[str, Any], params: dict[str, Any], start: Any) -> None:
-    """Take a round for each order from the driver, which names the minibatches or sends them."""
+    """Take a round for each request from the driver, which names the minibatches or sends them."""
     torch.set_flush_denormal(True)
     torch.set_num_threads(1)
     if address[0] == "127.0.0.1":
@@ -28,14 +28,17 @@ def work(address: tuple[str, int], key: bytes, spec: dict[str, Any], params: dic
     optimizer = torch.optim.SGD(trained, params["lr"], spec["momentum"], nesterov=True, fused=True)
     driver = Client(address, authkey=key)
     driver.send_bytes(str(dist.get_rank()).encode())
-    while (order := json.loads(driver.recv_bytes()))["do"] != "end":
-        if order["do"] == "weights":
-            for tensor in net.shown().values():
+    while True:
+        request = json.loads(driver.recv_bytes())
+        if request["do"] == "end":
+            break
+        if request["do"] == "weights":
+            for tensor in net.named_weights().values():
                 driver.send_bytes(tensor.numpy().tobytes())
             continue
         began = time.perf_counter()
-        contents = [driver.recv_bytes() if order["sent"] else Path(path).read_bytes() for path in order["paths"]]
-        batches = [torch.tensor(np.frombuffer(one, "<f4").reshape(params["minibatch"], -1)) for one in contents]
+        contents = [driver.recv_bytes() if request["sent"] else Path(path).read_bytes() for path in request["paths"]]
+        batches = [torch.tensor(np.frombuffer(content, "<f4").reshape(params["minibatch"], -1)) for content in contents]
         loaded = time.perf_counter()
         for rows in batches:
             optimizer.zero_grad()

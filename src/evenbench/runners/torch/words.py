@@ -37,10 +37,11 @@ def main() -> None:
     outputs = torch.zeros_like(vectors)
     trial.describe(device=vectors.device.type, batch_size=examples.batch_size)
     for *arrays, lr in examples.blocks():
-        for inputs, weights, targets, signs in zip(*(torch.from_numpy(one).to(device) for one in arrays), strict=True):
+        tensors = (torch.from_numpy(array).to(device) for array in arrays)
+        for inputs, weights, targets, signs in zip(*tensors, strict=True):
             step(vectors, outputs, inputs, weights, targets, signs, lr)
     job.save(examples.words, vectors.cpu().numpy())
-    job.tell({"torch": torch.__version__}, examples.counts.sum())
+    job.report_work({"torch": torch.__version__}, examples.counts.sum())
 
 
 if __name__ == "__main__":

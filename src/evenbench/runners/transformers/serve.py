@@ -10,11 +10,12 @@ from evenbench.runners.serving_job import DTYPES, MODEL, ServingJob
 
 #: Its usual entry point first asks the package index for a newer version.
 CLI = "from transformers.cli.transformers import app; app()"
-DEFAULTS, PENALTIES = "generation_config.json", {"repetition_penalty", "no_repeat_ngram_size"}
+DEFAULTS = "generation_config.json"
+PENALTIES = {"repetition_penalty", "no_repeat_ngram_size"}
 
 
 def drop_penalties(link: Path) -> None:
-    """A model's own would change its greedy answers. Other engines have a flag to leave them out."""
+    """Hide a model's repetition penalties, which would change its greedy answers. Other engines have a flag for it."""
     weights = link.resolve()
     defaults = json.loads((weights / DEFAULTS).read_bytes()) if (weights / DEFAULTS).is_file() else {}
     if defaults.keys() & PENALTIES:

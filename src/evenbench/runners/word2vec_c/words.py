@@ -27,7 +27,7 @@ def main() -> None:
         sys.exit(done.returncode if done.returncode > 0 else 128 - done.returncode)
     # It counts each line's end as a word.
     tokens = int(re.findall(r"Words in train file: (\d+)", done.stdout)[0]) - job.lines
-    job.tell({"word2vec.c": "0.1c"}, tokens, ["takes no seed"], noise_exponent=0.75, min_lr=job.lr / 10_000)
+    job.report_work({"word2vec.c": "0.1c"}, tokens, ["takes no seed"], noise_exponent=0.75, min_lr=job.lr / 10_000)
 
 
 if __name__ == "__main__":
