@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, by_name, save_bars, write_study
+from throwaway_plugins import install_plugin
 from uv import find_uv_bin
 
 pytestmark = pytest.mark.slow
@@ -94,8 +95,18 @@ def test_the_check_finds_faulty_adapters(
         shutil.rmtree(kept)
 
 
+def test_a_runner_of_whole_jobs_is_checked_on_text_that_can_be_learnt(cli):
+    gensim = ROOT / "src/evenbench/runners/gensim"
+    files = {f"twin/copy/{path.relative_to(gensim)}": path.read_bytes() for path in gensim.rglob("*.*")}
+    files["twin/copy/contenders.toml"] = (gensim / "contenders.toml").read_text().replace("[gensim]", "[twin]")
+    lines = cli("check-plugin", env=install_plugin("twin", {"runners": "twin.copy"}, files)).stdout.splitlines()
+    for workload in ("word2vec", "doc2vec"):
+        assert f"  pass  twin on {workload}: it does the same work as gensim" in lines
+
+
 def test_its_lock_can_be_made_anew(cli, installed):
     """Last, since the newest versions may be others."""
-    (lock := Path(installed["PYTHONPATH"], "evenbench_numpy/plain_numpy/locks/numpy.txt")).unlink()
+    lock = Path(installed["PYTHONPATH"], "evenbench_numpy/plain_numpy/locks/numpy.txt")
+    lock.unlink()
     cli("env", "lock", "numpy", "--update", env=installed)
     assert lock.read_text().startswith("numpy==") and "--hash=sha256:" in lock.read_text()

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from evenbench.api.conformance.outcomes import Outcome, Subject, cause_of
 from evenbench.api.conformance.parts import ANY_FAILURE, missing_settings, short_settings
+from evenbench.api.conformance.samples import SAMPLES, Sample
 from evenbench.api.runs import Run, run
 from evenbench.envs.catalog import Definition, contender_registry, definitions
 from evenbench.records.checks import Check
@@ -25,18 +24,6 @@ from evenbench.workloads import Workload, workload_registry, workloads
 PROTOCOL = "it runs and speaks the protocol"
 #: Cuts a long training short.
 BUDGET = "2m"
-SAMPLE_DATA = "check-plugin.npz"
-#: The built-in workloads that stand for their families: each one's reference, and the settings that make it small.
-SAMPLES: dict[str, tuple[str, dict[str, Any]]] = {
-    "net": ("jax", {"data": SAMPLE_DATA, "layers": [{"dense": 16}, "relu", {"dense": 3}], "epochs": 3}),
-    "bert-fit": ("torch", {}),
-    "matmul": ("torch", {}),
-    "word2vec": ("gensim", {"corpus": "sotu", "tokens": 200_000, "dimensions": 32, "epochs": 1, "target": None}),
-    "doc2vec": ("gensim", {"corpus": "sotu", "tokens": 100_000, "dimensions": 32, "epochs": 5}),
-    "llm-pretrain": ("torch", {"steps": 10, "devices": 1}),
-    "llm-serve": ("transformers", {"requests": 8, "concurrency": 1, "input_tokens": 32, "output_tokens": 8}),
-    "spark-mlp": ("torch-spark", {"minibatches": 20}),
-}
 
 
 def pairs_of(package: str) -> list[tuple[Workload, Definition]]:
@@ -60,17 +47,18 @@ def check_pair(
     subject: Subject, workload: Workload, definition: Definition, overrides: dict[str, Any], progress: Progress
 ) -> Iterator[Outcome]:
     """Run one round. The run's folder is kept if a check fails, since it holds the logs."""
-    reference, settings = SAMPLES.get(workload.name, (_usual_contender(workload) or definition.name, {}))
-    if missing := missing_settings(workload, settings | overrides):
-        yield subject.skipped(PROTOCOL, f"{missing[0]} has no default", f"Give one with --set {missing[0]}=VALUE.")
-        return
+    sample = SAMPLES.get(workload.name)
+    if sample is None:
+        if missing := missing_settings(workload, overrides):
+            yield subject.skipped(PROTOCOL, f"{missing[0]} has no default", f"Give one with --set {missing[0]}=VALUE.")
+            return
+        sample = Sample(_usual_contender(workload) or definition.name)
     folder = Path(tempfile.mkdtemp(prefix="evenbench-check-plugin-"))
     outcomes = []
     try:
-        if settings.get("data") == SAMPLE_DATA:
-            settings = settings | {"data": _save_sample_data(folder)}
-        study = _study(workload, definition, reference, short_settings(workload, settings | overrides))
-        outcomes = _judge(subject, run(study, folder / "run", progress=progress), reference)
+        settings = short_settings(workload, sample.settings | sample.write_data(folder) | overrides)
+        study = _study(workload, definition, sample.reference, settings)
+        outcomes = _judge(subject, run(study, folder / "run", progress=progress), sample.reference)
     except ANY_FAILURE as error:
         next_step = f"Mend that; `evenbench run {workload.name} -c {definition.name}` shows it too."
         outcomes = [subject.failed(PROTOCOL, cause_of(error), next_step)]
@@ -145,16 +133,3 @@ def _obstacle_to_checking_steps(finished: Run, contender: str) -> Check | None:
         if check and check.status == "unchecked":
             return check
     return None
-
-
-def _save_sample_data(folder: Path) -> str:
-    """Save points around three centres, which a small net tells apart in a few steps."""
-    random = np.random.default_rng(0)
-    centres = random.normal(size=(3, 20))
-    arrays: dict[str, Any] = {}
-    for part, count in (("train", 600), ("test", 200)):
-        labels = random.integers(len(centres), size=count)
-        arrays[f"x_{part}"] = (centres[labels] + random.normal(size=(count, 20))).astype(np.float32)
-        arrays[f"y_{part}"] = labels
-    np.savez(folder / SAMPLE_DATA, **arrays)
-    return str(folder / SAMPLE_DATA)
