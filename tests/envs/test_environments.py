@@ -33,7 +33,7 @@ def test_a_killed_build_is_not_taken_for_an_environment(home, cli):
     wait_until(lambda: list(home.glob("envs/*/pyvenv.cfg")))
     build.kill()
     build.wait()
-    assert [one["ready"] for one in cli.json("env", "list")["environments"]] == [False]
+    assert [environment["ready"] for environment in cli.json("env", "list")["environments"]] == [False]
     cli("run", "study.yaml", "--rounds", 1)
     (built,) = cli.json("env", "list")["environments"]
     assert built["ready"]

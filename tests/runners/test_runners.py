@@ -130,8 +130,8 @@ def test_several_ranks_are_checked_against_one_process_and_take_no_turns():
     shutil.copy(SCRIPTS / "ranks_torch.py", "train.py")
     two = {"use": "torch", "command": "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 train.py"}
     two["env"] = {"GLOO_SOCKET_IFNAME": "lo"}
-    one = {"name": "one", "use": "torch", "command": "python train.py"}
-    run = run_study(one, two | {"name": "two"}, two | {"name": "summed", "params": {"summed": True}})
+    single = {"name": "one", "use": "torch", "command": "python train.py"}
+    run = run_study(single, two | {"name": "two"}, two | {"name": "summed", "params": {"summed": True}})
     rows = by_name(run.results)
     assert (rows["two"]["check"]["status"], rows["two"]["mode"]) == ("same", "sequential")
     assert rows["summed"]["check"]["cause"] == "summed-ranks"

@@ -119,7 +119,8 @@ def test_a_wrong_study_exits_2_before_anything_is_made(cli, home):
 
 
 def test_the_mnist_nets_have_the_reference_settings():
-    mlp, lenet = (one.params for one in make_plan(document_for(Request(["mnist-mlp", "mnist-lenet"]))).comparisons)
+    comparisons = make_plan(document_for(Request(["mnist-mlp", "mnist-lenet"]))).comparisons
+    mlp, lenet = [comparison.params for comparison in comparisons]
     common = {"epochs": 15, "batch_size": 100, "momentum": 0.9, "nesterov": True}
     assert (common | {"lr": 0.006, "weight_decay": 1e-4}).items() <= mlp.items()
     assert (common | {"lr": 0.01, "weight_decay": 5e-4}).items() <= lenet.items()
@@ -151,7 +152,7 @@ def test_a_wrong_flag_is_named(setting, message):
 
 def test_a_contender_can_be_swept():
     contenders = plan_of(CLEAN.replace("bf16", "[fp32, bf16]")).comparisons[0].contenders
-    assert [one.name for one in contenders] == ["torch", "half[precision=fp32]", "half[precision=bf16]"]
+    assert [contender.name for contender in contenders] == ["torch", "half[precision=fp32]", "half[precision=bf16]"]
 
 
 def test_spaces_and_accents_in_paths_work(cli, monkeypatch, tmp_path):

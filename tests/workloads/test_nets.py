@@ -108,7 +108,10 @@ def test_a_list_of_devices_makes_contenders_whose_check_follows_the_batch(monkey
         comparison({"name": "spark-mlp", "workers": 4}, "dl4j-spark")
     for batch_per, check in (("step", "auto"), ("device", "quality")):
         found = comparison({"name": "mnist-mlp", "batch_per": batch_per}, settings=["devices=[1,2]"]).contenders
-        assert [(one.name, one.check) for one in found] == [("torch[devices=1]", "auto"), ("torch[devices=2]", check)]
+        assert [(contender.name, contender.check) for contender in found] == [
+            ("torch[devices=1]", "auto"),
+            ("torch[devices=2]", check),
+        ]
 
 
 def test_the_open_division_needs_one_task():
@@ -142,7 +145,8 @@ def test_schedules(settings, expected):
 
 
 def test_explained_variance_is_one_for_the_targets_and_zero_for_their_mean():
-    np.save("targets.npy", targets := np.array([[0, 2], [4, 6]], "float32"))
+    targets = np.array([[0, 2], [4, 6]], "float32")
+    np.save("targets.npy", targets)
     for guess, quality in ((targets, 1), (targets + 1, 0.75), (np.array([[2, 4]] * 2, "float32"), 0)):
         save_file({"predictions": guess}, "given")
         assert grading.explained_variance(Path("targets.npy"), Path("given")) == (quality, 0)
@@ -157,7 +161,8 @@ def test_labels_may_be_numbers_or_absent(home):
 def cifar_files(layout):
     random, files, images = np.random.default_rng(0), {}, []
     for name in ("data_batch_1", "data_batch_2", "test_batch"):
-        images.append(pixels := random.integers(256, size=(3, 32, 32, 3), dtype="uint8"))
+        pixels = random.integers(256, size=(3, 32, 32, 3), dtype="uint8")
+        images.append(pixels)
         rows = [bytes(image[y, x, colour] for colour, y, x in np.ndindex(3, 32, 32)) for image in pixels]
         if layout == "bin":
             files[f"{name}.bin"] = b"".join(bytes([label]) + row for label, row in zip((9, 0, 4), rows, strict=True))
@@ -169,7 +174,8 @@ def cifar_files(layout):
 @pytest.mark.parametrize("layout", ["bin", "py"])
 def test_cifar_is_read_from_its_folder_and_from_its_archive(layout, home):
     files, images = cifar_files(layout)
-    (folder := Path(f"loose/cifar-10-batches-{layout}")).mkdir(parents=True)
+    folder = Path(f"loose/cifar-10-batches-{layout}")
+    folder.mkdir(parents=True)
     with tarfile.open("cifar-10.tar.gz", "w:gz") as archive:
         for name, content in files.items():
             (folder / name).write_bytes(content)
@@ -217,7 +223,8 @@ def test_an_image_folder_as_people_save_it_gives_the_clean_ones_data(home):
     with pytest.raises(InputError, match=r"differ in size\. Give an image_size"):
         arrays_of("clean")
     assert arrays_of("clean", image_size=4)["x_train"].shape == (9, 4, 4, 3)
-    Image.fromarray(pixels[0, 0]).save(whole := io.BytesIO(), "png")
+    whole = io.BytesIO()
+    Image.fromarray(pixels[0, 0]).save(whole, "png")
     Path("clean/cats/cut.png").write_bytes(whole.getvalue()[:80])
     with pytest.raises(InputError, match=r"cut\.png is not a readable image"):
         arrays_of("clean", image_size=4)

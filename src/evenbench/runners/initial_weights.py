@@ -43,7 +43,7 @@ class InitialWeights:
         return self._seeded(name, shape)
 
     def _seeded(self, name: str, shape: tuple[int, ...]) -> Any:
-        """Draw a tensor from raw bits, which are quick and the same in every version of NumPy. None is zero."""
+        """Draw a tensor, never all zeros, from raw bits, which are quick and the same in every version of NumPy."""
         bits = np.random.PCG64([self._seed, zlib.crc32(name.encode())])
         size = math.prod(shape)
         values = bits.random_raw(math.ceil(size / 4)).view("<i2")[:size].astype(np.float32).reshape(shape)
