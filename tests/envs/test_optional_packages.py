@@ -45,12 +45,15 @@ def python(plain_install, home):
     return run
 
 
-def study_of_images():
+def net_on_images():
     for number in range(10):
         Path(f"pictures/{number % 2}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.full((4, 4), number, np.uint8)).save(f"pictures/{number % 2}/{number}.png")
-    net = {"name": "net", "data": "pictures", "layers": [{"dense": 2}], "batch_size": 2}
-    return ["-m", "evenbench", "run", write_study("jax", workloads=[net]), "--dry-run"]
+    return {"name": "net", "data": "pictures", "layers": [{"dense": 2}], "batch_size": 2}
+
+
+def study_of_images():
+    return ["-m", "evenbench", "run", write_study("jax", workloads=[net_on_images()]), "--dry-run"]
 
 
 def test_each_lock_is_the_extra_at_the_version_that_is_tested():
@@ -91,3 +94,13 @@ def test_conda_forge_is_used_from_a_plain_install(python):
     done = python("-m", "evenbench", "run", study, "--json")
     assert "Installing py-rattler" in done.stderr
     assert [row["status"] for row in json.loads(done.stdout)["results"]] == ["ok"]
+
+
+@pytest.mark.slow
+@pytest.mark.services
+def test_a_site_installs_what_it_needs_to_read_images(cli, box, tmp_path):
+    net = net_on_images()
+    site = box.site(home=str(tmp_path / "site"))
+    study = write_study({"name": "idle", "command": "true"}, workloads=[net], sites=[site], rounds=1)
+    assert [row["status"] for row in cli.json("run", study)["results"]] == ["ok"]
+    assert list(tmp_path.glob("site/envs/pillow-*/PIL"))
