@@ -11,7 +11,7 @@ from common import options, ratio
 from foundation_mistakes import MISTAKES
 from runners import make_arena
 
-from evenbench.analysis.metrics import mean_step_s
+from evenbench.shapes.steps.metrics import mean_step_s
 
 TURN_S = 0.15
 SCRIPTS = {"torch": ("models_in_torch.py", ["eager"]), "torch-compile": ("models_in_torch.py", ["compile"])}

@@ -8,7 +8,8 @@ import numpy as np
 from common import command, options
 
 import evenbench
-from evenbench.analysis.gates.regressions import Thresholds, level_for, outcome_of
+from evenbench.analysis.gates.regressions import GATES_PER_ROW, level_for
+from evenbench.analysis.gates.row_gates import Thresholds, outcome_of
 from evenbench.analysis.stats import welch
 
 #: The standard deviations of a run's drift and of its rounds, and the share of the drift that the probe sees.
@@ -28,7 +29,7 @@ def alarm_rate(machine, slowdown, tries, rounds=10):
         shifts = random.normal(0, drift, 2)
         old, new = np.exp(shifts[:, None] + random.normal(0, scatter, (2, rounds))) * [[1], [1 + slowdown]]
         noise = tuple(welch.MachineNoise(np.exp(seen * shift + random.normal(0, 0.02))) for shift in shifts)
-        speed = welch.speedup(old.tolist(), new.tolist(), level_for(1), noise)
+        speed = welch.speedup(old.tolist(), new.tolist(), level_for(GATES_PER_ROW), noise)
         changes = (1 / figure - 1 for figure in (speed.value, speed.high, speed.low))
         alarms += outcome_of(*changes, Thresholds.time) == "regressed"
     return alarms / tries

@@ -2,20 +2,20 @@
 
 from common import options, run
 
-from evenbench.analysis.goodput import Recovery
-from evenbench.analysis.pretraining import timelines_of
+from evenbench.shapes.restartable.goodput import GoodputModel
+from evenbench.shapes.restartable.metrics import timelines_of
 
 
 def timelines(**settings):
     workload = {"name": "llm-pretrain", "checkpoint_every": chosen.interval, "max_restarts": 100, **settings}
     finished = run({"workloads": [workload], "contenders": ["torch-ddp"]}, rounds=1)
     assert finished.ok, finished.results
-    return timelines_of(finished.findings.sections[0].entries[0].full)
+    return timelines_of(finished.analysis.rankings[0].rows[0].full)
 
 
 if __name__ == "__main__":
     chosen = options(__doc__, interval=200, steps=3000, mtbf=5.0)
-    recovery = Recovery.of(timelines(steps=3 * chosen.interval, faults=[{"kill": 2 * chosen.interval + 9}]))
+    recovery = GoodputModel.fit(timelines(steps=3 * chosen.interval, faults=[{"kill": 2 * chosen.interval + 9}]))
     (measured,) = timelines(steps=chosen.steps, fail_every=chosen.mtbf)
     failures = len(measured.restored)
     met_s = measured.seconds("steps", "redone", "checkpoint") / failures

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from common import options, run
 
-from evenbench.analysis.answers import Served, compare_answers
 from evenbench.models import hub
+from evenbench.shapes.serving.check import ServerTrials, compare_answers
 from evenbench.util.progress import Progress
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -22,9 +22,9 @@ def damaged(folder, change=lambda name, values: values, **config):
     settings, data = folder / "config.json", np.memmap(folder / "model.safetensors", mode="r+")
     settings.write_text(json.dumps(json.loads(settings.read_text()) | config))
     start = 8 + struct.unpack("<Q", data[:8].tobytes())[0]
-    for name, entry in json.loads(data[8:start].tobytes()).items():
+    for name, row in json.loads(data[8:start].tobytes()).items():
         if name != "__metadata__":
-            stored = data[start + entry["data_offsets"][0] : start + entry["data_offsets"][1]].view("<u2")
+            stored = data[start + row["data_offsets"][0] : start + row["data_offsets"][1]].view("<u2")
             values = change(name, (stored.astype("<u4") << 16).view("<f4")).astype("<f4")
             stored[:] = (values.view("<u4") + 0x8000) >> 16
     data.flush()
@@ -68,9 +68,9 @@ if __name__ == "__main__":
         baseline, *others = contenders(Path(scratch))
         others = [one for one in others if not chosen.only or one["name"] in chosen.only]
         load = {"name": "llm-serve", "model": MODEL, "concurrency": 1, "requests": 1, "output_tokens": 4, "warmup": 0}
-        entries = run({"workloads": [load], "contenders": [baseline, *others]}, rounds=1).findings.sections[0].entries
-    served = [Served(entry.label, entry.contender, entry.full) for entry in entries]
-    for entry, own in zip(entries, served, strict=True):
-        check = compare_answers(served[0], own)
-        partings = entry.row.reason or f"parts at {check.error:.1%} of tokens ({check.covered})"
-        print(f"{entry.label}: {partings}; accuracy {entry.value('accuracy')}; {entry.row.check.status}")
+        rows = run({"workloads": [load], "contenders": [baseline, *others]}, rounds=1).analysis.rankings[0].rows
+    servers = [ServerTrials(row.label, row.contender, row.full) for row in rows]
+    for row, server in zip(rows, servers, strict=True):
+        check = compare_answers(servers[0], server)
+        divergence = row.result.reason or f"parts at {check.error:.1%} of tokens ({check.covered})"
+        print(f"{row.label}: {divergence}; accuracy {row.value('accuracy')}; {row.result.check.status}")

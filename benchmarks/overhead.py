@@ -8,11 +8,9 @@ import tempfile
 from common import HERE, command, options, ratio
 
 import evenbench
-from evenbench.analysis.metrics import steady_step_s
 from evenbench.engine.preparation import prepare_environment
-from evenbench.records.index import TrialIndex
 from evenbench.records.plan import Contender
-from evenbench.store.run_folder import RunFolder
+from evenbench.shapes.steps.metrics import steady_step_s
 from evenbench.util.progress import Progress
 
 
@@ -35,10 +33,10 @@ def measure(loop, python, rounds):
     alone = AloneAfterEachRound(line)
     with tempfile.TemporaryDirectory() as folder:
         run = evenbench.run(commands=[line, line], out=folder, rounds=rounds, progress=alone)
-        trials = TrialIndex(run.manifest.plan.comparisons[0], RunFolder(run.path).trials)
-    rounds = ([steady_step_s(trial.loop) for trial in twins.values()] for twins in trials.rounds())
+        rules = run.analysis.rankings[0].rules
+    rounds = ([steady_step_s(trial.loop) for trial in twins.values()] for twins in rules.rounds)
     harness = list(map(statistics.geometric_mean, rounds))
-    how = trials.mode + (f", as {reason}" if (reason := trials.last_timing.mode_reason) else "")
+    how = rules.index.mode + (f", as {reason}" if (reason := rules.index.last_timing.mode_reason) else "")
     step_ms = 1000 * math.fsum(harness) / len(harness)
     print(f"{loop}: {ratio(harness, alone.times[-len(harness) :])} at {step_ms:.2f} ms, {len(harness)} rounds, {how}")
 

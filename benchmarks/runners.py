@@ -12,12 +12,12 @@ from pathlib import Path
 
 from common import command, options, ratio
 
-from evenbench.analysis.metrics import mean_step_s
 from evenbench.engine.context import ComparisonContext
 from evenbench.engine.preparation import prepare_data, prepare_environment
 from evenbench.envs.catalog import runner_folders
 from evenbench.envs.staging import stage
 from evenbench.records.plan import Manifest
+from evenbench.shapes.steps.metrics import mean_step_s
 from evenbench.store.run_folder import RunFolder
 from evenbench.study.plan import make_plan
 from evenbench.study.request import Request, document_for

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evenbench.api.runs import manifest_for
+from evenbench.pipeline.local_run import manifest_for
 from evenbench.store.run_folder import RunFolder
 from evenbench.study.plan import make_plan
 from evenbench.study.request import Request, document_for

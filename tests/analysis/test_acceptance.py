@@ -8,7 +8,7 @@ from support import PYTHON, values_of, write_study
 
 import evenbench
 from evenbench.analysis.gates.acceptance import acceptance_of
-from evenbench.analysis.rows import ComparisonResult, ResultRow
+from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.stragglers import ranks_of
 from evenbench.errors import InputError
 from evenbench.records.results import Result, Site, Summary
@@ -97,7 +97,7 @@ def test_a_node_passes_only_if_it_ran_and_kept_up(status, times, outcome):
         )
 
     entries = [node("odd", status, times), *(node(name, "ok", [1, 1, 1]) for name in "abc")]
-    assert acceptance_of([ComparisonResult(Summary(id="1", title="w", margin=0.03), entries)], []).outcome == outcome
+    assert acceptance_of([Ranking(Summary(id="1", title="w", margin=0.03), entries)], []).outcome == outcome
 
 
 def test_a_logged_job_may_outlast_the_timeout_while_it_makes_steps():

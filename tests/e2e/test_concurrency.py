@@ -8,8 +8,8 @@ from threading import Barrier
 import pytest
 from support import save_kinship, write_study
 
-from evenbench.api.runs import manifest_for
 from evenbench.errors import InputError
+from evenbench.pipeline.local_run import manifest_for
 from evenbench.store.run_folder import RunFolder
 from evenbench.study.plan import make_plan
 from evenbench.study.request import Request, document_for

@@ -41,13 +41,13 @@ def test_a_clear_difference_stops_at_a_look_with_a_verdict():
     quick = run.results[1]
     assert (quick["verdict"], quick["speedup"]["confidence"]) == ("faster", 0.99)
     assert quick["rounds"] in (3, 5, 8, 12)
-    assert run.analysis.comparisons[0].fastest == "quick"
+    assert run.analysis.results.comparisons[0].fastest == "quick"
 
 
 def test_turns_can_be_switched_off():
     run = run_study(script("a"), script("b"), turns="off")
     assert [row["mode"] for row in run.results] == ["sequential"] * 2
-    assert run.analysis.comparisons[0].mode_reason == "turns are switched off"
+    assert run.analysis.results.comparisons[0].mode_reason == "turns are switched off"
 
 
 @pytest.mark.slow
@@ -65,7 +65,7 @@ def test_work_that_goes_on_while_stopped_makes_the_harness_give_up_turns():
     plain, queued = ({"name": str(flag), "command": command, "params": {"queued": flag}} for flag in (False, True))
     run = run_study(plain, queued | {"name": "queued"}, rounds=5)
     assert [(row["mode"], row["rounds"]) for row in run.results] == [("sequential", 5)] * 2
-    assert "queued's steps took" in run.analysis.comparisons[0].mode_reason
+    assert "queued's steps took" in run.analysis.results.comparisons[0].mode_reason
 
 
 def test_a_job_too_long_for_the_budget_is_projected_and_labelled():

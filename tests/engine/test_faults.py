@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import PYTHON, by_name, run_study, script
 
-from evenbench.engine.failures import explain_exit
+from evenbench.engine.failures import exit_error
 
 FAULTS = {
     "raise": "ValueError: the shapes do not fit",
@@ -49,7 +49,7 @@ def test_a_failed_baseline_hands_over_to_the_next():
     run = run_study(script("first", fault="raise"), script("a"), script("b"))
     assert by_name(run.results)["b"]["baseline"] == {"contender": "a", "site": "local"}
     assert by_name(run.results)["b"]["check"]["status"] == "same"
-    assert "so a is the baseline" in run.analysis.comparisons[0].warnings[-1]
+    assert "so a is the baseline" in run.analysis.results.comparisons[0].warnings[-1]
 
 
 def test_a_failure_exits_1_and_prints_the_log(cli):
@@ -74,4 +74,4 @@ def test_an_abort_is_explained_by_the_line_above_its_stack_trace(tmp_path):
     frames = ["    @     0x7f42cb240634  absl::LogMessage::Flush()"] * 40 + ["    @     0x7f42d26a71f5  (unknown)"]
     log = tmp_path / "trial.log"
     log.write_text("\n".join(["F1226 rendezvous.cc:161] Timeout", "*** Check failure stack trace: ***", *frames]))
-    assert explain_exit(-signal.SIGABRT, log) == "crashed with SIGABRT: F1226 rendezvous.cc:161] Timeout"
+    assert str(exit_error(-signal.SIGABRT, log)) == "crashed with SIGABRT: F1226 rendezvous.cc:161] Timeout"

@@ -1,5 +1,6 @@
 """GPU readings, against a fake NVML."""
 
+import time
 from types import SimpleNamespace
 
 import pynvml
@@ -38,34 +39,44 @@ def cards(monkeypatch):
     return cards
 
 
+def trial(age_s=10):
+    """One process, of the id 10."""
+    return SimpleNamespace(current=[SimpleNamespace(pid=10)], tree=SimpleNamespace(started=time.monotonic() - age_s))
+
+
+def readings(meter, **of_trial):
+    found = meter.readings(trial(**of_trial))
+    return found["peak_gpu_memory_bytes"], found["gpu_utilization"], found["energy_j"]
+
+
 def test_only_the_trees_own_memory_and_devices_count(cards):
     cards[1].pids = {99: 7 * GB}
-    meter = GpuMeter(visible_gpus())
+    meter = GpuMeter(visible_gpus(), 100 * GB)
     for size, busy in ((2 * GB, 40), (3 * GB, 80), (GB, 60)):
         cards[0].pids, cards[0].busy, cards[1].busy = {10: size, 98: 5 * GB}, busy, 100
-        meter.sample({10})
+        meter.sample(trial())
     cards[0].millijoules += 300_000
     cards[1].millijoules += 900_000
-    assert (meter.peak_bytes, meter.utilization, meter.energy_j(10)) == (3 * GB, pytest.approx(0.6), 300)
-    assert meter.energy_j(0.5) is None
+    assert readings(meter) == (3 * GB, pytest.approx(0.6), 300)
+    assert readings(meter, age_s=0.5)[2] is None
 
 
 @pytest.mark.parametrize("pids", [{}, {123_456: 4 * GB}], ids=["no ids", "the host's ids"])
 def test_in_a_container_the_devices_growth_stands_in(cards, pids):
-    meter = GpuMeter(visible_gpus())
+    meter = GpuMeter(visible_gpus(), 100 * GB)
     cards[0].used, cards[0].pids = 5 * GB, pids
-    meter.sample({10})
-    assert meter.peak_bytes == 4 * GB
+    meter.sample(trial())
+    assert readings(meter)[0] == 4 * GB
 
 
 def test_what_was_not_measured_is_absent_and_not_zero(cards):
     cards[0].millijoules = None
-    meter = GpuMeter(visible_gpus())
-    meter.sample({10})
-    assert (meter.peak_bytes, meter.utilization, meter.energy_j(10)) == (None, None, None)
+    meter = GpuMeter(visible_gpus(), 100 * GB)
+    meter.sample(trial())
+    assert readings(meter) == (None, None, None)
     cards[0].pids = {10: GB}
-    meter.sample({10})
-    assert (meter.peak_bytes, meter.energy_j(10)) == (GB, None)
+    meter.sample(trial())
+    assert readings(meter) == (GB, 0, None)
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,10 @@ import pytest
 from support import trials_of, values_of, wait_until
 
 import evenbench
-from evenbench.analysis.serving import cautions_of
 from evenbench.errors import InputError
 from evenbench.loadgen import worker_pool
 from evenbench.loadgen.arrivals import at_rate
+from evenbench.shapes.serving.warnings import server_warnings
 
 SMALL = {"input_tokens": 8, "output_tokens": 6, "requests": 8, "warmup": 0}
 
@@ -202,11 +202,11 @@ def test_a_busy_generator_gets_a_second_process(server, monkeypatch):
     monkeypatch.setattr(worker_pool, "BUSY", 0)
     monkeypatch.setattr(worker_pool.machine, "usable_cores", lambda: [0, 1])
     mock = server(ttft_s=0.05)
-    (trial,) = evenbench.load(mock.url, "mock", **SMALL | {"requests": 120}).findings.runs[0].trials
+    (trial,) = evenbench.load(mock.url, "mock", **SMALL | {"requests": 120}).analysis.runs[0].trials
     measured = trial.service.headline
     assert (measured.generator.processes, measured.ok, measured.most_at_once) == (2, 120, 4)
     measured.generator.cpu_s = 2 * measured.seconds
-    assert "was the bottleneck" in str(cautions_of([trial]))
+    assert "was the bottleneck" in str(server_warnings([trial]))
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from synthetic import write_run
 from evenbench.api.reading import read_runs
 from evenbench.errors import InputError
 from evenbench.report import sentences
+from evenbench.shapes import report_of
 
 PAIR = {"slow": 0.02, "quick": 0.01}
 NASTY = ["=HYPERLINK(1)", "<img src=x onerror=alert(1)>", "a|b *c* [d](http://e) `f` $g$ @h"]
@@ -26,18 +27,22 @@ def read(*runs, **options):
     return read_runs(list(map(Path, runs)), **options)[0]
 
 
+def view_of(run):
+    return report_of(read(run)).views[0]
+
+
 def values(row):
     return {name: metric.value for name, metric in row.metrics.items()}
 
 
 def test_dollars_follow_from_times_and_a_missed_target_has_none():
-    findings = read(write_run("run", PAIR, noise=0, accuracy={"slow": 0.95, "quick": 0.85}, price="hetzner/ccx33"))
-    slow, quick = findings.results.results
+    analysis = read(write_run("run", PAIR, noise=0, accuracy={"slow": 0.95, "quick": 0.85}, price="hetzner/ccx33"))
+    slow, quick = analysis.results.results
     per_second = 0.2612 / 3600
     assert values(slow)["cost_usd"] == pytest.approx(63 * per_second)
     assert values(slow)["cost_per_million_samples_usd"] == pytest.approx(200 * per_second)
     assert values(slow)["cost_to_quality_usd"] == pytest.approx(10 * per_second)
-    assert values(slow)["billed_cost_usd"] == findings.sites[0].billed_usd == pytest.approx(0.2612)
+    assert values(slow)["billed_cost_usd"] == analysis.sites[0].billed_usd == pytest.approx(0.2612)
     assert (slow.reached_target, quick.reached_target) == (True, False)
     assert "cost_to_quality_usd" not in quick.metrics
 
@@ -107,12 +112,12 @@ def test_different_commands_of_two_runs_are_never_ranked_together():
 
 def test_the_headline_claims_only_what_the_data_shows():
     clear = {"accuracy": {"slow": 0.99, "quick": 0.95}, "peak": {"slow": 9e8, "quick": 5e8}, "price": 1}
-    headline = sentences.headline(read(write_run("clear", PAIR, **clear)).sections[0], "time")
+    headline = sentences.headline(view_of(write_run("clear", PAIR, **clear)), "time")
     assert headline.startswith("quick is the fastest, cheapest and leanest; slow is the most accurate")
     close = {"accuracy": {"a": 0.955, "b": 0.95}, "peak": {"a": 5.2e8, "b": 5e8}, "price": 1, "noise": 0.2}
-    section = read(write_run("close", {"a": 0.01, "b": 0.0105}, **close)).sections[0]
-    assert section.summary.best == {}
-    assert sentences.headline(section, "time").startswith("The data can't tell which is the fastest")
+    view = view_of(write_run("close", {"a": 0.01, "b": 0.0105}, **close))
+    assert view.ranking.summary.best == {}
+    assert sentences.headline(view, "time").startswith("The data can't tell which is the fastest")
 
 
 def test_csv_holds_the_figures_and_no_formula(cli):
@@ -190,18 +195,18 @@ def test_a_zipped_run_reads_like_its_folder(cli):
 
 
 def test_a_winner_that_misses_the_target_is_not_recommended_without_saying_so():
-    section = read(write_run("run", PAIR, accuracy={"slow": 0.95, "quick": 0.85}, price=1)).sections[0]
+    view = view_of(write_run("run", PAIR, accuracy={"slow": 0.95, "quick": 0.85}, price=1))
     said = [
-        sentences.headline(section, "time"),
-        sentences.answer(section, "time"),
-        *sentences.recommendations(section)[:2],
+        sentences.headline(view, "time"),
+        sentences.answer(view, "time"),
+        *sentences.recommendations(view)[:2],
     ]
     assert all("quick never reached the target" in text for text in said)
 
 
 def test_steps_of_different_batch_sizes_name_no_winner():
     big = script("big", batch=512, sleep=0.002, steps=20) | {"check": "none"}
-    summary = run_study(script("small", steps=20), big, rounds=3, turns="off").analysis.comparisons[0]
+    summary = run_study(script("small", steps=20), big, rounds=3, turns="off").analysis.results.comparisons[0]
     assert (summary.fastest, summary.lead) == (None, None)
     assert "Batch sizes differ" in summary.warnings[-1]
 

@@ -135,7 +135,7 @@ def test_several_ranks_are_checked_against_one_process_and_take_no_turns():
     rows = by_name(run.results)
     assert (rows["two"]["check"]["status"], rows["two"]["mode"]) == ("same", "sequential")
     assert rows["summed"]["check"]["cause"] == "summed-ranks"
-    assert "several ranks" in run.analysis.comparisons[0].mode_reason
+    assert "several ranks" in run.analysis.results.comparisons[0].mode_reason
     memory = {name: row["metrics"]["peak_memory_bytes"]["value"] for name, row in rows.items()}
     assert memory["two"] > 1.5 * memory["one"]
 

@@ -44,7 +44,7 @@ def test_a_script_in_an_image_is_checked_against_one_outside():
     rows = by_name(run.results)
     assert (rows["inside"]["check"]["status"], rows["inside"]["mode"]) == ("same", "sequential")
     assert f"{AWKWARD}|<secret:MY_API_KEY>" in text_of(run.path)
-    assert run.findings.runs[0].environments["inside"].packages["image"] in sh("podman", "images", "--no-trunc")
+    assert run.analysis.runs[0].environments["inside"].packages["image"] in sh("podman", "images", "--no-trunc")
     assert "connection refused" in rows["absent"]["reason"]
     assert not containers()
 

@@ -7,11 +7,11 @@ import pytest
 from support import by_name, run_study, trials_of, values_of
 
 import evenbench
-from evenbench.analysis.goodput import Recovery
-from evenbench.analysis.pretraining import check_recovery
-from evenbench.analysis.timelines import fold, unplanned_restarts
 from evenbench.errors import InputError
 from evenbench.records.timelines import LOSSES, Mark
+from evenbench.shapes.restartable.goodput import GoodputModel
+from evenbench.shapes.restartable.recovery import check_recovery
+from evenbench.shapes.restartable.timelines import timeline_of, unplanned_restarts
 
 
 def pretrain(*contenders, out=None, **settings):
@@ -24,7 +24,7 @@ def marks(text):
 
 
 def test_lost_time_is_split_by_its_cause():
-    timeline = fold(
+    timeline = timeline_of(
         marks(
             "started 1 0, ready 5 0, restored 6 0, step 9 1, step 10 2, saving 10 2, stalled 12 2, step 13 3, "
             "saved 13.5 2, fault 13.75 0, started 20 0, ready 24 0, restored 27 2, step 30 3, step 31 4"
@@ -37,24 +37,24 @@ def test_lost_time_is_split_by_its_cause():
 
 def test_a_fault_that_is_heard_before_the_last_step_loses_no_step():
     told = marks("started 0 0, restored 1 0, fault 1.9 0, step 2 1, started 3 0, restored 4 1, step 5 2")
-    assert (fold(told).steps, fold(told).restored, unplanned_restarts(told)) == (2, [1], 0)
+    assert (timeline_of(told).steps, timeline_of(told).restored, unplanned_restarts(told)) == (2, [1], 0)
     assert unplanned_restarts([mark for mark in told if mark.name != "fault"]) == 1
 
 
 def test_a_run_with_no_failure_has_a_goodput():
-    timeline = fold(marks("restored 1 0, step 2 1, step 3 2, saving 3 2, saved 4 2, stalled 4 2, step 5 3"))
+    timeline = timeline_of(marks("restored 1 0, step 2 1, step 3 2, saving 3 2, saved 4 2, stalled 4 2, step 5 3"))
     assert timeline.goodput == 0.75
 
 
 def test_other_weights_after_a_restart_are_different_work():
-    calm = fold(marks("step 1 1")).model_copy(update={"weights": "a", "moves": [1.0, 2.0]})
+    calm = timeline_of(marks("step 1 1")).model_copy(update={"weights": "a", "moves": [1.0, 2.0]})
     near, far = (calm.model_copy(update={"weights": "b", "moves": [1.0, last]}) for last in (2.001, 2.1))
     assert [check_recovery([one], calm).status for one in (calm, near, far)] == ["same", "same", "different"]
 
 
 @pytest.mark.parametrize("lag_s", [0, 30])
 def test_the_projection_matches_a_simulated_job(lag_s):
-    recovery, dice = Recovery(step_s=1, interval_steps=100, stall_s=5, lag_s=lag_s, down_s=60), random.Random(0)
+    recovery, dice = GoodputModel(step_s=1, interval_steps=100, stall_s=5, lag_s=lag_s, down_s=60), random.Random(0)
     lives = [dice.expovariate(1 / 400) for _ in range(100_000)]
     kept = sum(100 * max(0, (life - lag_s) // 105) for life in lives)
     assert recovery.goodput(400) == pytest.approx(kept / (sum(lives) + 60 * len(lives)), rel=0.01)

@@ -11,12 +11,12 @@ import pytest
 from support import PYTHON, ROOT, by_name, run_study, trials_of, values_of, wait_until, write_study
 
 import evenbench
-from evenbench.engine.services import params_for
 from evenbench.loadgen import capacity
 from evenbench.loadgen.target import Address, CompletionRequest, Dialect, Target
 from evenbench.records.loads import Generator, Load, Search, Service
 from evenbench.records.plan import Contender
 from evenbench.runners.transformers.serve import drop_penalties
+from evenbench.shapes.serving.rounds import params_for
 from evenbench.workloads.serving.quality_eval import built_in_questions
 
 LOAD = {"name": "llm-serve", "model": "mock", "input_tokens": 30, "output_tokens": 8, "requests": 8, "warmup": 0}
@@ -167,7 +167,7 @@ def test_a_models_own_penalty_is_kept_from_transformers_and_its_files_stay_as_th
 def test_with_continuous_batching_transformers_is_given_no_token_to_stop_at():
     def lengths(batching, given):
         options, params = {"continuous_batching": batching}, {"lengths": given}
-        return params_for(Contender(name="a", use="transformers", options=options, params=params))["lengths"]
+        return params_for(Contender(name="a", use="transformers", options=options, params=params), "serving")["lengths"]
 
     assert (lengths(False, "auto"), lengths(True, "free")) == ("auto", "free")
     target = Target(Address.parse("localhost"), "model", dialect=Dialect(lengths(True, "auto")))

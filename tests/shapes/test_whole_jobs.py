@@ -7,9 +7,10 @@ import pytest
 from support import by_name, run_study, save_kinship, script, trials_of, write_study
 
 import evenbench
-from evenbench.analysis.ladders import time_to_target
 from evenbench.engine import running_trial
+from evenbench.records.plan import Comparison
 from evenbench.records.trials import Grade, Trial
+from evenbench.shapes.whole_jobs.time_to_target import time_to_target
 
 
 def planted(name, **params):
@@ -54,13 +55,18 @@ def test_time_to_the_target_comes_from_shorter_jobs_and_decides(kin, cli):
 
 
 def test_the_interpolation_is_in_log_time_and_never_past_what_ran():
-    def ladder(*points):
-        names = {"id": "", "comparison": "", "contender": "", "kind": "short", "round": 0, "seed": 0, "started": ""}
-        return [Trial(**names, grades=[Grade(step=0, train_s=time, quality=quality)]) for time, quality in points]
+    comparison = Comparison(
+        id="", workload=None, use=None, family=None, site="", params={}, contenders=[], quality_target=0.2
+    )
 
-    assert time_to_target(ladder((16, 0.5), (8, 0.3), (2, 0.1)), 0.2) == pytest.approx(4)
-    assert time_to_target(ladder((16, 0.5), (8, 0.3)), 0.2) == 8
-    assert time_to_target(ladder((16, 0.1)), 0.2) is None
+    def time_from(*points):
+        names = {"id": "", "comparison": "", "contender": "", "kind": "short", "round": 0, "seed": 0, "started": ""}
+        runs = [Trial(**names, grades=[Grade(step=0, train_s=time, quality=quality)]) for time, quality in points]
+        return time_to_target(comparison, runs)
+
+    assert time_from((16, 0.5), (8, 0.3), (2, 0.1)) == pytest.approx(4)
+    assert time_from((16, 0.5), (8, 0.3)) == 8
+    assert time_from((16, 0.1)) is None
 
 
 def test_other_quality_other_counts_and_bad_output_are_not_ranked(kin):

@@ -74,7 +74,7 @@ def test_a_files_prompts_keep_their_lengths_and_each_pass_has_its_own_tag(server
     ]
     assert sent[1:] == [(TEXTS[0], 5), (TEXTS[1], 3)] * 2
     assert len(set(mock.prompts)) == 5
-    assert "1 prompt over 100 tokens left out" in str(run.analysis.comparisons[0].warnings)
+    assert "1 prompt over 100 tokens left out" in str(run.analysis.results.comparisons[0].warnings)
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""Checks, verdicts and metrics: functions of records and tensors, with no side effects."""
+"""From records to figures, verdicts and gates. What depends on the jobs' shape is asked of its `Rules`."""

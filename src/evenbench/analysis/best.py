@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 
-from evenbench.analysis.rows import ComparisonResult, ResultRow
+from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.stats import intervals, welch
 from evenbench.records.results import RankBy, Speedup
 
@@ -15,69 +15,87 @@ EFFORT_MARGIN = 1.1
 
 
 def lead(ranked: list[ResultRow], rank_by: RankBy) -> tuple[ResultRow, ResultRow, Speedup] | None:
-    """Return the leader, the runner-up, and the one's speed-up over the other."""
-    running = [entry for entry in ranked if not entry.has_no_capacity]
-    if len(running) < 2 or not all(entry.scores(rank_by) for entry in running):
+    """Return the leader, the runner-up, and the leader's speed-up over the runner-up."""
+    in_the_race = [row for row in ranked if not row.missed_the_limits]
+    if len(in_the_race) < 2 or not all(row.scores(rank_by) for row in in_the_race):
         return None
-    leader, runner_up, *_ = sorted(running, key=lambda entry: statistics.geometric_mean(entry.scores(rank_by)))
+    leader, runner_up, *_ = sorted(in_the_race, key=lambda row: statistics.geometric_mean(row.scores(rank_by)))
     return leader, runner_up, leader.speedup_over(runner_up, rank_by, len(ranked))
 
 
-def best_of(section: ComparisonResult) -> dict[str, str]:
-    ranked, margin = section.ranked, section.summary.margin
+def best_of(ranking: Ranking) -> dict[str, str]:
+    """Return the label of the winner of each title that has one."""
+    ranked = ranking.ranked
     if len(ranked) < 2:
         return {}
+    margin = ranking.summary.margin
     winners = {
         "fastest": _winner(ranked, "time", margin),
-        "cheapest": _winner(ranked, "cost", margin) if all(entry.price for entry in ranked) else None,
+        "cheapest": _winner(ranked, "cost", margin) if all(row.price for row in ranked) else None,
         "leanest": _leanest(ranked),
-        "most accurate": _most_accurate(ranked, section.quality_metric),
-        "easiest": next(
-            (entry for entry in ranked if all(_is_easier(entry, o) for o in ranked if o is not entry)), None
-        ),
+        "most accurate": _most_accurate(ranked, ranking.quality_metric),
+        "easiest": _easiest(ranked),
     }
-    return {title: entry.label for title, entry in winners.items() if entry}
+    return {title: row.label for title, row in winners.items() if row}
 
 
 def _winner(ranked: list[ResultRow], rank_by: RankBy, margin: float) -> ResultRow | None:
     found = lead(ranked, rank_by)
-    return found[0] if found and intervals.verdict(found[2], margin) == "faster" else None
+    if not found:
+        return None
+    leader, _, speedup = found
+    return leader if intervals.verdict(speedup, margin) == "faster" else None
 
 
 def _leanest(ranked: list[ResultRow]) -> ResultRow | None:
-    if not all(entry.peaks for entry in ranked):
+    peaks = {row: row.readings("peak_memory_bytes") for row in ranked}
+    if not all(peaks.values()):
         return None
-    first, second, *_ = sorted(ranked, key=lambda entry: statistics.fmean(entry.peaks))
-    saving = statistics.fmean(second.peaks) - statistics.fmean(first.peaks)
+    first, second, *_ = sorted(ranked, key=lambda row: statistics.fmean(peaks[row]))
+    saving = statistics.fmean(peaks[second]) - statistics.fmean(peaks[first])
+    _, low, _ = welch.ratio(peaks[first], peaks[second], 0.95)
     # One that spares the host by filling the GPU is not the leanest.
-    on_gpu = [entry.value("peak_gpu_memory_bytes") or 0 for entry in (first, *ranked)]
-    clear = welch.ratio(first.peaks, second.peaks, 0.95)[1] > 1 and saving > LEAST_MEMORY_BYTES
-    return first if clear and on_gpu[0] <= min(on_gpu) else None
+    on_gpu = {row: row.value("peak_gpu_memory_bytes") or 0 for row in ranked}
+    return first if low > 1 and saving > LEAST_MEMORY_BYTES and on_gpu[first] <= min(on_gpu.values()) else None
 
 
 def _most_accurate(ranked: list[ResultRow], metric: str) -> ResultRow | None:
-    qualities = {entry: entry.qualities(metric) for entry in ranked}
+    qualities = {row: row.qualities(metric) for row in ranked}
     if not all(values and 0 <= min(values) <= max(values) <= 1 for values in qualities.values()):
         return None
-    *_, second, first = sorted(ranked, key=lambda entry: statistics.fmean(qualities[entry]))
-    low = welch.difference(qualities[second], qualities[first], 0.95, welch.QUALITY_DRIFT)[1]
+    *_, second, first = sorted(ranked, key=lambda row: statistics.fmean(qualities[row]))
+    _, low, _ = welch.difference(qualities[second], qualities[first], 0.95, welch.QUALITY_DRIFT)
     return first if low > 0 else None
 
 
-def _is_easier(entry: ResultRow, other: ResultRow) -> bool:
-    """No measure of effort is weighed against another: it must be behind on none, and ahead on a counted one."""
-    ours, theirs = _efforts(entry), _efforts(other)
-    pairs = [(own, rival) for own, rival in zip(ours, theirs, strict=True) if own is not None and rival is not None]
-    if len(pairs) < len(ours) or any(own > EFFORT_MARGIN * rival for own, rival in pairs):
+def _easiest(ranked: list[ResultRow]) -> ResultRow | None:
+    for row in ranked:
+        if all(_is_easier(row, other) for other in ranked if other is not row):
+            return row
+    return None
+
+
+def _is_easier(row: ResultRow, other: ResultRow) -> bool:
+    """True if it is behind on no measure of effort, and ahead on a counted one. None is weighed against another."""
+    efforts = _efforts(row)
+    rivals = _efforts(other)
+    if not efforts or not rivals:
         return False
-    return any(EFFORT_MARGIN * own < rival for own, rival in pairs[1:])
+    pairs = list(zip(efforts, rivals, strict=True))
+    if any(effort > EFFORT_MARGIN * rival for effort, rival in pairs):
+        return False
+    return any(EFFORT_MARGIN * effort < rival for effort, rival in pairs[1:])
 
 
-def _efforts(entry: ResultRow) -> list[float | None]:
-    """Install time is left out, as it depends on the network and the cache of the day."""
-    setup = entry.row.setup
-    if setup is None:
-        return [None] * 5
-    needs = None if setup.prerequisites is None else len(setup.prerequisites)
-    first_step_s = entry.value("first_step_s") if entry.value("startup_s") else 0.0
-    return [first_step_s, setup.disk_bytes, setup.packages, setup.code_lines, needs]
+def _efforts(row: ResultRow) -> list[float] | None:
+    """Return the time to its first step and then the counted efforts, or None unless all are known.
+
+    Install time is left out, as it depends on the network and the cache of the day.
+    """
+    setup = row.result.setup
+    if setup is None or setup.prerequisites is None:
+        return None
+    first_step_s = row.value("first_step_s") if row.value("startup_s") else 0.0
+    efforts = [first_step_s, setup.disk_bytes, setup.packages, setup.code_lines, len(setup.prerequisites)]
+    known = [effort for effort in efforts if effort is not None]
+    return known if len(known) == len(efforts) else None

@@ -1,37 +1,36 @@
-"""Dollars, from a row's times and its site's price."""
+"""Dollars, from a result's times and its site's price."""
 
 from __future__ import annotations
 
+from evenbench.records.metrics import METRICS
 from evenbench.records.prices import Price
 from evenbench.records.results import Metric, Result
 
-#: Each cost with the metric that it comes from: seconds, or a rate of which it prices a million.
-OF_SECONDS = {"cost_usd": "wall_s", "cost_to_quality_usd": "time_to_quality_s", "cost_per_step_usd": "step_s"}
-OF_RATES = {"cost_per_million_samples_usd": "samples_per_s", "cost_per_million_tokens_usd": "tokens_per_s"}
-OF_RATES["cost_per_million_output_tokens_usd"] = "output_tokens_per_s"
+#: Each time or rate that has a cost, with that cost's name.
+COST_OF = {spec.priced_from: spec.name for spec in METRICS.values() if spec.priced_from}
 
 
-def add_costs(row: Result, price: Price) -> None:
-    metrics = row.metrics
-    for name, origin in OF_SECONDS.items():
-        if origin in metrics:
-            metrics[name] = _scaled(metrics[origin], price.usd(1))
-    for name, origin in OF_RATES.items():
-        if origin in metrics and metrics[origin].value > 0:
-            metrics[name] = _scaled(_inverse(metrics[origin]), price.usd(1e6))
+def add_costs(result: Result, price: Price, useful_share: float) -> None:
+    """Price each of its times, and a million units of each of its rates."""
+    metrics = result.metrics
+    priced = [name for name in COST_OF if name in metrics]
+    for name in priced:
+        if not METRICS[name].is_rate:
+            metrics[COST_OF[name]] = _scaled(metrics[name], price.usd(1))
+    for name in priced:
+        if METRICS[name].is_rate and metrics[name].value > 0:
+            metrics[COST_OF[name]] = _scaled(_inverse(metrics[name]), price.usd(1e6))
     if "step_s" in metrics and "cost_per_million_tokens_usd" in metrics:
-        goodput = metrics["goodput_fraction"].value if "lost_redone_s" in metrics else 1  # A log's mean has its stalls.
-        metrics["cost_per_billion_tokens_usd"] = _scaled(metrics["cost_per_million_tokens_usd"], 1000 / goodput)
+        metrics["cost_per_billion_tokens_usd"] = _scaled(metrics["cost_per_million_tokens_usd"], 1000 / useful_share)
     if wall := metrics.get("wall_s"):
-        setup_s = (row.setup.install_s or 0) + row.setup.data_s if row.setup else 0
+        setup_s = (result.setup.install_s or 0) + result.setup.data_s if result.setup else 0
         billed = price.billed_usd(setup_s + wall.value)
         metrics["billed_cost_usd"] = Metric(value=billed, source=metrics["cost_usd"].source)
 
 
-def cost_metric(row: Result) -> str:
-    """The cost of what the row's rounds timed, or of a server's output."""
-    of_time = (name for name, origin in (OF_SECONDS | OF_RATES).items() if origin == row.primary_metric)
-    return next(of_time, "cost_per_million_output_tokens_usd")
+def cost_metric(primary_metric: str) -> str:
+    """Name the cost of what the rounds timed. A capacity or a latency has none, so there the output is priced."""
+    return COST_OF.get(primary_metric, COST_OF["output_tokens_per_s"])
 
 
 def _scaled(metric: Metric, factor: float) -> Metric:

@@ -1,17 +1,22 @@
-"""A row together with the records behind it."""
+"""Results together with the records behind them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from evenbench.analysis.stats import intervals, welch
 from evenbench.records.checks import TensorFigure
+from evenbench.records.metrics import MetricSpec, spec_of
 from evenbench.records.plan import Comparison, Contender
 from evenbench.records.prices import Price
 from evenbench.records.results import RankBy, Result, Site, Speedup, Summary
 from evenbench.records.stored import StoredRun
 from evenbench.records.trials import Trial
+
+if TYPE_CHECKING:
+    from evenbench.analysis.rules import Rules
 
 #: What must stay the same for two runs to count as being on one kind of machine.
 MACHINE_IDENTITY = ("system", "architecture", "cpu", "cores", "gpus")
@@ -19,7 +24,9 @@ MACHINE_IDENTITY = ("system", "architecture", "cpu", "cores", "gpus")
 
 @dataclass(eq=False)
 class ResultRow:
-    row: Result
+    """One contender's result on one site, with its trials."""
+
+    result: Result
     #: The contender's name, with its site's where a comparison has several.
     label: str
     site: Site | None = None
@@ -27,6 +34,8 @@ class ResultRow:
     #: None if only the run's stored verdicts can be read.
     run: StoredRun | None = None
     trials: list[Trial] = field(default_factory=list)
+    #: Those that define its work, with its data by hash.
+    settings: dict[str, Any] = field(default_factory=dict)
     #: The primary metric per round, as seconds, and the seconds of the machine that a unit of work costs.
     times: list[float] = field(default_factory=list)
     paid_times: list[float] = field(default_factory=list)
@@ -36,20 +45,22 @@ class ResultRow:
 
     @property
     def is_ranked(self) -> bool:
-        return self.row.status == "ok" and self.row.check.status != "different"
+        return self.result.status == "ok" and self.result.check.status != "different"
 
     @property
     def price(self) -> Price | None:
-        return (self.contender and self.contender.price) or (self.site.price if self.site else None)
+        if self.contender and self.contender.price:
+            return self.contender.price
+        return self.site.price if self.site else None
 
     @property
     def node(self) -> str | None:
         return self.site.node if self.site and self.site.cluster else None
 
     @property
-    def has_no_capacity(self) -> bool:
-        """A server that kept its limits at no rate."""
-        return self.row.reached_target is False and self.row.target is None
+    def missed_the_limits(self) -> bool:
+        """True if it kept the study's limits in no round, and so has no figure to be ranked on."""
+        return self.result.reached_target is False and self.result.target is None
 
     @cached_property
     def full(self) -> list[Trial]:
@@ -58,68 +69,76 @@ class ResultRow:
         return [trial for trial in trials if trial.wall_s is not None] or trials
 
     @cached_property
-    def weather(self) -> welch.MachineNoise:
+    def noise(self) -> welch.MachineNoise:
         timed = [trial for trial in self.trials if trial.kind == "timing"] or self.full
         return welch.MachineNoise.during(timed, self.site.machine.get("cores", 1) if self.site else 1)
 
-    @property
-    def peaks(self) -> list[float]:
-        return [peak for trial in self.full if (peak := trial.usage.peak_memory_bytes)]
+    def readings(self, metric: str) -> list[float]:
+        """Return what a meter read in each full trial."""
+        return [reading for trial in self.full if (reading := trial.usage.reading(metric))]
 
     def qualities(self, metric: str) -> list[float]:
+        """Return each finished trial's final quality: as graded, or else as its script reported it."""
         finished = [trial for trial in self.full if trial.wall_s is not None]
         graded = [trial.grades[-1].quality for trial in finished if trial.grades]
         return graded or [trial.reported[metric] for trial in finished if metric in trial.reported]
 
     def value(self, metric: str | None) -> float | None:
-        found = self.row.metrics.get(metric or "")
+        found = self.result.metrics.get(metric or "")
         return found.value if found else None
 
     def scores(self, rank_by: RankBy) -> list[float]:
-        return list(map(self.price.usd, self.paid_times)) if self.price and rank_by == "cost" else self.times
+        """Return each round's seconds or dollars."""
+        if self.price and rank_by == "cost":
+            return [self.price.usd(seconds) for seconds in self.paid_times]
+        return self.times
 
     def shares_machine_with(self, other: ResultRow) -> bool:
-        ours, theirs = (entry.site.machine if entry.site else {} for entry in (self, other))
+        ours = self.site.machine if self.site else {}
+        theirs = other.site.machine if other.site else {}
         return all(ours.get(key) == theirs.get(key) for key in MACHINE_IDENTITY)
 
     def speedup_over(self, other: ResultRow, rank_by: RankBy, contenders: int) -> Speedup:
         if self.site is other.site:
             return intervals.speedup(other.scores(rank_by), self.scores(rank_by), self.level)
-        weather = (other.weather, self.weather) if self.shares_machine_with(other) and not self.node else None
+        noise = (other.noise, self.noise) if self.shares_machine_with(other) and not self.node else None
         level = intervals.confidence(contenders, adaptive=False)
-        return welch.speedup(other.scores(rank_by), self.scores(rank_by), level, weather)
+        return welch.speedup(other.scores(rank_by), self.scores(rank_by), level, noise)
 
 
 @dataclass
-class ComparisonResult:
-    """Rows that did the same workload on the same data with the same settings, from one run or several."""
+class Ranking:
+    """The rows that did one workload on the same data with the same settings, from one run or several."""
 
     summary: Summary
-    entries: list[ResultRow]
-    #: The first run's.
-    comparison: Comparison | None = None
+    rows: list[ResultRow]
+    #: The first run's. None if only its stored verdicts can be read.
+    rules: Rules | None = None
 
     @property
-    def rows(self) -> list[Result]:
-        return [entry.row for entry in self.entries]
+    def comparison(self) -> Comparison | None:
+        return self.rules.comparison if self.rules else None
+
+    @property
+    def results(self) -> list[Result]:
+        return [row.result for row in self.rows]
+
+    @property
+    def finished(self) -> list[ResultRow]:
+        return [row for row in self.rows if row.result.status == "ok"]
 
     @property
     def ranked(self) -> list[ResultRow]:
-        return [entry for entry in self.entries if entry.is_ranked]
-
-    @property
-    def has_whole_jobs(self) -> bool:
-        return self.comparison is not None and self.comparison.shape == "batch"
+        return [row for row in self.rows if row.is_ranked]
 
     @property
     def has_nodes(self) -> bool:
-        """True if its rows are a cluster's nodes, which are held against each other and not ranked."""
-        return any(entry.node for entry in self.entries)
-
-    @property
-    def has_servers(self) -> bool:
-        return self.comparison is not None and self.comparison.shape == "service"
+        """True if its rows are a cluster's nodes, which are compared with each other and not ranked."""
+        return any(row.node for row in self.rows)
 
     @property
     def quality_metric(self) -> str:
         return self.comparison.quality_metric if self.comparison else "accuracy"
+
+    def metric(self, name: str) -> MetricSpec:
+        return self.comparison.metric(name) if self.comparison else spec_of(name)

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
 from evenbench.analysis.cost import add_costs
 from evenbench.analysis.gates.acceptance import acceptance_of
-from evenbench.analysis.merge_runs import joined, tell_apart, work_of
-from evenbench.analysis.rows import ComparisonResult, ResultRow
-from evenbench.analysis.shapes import shape_of
+from evenbench.analysis.merge_runs import merged, tell_apart, work_key
+from evenbench.analysis.rows import Ranking, ResultRow
+from evenbench.analysis.rules import Rules, RulesFor
+from evenbench.analysis.sites import describe_site, site_names
 from evenbench.analysis.stats import intervals
 from evenbench.analysis.suite import suite_of
 from evenbench.analysis.verdicts import judge
 from evenbench.errors import InputError
 from evenbench.records.acceptance import Acceptance
 from evenbench.records.index import TrialIndex
-from evenbench.records.plan import Comparison
 from evenbench.records.prices import Price
 from evenbench.records.results import Baseline, RankBy, Results, Site, Suite
 from evenbench.records.stored import StoredRun
@@ -29,28 +28,35 @@ from evenbench.records.trials import Trial
 
 @dataclass
 class Analysis:
+    """All that is concluded from some runs. Every report is drawn from it."""
+
     runs: list[StoredRun]
-    sections: list[ComparisonResult] = field(default_factory=list)
+    rankings: list[Ranking] = field(default_factory=list)
     sites: list[Site] = field(default_factory=list)
     rank_by: RankBy = "time"
     warnings: list[str] = field(default_factory=list)
 
     @property
+    def rows(self) -> list[ResultRow]:
+        return [row for ranking in self.rankings for row in ranking.rows]
+
+    @property
     def suite(self) -> Suite | None:
-        return suite_of(self.sections)
+        return suite_of(self.rankings)
 
     @cached_property
     def acceptance(self) -> Acceptance | None:
-        expected = {one.model_dump_json(): one for run in self.runs for one in run.manifest.plan.expect}
-        return acceptance_of(self.sections, list(expected.values()))
+        distinct = {expected.model_dump_json(): expected for run in self.runs for expected in run.manifest.plan.expect}
+        return acceptance_of(self.rankings, list(distinct.values()))
 
     @property
     def results(self) -> Results:
+        """The document that `--json` prints and a run stores."""
         return Results(
             method=intervals.METHOD,
             complete=all(run.complete for run in self.runs),
-            results=[row for section in self.sections for row in section.rows],
-            comparisons=[section.summary for section in self.sections],
+            results=[row.result for row in self.rows],
+            comparisons=[ranking.summary for ranking in self.rankings],
             sites=self.sites,
             suite=self.suite,
             acceptance=self.acceptance,
@@ -58,118 +64,140 @@ class Analysis:
             warnings=self.warnings,
         )
 
-    def add_stored_verdicts(self, results: Results) -> None:
+    @property
+    def ok(self) -> bool:
+        """False if a contender or a site failed or did different work, nothing ran, or an acceptance did not pass."""
+        results = [row.result for row in self.rows]
+        if any(result.status == "failed" or result.check.status == "different" for result in results):
+            return False
+        if any(run.trouble for run in self.runs) or (self.acceptance and self.acceptance.outcome != "pass"):
+            return False
+        return any(result.status == "ok" for result in results)
+
+    def add_stored_verdicts(self, stored: Results) -> None:
         """Show a run of which nothing else can be read."""
-        for summary in results.comparisons:
-            entries = [ResultRow(row, row.contender) for row in results.results if row.comparison == summary.id]
-            self.sections.append(ComparisonResult(summary, entries))
-        self.sites += results.sites
-        _give_unique_ids(self.sections)
+        for summary in stored.comparisons:
+            rows = [ResultRow(result, result.contender) for result in stored.results if result.comparison == summary.id]
+            self.rankings.append(Ranking(summary, rows))
+        self.sites += stored.sites
+        _give_unique_ids(self.rankings)
 
 
-def site_names(runs: Sequence[StoredRun]) -> dict[tuple[Path, str], str]:
-    """Name each run's sites apart: by the site, or else with the run's name, or else with its number."""
-    own = [(run.path, site) for run in runs for site in dict.fromkeys(c.site for c in run.manifest.plan.comparisons)]
-    named = {run.path: run.known_as.name for run in runs}
-    sites, folders = Counter(site for _, site in own), Counter((named[path], site) for path, site in own)
-    names = {}
-    for number, (path, site) in enumerate(own, 1):
-        run = named[path].removesuffix(".zip") if folders[named[path], site] == 1 else f"run {number}"
-        names[path, site] = site if sites[site] == 1 else run if site == "local" else f"{site} ({run})"
-    return names
+def analyse_runs(
+    runs: Sequence[StoredRun], rules_for: RulesFor, prices: Mapping[str, Price], rank_by: RankBy
+) -> Analysis:
+    """Judge each comparison, and merge those that did the same work.
 
-
-def find(runs: Sequence[StoredRun], prices: Mapping[str, Price] | None = None, rank_by: RankBy = "time") -> Analysis:
-    """`prices` replace the recorded ones, by the names of `site_names`."""
-    findings = Analysis(list(runs), rank_by=rank_by, warnings=[text for run in runs for text in run.damage])
+    `prices` replace the recorded ones, by the names of `site_names`.
+    """
+    analysis = Analysis(list(runs), rank_by=rank_by, warnings=[text for run in runs for text in run.damage])
     names = site_names(runs)
-    alike: dict[str, list[ComparisonResult]] = defaultdict(list)
-    homes: dict[tuple[Path, str], str] = {}
-    unranked: list[tuple[tuple[Path, str], ComparisonResult]] = []
+    judged: list[tuple[StoredRun, Ranking]] = []
     for run in runs:
-        trials: dict[str, list[Trial]] = defaultdict(list)
-        for trial in run.trials:
-            trials[trial.comparison].append(trial)
-        sites = {own: _site(run, own, name, prices or {}) for (path, own), name in names.items() if path == run.path}
-        findings.sites += sites.values()
-        seen: Counter[tuple[str, str]] = Counter()
-        for comparison in run.manifest.plan.comparisons:
-            try:
-                section = _section(run, comparison, trials[comparison.id], sites[comparison.site])
-            except (ArithmeticError, LookupError, ValueError):
-                findings.warnings.append(f"{run.path / 'trials'}: those of {comparison.title} make no sense together.")
-                continue
-            # A cluster's nodes together do other work than each alone.
-            together = " on all nodes" * bool(run.cluster and not run.node)
-            section.summary.title += together
-            if run.whole and not section.ranked:
-                unranked.append(((run.whole, comparison.id + together), section))
-                continue
-            seen[key := (work_of(run, section) + together, comparison.site)] += 1
-            alike[group := f"{key[0]} {seen[key]}"].append(section)
-            homes.setdefault((run.known_as, comparison.id + together), group)
-    for own, section in unranked:  # A site that failed stands in the table of those that did not.
-        alike[homes.get(own, str(own))].append(section)
-    entries = (entry for sections in alike.values() for section in sections for entry in section.entries)
-    if rank_by == "cost" and (unpriced := dict.fromkeys(entry.row.site for entry in entries if not entry.price)):
-        raise InputError(f"ranking by cost needs a price for {', '.join(unpriced)}. Give --price [SITE=]USD_PER_HOUR.")
-    findings.sections = [joined(sections, rank_by) for sections in alike.values()]
-    tell_apart(findings.sections)
-    _give_unique_ids(findings.sections)
-    return findings
+        sites = {
+            name_in_run: describe_site(run, name_in_run, name, prices.get(name))
+            for (path, name_in_run), name in names.items()
+            if path == run.path
+        }
+        analysis.sites += sites.values()
+        judged += [(run, ranking) for ranking in _rankings_of(run, sites, rules_for, analysis.warnings)]
+    groups = _group_by_work(judged)
+    if rank_by == "cost":
+        _check_prices([row for group in groups for ranking in group for row in ranking.rows])
+    analysis.rankings = [merged(group, rank_by) for group in groups]
+    tell_apart(analysis.rankings)
+    _give_unique_ids(analysis.rankings)
+    return analysis
 
 
-def _site(run: StoredRun, own: str, name: str, prices: Mapping[str, Price]) -> Site:
-    manifest, price = run.manifest, prices.get(name) or run.manifest.plan.prices.get(own)
-    machine = manifest.machines.get(own, manifest.machine)
-    site = Site(name=name, run=str(run.path), created=manifest.created, machine=machine, price=price)
-    site.cluster, site.node = run.cluster, run.node
-    if first := next((trial for trial in run.trials if trial.kind != "setup" and not manifest.machines), None):
+def _rankings_of(run: StoredRun, sites: dict[str, Site], rules_for: RulesFor, warnings: list[str]) -> Iterator[Ranking]:
+    trials: dict[str, list[Trial]] = defaultdict(list)
+    for trial in run.trials:
+        trials[trial.comparison].append(trial)
+    for comparison in run.manifest.plan.comparisons:
+        rules = rules_for(TrialIndex(comparison, trials[comparison.id]), run.checks.get(comparison.id))
         try:
-            waited = datetime.fromisoformat(first.started) - datetime.fromisoformat(manifest.created)
-            site.launch_s = max(0.0, waited.total_seconds())
-        except (TypeError, ValueError):
-            site.launch_s = None
-        site.elapsed_s = (site.launch_s or 0) + sum(trial.spent_s for trial in run.trials)
-        later = [setup for setup in run.setups if setup.comparison != first.comparison]
-        site.elapsed_s += sum({setup.comparison: setup.data_s for setup in later}.values())
-        site.elapsed_s += sum(setup.install_s or 0 for setup in later if not setup.reused)
-        if run.launched and site.launch_s is not None:  # A wait in a queue is part of it, and costs nothing.
-            site.launch_s = max(site.launch_s, datetime.fromisoformat(first.started).timestamp() - run.launched)
-    site.elapsed_s = run.rented_s or site.elapsed_s
-    site.billed_usd = price.billed_usd(site.elapsed_s) if price and site.elapsed_s else None
-    return site
+            ranking = _ranking(run, rules, sites[comparison.site])
+        except (ArithmeticError, LookupError, ValueError):
+            warnings.append(f"{run.path / 'trials'}: those of {comparison.title} make no sense together.")
+            continue
+        ranking.summary.title += _scope(run)
+        yield ranking
 
 
-def _section(run: StoredRun, comparison: Comparison, trials: list[Trial], site: Site) -> ComparisonResult:
-    ledger, checks = TrialIndex(comparison, trials), run.checks.get(comparison.id)
-    rows, summary = judge(run.manifest.plan, ledger, checks)
-    summary.warnings += run.data[comparison.id].warnings if comparison.id in run.data else []
+def _scope(run: StoredRun) -> str:
+    """Tell a cluster's nodes together from each alone, as they do other work."""
+    return " on all nodes" if run.cluster and not run.node else ""
+
+
+def _group_by_work(judged: list[tuple[StoredRun, Ranking]]) -> list[list[Ranking]]:
+    groups: dict[object, list[Ranking]] = defaultdict(list)
+    repeats: Counter[tuple[Path, str, str]] = Counter()
+    group_by_comparison: dict[tuple[Path, str], object] = {}
+    on_failed_sites = []
+    for run, ranking in judged:
+        assert ranking.comparison
+        comparison = (run.known_as, ranking.comparison.id + _scope(run))
+        if run.whole and not ranking.ranked:
+            on_failed_sites.append((comparison, ranking))
+            continue
+        # A study may list one work twice. Its second comparison then goes with the other runs' second.
+        work = work_key(run, ranking) + _scope(run)
+        repeats[run.path, ranking.comparison.site, work] += 1
+        group = (work, repeats[run.path, ranking.comparison.site, work])
+        groups[group].append(ranking)
+        group_by_comparison.setdefault(comparison, group)
+    for comparison, ranking in on_failed_sites:  # They stand in the table of the sites that did not fail.
+        groups[group_by_comparison.get(comparison, comparison)].append(ranking)
+    return list(groups.values())
+
+
+def _check_prices(rows: list[ResultRow]) -> None:
+    if unpriced := dict.fromkeys(row.result.site for row in rows if not row.price):
+        raise InputError(f"ranking by cost needs a price for {', '.join(unpriced)}. Give --price [SITE=]USD_PER_HOUR.")
+
+
+def _ranking(run: StoredRun, rules: Rules, site: Site) -> Ranking:
+    comparison = rules.comparison
+    plan = run.manifest.plan
+    results, summary = judge(plan, rules)
+    if comparison.id in run.data:
+        summary.warnings += run.data[comparison.id].warnings
     setups = {setup.contender: setup for setup in run.setups if setup.comparison == comparison.id}
-    rounds, shape, entries = ledger.rounds(), shape_of(ledger, checks), []
-    level = intervals.confidence(sum(row.verdict is not None for row in rows), run.manifest.plan.rounds is None)
-    for contender, row in zip(comparison.contenders, rows, strict=True):
+    level = intervals.confidence(sum(result.verdict is not None for result in results), plan.rounds is None)
+
+    rows = []
+    for contender, result in zip(comparison.contenders, results, strict=True):
         name = contender.name
-        row.run, row.site, row.setup = str(run.path), site.name, setups.get(name)
-        if run.trouble and row.status == "skipped" and not contender.skip and not ledger.failure(contender):
-            row.status, row.reason = "failed", f"did not run to its end on {site.name}: {run.trouble}"
-        row.log, row.profile = (name and str(run.path / name) for name in (row.log, row.profile))
-        row.baseline = row.baseline and Baseline(contender=row.baseline.contender, site=site.name)
-        own = [each[name] for each in rounds if row.primary_metric in row.metrics]
-        tensors = checks.checks[name].tensors if checks and name in checks.checks else []
-        entry = ResultRow(row, name, site, contender, run, ledger.all_of(contender), level=level, tensors=tensors)
-        entry.times = shape.times(contender, own, row.primary_metric)
-        entry.paid_times = shape.paid_times(contender, own, row.primary_metric)
-        if entry.price:
-            add_costs(row, entry.price)
-        entries.append(entry)
-    return ComparisonResult(summary, entries, comparison)
+        result.run = str(run.path)
+        result.site = site.name
+        result.setup = setups.get(name)
+        result.log = result.log and str(run.path / result.log)
+        result.profile = result.profile and str(run.path / result.profile)
+        result.baseline = result.baseline and Baseline(contender=result.baseline.contender, site=site.name)
+        if run.trouble and result.status == "skipped" and contender in rules.index.working_contenders:
+            result.status = "failed"
+            result.reason = f"did not run to its end on {site.name}: {run.trouble}"
+
+        row = ResultRow(result, name, site, contender, run, rules.index.all_of(contender), level=level)
+        row.settings = rules.settings_of(run, contender)
+        if rules.checks and name in rules.checks.checks:
+            row.tensors = rules.checks.checks[name].tensors
+        timed = [trials[name] for trials in rules.rounds] if result.primary_metric in result.metrics else []
+        row.times = rules.times(contender, timed, result.primary_metric)
+        row.paid_times = rules.paid_times(contender, timed, result.primary_metric)
+        if row.price:
+            add_costs(result, row.price, rules.useful_share(result))
+        rows.append(row)
+    return Ranking(summary, rows, rules)
 
 
-def _give_unique_ids(sections: list[ComparisonResult]) -> None:
+def _give_unique_ids(rankings: list[Ranking]) -> None:
     seen: Counter[str] = Counter()
-    for section in sections:
-        seen[own := section.summary.id] += 1
-        section.summary.id = own if seen[own] == 1 else f"{own}~{seen[own]}"
-        for row in section.rows:
-            row.comparison = section.summary.id
+    for ranking in rankings:
+        summary = ranking.summary
+        seen[summary.id] += 1
+        if seen[summary.id] > 1:
+            summary.id = f"{summary.id}~{seen[summary.id]}"
+        for result in ranking.results:
+            result.comparison = summary.id

@@ -15,34 +15,53 @@ MARGIN = 0.1
 
 
 def ranks_of(trials: list[Trial]) -> list[Rank]:
-    """Ranks that wait for each other all take one time a step, so only work that a rank does alone can name it."""
-    whole = [trial.paces for trial in trials if len(trial.paces) > 1]
+    """Compare each rank with the median of the others.
+
+    Ranks that wait for each other all take one time a step, so only work that a rank does alone can name it.
+    """
+    with_ranks = [trial for trial in trials if len(trial.paces) > 1]
     by_rank: dict[int, list[Pace]] = defaultdict(list)
-    for paces in (paces for paces in whole if len(paces) == len(whole[0])):
-        for pace in paces:
-            by_rank[pace.rank].append(pace)
-    own = {rank: _samples(paces) for rank, paces in by_rank.items()}
-    can_judge = len(own) > 1 and len(set(map(len, own.values()))) == 1 and all(map(all, own.values()))
-    stretches = [sorted(stretch) for stretch in zip(*own.values(), strict=True)] if can_judge else []
-    ranks, level = [], intervals.confidence(len(own), adaptive=False)
+    for trial in with_ranks:
+        if len(trial.paces) == len(with_ranks[0].paces):
+            for pace in trial.paces:
+                by_rank[pace.rank].append(pace)
+    solo_times = {number: _solo_times(paces) for number, paces in by_rank.items()}
+    have_as_many = len({len(times) for times in solo_times.values()}) == 1
+    can_judge = len(solo_times) > 1 and have_as_many and all(all(times) for times in solo_times.values())
+    stretches = [sorted(stretch) for stretch in zip(*solo_times.values(), strict=True)] if can_judge else []
+    level = intervals.confidence(len(solo_times), adaptive=False)
+
+    ranks = []
     for number, paces in sorted(by_rank.items()):
         step_s = statistics.fmean(seconds for pace in paces for seconds in pace.step_s)
-        ranks.append(rank := Rank(rank=number, host=paces[0].host, step_s=step_s))
-        if can_judge and own[number]:
-            others = list(map(_median_without, stretches, own[number]))
-            rank.own_s = statistics.fmean(own[number])
-            rank.speedup = intervals.speedup(others, own[number], level)
+        rank = Rank(rank=number, host=paces[0].host, step_s=step_s)
+        if can_judge and solo_times[number]:
+            others = list(map(_median_without, stretches, solo_times[number]))
+            rank.own_s = statistics.fmean(solo_times[number])
+            rank.speedup = intervals.speedup(others, solo_times[number], level)
             rank.verdict = intervals.verdict(rank.speedup, MARGIN)
+        ranks.append(rank)
     return ranks
 
 
-def _median_without(ordered: list[float], one: float) -> float:
-    gap, count = bisect_left(ordered, one), len(ordered) - 1
-    return sum(ordered[index + (index >= gap)] for index in ((count - 1) // 2, count // 2)) / 2
+def straggler_warnings(ranks: list[Rank]) -> list[str]:
+    return [
+        f"{rank.name} is a straggler: its own work takes {1 / rank.speedup.value - 1:.0%} longer than the others'."
+        for rank in ranks
+        if rank.verdict == "slower" and rank.speedup
+    ]
 
 
-def _samples(paces: list[Pace]) -> list[float]:
-    """One for each round or, with under three, for each stretch of a round."""
+def _median_without(ordered: list[float], value: float) -> float:
+    """Return the median of a sorted list without one of its values, and without copying it for each rank."""
+    gap = bisect_left(ordered, value)
+    count = len(ordered) - 1
+    middle = ((count - 1) // 2, count // 2)
+    return sum(ordered[index + 1 if index >= gap else index] for index in middle) / 2
+
+
+def _solo_times(paces: list[Pace]) -> list[float]:
+    """Return one time for each round or, with under three rounds, for each stretch of a round."""
     if len(paces) >= intervals.LOOKS[0]:
         return [statistics.fmean(pace.own_s) for pace in paces if pace.own_s]
     return [seconds for pace in paces for seconds in pace.own_s]

@@ -1,123 +1,134 @@
-"""From one comparison's records to its rows and verdicts."""
+"""From one comparison's trials to its results and verdicts."""
 
 from __future__ import annotations
 
-from evenbench.analysis import cautions
-from evenbench.analysis.batches import largest_batch
-from evenbench.analysis.scaling import add_scaling
-from evenbench.analysis.shapes import Stepped, shape_of
+from evenbench.analysis.machine_warnings import machine_warnings
+from evenbench.analysis.rules import ResultsByName, Rules
 from evenbench.analysis.stats import intervals
-from evenbench.analysis.stragglers import ranks_of
-from evenbench.records.checks import Check, CheckRound
-from evenbench.records.index import TrialIndex
+from evenbench.analysis.stragglers import ranks_of, straggler_warnings
+from evenbench.records.checks import Check
 from evenbench.records.plan import Contender, Plan
 from evenbench.records.results import Baseline, Result, Summary, Verdict
-from evenbench.records.trials import Trial
 
 
-def judge(plan: Plan, ledger: TrialIndex, updates: CheckRound | None) -> tuple[list[Result], Summary]:
-    comparison, rounds, shape = ledger.comparison, ledger.rounds(), shape_of(ledger, updates)
-    rows = {one.name: _row(shape, one, rounds) for one in comparison.contenders}
+def judge(plan: Plan, rules: Rules) -> tuple[list[Result], Summary]:
+    """Measure, check and rank the contenders. The results come in their order."""
+    comparison = rules.comparison
+    last_timing = rules.index.last_timing
+    results = {contender.name: _result_of(rules, contender) for contender in comparison.contenders}
     summary = Summary(
         id=comparison.id,
         title=comparison.title,
-        margin=shape.margin(plan.margin),
-        mode_reason=ledger.last_timing.mode_reason if ledger.last_timing else None,
-        warnings=cautions.about_machine(ledger),
+        margin=rules.margin(plan.margin),
+        mode_reason=last_timing.mode_reason if last_timing else None,
+        warnings=machine_warnings(rules.index),
     )
-    if working := [one for one in comparison.contenders if rows[one.name].status == "ok"]:
-        baseline, first = shape.baseline(working), comparison.contenders[0]
-        if baseline is not first:
-            flaw = "missed the target" if comparison.division == "open" else "did not do the whole work"
-            why = flaw if first in working else "did not run to the end"
-            summary.warnings.append(f"{first.name} {why}, so {baseline.name} is the baseline.")
-        _check(shape, baseline, working, rows)
-        for row in rows.values():
-            row.baseline = Baseline(contender=baseline.name, site=comparison.site)
-        ranked = [one for one in working if rows[one.name].check.status != "different"]
-        metric = shape.primary_metric([rows[one.name] for one in ranked or working])
-        for one in working:
-            rows[one.name].primary_metric = metric
-        times = {one.name: shape.times(one, [each[one.name] for each in rounds], metric) for one in ranked}
-        if baseline in ranked:
-            _rank(plan, baseline.name, times, rows, summary)
-        if comparison.shape == "stepped" and not ledger.is_batch:
-            summary.warnings += add_scaling(ranked, rows, times)
-    return list(rows.values()), summary
+    working = [contender for contender in comparison.contenders if results[contender.name].status == "ok"]
+    if not working:
+        return list(results.values()), summary
+
+    baseline = rules.baseline(working)
+    first = comparison.contenders[0]
+    if baseline is not first:
+        why = rules.unfit_baseline if first in working else "did not run to the end"
+        summary.warnings.append(f"{first.name} {why}, so {baseline.name} is the baseline.")
+    for result in results.values():
+        result.baseline = Baseline(contender=baseline.name, site=comparison.site)
+    _check(rules, baseline, working, results)
+
+    ranked = [contender for contender in working if results[contender.name].check.status != "different"]
+    metric = rules.primary_metric([results[contender.name] for contender in ranked or working])
+    for contender in working:
+        results[contender.name].primary_metric = metric
+    times = {
+        contender.name: rules.times(contender, [trials[contender.name] for trials in rules.rounds], metric)
+        for contender in ranked
+    }
+    if baseline in ranked:
+        _rank(plan, baseline.name, times, results, summary)
+    summary.warnings += rules.add_relative_metrics(baseline, results, times)
+    return list(results.values()), summary
 
 
-def is_settled(rows: list[Result], summary: Summary) -> bool:
-    return "unknown" not in (summary.lead_verdict, *(row.verdict for row in rows))
-
-
-def verdict_without_ratio(row: Result, baseline: Result) -> Verdict:
-    """A server that keeps its limits at no rate has no figure, and is still behind one that has."""
-    if min(row.rounds, baseline.rounds) < 2 or {row.reached_target, baseline.reached_target} != {True, False}:
+def verdict_without_ratio(result: Result, baseline: Result) -> Verdict:
+    """Judge two results of which one has no figure. Whoever kept the limits is ahead of whoever did not."""
+    only_one_kept_them = {result.reached_target, baseline.reached_target} == {True, False}
+    if min(result.rounds, baseline.rounds) < 2 or not only_one_kept_them:
         return "unknown"
-    return "faster" if row.reached_target else "slower"
+    return "faster" if result.reached_target else "slower"
 
 
-def _row(shape: Stepped, contender: Contender, rounds: list[dict[str, Trial]]) -> Result:
-    ledger, comparison = shape.ledger, shape.comparison
-    row = Result(
+def _result_of(rules: Rules, contender: Contender) -> Result:
+    comparison = rules.comparison
+    result = Result(
         workload=comparison.workload,
         contender=contender.name,
         site=comparison.site,
         params=contender.params,
         comparison=comparison.id,
         status="skipped",
-        reason=contender.skip,
     )
-    if (failed := ledger.failure(contender)) and failed.unavailable:
-        row.reason = failed.failure
-    elif failed:
-        row.status, row.reason, row.log = "failed", failed.failure, failed.log
-    elif not (full := ledger.of(contender, "full")):
-        row.reason = contender.skip or "not run yet; `evenbench resume` goes on with it"
+    failed = rules.index.failure(contender)
+    if failed:
+        result.reason = failed.failure
+        if not failed.unavailable:
+            result.status = "failed"
+            result.log = failed.log
+    elif rules.index.of(contender, "full"):
+        _measure(rules, contender, result)
     else:
-        timing = [trials[contender.name] for trials in rounds if not ledger.is_batch]
-        if ledger.is_batch and rounds and contender.name in rounds[0]:
-            full = [trials[contender.name] for trials in rounds]
-        row.status, row.rounds, row.mode = "ok", len(rounds), ledger.mode
-        row.facts, row.work, row.notes = full[0].facts, full[0].work, full[0].notes
-        shape.fill(row, contender, timing, full)
-        row.ranks = ranks_of(timing or full)
-        row.warnings += (
-            f"{rank.name} is a straggler: its own work takes {1 / rank.speedup.value - 1:.0%} longer than the others'."
-            for rank in row.ranks
-            if rank.verdict == "slower" and rank.speedup
-        )
-    for trial in ledger.of(contender, "profile", "batch"):
-        row.profile, row.notes = row.profile or trial.profile, [*row.notes, *trial.notes]
-    if largest := largest_batch(contender, ledger):
-        row.metrics["largest_batch_size"] = largest
-    return row
+        result.reason = contender.skip or "not run yet; `evenbench resume` goes on with it"
+    rules.add_extras(result, contender)
+    return result
 
 
-def _check(shape: Stepped, baseline: Contender, working: list[Contender], rows: dict[str, Result]) -> None:
-    checks = {one.name: shape.check(baseline, one, rows) for one in working if one is not baseline}
-    # The baseline is the standard, which means something only once another was held against it.
-    methods = [check.by for check in checks.values() if check.by]
-    alone = Check(status="unchecked", cause="not-compared", hint="no other contender could be checked against it.")
-    by = next((by for by in methods if by != "quality"), next(iter(methods), None))
-    checks[baseline.name] = Check(status="same", by=by, error=0.0, cause="reference") if by else alone
-    for one in working:
-        rows[one.name].check = shape.flaw(one) or checks[one.name]
+def _measure(rules: Rules, contender: Contender, result: Result) -> None:
+    in_rounds = [trials[contender.name] for trials in rules.rounds if contender.name in trials]
+    timing = [] if rules.ranks_whole_runs else in_rounds
+    full = in_rounds if rules.ranks_whole_runs and in_rounds else rules.index.of(contender, "full")
+    result.status = "ok"
+    result.rounds = len(rules.rounds)
+    result.mode = rules.index.mode
+    result.facts = full[0].facts
+    result.work = full[0].work
+    result.notes = full[0].notes
+    rules.fill(result, contender, timing, full)
+    result.ranks = ranks_of(timing or full)
+    result.warnings += straggler_warnings(result.ranks)
 
 
-def _rank(plan: Plan, baseline: str, times: dict[str, list[float]], rows: dict[str, Result], summary: Summary) -> None:
+def _check(rules: Rules, baseline: Contender, working: list[Contender], results: ResultsByName) -> None:
+    others = [contender for contender in working if contender is not baseline]
+    checks = {contender.name: rules.check(baseline, contender, results) for contender in others}
+    checks[baseline.name] = _check_of_baseline(list(checks.values()))
+    for contender in working:
+        results[contender.name].check = rules.flaw(contender) or checks[contender.name]
+
+
+def _check_of_baseline(others: list[Check]) -> Check:
+    """Call the baseline the reference, which means something only once another was compared with it."""
+    methods = [check.by for check in others if check.by]
+    if not methods:
+        return Check(status="unchecked", cause="not-compared", hint="no other contender could be checked against it.")
+    strongest = next((method for method in methods if method != "quality"), methods[0])
+    return Check(status="same", by=strongest, error=0.0, cause="reference")
+
+
+def _rank(plan: Plan, baseline: str, times: dict[str, list[float]], results: ResultsByName, summary: Summary) -> None:
     level = intervals.confidence(len(times), adaptive=plan.rounds is None)
-    for name, own in times.items():
-        row = rows[name]
-        row.verdict = verdict_without_ratio(row, rows[baseline])
-        if own and times[baseline]:
-            row.speedup = intervals.speedup(times[baseline], own, level)
-            row.verdict = intervals.verdict(row.speedup, summary.margin)
-    rows[baseline].verdict = "baseline"
-    running = {name: own for name, own in times.items() if own or rows[name].reached_target is not False}
-    if len(running) > 1 and all(running.values()):
-        leader, runner_up, *_ = sorted(running, key=lambda name: intervals.summarise(times[name]).value)
-        summary.leader, summary.runner_up = leader, runner_up
+    for name in times:
+        result = results[name]
+        result.verdict = verdict_without_ratio(result, results[baseline])
+        if times[name] and times[baseline]:
+            result.speedup = intervals.speedup(times[baseline], times[name], level)
+            result.verdict = intervals.verdict(result.speedup, summary.margin)
+    results[baseline].verdict = "baseline"
+
+    in_the_race = [name for name in times if times[name] or results[name].reached_target is not False]
+    if len(in_the_race) > 1 and all(times[name] for name in in_the_race):
+        leader, runner_up, *_ = sorted(in_the_race, key=lambda name: intervals.summarise(times[name]).value)
+        summary.leader = leader
+        summary.runner_up = runner_up
         summary.lead = intervals.speedup(times[runner_up], times[leader], level)
         summary.lead_verdict = intervals.verdict(summary.lead, summary.margin)
         summary.fastest = leader if summary.lead_verdict == "faster" else None

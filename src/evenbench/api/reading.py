@@ -1,4 +1,4 @@
-"""Reports on stored runs, and compares them. Nothing here executes anything."""
+"""Report on stored runs, and compare them. Nothing here executes anything."""
 
 from __future__ import annotations
 
@@ -6,14 +6,17 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from evenbench.analysis.gates.regressions import Thresholds, find_regressions
-from evenbench.analysis.runs import Analysis, find, site_names
+from evenbench.analysis.gates.regressions import find_regressions
+from evenbench.analysis.gates.row_gates import Thresholds
+from evenbench.analysis.runs import Analysis
+from evenbench.analysis.sites import site_names
 from evenbench.errors import InputError, suggest
 from evenbench.prices import price_of
 from evenbench.records.changes import Regressions
 from evenbench.records.prices import Price
 from evenbench.records.results import RankBy
 from evenbench.records.stored import StoredRun
+from evenbench.shapes import analyse
 from evenbench.store.run_folder import RunFolder, UnreadableRunError
 from evenbench.store.site_runs import parts_of
 
@@ -30,17 +33,17 @@ def read_runs(
         except InputError as error:
             errors.append(error)
     chosen, warnings = _choose_prices(runs, prices)
-    findings = find(runs, chosen, rank_by)
+    analysis = analyse(runs, chosen, rank_by)
     for failure in errors:
         if isinstance(failure, UnreadableRunError) and failure.first_results:
-            findings.add_stored_verdicts(failure.first_results)
+            analysis.add_stored_verdicts(failure.first_results)
             warnings.append(f"{failure} Its verdicts are shown as they were first computed.")
         else:
             warnings.append(str(failure))
-    if errors and not findings.sections:
+    if errors and not analysis.rankings:
         raise errors[0]
-    findings.warnings += warnings
-    return findings, errors
+    analysis.warnings += warnings
+    return analysis, errors
 
 
 def compare(
@@ -52,16 +55,19 @@ def compare(
     quality_threshold: float = Thresholds.quality,
     drift: float = Thresholds.drift,
 ) -> Regressions:
-    """Hold a new run against an old one. `regressed` is true only where the data shows a change past a threshold."""
+    """Compare a new run with an old one. `regressed` is true only where the data shows a change past a threshold."""
     limits = Thresholds(
         threshold, threshold if memory_threshold is None else memory_threshold, quality_threshold, drift
     )
-    before, after = (find(parts_of(RunFolder(Path(path)))) for path in (old, new))
+    before = analyse(parts_of(RunFolder(Path(old))))
+    after = analyse(parts_of(RunFolder(Path(new))))
     return find_regressions(before, after, limits)
 
 
 def _choose_prices(runs: list[StoredRun], given: Sequence[str]) -> tuple[dict[str, Price], list[str]]:
-    names, plans = site_names(runs), {run.path: run.manifest.plan for run in runs}
+    """Return the sites' prices that `--price` gives, and any warnings."""
+    names = site_names(runs)
+    plans = {run.path: run.manifest.plan for run in runs}
     recorded = {name: plans[path].prices.get(site) for (path, site), name in names.items()}
     wholes = {run.path: run.whole for run in runs}
     chosen: dict[str, Price] = {}
@@ -80,8 +86,8 @@ def _choose_prices(runs: list[StoredRun], given: Sequence[str]) -> tuple[dict[st
             ]
             if not sites:
                 raise InputError(f"--price: no site or run is named {target!r}. {suggest(target, recorded)}")
-        elif len({own and own.usd_per_hour for own in recorded.values()}) > 1:
-            sites = [name for name, own in recorded.items() if own is None]
+        elif len({known and known.usd_per_hour for known in recorded.values()}) > 1:
+            sites = [name for name, known in recorded.items() if known is None]
             kept = ", ".join(name for name in recorded if name not in sites)
             warnings.append(f"The recorded price stands for {kept}. --price SITE=PRICE replaces one.")
         else:

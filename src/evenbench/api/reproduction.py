@@ -1,4 +1,4 @@
-"""Runs a stored run again, from its own copies, locks and seeds."""
+"""Run a stored run again, from its own copies, locks and seeds."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ from typing import Any
 
 from evenbench.analysis.gates.changes import repeats, what_changed
 from evenbench.analysis.rows import MACHINE_IDENTITY
-from evenbench.analysis.runs import find
 from evenbench.api import runs
 from evenbench.envs.catalog import definitions
 from evenbench.errors import InputError
+from evenbench.pipeline.local_run import manifest_for
 from evenbench.records.changes import Change, Repeat
 from evenbench.records.plan import Contender, Plan
 from evenbench.records.stored import StoredRun
+from evenbench.shapes import analyse
 from evenbench.store import origin, user_files
 from evenbench.store.run_folder import RunFolder, check_is_free
 from evenbench.store.site_runs import site_folder
@@ -48,8 +49,12 @@ def reproduce(
     data: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Reproduction:
-    """A run from elsewhere needs `yes`, which is shown what would be executed."""
-    progress, target = progress or Progress(), None if out is None else Path(out)
+    """Run a stored run again, and say which verdicts held.
+
+    A run from elsewhere needs `yes`, which is shown what would be executed.
+    """
+    progress = progress or Progress()
+    target = None if out is None else Path(out)
     old = RunFolder(Path(path))
     if sites := old.manifest.plan.sites:
         part = shell_path(site_folder(old.origin, sites[0]["name"]))
@@ -64,7 +69,7 @@ def reproduce(
     _check_installed(stored.manifest.plan)
     if target:
         check_is_free(target)
-    if not origin.is_own(old.path) and not (yes(what_would_run(old)) if callable(yes) else yes):
+    if not origin.is_own(old.path) and not runs.is_agreed(yes, what_would_run(old)):
         raise InputError("nothing was run. This run comes from elsewhere: if you trust it, give --yes.")
     redactor.restored(stored.manifest.plan)  # Says which secret is missing before anything runs.
 
@@ -74,7 +79,7 @@ def reproduce(
     try:
         plan = _moved(stored.manifest.plan, user_files.restore_files(stored.manifest, old.path, work), data)
         _check_data(plan, stored, progress)
-        manifest = runs.manifest_for(plan).model_copy(update={"git": stored.manifest.git})
+        manifest = manifest_for(plan).model_copy(update={"git": stored.manifest.git})
         if plan.prices and any(manifest.machine[key] != stored.manifest.machine.get(key) for key in MACHINE_IDENTITY):
             manifest.plan.prices = {}
             progress.warn("This is another kind of machine, so the run's price is dropped. `report --price` gives one.")
@@ -86,39 +91,45 @@ def reproduce(
         if new is None or new.complete:  # Otherwise `resume` needs them.
             shutil.rmtree(work, ignore_errors=True)
 
-    before = find([stored])
-    earlier = {(entry.row.comparison, entry.label): entry for section in before.sections for entry in section.entries}
-    entries = [entry for section in run.findings.sections for entry in section.entries]
-    pairs = [(earlier[key], entry) for entry in entries if (key := (entry.row.comparison, entry.label)) in earlier]
-    changes = what_changed(stored, run.findings.runs[0], pairs)
-    return Reproduction(run, repeats(old.first_results() or before.results, run.analysis), changes)
+    before = analyse([stored])
+    earlier = {(row.result.comparison, row.label): row for row in before.rows}
+    now = {(row.result.comparison, row.label): row for row in run.analysis.rows}
+    pairs = [(earlier[key], row) for key, row in now.items() if key in earlier]
+    changes = what_changed(stored, run.analysis.runs[0], pairs)
+    return Reproduction(run, repeats(old.first_results() or before.results, run.analysis.results), changes)
 
 
 def what_would_run(run: RunFolder) -> list[str]:
+    """List the commands, packages, scripts and secrets that reproducing a run would involve."""
     lines = []
     for comparison in run.manifest.plan.comparisons:
-        for one in comparison.contenders:
-            variables = "".join(f"{name}={shlex.quote(value)} " for name, value in one.env.items())
-            action = one.command or f"the built-in {one.use} runner"
-            if one.url:
-                key = one.api_key_env or "EVENBENCH_API_KEY or OPENAI_API_KEY"
-                action = f"{one.command or 'runs nothing'}, and sends its load to {one.url} with any key in {key}"
-            elif one.api_key_env:
-                action += f", which is sent the key in {one.api_key_env}"
-            lines.append(
-                f"{one.name}: {variables}{action}" + (f", with {place}" if (place := one.python or one.image) else "")
-            )
-            if (lock := run.lock_file(one.name, comparison.family)) in run.locks():
-                if unshipped := _unshipped(lock.read_text(errors="replace"), one, comparison.family):
-                    lines.append(f"{one.name}: installs what evenbench's own locks lack: {', '.join(unshipped)}")
-            elif one.packages:
-                lines.append(f"{one.name}: installs {', '.join(one.packages)}")
+        for contender in comparison.contenders:
+            lines.append(f"{contender.name}: {_what_it_runs(contender)}")
+            lock = run.lock_file(contender.name, comparison.family)
+            if lock in run.locks():
+                if unshipped := _unshipped(lock.read_text(errors="replace"), contender, comparison.family):
+                    lines.append(f"{contender.name}: installs what evenbench's own locks lack: {', '.join(unshipped)}")
+            elif contender.packages:
+                lines.append(f"{contender.name}: installs {', '.join(contender.packages)}")
     lines += [f"script: {user_files.copy_of(name, run.origin)}" for name in run.manifest.plan.files]
     if secrets := sorted(
         redactor.marks_in(run.manifest.plan.model_dump_json()) | user_files.marks(run.manifest, run.path)
     ):
         lines.append(f"is given these secrets from your environment: {', '.join(secrets)}")
     return list(dict.fromkeys(lines))
+
+
+def _what_it_runs(contender: Contender) -> str:
+    variables = "".join(f"{name}={shlex.quote(value)} " for name, value in contender.env.items())
+    action = contender.command or f"the built-in {contender.use} runner"
+    if contender.url:
+        key = contender.api_key_env or "EVENBENCH_API_KEY or OPENAI_API_KEY"
+        action = f"{contender.command or 'runs nothing'}, and sends its load to {contender.url} with any key in {key}"
+    elif contender.api_key_env:
+        action += f", which is sent the key in {contender.api_key_env}"
+    if environment := contender.python or contender.image:
+        action += f", with {environment}"
+    return variables + action
 
 
 def _unshipped(lock: str, contender: Contender, family: str | None) -> list[str]:
@@ -132,7 +143,7 @@ def _unshipped(lock: str, contender: Contender, family: str | None) -> list[str]
 
 def _check_installed(plan: Plan) -> None:
     needed = {comparison.use for comparison in plan.comparisons} - set(workloads())
-    needed |= {one.use for comparison in plan.comparisons for one in comparison.contenders} - set(definitions())
+    needed |= {contender.use for contender in plan.contenders} - set(definitions())
     if missing := sorted(filter(None, needed)):
         raise InputError(
             f"the run uses {', '.join(missing)}, unknown here. Install the evenbench or plug-in that made it."
@@ -142,10 +153,12 @@ def _check_installed(plan: Plan) -> None:
 def _moved(old: Plan, folder: Path, data: str | os.PathLike[str] | None) -> Plan:
     """Point the plan at the restored files, and at the user's data where it now lies."""
     plan = old.model_copy(deep=True, update={"folder": str(folder)})
+    for contender in plan.contenders:
+        contender.command = contender.command and old.portable(contender.command)
     for comparison in plan.comparisons:
-        for one in comparison.contenders:
-            one.command = one.command and old.portable(one.command)
-        for params in (comparison.params, *(one.params for one in comparison.contenders)) if comparison.use else ():
+        if not comparison.use:
+            continue
+        for params in (comparison.params, *(contender.params for contender in comparison.contenders)):
             for key in comparison.path_keys:
                 # An endpoint may know its model by a path of its own.
                 if key != "model" or os.path.exists(params[key] or ""):
@@ -155,10 +168,11 @@ def _moved(old: Plan, folder: Path, data: str | os.PathLike[str] | None) -> Plan
 
 def _found(then: Any, given: str | os.PathLike[str] | None) -> Any:
     if isinstance(then, list):
-        return [_found(one, None) for one in then]
+        return [_found(path, None) for path in then]
     if not os.path.isabs(str(then)):
         return then
-    if found := next(filter(os.path.exists, (given,) if given else (then, Path(then).name)), None):
+    candidates = [given] if given else [then, Path(then).name]
+    if found := next(filter(os.path.exists, candidates), None):
         return os.path.abspath(found)
     advice = "Put it in this folder or, for the training data, say where it is with --data PATH."
     raise InputError(f"the run's data, {given or then}, is not here. {advice}")
@@ -166,14 +180,16 @@ def _found(then: Any, given: str | os.PathLike[str] | None) -> Any:
 
 def _check_data(plan: Plan, stored: StoredRun, progress: Progress) -> None:
     for comparison in plan.comparisons:
-        for one in comparison.contenders if comparison.use else ():
-            recorded = stored.data[comparison.id].sha256.get(one.name) if comparison.id in stored.data else None
-            hashes = workloads()[comparison.use or ""].prepare(one.params, progress)
+        if not comparison.use:
+            continue
+        for contender in comparison.contenders:
+            recorded = stored.data[comparison.id].sha256.get(contender.name) if comparison.id in stored.data else None
+            hashes = workloads()[comparison.use].prepare(contender.params, progress)
             if recorded is None:
                 progress.warn(f"The run has no hashes of {comparison.title}'s data, so it can't be checked.")
                 break
             if wrong := [name for name in recorded if hashes.get(name) != recorded[name]]:
                 raise InputError(
-                    f"{one.params.get(comparison.path_keys[0])} is not the run's data: "
+                    f"{contender.params.get(comparison.path_keys[0])} is not the run's data: "
                     f"{', '.join(wrong)} has another hash. Give the original with --data PATH."
                 )

@@ -21,7 +21,7 @@ def export(
     gpu: Annotated[bool, Option("--gpu", help="Install for NVIDIA GPUs.")] = False,
 ) -> None:
     """Write a Containerfile whose image holds a study, with its environments and data."""
-    from evenbench.api import runs
+    from evenbench.pipeline.local_run import manifest_for
     from evenbench.remote.sites.export import export
     from evenbench.report.live import ConsoleProgress
     from evenbench.study.plan import make_plan
@@ -32,6 +32,6 @@ def export(
     document.data["sites"] = [{"name": "container", "kind": "kubernetes", "image": base, "gpus": int(gpu)}]
     document.mark(("sites",), "--base")
     with ConsoleProgress() as progress:
-        export(runs.manifest_for(make_plan(document)), out, progress)
+        export(manifest_for(make_plan(document)), out, progress)
     note(f"Wrote {shell_path(out / 'Containerfile')}. To build and run it:", "")
     note(f'  podman build -t study {shell_path(out)}\n  podman run --rm -v "$PWD:/out" study', "")

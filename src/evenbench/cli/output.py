@@ -55,13 +55,14 @@ def consent(progress: ConsoleProgress, warning: str, yes: bool, actions: list[st
 
 
 def print_run(run: Run, as_json: bool) -> None:
-    from evenbench.report.terminal import print_findings
+    from evenbench.report.terminal import print_report
     from evenbench.report.text import make_console
+    from evenbench.shapes import report_of
 
     if as_json:
-        print_json(results_document(run.findings))
+        print_json(results_document(run.analysis))
     else:
-        print_findings(make_console(), run.findings)
+        print_report(make_console(), report_of(run.analysis))
     print_paths(run, as_json)
 
 
@@ -78,9 +79,9 @@ def print_paths(run: Run, to_stderr: bool) -> None:
         say(console, f"For your provider: {shell_path(run.path / ACCEPTANCE)}")
 
 
-def results_document(findings: Analysis) -> dict[str, object]:
-    runs = dict.fromkeys(str(run.known_as) for run in findings.runs)
-    return {**findings.results.model_dump(mode="json"), "runs": list(runs)}
+def results_document(analysis: Analysis) -> dict[str, object]:
+    runs = dict.fromkeys(str(run.known_as) for run in analysis.runs)
+    return {**analysis.results.model_dump(mode="json"), "runs": list(runs)}
 
 
 def print_json(document: object, file: IO[str] | None = None) -> None:

@@ -17,16 +17,16 @@ def project(
     as_json: Json = False,
 ) -> None:
     """Project goodput, cost and the best checkpoint interval for a larger job."""
-    from evenbench.analysis.projection import projections
     from evenbench.api.runs import open_run
     from evenbench.records import FORMAT
+    from evenbench.shapes.restartable.projection import projections
     from evenbench.util.units import format_seconds, format_usd, parse_duration
 
     try:
         seconds = parse_duration(mtbf)
     except ValueError as error:
         raise InputError(f"--mtbf: {error}.") from None
-    found = projections(open_run(run).findings, nodes, seconds)
+    found = projections(open_run(run).analysis, nodes, seconds)
     if as_json:
         print_json({"format": FORMAT, "source": "projected", "projections": list(map(asdict, found))})
         return

@@ -14,7 +14,7 @@ from evenbench.cli.output import Json, note, print_json, results_document
 from evenbench.errors import InputError
 
 if TYPE_CHECKING:
-    from evenbench.analysis.runs import Analysis
+    from evenbench.report.view import Report
 
 
 class Format(StrEnum):
@@ -26,7 +26,7 @@ class Format(StrEnum):
     acceptance = "acceptance"
 
 
-class Ranking(StrEnum):
+class RankOn(StrEnum):
     time = "time"
     cost = "cost"
 
@@ -44,16 +44,20 @@ def report(
     prices: Annotated[
         list[str] | None, Option("--price", metavar="[SITE=]PRICE", help="US dollars an hour, or CLOUD/INSTANCE.")
     ] = None,
-    rank_by: Annotated[Ranking, Option(case_sensitive=False, help="What the verdicts are on.")] = Ranking.time,
+    rank_by: Annotated[RankOn, Option(case_sensitive=False, help="What the verdicts are on.")] = RankOn.time,
     samples: Annotated[bool, Option("--samples", help="The raw samples, as CSV or JSON.")] = False,
 ) -> None:
     """Show the results of runs, side by side where they did the same work."""
     gc.disable()  # It would walk a large run's records again and again, and free none.
     from evenbench.api.reading import read_runs
+    from evenbench.shapes import report_of
 
     if as_json and form not in (None, Format.json):
         raise InputError(f"--json and --format {form} don't go together. Give one.")
-    form = Format.json if as_json else form or SUFFIXES.get(output.suffix.lower() if output else "")
+    if as_json:
+        form = Format.json
+    elif output and not form:
+        form = SUFFIXES.get(output.suffix.lower())
     form = form or (Format.csv if samples else Format.terminal)
     if samples and form not in (Format.csv, Format.json):
         raise InputError("--samples needs --format csv or json.")
@@ -61,15 +65,15 @@ def report(
         raise InputError("say where the page goes, as in: -o report.html")
     if output:
         _check_output(output, runs)
-    findings, errors = read_runs(runs, prices or (), "cost" if rank_by is Ranking.cost else "time")
+    analysis, errors = read_runs(runs, prices or (), "cost" if rank_by is RankOn.cost else "time")
     if output is None and form is Format.terminal:
-        from evenbench.report.terminal import print_findings
+        from evenbench.report.terminal import print_report
         from evenbench.report.text import make_console
 
-        print_findings(make_console(), findings, with_ease=True)
+        print_report(make_console(), report_of(analysis), with_ease=True)
     else:
-        _write(_render(findings, form, samples, output), output)
-        for warning in findings.warnings:
+        _write(_render(report_of(analysis), form, samples, output), output)
+        for warning in analysis.warnings:
             note(f"warning: {warning}", "yellow")
     raise typer.Exit(InputError.exit_status if errors else 0)
 
@@ -82,22 +86,22 @@ def _check_output(output: Path, runs: list[Path]) -> None:
         raise InputError(f"{output} is part of the run, whose files are never overwritten. Choose another.")
 
 
-def _render(findings: Analysis, form: Format, samples: bool, output: Path | None) -> str:
+def _render(report: Report, form: Format, samples: bool, output: Path | None) -> str:
     from evenbench.report import html, markdown, terminal, text, tidy
     from evenbench.util.files import write_atomically
 
     if form is Format.html:
-        return html.page(findings, output.parent if output else Path())
+        return html.page(report, output.parent if output else Path())
     if form is Format.acceptance:
-        if not findings.acceptance:
+        if not report.analysis.acceptance:
             raise InputError("there is nothing to accept: the study had neither `expect` nor `each_node`.")
-        return html.page(findings, template="acceptance.html")
+        return html.page(report, template="acceptance.html")
     if form is Format.csv:
-        return tidy.as_csv(list(tidy.samples(findings)) if samples else tidy.summaries(findings))
+        return tidy.as_csv(list(tidy.samples(report)) if samples else tidy.summaries(report.analysis))
     if form is Format.md:
         folder = output and output.with_name(f"{output.stem}-charts")
         write_up, charts = markdown.write_up(
-            findings, folder.name if folder else None, output.parent if output else Path()
+            report, folder.name if folder else None, output.parent if output else Path()
         )
         for name, chart in charts.items():
             write_atomically(Path(folder or "", name), chart)
@@ -106,9 +110,11 @@ def _render(findings: Analysis, form: Format, samples: bool, output: Path | None
         return write_up
     buffer = io.StringIO()
     if form is Format.terminal:
-        terminal.print_findings(text.make_console(file=buffer), findings, with_ease=True)
+        terminal.print_report(text.make_console(file=buffer), report, with_ease=True)
     else:
-        print_json(results_document(findings) | ({"samples": list(tidy.samples(findings))} if samples else {}), buffer)
+        print_json(
+            results_document(report.analysis) | ({"samples": list(tidy.samples(report))} if samples else {}), buffer
+        )
     return buffer.getvalue()
 
 

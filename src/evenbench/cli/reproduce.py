@@ -23,8 +23,9 @@ def reproduce(
     from evenbench.records import Record
     from evenbench.report.changes import print_repeats
     from evenbench.report.live import ConsoleProgress
-    from evenbench.report.terminal import print_findings
+    from evenbench.report.terminal import print_report
     from evenbench.report.text import make_console
+    from evenbench.shapes import report_of
 
     warning = "This run comes from elsewhere. Reproducing it runs the following, with your rights:"
     with ConsoleProgress() as progress:
@@ -34,9 +35,10 @@ def reproduce(
     if as_json:
         lists: dict[str, Sequence[Record]] = {"verdicts": found.verdicts, "changes": found.changes}
         dumped = {key: [item.model_dump(mode="json") for item in items] for key, items in lists.items()}
-        print_json(results_document(found.run.findings) | {"held": found.held} | dumped)
+        print_json(results_document(found.run.analysis) | {"held": found.held} | dumped)
     else:
-        print_findings(console := make_console(), found.run.findings)
+        console = make_console()
+        print_report(console, report_of(found.run.analysis))
         print_repeats(console, found.verdicts, found.changes)
     print_paths(found.run, as_json)
     raise typer.Exit(0 if found.held and found.run.ok else 1)

@@ -45,26 +45,30 @@ def run(
     request = Request(study or (), contenders or (), commands or (), settings or (), sites or (), flags)
     plan = make_plan(document_for(request))
 
-    from evenbench.api.runs import manifest_for, run_plan
-    from evenbench.engine.schedule import budget_of, expected_trials
+    from evenbench.api.runs import run_plan
+    from evenbench.pipeline.local_run import manifest_for
+    from evenbench.pipeline.schedule import budget_of, expected_trials
+    from evenbench.records import FORMAT
     from evenbench.report.live import ConsoleProgress
     from evenbench.report.plan import print_plan
     from evenbench.report.text import make_console
 
     if dry_run:
-        counts = {comparison.id: expected_trials(plan, comparison) for comparison in plan.comparisons}
-        scripts, costs = {}, []
+        trials = {comparison.id: expected_trials(plan, comparison) for comparison in plan.comparisons}
+        scripts: dict[str, str] = {}
+        costs: list[str] = []
         if plan.sites:
             from evenbench.remote.sites import dispatch, nodes, spending
 
             plan = nodes.spread(plan)
-            scripts, costs = dispatch.scripts(manifest_for(plan)), spending.offers(plan)
+            scripts = dispatch.scripts(manifest_for(plan))
+            costs = spending.offers(plan)
         if as_json:
-            print_json(
-                {"format": 1, "results": [], "plan": plan.model_dump(mode="json"), "trials": counts, "scripts": scripts}
-            )
+            counts = {name: expected.counts for name, expected in trials.items()}
+            planned = {"plan": plan.model_dump(mode="json"), "trials": counts, "scripts": scripts}
+            print_json({"format": FORMAT, "results": [], **planned})
         else:
-            print_plan(make_console(), plan, counts, budget_of(plan), scripts, costs)
+            print_plan(make_console(), plan, trials, budget_of(plan), scripts, costs)
         return
     with ConsoleProgress() as progress:
         finished = run_plan(plan, out, progress, partial(consent, progress, "This run rents machines:", yes))

@@ -1,1 +1,1 @@
-"""Runs a plan's trials and writes their records."""
+"""Start, drive, meter and record single trials. Which trials to run is for each shape's `Rounds` to say."""

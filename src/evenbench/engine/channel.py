@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
 from evenbench.engine.failures import TrialError
+from evenbench.trial import PROTOCOL
 
 MAX_LINE_BYTES = 1 << 20
 #: Far below the depth at which a stored trial could no longer be read.
@@ -21,8 +22,10 @@ Count = Annotated[int, Field(ge=0, lt=2**63)]
 def _shallow(value: Any, levels: int = MAX_FACT_DEPTH) -> Any:
     if not levels:
         raise ValueError(f"nested deeper than {MAX_FACT_DEPTH} levels")
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        _shallow(inner, levels - 1)
+    members = list(value.values()) if isinstance(value, dict) else value
+    if isinstance(members, list):
+        for member in members:
+            _shallow(member, levels - 1)
     return value
 
 
@@ -37,7 +40,7 @@ class BatchSummary(BaseModel):
 class Message(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
-    v: Literal[1]
+    v: int = Field(ge=PROTOCOL, le=PROTOCOL)
     event: Literal["begin", "pause", "end", "done", "report", "describe", "mark", "pace"]
     rank: Count = 0
     ranks: int = Field(1, ge=1, le=100_000)
@@ -88,7 +91,7 @@ class Channel:
 
     def send(self, rank: int, **request: Any) -> None:
         with suppress(OSError):  # If the process has died, its exit will say why.
-            self.ranks[rank].sendall(json.dumps({"v": 1, **request}).encode() + b"\n")
+            self.ranks[rank].sendall(json.dumps({"v": PROTOCOL, **request}).encode() + b"\n")
 
     def close(self) -> None:
         for connection in self.sockets:

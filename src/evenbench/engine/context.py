@@ -1,4 +1,4 @@
-"""Where one comparison's trials are started, ended and recorded."""
+"""Start, end and record one comparison's trials."""
 
 from __future__ import annotations
 
@@ -19,12 +19,13 @@ from typing import Any
 from evenbench.engine.channel import Channel
 from evenbench.engine.conditions import conditions_for
 from evenbench.engine.containers import contained
-from evenbench.engine.failures import TrialError, check_for_full_disk, with_smaller_batch
+from evenbench.engine.failures import OutOfMemoryError, TrialError, advice_on_memory, check_for_full_disk
 from evenbench.engine.logs import kept_log
-from evenbench.engine.metering import Meter
+from evenbench.engine.meters import Meter, meter_classes
 from evenbench.engine.multinode.coordinator import NodeCoordinator
 from evenbench.engine.probe import probe_s
 from evenbench.engine.running_trial import RunningTrial
+from evenbench.engine.sampler import Sampler
 from evenbench.envs import Environment
 from evenbench.records.index import TrialIndex
 from evenbench.records.plan import Comparison, Contender, Plan
@@ -45,6 +46,8 @@ MAX_TEMPORARY_PATH = 60
 
 @dataclass
 class ComparisonContext:
+    """What a shape's rounds need to run trials: the run, the environments, and the means to launch and record."""
+
     run: RunFolder
     comparison: Comparison
     staged: Path
@@ -52,10 +55,12 @@ class ComparisonContext:
     #: This comparison's share of the budget.
     budget_s: float
     #: The site's other nodes.
-    crew: NodeCoordinator | None = None
+    coordinator: NodeCoordinator | None = None
     environments: dict[str, Environment | None] = field(default_factory=dict)
     #: What each built-in engine loads.
     weights: dict[str, Path] = field(default_factory=dict)
+    #: True if every node's output is kept whole, to be read.
+    keeps_whole_logs: bool = False
     _jobs: dict[str, Job] = field(default_factory=dict)
 
     @property
@@ -63,7 +68,8 @@ class ComparisonContext:
         return self.run.manifest.plan
 
     @property
-    def ledger(self) -> TrialIndex:
+    def index(self) -> TrialIndex:
+        """The trials that are stored now."""
         return TrialIndex(self.comparison, self.run.trials)
 
     @property
@@ -74,7 +80,7 @@ class ComparisonContext:
 
     @property
     def output(self) -> Path:
-        """Where a batch workload's job writes its result."""
+        """Where a whole job writes its result."""
         return self.scratch / "output"
 
     def start_file(self, seed: int) -> Path:
@@ -86,6 +92,7 @@ class ComparisonContext:
         return self.run.path / "logs" / trial.id / f"node-{node}.log.gz"
 
     def job(self, contender: Contender, seed: int) -> Job | None:
+        """Return the workload's inputs for a seed, which are written once. None for commands without a workload."""
         if self.comparison.use is None:
             return None
         key = f"{seed}-{short_hash(contender.params)}"
@@ -115,11 +122,13 @@ class ComparisonContext:
 
         For a server that somebody else started, other programs may be the very thing that is measured.
         """
-        cores, started = machine.usable_cores(), time.monotonic()
-        busy, throttled, own = machine.busy_seconds(cores), machine.throttled_seconds(), _own_cpu_s()
+        cores = machine.usable_cores()
+        started = time.monotonic()
+        others_before_s = machine.busy_seconds(cores) - _own_cpu_s()
+        throttled = machine.throttled_seconds()
         yield
         elapsed = time.monotonic() - started
-        others = machine.busy_seconds(cores) - busy - (_own_cpu_s() - own)
+        others = machine.busy_seconds(cores) - _own_cpu_s() - others_before_s
         others -= sum(trial.usage.helpers_cpu_s or 0 for trial in trials)
         for trial in trials:
             trial.probe_s = probe_s() if has_own_cores else None
@@ -127,14 +136,18 @@ class ComparisonContext:
             trial.other_load = max(0.0, others / elapsed) if has_own_cores else None
             trial.throttled_s = (machine.throttled_seconds() - throttled) / len(trials)
             if trial.failure:
-                trial.failure = with_smaller_batch(trial.failure, self._batch_size_of(trial))
+                if trial.out_of_memory:
+                    trial.failure += f". {advice_on_memory(self.contender_of(trial).params.get('batch_size'))}"
                 check_for_full_disk(trial.failure, self.run.path, Path(tempfile.gettempdir()))
         for trial in trials:
             self.run.add_trial(trial)
-            if trial.failure and (self.plan.comparisons[1:] or self.comparison.contenders[1:]):  # Or results follow.
-                self.progress.warn(
-                    f"{trial.contender}{' is skipped:' * trial.unavailable} {redactor.redact(trial.failure)}"
-                )
+            # A lone contender's failure ends the run, whose results then give the cause.
+            if trial.failure and len(self.plan.contenders) > 1:
+                subject = f"{trial.contender} is skipped:" if trial.unavailable else trial.contender
+                self.progress.warn(f"{subject} {redactor.redact(trial.failure)}")
+
+    def contender_of(self, trial: Trial) -> Contender:
+        return next(contender for contender in self.comparison.contenders if contender.name == trial.contender)
 
     @contextmanager
     def launch(
@@ -145,25 +158,31 @@ class ComparisonContext:
         What is `given` becomes `EVENBENCH_` variables, for commands that read no job file.
         """
         env = {f"EVENBENCH_{name.upper()}": str(value) for name, value in (given or {}).items()}
-        meter = None if trial.kind == "timing" else self._meter(contender)
-        crew = self.crew if contender.nodes > 1 else None
-        order = {"trial": trial.model_dump(mode="json"), "checking": checking, "env": env}
-        order["changes"] = contender.model_dump(mode="json", include={"params", "precision"})
-        env = env | (crew.variables(contender.nodes) if crew else {})
-        start, node_log = self.start_file(trial.seed), partial(self.node_log, trial)
+        meters = [] if trial.kind == "timing" else self._meters(contender)
+        coordinator = self.coordinator if contender.nodes > 1 else None
+        request = {"trial": trial.model_dump(mode="json"), "checking": checking, "env": env}
+        request["changes"] = contender.model_dump(mode="json", include={"params", "precision"})
+        if coordinator:
+            env = env | coordinator.variables(contender.nodes)
+        start = self.start_file(trial.seed)
+        node_log = partial(self.node_log, trial)
         with self.scratch_for(trial) as scratch, closing(Channel(scratch / "socket")) as channel:
             with (
                 self.spawn(contender, trial, scratch, checking, env) as tree,
-                crew.launch(order, env, start, scratch, node_log) if crew else nullcontext() as partners,
+                coordinator.launch(request, env, start, scratch, node_log)
+                if coordinator
+                else nullcontext() as other_nodes,
             ):
-                yield RunningTrial(trial, tree, channel, scratch / "log", meter, self.plan.timeout_s, partners)
-                if meter and not tree.exit:
-                    meter.sample(tree)
-            if meter:
-                trial.usage = meter.usage(tree)
-        if crew:
+                sampler = Sampler(meters, tree) if meters else None
+                yield RunningTrial(trial, tree, channel, scratch / "log", sampler, self.plan.timeout_s, other_nodes)
+                if sampler and not tree.exit:
+                    sampler.sample()
+            if sampler:
+                trial.usage = sampler.usage()
+        if coordinator:
             trial.notes.append(f"ran on {contender.nodes} nodes; memory, CPU time and energy are the first one's")
-        if (environment := self.environments[contender.name]) and environment.image:
+        environment = self.environments[contender.name]
+        if environment and environment.image:
             trial.notes.append(
                 f"ran under {environment.image.runtime}, whose own start is in its start-up and wall time"
             )
@@ -172,10 +191,10 @@ class ComparisonContext:
 
     @contextmanager
     def scratch_for(self, trial: Trial, node: int = 0) -> Iterator[Path]:
-        """A folder for its job file, its `socket` and its `log`, which is kept."""
+        """Make a folder for its job file, its `socket` and its `log`, which is kept."""
         short = len(os.fsencode(tempfile.gettempdir())) <= MAX_TEMPORARY_PATH
         trial.log = f"logs/{trial.id}.log"
-        whole = self.node_log(trial, node) if self.comparison.shape == "imported" else None
+        whole = self.node_log(trial, node) if self.keeps_whole_logs else None
         with (
             tempfile.TemporaryDirectory("", "evenbench-", None if short else "/tmp", True) as folder,
             kept_log(Path(folder, "log"), self.run.path / trial.log, whole),
@@ -187,7 +206,8 @@ class ComparisonContext:
     ) -> ProcessTree:
         """Start a trial's process tree on this node."""
         job = self.job(contender, trial.seed)
-        environment, contender = self.environments[contender.name], redactor.restored(contender)
+        environment = self.environments[contender.name]
+        contender = redactor.restored(contender)
         conditions = conditions_for(contender, self.comparison.family, environment, self.staged, scratch)
         trial.facts = conditions.facts() | {"precision": contender.precision}
         conditions.env.update(env)
@@ -208,20 +228,22 @@ class ComparisonContext:
             raise TrialError(f"could not be started: {error}") from None
 
     def _folders(self, contender: Contender, job: Job | None) -> set[Path]:
-        """What a trial reads and writes beside the study's folder and the cache."""
+        """Return what a trial reads and writes beside the study's folder and the cache."""
         outside = [Path(os.path.normpath(Path(self.plan.folder, name))) for name in contender.files if name[:2] == ".."]
         folders = {self.scratch, *(file.parent for file in outside)}
         folders |= {Path(path) for path in contender.mounts}
-        if weights := self.weights.get(contender.name) or (job and job.inputs.get("checkpoint")):
-            folders |= {weights, *(file.resolve().parent for file in weights.glob("*") if file.is_symlink())}
+        inputs = job.inputs.values() if job else ()
+        models = [path for path in inputs if Path(path).is_dir() and not Path(path).is_relative_to(self.scratch)]
+        if contender.name in self.weights:
+            models.append(self.weights[contender.name])
+        for model in map(Path, models):  # A hub's cache keeps a model's files elsewhere, behind links.
+            folders |= {model, *(file.resolve().parent for file in model.glob("*") if file.is_symlink())}
         return folders
 
-    def _batch_size_of(self, trial: Trial) -> object:
-        return next(one for one in self.comparison.contenders if one.name == trial.contender).params.get("batch_size")
-
-    def _meter(self, contender: Contender) -> Meter:
+    def _meters(self, contender: Contender) -> list[Meter]:
+        gpus = visible_gpus() if contender.device in (None, "cuda") else []
         limit = self.plan.memory_limit_bytes or int(0.95 * machine.available_memory_bytes())
-        return Meter(visible_gpus() if contender.device in (None, "cuda") else [], limit)
+        return [meter_class(gpus, limit) for meter_class in meter_classes()]
 
     def _job_fields(self, contender: Contender, trial: Trial, job: Job | None) -> dict[str, Any]:
         start = (isinstance(job, SteppedJob) and job.initial_weights) or self.start_file(trial.seed)
@@ -245,14 +267,16 @@ class ComparisonContext:
 
 @contextmanager
 def noting_failure(trial: Trial) -> Iterator[None]:
+    """Record a contender's failure in its trial, and go on."""
     try:
         yield
     except TrialError as error:
         trial.failure = str(error)
+        trial.out_of_memory = isinstance(error, OutOfMemoryError)
     except GradingError as error:
         trial.failure = f"can't be graded: {error}"
 
 
 def _own_cpu_s() -> float:
-    """Of the harness and of every tree that it has ended."""
+    """Return the CPU time of the harness and of every tree that it has ended."""
     return sum(os.times()[:4])

@@ -1,4 +1,4 @@
-"""Names the cause of a trial's failure."""
+"""Name the cause of a trial's failure."""
 
 from __future__ import annotations
 
@@ -19,33 +19,37 @@ OUT_OF_MEMORY = re.compile(
 ERROR_LINE = re.compile(r"\w*(Error|Exception)\b.*")
 #: A frame of a C++ stack trace, and its heading. The cause stands above them.
 STACK_FRAME = re.compile(r"@ +0x[0-9a-f]+ |\*\*\* Check failure stack trace")
-LESS_MEMORY = "Try a smaller batch size"
 
 
 class TrialError(Exception):
     """The contender failed. The message completes a sentence that starts with its name."""
 
 
-def explain_exit(status: int, log: Path) -> str:
+class OutOfMemoryError(TrialError):
+    """It may work with a smaller batch."""
+
+
+def exit_error(status: int, log: Path) -> TrialError:
+    """Return the error for a process that exited with this status, with the cause that its log gives."""
     tail = redactor.redact(read_tail(log)) if log.exists() else ""
     lines = [line for line in readable_lines(tail) if not STACK_FRAME.match(line)][-30:]
     errors = [line for line in lines if ERROR_LINE.match(line.rpartition(".")[2]) or ERROR_LINE.match(line)]
     said = f": {(errors or lines)[-1][:300]}" if lines else ""
     if memory := [line for line in lines if OUT_OF_MEMORY.search(line)]:
-        return f"ran out of memory: {memory[-1][:300]}. {LESS_MEMORY}"
+        return OutOfMemoryError(f"ran out of memory: {memory[-1][:300]}")
     # A shell reports its child's death by a signal as 128 and the signal's number.
     number = -status if status < 0 else status - 128
     if number == signal.SIGKILL:
-        return f"was killed by SIGKILL, most often a sign that memory ran out. {LESS_MEMORY}"
+        return OutOfMemoryError("was killed by SIGKILL, most often a sign that memory ran out")
     if number in list(signal.Signals):
-        return f"crashed with {signal.Signals(number).name}{said}"
-    return f"exited with status {status}{said}"
+        return TrialError(f"crashed with {signal.Signals(number).name}{said}")
+    return TrialError(f"exited with status {status}{said}")
 
 
-def with_smaller_batch(failure: str, size: object) -> str:
-    if failure.endswith(LESS_MEMORY) and isinstance(size, int) and size > 1:
-        return f"{failure}, such as --set batch_size={size // 2}"
-    return failure
+def advice_on_memory(batch_size: object) -> str:
+    if isinstance(batch_size, int) and batch_size > 1:
+        return f"Try a smaller batch size, such as --set batch_size={batch_size // 2}"
+    return "Try a smaller batch size"
 
 
 def check_for_flood(log: Path) -> None:
@@ -54,7 +58,7 @@ def check_for_flood(log: Path) -> None:
 
 
 def check_for_full_disk(failure: str, *folders: Path) -> None:
-    """A full disk is not the contender's failure, and must not be recorded as one."""
+    """Raise OSError for a full disk, which must not be recorded as the contender's failure."""
     for folder in folders:
         free = shutil.disk_usage(folder).free
         if free < 2**20 or (free < 2**30 and "No space left on device" in failure):

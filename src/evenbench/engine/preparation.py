@@ -1,4 +1,4 @@
-"""Gets a comparison's data and environments ready, and pins them in the run."""
+"""Get a comparison's data and environments ready, and pin them in the run."""
 
 from __future__ import annotations
 
@@ -22,20 +22,10 @@ from evenbench.util.redaction import redactor
 from evenbench.workloads import workloads
 
 
-def add_newer_settings(comparison: Comparison) -> None:
-    """A run that an earlier version began goes on with the defaults of the settings that came since."""
-    if comparison.use and comparison.workload_keys:
-        fields = workloads()[comparison.use].settings.model_fields
-        newer = {key: field.default for key, field in fields.items() if key not in comparison.workload_keys}
-        comparison.params = newer | comparison.params
-        for contender in comparison.contenders:
-            contender.params = newer | contender.params
-
-
 def prepare_data(comparison: Comparison, run: RunFolder, progress: Progress) -> None:
     if comparison.use:
         workload = workloads()[comparison.use]
-        settings = {one.name: redactor.restored(one).params for one in comparison.contenders}
+        settings = {contender.name: redactor.restored(contender).params for contender in comparison.contenders}
         distinct = {short_hash(params): params for params in (comparison.params, *settings.values())}
         prepared = {key: workload.prepare(params, progress) for key, params in distinct.items()}
         hashes = {name: prepared[short_hash(params)] for name, params in settings.items()}
@@ -45,7 +35,7 @@ def prepare_data(comparison: Comparison, run: RunFolder, progress: Progress) -> 
 def prepare_environment(
     contender: Contender, family: str | None, progress: Progress, run: RunFolder | None = None
 ) -> Environment | None:
-    """Return None for a command that runs in the caller's environment."""
+    """Build or describe a contender's environment. None for a command that runs in the caller's."""
     definition = definitions()[contender.use] if contender.use else None
     if contender.image:
         environment = describe_image(contender.image, contender.runtime, progress)
@@ -62,7 +52,8 @@ def prepare_environment(
         return None
     if environment.jars or (definition and definition.java and not contender.image):
         jdk = find_jdk(progress)
-        environment.java_home, environment.packages["java"] = jdk.home, jdk.version
+        environment.java_home = jdk.home
+        environment.packages["java"] = jdk.version
         adapter = definition.adapter_file(family) if definition and family and not contender.command else None
         if adapter and adapter.suffix == ".java":
             if not environment.jars:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import socket
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -10,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.engine.channel import Channel, Message
-from evenbench.engine.failures import TrialError, check_for_flood, explain_exit
-from evenbench.engine.metering import Meter
+from evenbench.engine.failures import TrialError, check_for_flood, exit_error
 from evenbench.engine.multinode.coordinator import RemoteProcesses
+from evenbench.engine.sampler import Sampler
 from evenbench.records.timelines import Mark
 from evenbench.records.trials import Leg, Loop, Pace, Trial
 from evenbench.system.process.descriptors import ready
@@ -32,7 +33,7 @@ LAGGING_S = 15.0
 
 
 class RunningTrial:
-    """Fills in `trial` as it goes. Every method raises TrialError when the contender fails."""
+    """Drive a launched contender, and fill in `trial` on the way. Every method raises TrialError when it fails."""
 
     def __init__(
         self,
@@ -40,12 +41,17 @@ class RunningTrial:
         tree: ProcessTree,
         channel: Channel,
         log: Path,
-        meter: Meter | None,
+        sampler: Sampler | None,
         timeout_s: float | None,
-        partners: RemoteProcesses | None,
+        other_nodes: RemoteProcesses | None,
     ) -> None:
-        self.trial, self.tree, self._partners = trial, tree, partners
-        self._channel, self.log, self._meter, self._timeout_s = channel, log, meter, timeout_s
+        self.trial = trial
+        self.tree = tree
+        self.log = log
+        self._channel = channel
+        self._sampler = sampler
+        self._timeout_s = timeout_s
+        self._other_nodes = other_nodes
         #: Set while a whole job runs, and called every second.
         self._on_wait: Callable[[], None] | None = None
         self._cpu_s = 0.0
@@ -66,7 +72,7 @@ class RunningTrial:
         return self.trial.loop
 
     def await_loop(self, device: str | None) -> bool:
-        """Wait for the first step. Return False for a batch job, which has then run to its end."""
+        """Wait for the first step. Return False for a job without steps, which has then run to its end."""
         if not self._await_answers(None, "before its first step"):
             self._note_exit()
             return False
@@ -99,17 +105,18 @@ class RunningTrial:
             self._take(self._channel.receive())
             check_for_flood(self.log)
             if ending:
-                raise TrialError(explain_exit(ending.status or 0, self.log))
-            if self._meter and time.monotonic() >= self._meter.next_sample:
-                self._meter.sample(self.tree)
+                raise exit_error(ending.status or 0, self.log)
+            if self._sampler and time.monotonic() >= self._sampler.next_sample:
+                self._sampler.sample()
                 # It shares the cores with us, and a server's memory changes slowly.
-                self._meter.next_sample = max(self._meter.next_sample, time.monotonic() + TICK_S)
-            if (left_s := deadline - time.monotonic()) <= 0:
+                self._sampler.next_sample = max(self._sampler.next_sample, time.monotonic() + TICK_S)
+            left_s = deadline - time.monotonic()
+            if left_s <= 0:
                 return
             self._sleep(min(TICK_S, left_s))
 
     def energy_j(self) -> float | None:
-        return self._meter.energy_j(self.tree) if self._meter else None
+        return self._sampler.usage().energy_j if self._sampler else None
 
     def run(self, steps: int, skip: int = 0, describe: bool = False) -> Leg | None:
         """Run `skip` untimed steps and time the next ones. Return None if the script ends before any."""
@@ -122,16 +129,18 @@ class RunningTrial:
         slowest = max(answers, key=lambda answer: answer.seconds)
         if slowest.seconds > 1.01 * (self._paused_at - started) + 0.001:
             raise TrialError("broke the trial protocol: it timed a leg as longer than the harness waited")
-        self.loop.steps, self.loop.breaks = slowest.step, slowest.breaks
+        self.loop.steps = slowest.step
+        self.loop.breaks = slowest.breaks
         if describe:
             self._note_batches(answers)
-        if answers[1:] and self.trial.kind == "timing" and not self._told_paces and all(a.steps for a in answers):
+        has_ranks = len(answers) > 1 and all(answer.steps for answer in answers)
+        if has_ranks and self.trial.kind == "timing" and not self._told_paces:
             self._note_paces(answers)
         return Leg(steps=slowest.steps, seconds=slowest.seconds, end_step=slowest.step) if slowest.steps else None
 
     def ask(self, what: str, path: Path | None = None) -> Message:
         """Have the paused script save its weights or predictions, or inspect its weights."""
-        with self._meter.leaving_out(self.tree) if self._meter else nullcontext():
+        with self._sampler.leaving_out() if self._sampler else nullcontext():
             paused_at = self._paused_at
             self._tell(do=what, path=path and str(path))
             self._await_all(f"while giving its {what}")
@@ -144,7 +153,9 @@ class RunningTrial:
             raise TrialError(f"failed in its `{what}` function: {error[:300]}")
 
     def check_finite(self) -> None:
-        if self.loop.has_weights and (names := self.ask("inspect").not_finite):
+        if not self.loop.has_weights:
+            return
+        if names := self.ask("inspect").not_finite:
             raise TrialError(
                 f"has NaN or infinity in {names[0]} after step {self.loop.steps}: training diverged. "
                 "Try a lower learning rate"
@@ -161,18 +172,23 @@ class RunningTrial:
     def _await_exit(self, when: str) -> None:
         # A loop may still pause: that of a rank with more steps than the others, or one inside a whole job.
         while self._await_answers(1, when):
-            for rank in self._answers:
-                self._channel.send(rank, do="run", steps=TO_THE_END)
-            self._answers = {}
+            self._let_go(list(self._answers))
         self._note_exit()
 
+    def _let_go(self, ranks: list[int]) -> None:
+        for rank in ranks:
+            self._channel.send(rank, do="run", steps=TO_THE_END)
+            del self._answers[rank]
+
     def _check_device(self, device: str | None) -> None:
-        if device and (used := self.trial.facts.get("device", device)) != device:
+        used = self.trial.facts.get("device", device)
+        if device and used != device:
             raise TrialError(f"fell back to {used}, though {device} was asked for. Check its driver and build")
 
     def _may_go_on(self) -> bool:
-        """A whole job shows no steps. Unless the user set a limit, using the processor counts as progress."""
-        before, self._cpu_s = self._cpu_s, self.tree.cpu_seconds()
+        """True if a whole job, which shows no steps, is still using the processor and the user set no limit."""
+        before = self._cpu_s
+        self._cpu_s = self.tree.cpu_seconds()
         return bool(self._on_wait) and not self._timeout_s and abs(self._cpu_s - before) > BUSY * DEFAULT_TIMEOUT_S
 
     def _release(self, **leg: Any) -> float:
@@ -191,10 +207,12 @@ class RunningTrial:
             raise TrialError(f"exited {when} without ending its loop. Call `trial.finish()` before os._exit")
 
     def _await_answers(self, count: int | None, when: str) -> bool:
-        """Wait for so many ranks, or as many as the first says there are. False means a clean exit instead."""
+        """Wait for `count` ranks, or as many as the first says there are. False means a clean exit instead."""
         timeout_s = self._timeout_s or DEFAULT_TIMEOUT_S
         progress = len(self.marks), self.logged_step
-        deadline, next_status = (began := time.monotonic()) + timeout_s, 0.0
+        began = time.monotonic()
+        deadline = began + timeout_s
+        next_status = 0.0
         let_go_at = math.inf
         while True:
             ending = self._poll()
@@ -203,7 +221,7 @@ class RunningTrial:
             now = time.monotonic()
             check_for_flood(self.log)
             if ending and ending.status != 0:
-                raise TrialError(explain_exit(ending.status or 0, self.log))
+                raise exit_error(ending.status or 0, self.log)
             if self._answers and len(self._answers) >= (count or next(iter(self._answers.values())).ranks):
                 self._paused_at = now
                 return True
@@ -211,68 +229,83 @@ class RunningTrial:
                 return False
             if left := [rank for rank, answer in self._answers.items() if self._has_left_its_loop(answer)]:
                 let_go_at = min(let_go_at, now + LAGGING_S + 3 * (now - began))
-                for rank in left if now > let_go_at else ():
-                    self._channel.send(rank, do="run", steps=TO_THE_END)
-                    del self._answers[rank]
+                if now > let_go_at:
+                    self._let_go(left)
             if self._on_wait and now > next_status:
                 self._on_wait()
                 next_status = now + STATUS_S
-            if progress != (latest := (len(self.marks), self.logged_step)):
-                progress, deadline = latest, now + timeout_s
+            latest = len(self.marks), self.logged_step
+            if latest != progress:
+                progress = latest
+                deadline = now + timeout_s
             if now > deadline and self._may_go_on():
                 deadline = now + timeout_s
             elif now > deadline:
                 where = f" {when}" if self._channel.ranks else ""
                 limit = format_seconds(timeout_s)
                 raise TrialError(f"timed out: it hung{where} for {limit}. If it only needs longer, raise --timeout")
-            if self._meter and now >= self._meter.next_sample:
-                self._meter.sample(self.tree)
-            self._sleep(min(TICK_S, self._meter.next_sample - time.monotonic()) if self._meter else TICK_S)
+            if self._sampler and now >= self._sampler.next_sample:
+                self._sampler.sample()
+            self._sleep(min(TICK_S, self._sampler.next_sample - time.monotonic()) if self._sampler else TICK_S)
 
     def _has_left_its_loop(self, answer: Message) -> bool:
-        """An exception looks like this. The other ranks then wait for it for ever, unless it is let go on and fail."""
+        """True if a rank's loop has ended, as it does on an exception.
+
+        The other ranks then wait for it for ever, unless it is let go on and fail.
+        """
         return answer.event == "end" or (self.trial.loop is not None and answer.breaks > self.loop.breaks)
 
     def _poll(self) -> Exit | None:
-        """A command on several nodes has ended when it has on all, or has failed on one."""
+        """Return its exit. A command on several nodes has ended when it has on all, or has failed on one."""
         ending = self.tree.poll()
-        if self._partners and not (ending and ending.status):
-            self._partners.check()
-            return None if self._partners.running else ending
+        if self._other_nodes and not (ending and ending.status):
+            self._other_nodes.check()
+            return None if self._other_nodes.running else ending
         return ending
 
     def _sleep(self, seconds: float) -> None:
-        partners = self._partners.running.values() if self._partners else ()
-        ready([*[self.tree] * (not self.tree.exit), *self._channel.sockets, *partners], max(0.0, seconds))
+        """Sleep until it exits or speaks, on any node, and for this long at most."""
+        watched: list[ProcessTree | socket.socket] = list(self._channel.sockets)
+        if not self.tree.exit:
+            watched.append(self.tree)
+        if self._other_nodes:
+            watched += self._other_nodes.running.values()
+        ready(watched, max(0.0, seconds))
 
     def _take(self, messages: list[Message]) -> None:
         for message in messages:
             if message.event == "mark":
                 self._note_mark(message)
-                continue
-            if message.event == "pace":
-                if message.step_s:
-                    self._told_paces[message.rank] = Pace(**message.model_dump(include=set(Pace.model_fields)))
-                    self.trial.paces = list(self._told_paces.values())
-                continue
-            if message.event not in ("report", "describe"):
+            elif message.event == "pace":
+                self._note_told_pace(message)
+            elif message.event in ("report", "describe"):
+                self._note_report(message)
+            else:
                 self._answers[message.rank] = message
-                continue
-            for name, value in message.figures.items():
-                if value is None:
-                    raise TrialError(f"reported NaN or infinity as its {name}: training diverged")
-                if message.rank == 0 or name not in self.trial.reported:
-                    self.trial.reported[name] = value
-            if isinstance(notes := message.facts.pop("notes", None), list):
-                self.trial.notes = list(dict.fromkeys([*self.trial.notes, *map(str, notes)]))[:MAX_FIGURES]
-            self.trial.facts |= message.facts
-            if self._meter and isinstance(argument := message.facts.get("helpers"), str):
-                self._meter.helpers.argument = argument
-            if len(self.trial.reported) + len(self.trial.facts) > MAX_FIGURES:
-                raise TrialError(f"reported over the limit of {MAX_FIGURES} different figures")
+
+    def _note_report(self, message: Message) -> None:
+        for name, value in message.figures.items():
+            if value is None:
+                raise TrialError(f"reported NaN or infinity as its {name}: training diverged")
+            if message.rank == 0 or name not in self.trial.reported:
+                self.trial.reported[name] = value
+        notes = message.facts.pop("notes", None)
+        if isinstance(notes, list):
+            self.trial.notes = list(dict.fromkeys([*self.trial.notes, *map(str, notes)]))[:MAX_FIGURES]
+        self.trial.facts |= message.facts
+        external_argument = message.facts.get("helpers")
+        if self._sampler and isinstance(external_argument, str):
+            self._sampler.processes.external_argument = external_argument
+        if len(self.trial.reported) + len(self.trial.facts) > MAX_FIGURES:
+            raise TrialError(f"reported over the limit of {MAX_FIGURES} different figures")
+
+    def _note_told_pace(self, message: Message) -> None:
+        if message.step_s:
+            self._told_paces[message.rank] = Pace(**message.model_dump(include=set(Pace.model_fields)))
+            self.trial.paces = list(self._told_paces.values())
 
     def _note_mark(self, message: Message) -> None:
-        """Only rank 0 is sure to share our clock."""
+        """Record a mark. Only rank 0 is sure to share our clock."""
         now = time.monotonic()
         at = message.at if message.rank == 0 and message.at and self.tree.started < message.at < now else now
         self.marks.append(
@@ -282,16 +315,20 @@ class RunningTrial:
             raise TrialError(f"sent over the limit of {MAX_MARKS:,} marks")
 
     def _note_paces(self, answers: list[Message]) -> None:
-        """The last leg's. Where the ranks say that they never wait for each other, a step is their own work."""
-        is_own = bool(self.trial.facts.get("independent_ranks"))
+        """Record each rank's pace in the last leg.
+
+        Where the ranks say that they never wait for each other, a step is their own work.
+        """
+        are_independent = bool(self.trial.facts.get("independent_ranks"))
         times = {answer.rank: [answer.seconds / answer.steps] for answer in answers}
         self.trial.paces = [
-            Pace(rank=rank, host=self._hosts[rank], step_s=own, own_s=own * is_own) for rank, own in times.items()
+            Pace(rank=rank, host=self._hosts[rank], step_s=step_s, own_s=step_s if are_independent else [])
+            for rank, step_s in times.items()
         ]
 
     def _note_exit(self) -> None:
         assert self.tree.exit is not None
-        ended = max(self.tree.exit.ended, self._partners.ended if self._partners else 0)
+        ended = max(self.tree.exit.ended, self._other_nodes.ended if self._other_nodes else 0)
         self.trial.wall_s = ended - self.tree.started - self._paused_s
 
     def _note_batches(self, answers: list[Message]) -> None:

@@ -27,6 +27,10 @@ class Family(BaseModel):
     converter: str | None = None
     #: True if it can run on several nodes.
     spans_nodes: bool = False
+    #: True if it runs on one device, whatever the workload's `devices` says.
+    one_device: bool = False
+    #: By option: what the settings that were left at `auto` become while that option is on.
+    auto_with: dict[str, dict[str, Any]] = {}
     #: The only values that it can run, for those settings, options and conditions where it is limited.
     only: dict[str, list[Any]] = {}
     #: What its framework can't do, in words, each with the workload's features and the device that ask for it together.
@@ -43,6 +47,8 @@ class Definition(BaseModel):
     devices: list[str]
     #: Those of its devices that it takes only where the study names them.
     on_request: list[str] = []
+    #: The packages of its environment whose versions a report shows.
+    main_packages: list[str] = []
     #: What the system must have besides Python.
     compiler: Literal["C", "C++"] | None = None
     #: True if it needs a JDK, which is provided where the machine has none.
@@ -81,6 +87,12 @@ class Definition(BaseModel):
 def definitions() -> dict[str, Definition]:
     """Return every installed contender by name."""
     return contender_registry().items
+
+
+def main_packages(first: str | None) -> list[str]:
+    """Name the packages whose versions a report shows: this contender's, and then any other's."""
+    ordered = sorted(definitions().values(), key=lambda definition: definition.name != first)
+    return list(dict.fromkeys([*(name for definition in ordered for name in definition.main_packages), "numpy"]))
 
 
 def runner_folders() -> list[Path]:

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from evenbench.records import FORMAT, Record
 from evenbench.records.acceptance import Expectation
+from evenbench.records.metrics import MetricSpec, spec_of
 from evenbench.records.prices import Price
 
 Device = Literal["cpu", "cuda", "mps"]
-Shape = Literal["stepped", "batch", "service", "tracked", "imported"]
 Division = Literal["closed", "open"]
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
 
@@ -33,7 +33,7 @@ class Contender(Record):
     image: str | None = None
     runtime: str = "auto"
     mounts: list[str] = []
-    #: Its command starts on so many of the site's nodes.
+    #: Its command starts on N of the site's nodes.
     nodes: int = 1
     #: None for a command that chooses for itself.
     device: Device | None = None
@@ -92,9 +92,10 @@ class Comparison(Record):
     quality_margin: float = 0.01
     #: How far above chance a baseline must be for a match with it to mean anything. None for a fifth of the way up.
     quality_floor: float | None = None
-    #: A `batch` workload's jobs run to their end, and what they write is graded. A `service` is a server to load.
-    #: A `tracked` job runs to its end and marks its steps. What is `imported` was read from a log.
-    shape: Shape = "stepped"
+    #: The name of one of `evenbench.shapes`.
+    shape: str = "stepped"
+    #: Those that its workload declares.
+    metrics: list[MetricSpec] = []
     #: The settings that may name the user's files, the data first.
     path_keys: list[str] = ["data"]
     #: True if its field quotes samples or tokens a second beside the step time.
@@ -106,8 +107,16 @@ class Comparison(Record):
     @property
     def title(self) -> str:
         settings = ", ".join(f"{key}={self.params.get(key)}" for key in self.swept)
-        name = (self.workload or "commands") + ", open division" * (self.division == "open")
-        return name + (f" ({settings})" if settings else "")
+        name = self.workload or "commands"
+        if self.division == "open":
+            name += ", open division"
+        return f"{name} ({settings})" if settings else name
+
+    def metric(self, name: str) -> MetricSpec:
+        return spec_of(name, self.metrics)
+
+    def reaches_target(self, quality: float) -> bool:
+        return self.quality_target is not None and quality >= self.quality_target
 
 
 class Plan(Record):
@@ -147,13 +156,17 @@ class Plan(Record):
         return command
 
     @property
-    def has_commands(self) -> bool:
-        return any(one.command for comparison in self.comparisons for one in comparison.contenders)
+    def contenders(self) -> list[Contender]:
+        return [contender for comparison in self.comparisons for contender in comparison.contenders]
 
     @property
-    def only_visits(self) -> bool:
-        """True if it starts nothing, and only loads endpoints."""
-        return all(one.is_endpoint for comparison in self.comparisons for one in comparison.contenders)
+    def has_commands(self) -> bool:
+        return any(contender.command for contender in self.contenders)
+
+    @property
+    def has_only_endpoints(self) -> bool:
+        """True if it starts nothing, and only loads servers that somebody else started."""
+        return all(contender.is_endpoint for contender in self.contenders)
 
 
 class GitState(Record):

@@ -50,7 +50,7 @@ class Rank(Record):
 
     @property
     def name(self) -> str:
-        return f"rank {self.rank}" + (self.host and f" on {self.host}")
+        return f"rank {self.rank} on {self.host}" if self.host else f"rank {self.rank}"
 
 
 class Result(Record):
@@ -74,7 +74,7 @@ class Result(Record):
     metrics: dict[str, Metric] = {}
     ranks: list[Rank] = []
     facts: dict[str, Any] = {}
-    #: What a batch workload's job really did, and where that departs from what was asked.
+    #: What a whole job really did, and where that departs from what was asked.
     work: dict[str, Any] = {}
     notes: list[str] = []
     warnings: list[str] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from evenbench.records import Record
 from evenbench.records.imported import Imported
@@ -50,10 +50,16 @@ class Grade(Record):
 
 
 class Usage(Record):
-    """What a process tree took of the machine while it ran alone."""
+    """What a process tree took of the machine while it ran alone.
+
+    Any meter may add readings, by their metrics' names.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, float | None] = Field(init=False)
 
     cpu_s: float | None = None
-    #: The part of it that helpers outside the tree took.
+    #: The part of it that processes outside the tree took.
     helpers_cpu_s: float | None = None
     peak_memory_bytes: int | None = None
     peak_gpu_memory_bytes: int | None = None
@@ -63,6 +69,11 @@ class Usage(Record):
     processes: int = 1
     #: Seconds since the launch, and bytes.
     memory_timeline: list[tuple[float, int]] = Field(default_factory=list)
+
+    def reading(self, metric: str) -> float | None:
+        """Return None if nothing was read, as in a run from before the meter existed."""
+        value: float | None = getattr(self, metric, None)
+        return value
 
 
 class Loop(Record):
@@ -117,12 +128,14 @@ class Trial(Record):
     failure: str | None = None
     #: True if the cause is what this machine lacks, so that the contender counts as skipped.
     unavailable: bool = False
+    #: True if the cause is that memory ran out. None in the first runs of format 1, which said so only in words.
+    out_of_memory: bool | None = None
     #: Relative to the run folder.
     log: str | None = None
     profile: str | None = None
     #: None unless the job ran to its end. Pauses for the harness are left out.
     wall_s: float | None = None
-    #: None for a batch job.
+    #: Only for a job that the harness drives step by step.
     loop: Loop | None = None
     #: Only for a server.
     service: Service | None = None
@@ -133,7 +146,7 @@ class Trial(Record):
     usage: Usage = Field(default_factory=Usage)
     grades: list[Grade] = Field(default_factory=list)
     reported: dict[str, float] = Field(default_factory=dict)
-    #: What a batch workload's job really did, such as its vocabulary's size and its objective.
+    #: What a whole job really did, such as its vocabulary's size and its objective.
     work: dict[str, Any] = Field(default_factory=dict)
     #: Where that departs from what was asked.
     notes: list[str] = Field(default_factory=list)
@@ -146,3 +159,9 @@ class Trial(Record):
     throttled_s: float | None = None
     #: What a fixed piece of work took right afterwards.
     probe_s: float | None = Field(default=None, gt=0)
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        if self.out_of_memory is None:
+            return "Try a smaller batch size" in (self.failure or "")
+        return self.out_of_memory

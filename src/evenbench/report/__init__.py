@@ -1,1 +1,1 @@
-"""Shows plans, progress and results."""
+"""Show plans, progress and results. What depends on the jobs' shape is asked of its `View`."""

@@ -1,63 +1,72 @@
-"""Whether a cluster passed, in words and tables. Also the table of ranks."""
+"""Whether a cluster passed, in words and tables. Also the tables of ranks."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
-from evenbench.analysis.rows import ComparisonResult
+from evenbench.analysis.gates.acceptance import WORST_FIRST
+from evenbench.analysis.rows import Ranking
 from evenbench.analysis.runs import Analysis
 from evenbench.records.acceptance import Acceptance, Expectation, Judgement
+from evenbench.records.metrics import spec_of
 from evenbench.report.cells import NOTHING, Cell, Grid, figure
 from evenbench.report.sentences import format_speedup, join
-from evenbench.util.units import count_of, format_bytes, format_seconds
+from evenbench.report.view import Titled
+from evenbench.util.units import count_of, format_seconds
 
-MOST_RANKS, MOST_NAMED = 16, 8
-ORDER = ("fail", "unknown", "pass")
+MOST_RANKS = 16
+MOST_NAMED = 8
 PASSING = "A node passes unless it is shown to be slower than the others' median. Its interval says how slow it may be."
 
 
 @dataclass(frozen=True)
-class Verdict:
+class AcceptanceReport:
     outcome: str
     headline: str
     #: The failures and the doubts, one a line.
     findings: list[str]
-    tables: list[tuple[str, Grid]]
+    tables: list[Titled]
 
 
-def verdict_of(findings: Analysis) -> Verdict | None:
-    if not (acceptance := findings.acceptance):
+def report_of(analysis: Analysis) -> AcceptanceReport | None:
+    if not (acceptance := analysis.acceptance):
         return None
-    titles = {section.summary.id: section.summary.title for section in findings.sections}
-    judgements = sorted(acceptance.judgements, key=lambda one: ORDER.index(one.outcome))
-    has_rivals = len({one.contender for one in judgements} - {None}) > 1
+    titles = {ranking.summary.id: ranking.summary.title for ranking in analysis.rankings}
+    judgements = sorted(acceptance.judgements, key=lambda judgement: WORST_FIRST.index(judgement.outcome))
+    has_rivals = len({judgement.contender for judgement in judgements} - {None}) > 1
 
-    def subject(one: Judgement) -> list[str]:
-        work = ", ".join(filter(None, (titles.get(one.comparison or ""), one.contender if has_rivals else None)))
-        return [one.site or "the study", work]
+    expectations = []
+    nodes = []
+    findings = []
+    for judgement in judgements:
+        site = judgement.site or "the study"
+        work = _listed(titles.get(judgement.comparison or ""), judgement.contender if has_rivals else None)
+        cells = [Cell(site), Cell(work), _outcome(judgement)]
+        if expected := judgement.expected:
+            expectations.append([*cells, Cell(_limits(expected)), _interval(judgement, _format_of(expected))])
+        else:
+            nodes.append([*cells, Cell(judgement.verdict or "–"), _speed(judgement)])
+        if judgement.outcome != "pass":
+            findings.append(f"{_listed(site, work)}: {_finding(judgement)}.")
 
-    tables, names = [], ["site", "workload", "outcome"]
-    if rows := [
-        [*map(Cell, subject(one)), _outcome(one), Cell(_limits(one.expected)), _measured(one, one.expected.metric)]
-        for one in judgements
-        if one.expected
-    ]:
-        tables.append(("Expectations", Grid([*names, "expected", "measured"], rows)))
-    if nodes := [one for one in judgements if not one.expected]:
-        rows = [[*map(Cell, subject(one)), _outcome(one), Cell(one.verdict or "–"), _share(one)] for one in nodes]
-        tables.append(("Nodes", Grid([*names, "verdict", "speed against the rest"], rows, [PASSING])))
-    said = [f"{', '.join(filter(None, subject(one)))}: {_finding(one)}." for one in judgements if one.outcome != "pass"]
-    return Verdict(acceptance.outcome, _headline(acceptance), said, tables)
+    names = ["site", "workload", "outcome"]
+    tables = []
+    if expectations:
+        tables.append(("Expectations", Grid([*names, "expected", "measured"], expectations)))
+    if nodes:
+        tables.append(("Nodes", Grid([*names, "verdict", "speed against the rest"], nodes, [PASSING])))
+    return AcceptanceReport(acceptance.outcome, _headline(acceptance), findings, tables)
 
 
-def ranks(section: ComparisonResult) -> Iterator[tuple[str, Grid]]:
-    for entry in (entry for entry in section.entries if entry.row.ranks):
-        slowest = sorted(entry.row.ranks, key=lambda rank: -(rank.own_s or rank.step_s))[:MOST_RANKS]
-        if entry.node and all(rank.verdict != "slower" for rank in slowest):
-            continue  # Or a cluster's report would have such a table for every node.
-        rows = [
+def rank_tables(ranking: Ranking) -> Iterator[Titled]:
+    for row in ranking.rows:
+        ranks = row.result.ranks
+        slowest = sorted(ranks, key=lambda rank: -(rank.own_s or rank.step_s))[:MOST_RANKS]
+        has_straggler = any(rank.verdict == "slower" for rank in slowest)
+        if not ranks or (row.node and not has_straggler):  # Or a cluster's report would have one for every node.
+            continue
+        lines = [
             [
                 Cell(rank.name),
                 figure(rank.step_s, format_seconds),
@@ -67,40 +76,55 @@ def ranks(section: ComparisonResult) -> Iterator[tuple[str, Grid]]:
             ]
             for rank in sorted(slowest, key=lambda rank: rank.rank)
         ]
-        notes = [f"The slowest {MOST_RANKS} of {len(entry.row.ranks):,}."] * (len(entry.row.ranks) > MOST_RANKS)
-        titles = [f"ranks of {entry.label}", "step", "own work", "against the rest", "verdict"]
-        width = len(titles) if slowest[0].own_s else 2
-        yield f"Ranks of {entry.label}", Grid(titles[:width], [row[:width] for row in rows], notes)
+        notes = [f"The slowest {MOST_RANKS} of {len(ranks):,}."] if len(ranks) > MOST_RANKS else []
+        titles = [f"ranks of {row.label}", "step", "own work", "against the rest", "verdict"]
+        yield f"Ranks of {row.label}", Grid(titles, lines, notes).without_empty_columns()
 
 
 def _headline(acceptance: Acceptance) -> str:
-    def named(nodes: list[str]) -> str:
-        return join([*nodes[:MOST_NAMED], *[f"{len(nodes) - MOST_NAMED} more"] * (len(nodes) > MOST_NAMED)])
+    clauses = _about_nodes(acceptance)
+    if outcomes := [judgement.outcome for judgement in acceptance.judgements if judgement.expected]:
+        clause = f"{outcomes.count('pass')} of {count_of(len(outcomes), 'expected figure')} met"
+        if "unknown" in outcomes:
+            clause += f", and {outcomes.count('unknown')} can't be told"
+        clauses.insert(0 if "fail" in outcomes else len(clauses), clause)
+    return f"{acceptance.outcome.capitalize()}: {'; '.join(clauses)}."
 
-    parts = [f"{named(acceptance.slow_nodes)} ran slower than the rest"] if acceptance.slow_nodes else []
-    parts += [f"{named(acceptance.failed_nodes)} did not finish rightly"] if acceptance.failed_nodes else []
-    nodes = [one for one in acceptance.judgements if not one.expected]
-    if not parts and any(one.outcome == "unknown" for one in nodes):
-        parts.append("not every node could be judged")
-    elif nodes and not parts:
-        lows = [one.low for one in nodes if one.low and one.outcome == "pass"]
-        bound = f", and each has at least {min(lows):.0%} of their speed" if len(lows) == len(nodes) else ""
-        parts.append(f"no node is shown to be slower than the rest{bound}")
-    if outcomes := [one.outcome for one in acceptance.judgements if one.expected]:
-        doubts = f", and {outcomes.count('unknown')} can't be told" * ("unknown" in outcomes)
-        parts.insert(
-            0 if "fail" in outcomes else len(parts),
-            f"{outcomes.count('pass')} of {count_of(len(outcomes), 'expected figure')} met{doubts}",
-        )
-    return f"{acceptance.outcome.capitalize()}: {'; '.join(parts)}."
+
+def _about_nodes(acceptance: Acceptance) -> list[str]:
+    clauses = []
+    if acceptance.slow_nodes:
+        clauses.append(f"{_named(acceptance.slow_nodes)} ran slower than the rest")
+    if acceptance.failed_nodes:
+        clauses.append(f"{_named(acceptance.failed_nodes)} did not finish rightly")
+    nodes = [judgement for judgement in acceptance.judgements if not judgement.expected]
+    if clauses or not nodes:
+        return clauses
+    if any(node.outcome == "unknown" for node in nodes):
+        return ["not every node could be judged"]
+    lows = [node.low for node in nodes if node.low and node.outcome == "pass"]
+    bound = f", and each has at least {min(lows):.0%} of their speed" if len(lows) == len(nodes) else ""
+    return [f"no node is shown to be slower than the rest{bound}"]
+
+
+def _named(nodes: list[str]) -> str:
+    if len(nodes) > MOST_NAMED:
+        return join([*nodes[:MOST_NAMED], f"{len(nodes) - MOST_NAMED} more"])
+    return join(nodes)
+
+
+def _listed(*names: str | None) -> str:
+    return ", ".join(filter(None, names))
 
 
 def _finding(judgement: Judgement) -> str:
     reason = (judgement.reason or "").rstrip(".")
     if not (expected := judgement.expected):
-        return reason or f"it has {_share(judgement).text} the speed of the rest"
-    found = "" if judgement.value is None else f", and it is {_measured(judgement, expected.metric).text}"
-    return f"expected {_limits(expected)}{found}{reason and '; '}{reason}"
+        return reason or f"it has {_speed(judgement).text} the speed of the rest"
+    text = f"expected {_limits(expected)}"
+    if judgement.value is not None:
+        text += f", and it is {_interval(judgement, _format_of(expected)).text}"
+    return f"{text}; {reason}" if reason else text
 
 
 def _outcome(judgement: Judgement) -> Cell:
@@ -108,26 +132,26 @@ def _outcome(judgement: Judgement) -> Cell:
 
 
 def _limits(expected: Expectation) -> str:
-    bounds = (("≥", expected.at_least), ("≤", expected.at_most))
-    said = (f"{sign} {_shown(expected.metric, limit)}" for sign, limit in bounds if limit is not None)
-    return f"{expected.metric} {' and '.join(said)}"
+    show = _format_of(expected)
+    bounds = {"≥": expected.at_least, "≤": expected.at_most}
+    limits = [f"{sign} {show(limit)}" for sign, limit in bounds.items() if limit is not None]
+    return f"{expected.metric} {' and '.join(limits)}"
 
 
-def _measured(judgement: Judgement, metric: str) -> Cell:
+def _format_of(expected: Expectation) -> Callable[[float], str]:
+    """Show times and sizes with their units, and all else as the plain number that the study gave."""
+    spec = spec_of(expected.metric)
+    return spec.show if spec.unit in ("s", "B", "B/s") else "{:,.4g}".format
+
+
+def _speed(judgement: Judgement) -> Cell:
+    return _interval(judgement, "{:.2f}×".format)
+
+
+def _interval(judgement: Judgement, show: Callable[[float], str]) -> Cell:
     if judgement.value is None:
         return NOTHING
-    show, low, high = partial(_shown, metric), judgement.low, judgement.high
-    bounds = "" if low is None or high is None else f" ({show(low)}–{show(high)})"
-    return Cell(show(judgement.value) + bounds, judgement.value)
-
-
-def _share(judgement: Judgement) -> Cell:
-    return _measured(judgement, "×")
-
-
-def _shown(metric: str, value: float) -> str:
-    if metric == "×":
-        return f"{value:.2f}×"
-    if "bytes" in metric:
-        return format_bytes(value) + "/s" * metric.endswith("_per_s")
-    return format_seconds(value) if metric.endswith("_s") and "_per_" not in metric else f"{value:,.4g}"
+    text = show(judgement.value)
+    if judgement.low is not None and judgement.high is not None:
+        text += f" ({show(judgement.low)}–{show(judgement.high)})"
+    return Cell(text, judgement.value)

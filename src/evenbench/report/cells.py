@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from evenbench.analysis.rows import ResultRow
+from evenbench.records.metrics import METRICS, MetricSpec
 from evenbench.records.results import Result
 
 MARKS = {"reported": "*", "projected": "†"}
@@ -23,6 +25,9 @@ class Cell:
     detail: str = ""
 
 
+NOTHING = Cell("–", kind="absent")
+
+
 @dataclass(frozen=True)
 class Grid:
     titles: list[str]
@@ -35,9 +40,13 @@ class Grid:
         return [text for mark, text in LEGEND.items() if mark in marks] + self.footnotes
 
     def renamed(self, names: dict[str, str]) -> Grid:
-        return replace(
-            self, rows=[[Cell(names[one.text]) if one.text in names else one for one in row] for row in self.rows]
-        )
+        rows = [[Cell(names[cell.text]) if cell.text in names else cell for cell in row] for row in self.rows]
+        return replace(self, rows=rows)
+
+    def without_empty_columns(self) -> Grid:
+        kept = [index for index in range(len(self.titles)) if any(row[index] is not NOTHING for row in self.rows)]
+        rows = [[row[index] for index in kept] for row in self.rows]
+        return replace(self, titles=[self.titles[index] for index in kept], rows=rows)
 
     @cached_property
     def numeric(self) -> set[int]:
@@ -47,32 +56,61 @@ class Grid:
 
 @dataclass(frozen=True)
 class Column:
-    metric: str
-    title: str
-    show: Callable[[float], str]
+    spec: MetricSpec
     #: Left out where there is too little room, the last first.
     optional: bool = False
 
-    def cell(self, row: Result) -> Cell:
-        if (metric := row.metrics.get(self.metric)) is None:
-            never = (
-                self.metric.endswith(("to_quality_s", "to_quality_usd", "capacity_requests_per_s"))
-                and row.reached_target is False
-            )
-            return Cell("none" if "capacity" in self.metric else "never", kind="warning") if never else NOTHING
+    @classmethod
+    def of(cls, spec: MetricSpec) -> Column:
+        return cls(spec, optional=spec.shown == "if room")
+
+    def cell(self, result: Result) -> Cell:
+        spec = self.spec
+        metric = result.metrics.get(spec.name)
+        if metric is None:
+            has_missed = result.reached_target is False
+            return Cell(spec.if_missed, kind="warning") if spec.if_missed and has_missed else NOTHING
         bounds = ""
         if metric.low is not None and metric.high is not None:
-            low, high = self.show(metric.low), self.show(metric.high)
-            bounds = f"{low.removesuffix(' ' + high.partition(' ')[2])}–{high}"
+            high = self.show(metric.high)
+            unit = high.partition(" ")[2]
+            bounds = f"{self.show(metric.low).removesuffix(' ' + unit)}–{high}"
         return Cell(self.show(metric.value) + MARKS.get(metric.source, ""), metric.value, detail=bounds)
 
+    def show(self, value: float) -> str:
+        return self.spec.show(value)
 
-def percent(share: float) -> str:
-    return f"{share:.2%}" if 0 <= share <= 1 else f"{share:.4g}"
+
+class ColumnWithUnit(Column):
+    """For a column whose heading does not name the metric."""
+
+    def show(self, value: float) -> str:
+        return self.spec.show_with_unit(value)
 
 
-NOTHING = Cell("–", kind="absent")
+def columns(*names: str, optional: Iterable[str] = ()) -> list[Column]:
+    """Return the columns of metrics from the table."""
+    return [Column(METRICS[name], name in optional) for name in names]
+
+
+def filled(candidates: Iterable[Column], rows: Sequence[ResultRow]) -> list[Column]:
+    """Keep the columns that some row has a figure for."""
+    return [column for column in candidates if any(column.cell(row.result) is not NOTHING for row in rows)]
+
+
+def metric_grid(corner: str, shown: Sequence[Column], rows: Sequence[ResultRow]) -> Grid:
+    """Make a table with a line for each contender, and a column for each metric."""
+    cells = [[Cell(row.label), *(column.cell(row.result) for column in shown)] for row in rows]
+    return Grid([corner, *(column.spec.title for column in shown)], cells)
 
 
 def figure(value: float | None, show: Callable[[float], str]) -> Cell:
     return NOTHING if value is None else Cell(show(value), value)
+
+
+def cell_or_status(column: Column, row: ResultRow) -> Cell:
+    """Return a ranked row's figure, or the word for why it is not ranked."""
+    if row.is_ranked:
+        return column.cell(row.result)
+    word = "different" if row.result.status == "ok" else row.result.status
+    return Cell(word, kind=word)

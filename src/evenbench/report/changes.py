@@ -8,15 +8,14 @@ from collections import Counter
 from rich.console import Console
 
 from evenbench.records.changes import Change, Gate, Regressions, Repeat
+from evenbench.records.metrics import METRICS, spec_of
 from evenbench.records.results import Speedup
-from evenbench.report import sentences, servers, tables
-from evenbench.report.cells import NOTHING, Cell, Column, Grid
+from evenbench.report import sentences
+from evenbench.report.cells import Cell, Grid, figure
 from evenbench.report.terminal import print_grid
 from evenbench.report.text import plain, say
-from evenbench.util.units import count_of, format_seconds
+from evenbench.util.units import count_of
 
-COLUMNS = {column.metric: column for column in (*servers.COLUMNS, *tables.COLUMNS)}
-COLUMNS["latency_p50_s"] = Column("latency_p50_s", "median latency", format_seconds)
 MOST_CHANGES = 40
 
 
@@ -44,17 +43,23 @@ def print_repeats(console: Console, repeats: list[Repeat], changes: list[Change]
     def cell(word: str, speedup: Speedup | None) -> Cell:
         return Cell(f"{word} {sentences.format_speedup(speedup)}" if speedup and word != "baseline" else word)
 
-    judged = [one for one in repeats if not one.old == one.new == "baseline"]
-    for title in dict.fromkeys(one.comparison for one in judged):
+    judged = [repeat for repeat in repeats if not repeat.old == repeat.new == "baseline"]
+    for title in dict.fromkeys(repeat.comparison for repeat in judged):
         rows = [
-            [Cell(r.contender), cell(r.old, r.old_speedup), cell(r.new, r.new_speedup), Cell(r.outcome, kind=r.outcome)]
-            for r in judged
-            if r.comparison == title
+            [
+                Cell(repeat.contender),
+                cell(repeat.old, repeat.old_speedup),
+                cell(repeat.new, repeat.new_speedup),
+                Cell(repeat.outcome, kind=repeat.outcome),
+            ]
+            for repeat in judged
+            if repeat.comparison == title
         ]
         console.print()
         print_grid(console, Grid([title, "then", "now", "verdict"], rows))
     print_changes(console, changes)
-    counts = ", ".join(f"{count} {outcome}" for outcome, count in Counter(one.outcome for one in judged).items())
+    outcomes = Counter(repeat.outcome for repeat in judged)
+    counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
     say(console, f"\nVerdicts: {counts or 'none, with one contender'}.", "bold")
 
 
@@ -62,25 +67,28 @@ def print_changes(console: Console, changes: list[Change]) -> None:
     say(console, "\nWhat else changed:" if changes else "\nNothing else changed.", "bold" if changes else "dim")
     for change in changes[:MOST_CHANGES]:
         console.print(plain(f"  {change.kind} {change.name}: {_value(change.old)} → {_value(change.new)}"))
-    if changes[MOST_CHANGES:]:
+    if len(changes) > MOST_CHANGES:
         say(console, f"  and {len(changes) - MOST_CHANGES} more, which --json lists", "dim")
 
 
 def _title(gate: Gate) -> str:
-    return COLUMNS[gate.metric].title if gate.metric in COLUMNS else gate.metric
+    return spec_of(gate.metric).title
 
 
 def _row(gate: Gate) -> list[Cell]:
-    show = COLUMNS[gate.metric].show if gate.metric in COLUMNS else "{:.4g}".format
-    figures = [NOTHING if value is None else Cell(show(value), value) for value in (gate.old, gate.new)]
-    form = "{:+.0%}" if gate.metric.endswith(("_s", "_bytes")) else "{:+.3f}"
-    change = "" if gate.change is None else form.format(gate.change)
+    spec = spec_of(gate.metric)
+    # Time and memory change by a factor, and quality by a difference.
+    is_relative = gate.metric in METRICS and (spec.unit in ("s", "B") or spec.is_rate)
+    show_change = "{:+.0%}".format if is_relative else "{:+.3f}".format
+    change = "" if gate.change is None else show_change(gate.change)
     if gate.low is not None and gate.high is not None:
-        change += f" ({form.format(gate.low)} to {form.format(gate.high)})"
-    return [Cell(gate.contender), Cell(_title(gate)), *figures, Cell(change), Cell(gate.outcome, kind=gate.outcome)]
+        change += f" ({show_change(gate.low)} to {show_change(gate.high)})"
+    figures = [figure(gate.old, spec.show), figure(gate.new, spec.show)]
+    return [Cell(gate.contender), Cell(spec.title), *figures, Cell(change), Cell(gate.outcome, kind=gate.outcome)]
 
 
 def _value(value: object) -> str:
-    return (
-        "none" if value is None else (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:200]
-    )
+    if value is None:
+        return "none"
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text[:200]

@@ -11,21 +11,23 @@ from typing import Any
 from urllib.parse import quote
 
 from evenbench import __version__
-from evenbench.analysis.rows import ComparisonResult, ResultRow
+from evenbench.analysis.rows import ResultRow
 from evenbench.analysis.runs import Analysis
-from evenbench.report import acceptance, charts, sentences, server_charts, servers, suite, tables, training
+from evenbench.report import acceptance, charts, provenance, sentences, suite, tables
 from evenbench.report.cells import Grid
 from evenbench.report.svg import Chart
+from evenbench.report.view import Report, Titled, View
 
 TEMPLATES = Path(__file__).with_name("templates")
 #: Past these, comparisons have tables only, which keeps a large report small.
-MOST_CHARTED, MOST_CHARTED_ROWS = 24, 200
+MOST_CHARTED = 24
+MOST_CHARTED_ROWS = 200
 LOG_LINES = 25
 
 
 @dataclass(frozen=True)
 class Part:
-    """One comparison."""
+    """One ranking's part of the document."""
 
     title: str
     settings: str
@@ -35,11 +37,7 @@ class Part:
     recommendations: list[str]
     results: Grid
     matrix: Grid | None
-    latencies: Grid | None
-    searches: Grid | None
-    #: Further tables, with their titles.
-    details: list[tuple[str, Grid]]
-    scores: Grid | None
+    details: list[Titled]
     work: Grid | None
     costs: Grid | None
     ease: Grid | None
@@ -57,82 +55,74 @@ class Part:
         return f"{self.title}: {self.settings}"
 
 
-def contents(findings: Analysis, folder: Path, with_details: bool = True) -> dict[str, Any]:
-    """Links start from `folder`."""
-    rows_so_far = itertools.accumulate(len(section.entries) for section in findings.sections)
-    detailed = [n == 0 or (n < MOST_CHARTED and rows <= MOST_CHARTED_ROWS) for n, rows in enumerate(rows_so_far)]
-    manifests = [run.manifest for run in findings.runs]
-    warnings = sentences.overall_warnings(findings)
-    if not all(detailed):
-        warnings.append(f"Only the first {sum(detailed)} comparisons have charts and figures per tensor.")
-    sweeps = itertools.chain(server_charts.swept_curves(findings.sections), charts.sweeps(findings.sections))
+def contents(report: Report, folder: Path, with_details: bool = True) -> dict[str, Any]:
+    """Return the templates' variables. Links start from `folder`."""
+    analysis = report.analysis
+    rows_so_far = itertools.accumulate(len(ranking.rows) for ranking in analysis.rankings)
+    charted = min(MOST_CHARTED, max(1, sum(rows <= MOST_CHARTED_ROWS for rows in rows_so_far)))
+    warnings = sentences.overall_warnings(analysis)
+    if charted < len(analysis.rankings):
+        warnings.append(f"Only the first {charted} comparisons have charts and figures per tensor.")
     return {
-        "title": ", ".join(dict.fromkeys(manifest.plan.name for manifest in manifests)) or "evenbench",
-        "overall": sentences.overall(findings),
+        "title": ", ".join(dict.fromkeys(run.manifest.plan.name for run in analysis.runs)) or "evenbench",
+        "overall": sentences.overall(analysis),
         "version": __version__,
-        "dates": ", ".join(sorted({site.created[:10] for site in findings.sites})),
-        "hardware": "; ".join(dict.fromkeys(map(sentences.hardware, findings.sites))),
+        "dates": ", ".join(sorted({site.created[:10] for site in analysis.sites})),
+        "hardware": "; ".join(dict.fromkeys(map(provenance.hardware, analysis.sites))),
         "parts": [
-            _part(findings, folder, section, with_details and fits)
-            for section, fits in zip(findings.sections, detailed, strict=True)
+            _part(analysis, view, folder, with_details and number < charted) for number, view in enumerate(report.views)
         ],
-        "verdict": acceptance.verdict_of(findings),
-        "suite": suite.table(findings),
-        "sweeps": list(itertools.islice(sweeps, MOST_CHARTED * with_details)),
+        "verdict": acceptance.report_of(analysis),
+        "suite": suite.table(analysis),
+        "sweeps": list(itertools.islice(report.sweep_charts(), MOST_CHARTED)) if with_details else [],
         "warnings": warnings,
-        "prices": list(filter(None, map(sentences.price_line, findings.sites))),
-        "caveat": sentences.INSTANCE_CAVEAT,
-        "sites": tables.sites(findings),
-        "versions": tables.versions(findings),
-        "commits": [
-            f"{run.path.name}: scripts at commit {git.commit[:12]} of {git.branch}"
-            + (f", with changes to {', '.join(git.changed[:5])}" if git.changed else "")
-            for run in findings.runs
-            if (git := run.manifest.git)
-        ],
+        "prices": provenance.price_lines(analysis),
+        "caveat": provenance.INSTANCE_CAVEAT,
+        "sites": provenance.site_table(analysis),
+        "versions": provenance.version_table(report),
+        "commits": provenance.commit_lines(analysis),
         "commands": [
             f"evenbench reproduce {shlex.quote(str(run.path.relative_to(run.known_as.parent)))}"
-            for run in findings.runs
+            for run in analysis.runs
             if not run.manifest.machines
         ],
     }
 
 
-def _part(findings: Analysis, folder: Path, section: ComparisonResult, detailed: bool) -> Part:
-    rank_by, title = findings.rank_by, section.summary.title
-    if sum(other.summary.title == title for other in findings.sections) > 1 and section.entries:
-        title += f", on {sentences.join(list(dict.fromkeys(row.site for row in section.rows)))}"
-    checked = [entry for entry in section.entries if entry.tensors and detailed][: charts.MOST_ROWS]
+def _part(analysis: Analysis, view: View, folder: Path, detailed: bool) -> Part:
+    ranking = view.ranking
+    rank_by = analysis.rank_by
+    title = ranking.summary.title
+    if sum(other.summary.title == title for other in analysis.rankings) > 1 and ranking.rows:
+        title += f", on {sentences.join(list(dict.fromkeys(result.site for result in ranking.results)))}"
+    checked = [row for row in ranking.rows if row.tensors and detailed][: charts.MOST_ROWS]
     return Part(
         title=title,
-        settings=tables.settings(section),
-        headline=sentences.headline(section, rank_by),
-        answer=sentences.answer(section, rank_by) if section.entries[1:] else None,
-        method=sentences.method(section, rank_by),
-        recommendations=sentences.recommendations(section),
-        results=tables.results(section, rank_by, tables.result_columns(section)),
-        matrix=tables.matrix(section),
-        latencies=servers.latencies(section),
-        searches=servers.searches(section),
-        details=tables.details(section),
-        scores=tables.scores(section),
-        work=tables.work(section),
-        costs=tables.costs(section),
-        ease=tables.ease(section),
-        charts=[*training.charts(section), *server_charts.curves(section), *charts.charts_of(section, rank_by)]
-        if detailed
-        else [],
-        evidence=sentences.evidence(section),
-        tensors=[(entry.label, len(entry.tensors), tables.tensors(entry)) for entry in checked],
-        problems=sentences.problems(section),
-        log_tails=[(entry.label, tail) for entry in section.entries if (tail := _log_tail(entry))],
+        settings=provenance.settings_line(ranking.comparison.params if ranking.comparison else {}),
+        headline=sentences.headline(view, rank_by),
+        answer=sentences.answer(view, rank_by) if len(ranking.rows) > 1 else None,
+        method=sentences.method(view, rank_by),
+        recommendations=sentences.recommendations(view),
+        results=tables.results(view, rank_by, tables.result_columns(view)),
+        matrix=tables.matrix(ranking),
+        details=tables.details(view),
+        work=view.work_table(),
+        costs=tables.costs(ranking),
+        ease=tables.ease(view),
+        charts=[chart for chart in view.charts(rank_by) if chart] if detailed else [],
+        evidence=sentences.evidence(view),
+        tensors=[(row.label, len(row.tensors), tables.tensors(row)) for row in checked],
+        problems=sentences.problems(ranking),
+        log_tails=[(row.label, tail) for row in ranking.rows if (tail := _log_tail(row))],
         profiles=[
-            (e.label, f"./{quote(os.path.relpath(e.row.profile, folder))}") for e in section.entries if e.row.profile
+            (row.label, f"./{quote(os.path.relpath(row.result.profile, folder))}")
+            for row in ranking.rows
+            if row.result.profile
         ],
     )
 
 
-def _log_tail(entry: ResultRow) -> str:
-    log = next((trial.log for trial in entry.trials if trial.failure), None)
-    tail = entry.run.log_tails.get(log, "") if entry.run and log else ""
+def _log_tail(row: ResultRow) -> str:
+    log = next((trial.log for trial in row.trials if trial.failure), None)
+    tail = row.run.log_tails.get(log, "") if row.run and log else ""
     return "\n".join(tail.expandtabs(4).strip().splitlines()[-LOG_LINES:])

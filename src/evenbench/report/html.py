@@ -9,19 +9,19 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from evenbench.analysis.runs import Analysis
 from evenbench.report.document import TEMPLATES, contents
 from evenbench.report.text import printable
+from evenbench.report.view import Report
 from evenbench.store.run_folder import ACCEPTANCE, REPORT
 
 
-def pages(findings: Analysis, folder: Path) -> dict[str, str]:
+def pages(report: Report, folder: Path) -> dict[str, str]:
     """Return those that a run keeps, by name."""
-    templates = {REPORT: "page.html"} | ({ACCEPTANCE: ACCEPTANCE} if findings.acceptance else {})
-    return {name: page(findings, folder, template) for name, template in templates.items()}
+    templates = {REPORT: "page.html"} | ({ACCEPTANCE: ACCEPTANCE} if report.analysis.acceptance else {})
+    return {name: page(report, folder, template) for name, template in templates.items()}
 
 
-def page(findings: Analysis, folder: Path = Path(), template: str = "page.html") -> str:
+def page(report: Report, folder: Path = Path(), template: str = "page.html") -> str:
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES),
         autoescape=True,
@@ -30,9 +30,10 @@ def page(findings: Analysis, folder: Path = Path(), template: str = "page.html")
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    script, *styles = ((TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.js", "page.css", "charts.css"))
+    script = (TEMPLATES / "page.js").read_text(encoding="utf-8")
+    styles = [(TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "charts.css")]
     return environment.get_template(template).render(
-        contents(findings, folder, with_details=template != ACCEPTANCE),
+        contents(report, folder, with_details=template != ACCEPTANCE),
         style=Markup("".join(styles)),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -9,10 +9,10 @@ from urllib.parse import quote
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from evenbench.analysis.runs import Analysis
 from evenbench.report.document import TEMPLATES, contents
 from evenbench.report.svg import Chart
 from evenbench.report.text import printable
+from evenbench.report.view import Report
 from evenbench.util.files import slug
 
 #: What could start markup, a table's next cell, mathematics, a link, a mention or a list.
@@ -20,7 +20,7 @@ SPECIAL = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)
 ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u200b"})
 
 
-def write_up(findings: Analysis, chart_folder: str | None, folder: Path = Path()) -> tuple[str, dict[str, str]]:
+def write_up(report: Report, chart_folder: str | None, folder: Path = Path()) -> tuple[str, dict[str, str]]:
     """Return the text, and the charts by file name. Without a folder for them there are no charts."""
     files: dict[str, str] = {}
     style = f"<style>{(TEMPLATES / 'charts.css').read_text(encoding='utf-8')}</style>"
@@ -40,7 +40,7 @@ def write_up(findings: Analysis, chart_folder: str | None, folder: Path = Path()
         finalize=lambda value: value if isinstance(value, Markup) else escape(str(value)),
     )
     template = environment.get_template("write_up.md")
-    text = template.render(contents(findings, folder), image=image, fenced=_fenced, has_charts=chart_folder is not None)
+    text = template.render(contents(report, folder), image=image, fenced=_fenced, has_charts=chart_folder is not None)
     return re.sub(r"\n{3,}", "\n\n", text), files
 
 

@@ -2,45 +2,52 @@
 
 from __future__ import annotations
 
-import json
+from dataclasses import dataclass
 
 from rich.console import Console
 
 from evenbench.records.plan import Contender, Plan
+from evenbench.report.provenance import settings_line
 from evenbench.report.text import plain, say
 from evenbench.util.units import format_seconds
 
-#: For each comparison: the fewest and the most trials of each kind.
-TrialCounts = dict[str, dict[str, tuple[int, int]]]
+
+@dataclass(frozen=True)
+class ExpectedTrials:
+    """What one comparison would run."""
+
+    #: The fewest and the most trials of each kind.
+    counts: dict[str, tuple[int, int]]
+    note: str | None
 
 
 def print_plan(
-    console: Console, plan: Plan, counts: TrialCounts, budget_s: float, scripts: dict[str, str], costs: list[str]
+    console: Console,
+    plan: Plan,
+    trials: dict[str, ExpectedTrials],
+    budget_s: float,
+    scripts: dict[str, str],
+    costs: list[str],
 ) -> None:
     for comparison in plan.comparisons:
         say(console, comparison.title, "bold")
-        settings = {key: value for key, value in comparison.params.items() if value is not None}
-        if settings:
-            text = ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())
-            say(console, f"  {text}", "dim")
+        if settings := settings_line(comparison.params):
+            say(console, f"  {settings}", "dim")
         for contender in comparison.contenders:
             console.print(plain(f"  {contender.name}", "cyan") + plain(f": {_how(contender)}", "default"))
-        kinds = (f"{_span(*span)} {kind}" for kind, span in counts[comparison.id].items())
-        say(console, f"  trials: {', '.join(kinds)}")
-        if comparison.shape == "batch":
-            if comparison.quality_target:
-                say(console, "  Shorter trials follow each one that reaches the target, adding up to as long.", "dim")
-        elif comparison.shape == "stepped" and any(contender.command for contender in comparison.contenders):
-            say(console, "  If a command never calls trial.steps, full trials replace the timing ones.", "dim")
+        expected = trials[comparison.id]
+        say(console, f"  trials: {', '.join(f'{_span(*span)} {kind}' for kind, span in expected.counts.items())}")
+        if expected.note:
+            say(console, f"  {expected.note}", "dim")
     for site, script in scripts.items():
         say(console, f"\nSite {site}, which chooses devices for itself:", "bold")
         say(console, script)
     for cost in costs:
         say(console, f"It would rent {cost}", "yellow")
+    rented = {site["name"] for site in plan.sites if site["kind"] == "skypilot"}
     for site, price in plan.prices.items():
-        if any(one["name"] == site and one["kind"] == "skypilot" for one in plan.sites):
-            continue
-        say(console, f"Price of {site}: ${price.usd_per_hour:g} an hour ({price.source}; {price.date}).")
+        if site not in rented:
+            say(console, f"Price of {site}: ${price.usd_per_hour:g} an hour ({price.source}; {price.date}).")
     say(console, f"Budget: {format_seconds(budget_s)}, set-up apart. Nothing was installed or run.")
 
 

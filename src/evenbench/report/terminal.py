@@ -10,13 +10,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from evenbench.analysis.cost import OF_SECONDS
-from evenbench.analysis.rows import ComparisonResult
-from evenbench.analysis.runs import Analysis
+from evenbench.analysis.rows import Ranking
 from evenbench.records.results import RankBy
-from evenbench.report import acceptance, sentences, servers, suite, tables
-from evenbench.report.cells import Column, Grid
+from evenbench.report import acceptance, provenance, sentences, suite, tables
+from evenbench.report.cells import Cell, Column, Grid
 from evenbench.report.text import plain, say
+from evenbench.report.view import Report, View
 from evenbench.util.units import count_of
 
 STYLES = dict.fromkeys(("same", "held", "improved"), "green") | {"faster": "bold green", "tie": "cyan"}
@@ -27,37 +26,21 @@ NAME_WIDTH = 32
 NARROW_TITLES = {"same work": "check", "peak memory": "memory"}
 
 
-def print_findings(console: Console, findings: Analysis, with_ease: bool = False) -> None:
-    for section in findings.sections:
-        sites = {entry.site.name: entry.site for entry in section.entries if entry.site}
-        named = len(findings.sites) > 1
-        where = "; ".join((f"{name}: " if named else "") + sentences.hardware(site) for name, site in sites.items())
-        if section.has_nodes:
-            kinds = Counter(map(sentences.hardware, sites.values()))
-            where = "; ".join(f"{count_of(count, 'node')} with {kind}" for kind, count in kinds.items())
-        word = "from" if all(entry.contender and entry.contender.is_endpoint for entry in section.entries) else "on"
+def print_report(console: Console, report: Report, with_ease: bool = False) -> None:
+    analysis = report.analysis
+    for view in report.views:
         console.print()
-        console.print(plain(section.summary.title, "bold") + plain(where and f"  {word} {where}", "not bold dim"))
-        short = _short_names(section)
-        for name, alias in short.items():
-            say(console, f"{alias.partition(' ')[0]} {name}", "dim")
-        if len(section.entries) > 1 or section.ranked or not section.has_servers:
-            _print_results(console, section, findings.rank_by, short)
-        ease = tables.ease(section) if with_ease else None
-        grids = tables.matrix(section), servers.latencies(section), servers.searches(section), tables.scores(section)
-        details = dict(tables.details(section)).values()
-        for grid in filter(None, (*grids, *details, tables.work(section), tables.costs(section), ease)):
-            console.print()
-            print_grid(console, grid.renamed(short))
-        _print_words(console, section, findings.rank_by, short)
-    if overall := suite.table(findings):
+        where = _where(view.ranking, name_sites=len(analysis.sites) > 1)
+        console.print(plain(view.ranking.summary.title, "bold") + plain(where, "not bold dim"))
+        _print_ranking(console, view, analysis.rank_by, with_ease)
+    if overall := suite.table(analysis):
         console.print()
         print_grid(console, overall)
-    if prices := list(filter(None, map(sentences.price_line, findings.sites))):
-        console.print(plain("\n".join([*prices, sentences.INSTANCE_CAVEAT]), "dim"))
-    for warning in sentences.overall_warnings(findings):
+    if prices := provenance.price_lines(analysis):
+        console.print(plain("\n".join([*prices, provenance.INSTANCE_CAVEAT]), "dim"))
+    for warning in sentences.overall_warnings(analysis):
         say(console, warning, "yellow")
-    if verdict := acceptance.verdict_of(findings):
+    if verdict := acceptance.report_of(analysis):
         for _, grid in verdict.tables:
             console.print()
             print_grid(console, grid)
@@ -75,62 +58,95 @@ def print_grid(console: Console, grid: Grid) -> None:
             console.print(plain(line, "dim"))
         return
     middle = (len(grid.titles) + 1) // 2
-    for part in (slice(1, middle), slice(middle, None)):
-        if part.start > 1:
+    print_grid(console, Grid(grid.titles[:middle], [row[:middle] for row in grid.rows]))
+    console.print()
+    second_half = [row[:1] + row[middle:] for row in grid.rows]
+    print_grid(console, Grid(grid.titles[:1] + grid.titles[middle:], second_half, grid.footnotes))
+
+
+def _where(ranking: Ranking, name_sites: bool) -> str:
+    machines = {row.site.name: provenance.hardware(row.site) for row in ranking.rows if row.site}
+    if ranking.has_nodes:
+        places = [f"{count_of(count, 'node')} with {kind}" for kind, count in Counter(machines.values()).items()]
+    else:
+        places = [f"{name}: {machine}" if name_sites else machine for name, machine in machines.items()]
+    word = "from" if all(row.contender and row.contender.is_endpoint for row in ranking.rows) else "on"
+    return f"  {word} {'; '.join(places)}" if places else ""
+
+
+def _print_ranking(console: Console, view: View, rank_by: RankBy, with_ease: bool) -> None:
+    ranking = view.ranking
+    short = _short_names(ranking)
+    for name, alias in short.items():
+        say(console, f"{alias.partition(' ')[0]} {name}", "dim")
+    if ranking.ranked or view.shows_verdicts():  # Or the table would hold a name and nothing else.
+        _print_results(console, view, rank_by, short)
+    details = [grid for _, grid in tables.details(view)]
+    ease = tables.ease(view) if with_ease else None
+    for grid in (tables.matrix(ranking), *details, view.work_table(), tables.costs(ranking), ease):
+        if grid:
             console.print()
-        rows, footnotes = [row[:1] + row[part] for row in grid.rows], grid.footnotes if part.start > 1 else []
-        print_grid(console, Grid(grid.titles[:1] + grid.titles[part], rows, footnotes))
+            print_grid(console, grid.renamed(short))
+    _print_words(console, view, rank_by, short)
 
 
-def _short_names(section: ComparisonResult) -> dict[str, str]:
-    """A long command is printed once, and then goes by its number and its end."""
-    labels = enumerate((entry.label for entry in section.entries), 1)
+def _short_names(ranking: Ranking) -> dict[str, str]:
+    """Name each long command by its number and its end, so that it is printed whole only once."""
+    labels = enumerate((row.label for row in ranking.rows), 1)
     return {label: f"[{number}] …{label[-20:]}" for number, label in labels if len(label) > NAME_WIDTH}
 
 
-def _print_results(console: Console, section: ComparisonResult, rank_by: RankBy, short: dict[str, str]) -> None:
-    def grid(columns: list[Column], verdicts: bool = True) -> Grid:
-        return tables.results(section, rank_by, columns, verdicts).renamed(short)
+def _print_results(console: Console, view: View, rank_by: RankBy, short: dict[str, str]) -> None:
+    """Make the table fit: drop optional columns, then shorten words, and last print the figures apart."""
 
-    columns = tables.result_columns(section)
-    ranked_on = {OF_SECONDS.get(metric, metric) for row in section.rows if (metric := row.primary_metric)}
-    needed = set() if "step_s" in ranked_on else {"wall_s", *ranked_on}
-    droppable = [column for column in columns if column.optional and column.metric not in needed]
-    droppable.sort(key=lambda column: column.metric == "cpu_s")
+    def grid(columns: list[Column], is_continued: bool = False) -> Grid:
+        return tables.results(view, rank_by, columns, is_continued).renamed(short)
+
+    columns = tables.result_columns(view)
+    droppable = _droppable(view.ranking, columns)
     while droppable and not _fits(console, grid(columns)):
         columns.remove(droppable.pop())
     whole = grid(columns)
     if not _fits(console, whole):
-        rows = [
-            [
-                replace(cell, text=cell.text.replace("reference", "ref.")) if cell.kind == "reference" else cell
-                for cell in row
-            ]
-            for row in whole.rows
-        ]
+        rows = [[_narrow(cell) for cell in row] for row in whole.rows]
         whole = Grid([NARROW_TITLES.get(title, title) for title in whole.titles], rows, whole.footnotes)
     if _fits(console, whole, tight=True):
         print_grid(console, whole)
     else:
         print_grid(console, grid([]))
         console.print()
-        print_grid(console, grid(columns, verdicts=False))
+        print_grid(console, grid(columns, is_continued=True))
 
 
-def _print_words(console: Console, section: ComparisonResult, rank_by: RankBy, short: dict[str, str]) -> None:
+def _droppable(ranking: Ranking, columns: list[Column]) -> list[Column]:
+    """Return the optional columns that the verdicts don't rest on, the one to drop first at the end."""
+    primary = [ranking.metric(result.primary_metric) for result in ranking.results if result.primary_metric]
+    ranked_on = {spec.priced_from or spec.name for spec in primary}
+    needed = set() if "step_s" in ranked_on else {"wall_s", *ranked_on}
+    droppable = [column for column in columns if column.optional and column.spec.name not in needed]
+    return sorted(droppable, key=lambda column: column.spec.name == "cpu_s")
+
+
+def _narrow(cell: Cell) -> Cell:
+    return replace(cell, text=cell.text.replace("reference", "ref.")) if cell.kind == "reference" else cell
+
+
+def _print_words(console: Console, view: View, rank_by: RankBy, short: dict[str, str]) -> None:
     def shortened(text: str) -> str:
         names = "|".join(map(re.escape, sorted(short, key=len, reverse=True)))
         return re.sub(names, lambda match: short[match[0]], text) if short else text
 
+    ranking = view.ranking
     console.print()
-    if answer := sentences.answer(section, rank_by):
+    if answer := sentences.answer(view, rank_by):
         console.print(plain(shortened(answer), "bold"))
-    for line in filter(None, (*sentences.evidence(section), sentences.method(section, rank_by))):
+    for line in filter(None, (*sentences.evidence(view), sentences.method(view, rank_by))):
         console.print(plain(shortened(line), "dim"))
-    for entry in (entry for entry in section.entries if entry.row.profile):
-        say(console, f"Profile of {shortened(entry.label)}: {entry.row.profile}", "dim")
-    logs = iter([row.log for row in section.rows if row.status == "failed" and row.log])
-    for kind, text in sentences.problems(section):
+    for row in ranking.rows:
+        if row.result.profile:
+            say(console, f"Profile of {shortened(row.label)}: {row.result.profile}", "dim")
+    logs = iter([result.log for result in ranking.results if result.status == "failed" and result.log])
+    for kind, text in sentences.problems(ranking):
         console.print(plain(shortened(text), STYLES.get(kind, "")), soft_wrap=not console.is_terminal)
         if kind == "failed":
             say(console, f"  log: {next(logs)}", STYLES[kind])

@@ -14,7 +14,7 @@ TASK_KEYS = ("synthetic", "image_size", "channels", "samples", "targets", "targe
 
 def check_open(setting: WorkloadVariant, shared: dict[str, Any], contenders: list[tuple[KeyPath, Contender]]) -> None:
     workload = setting.workload
-    if not workload or workload.shape != "stepped":
+    if not workload or not workload.works_in_steps:
         advice = "Elsewhere, give a contender that differs on purpose `check: quality`."
         raise SettingError(("division",), f"`open` needs a workload that trains in steps and is graded. {advice}")
     if not shared.get("target"):

@@ -26,7 +26,7 @@ from evenbench.util.files import slug
 from evenbench.util.redaction import redactor
 from evenbench.workloads import workloads
 
-WORKLOAD_TRAITS = ("family", "quality_floor", "shape", "path_keys", "shows_rate")
+WORKLOAD_TRAITS = ("family", "quality_floor", "shape", "path_keys", "shows_rate", "metrics")
 #: A study's keys that its sites are not sent.
 KEPT_HERE = ("sites", "price", "each_node")
 
@@ -129,7 +129,7 @@ def _lift_devices(study: dict[str, Any]) -> None:
     counts = entries[0].get("devices") if entries else None
     is_shared = isinstance(counts, list) and all(entry.get("devices") == counts for entry in entries)
     named = (workload_of(entry, ("workloads", index)) for index, entry in enumerate(entries))
-    if is_shared and "devices" not in study and all(one.shape == "stepped" for one in named):
+    if is_shared and "devices" not in study and all(workload.works_in_steps for workload in named):
         study["devices"] = counts
         study["workloads"] = [{key: value for key, value in entry.items() if key != "devices"} for entry in entries]
 

@@ -168,7 +168,7 @@ def _paths_of_setting(document: Document, key: str, place: str) -> list[KeyPath]
     """Return every place in the study that `--set KEY` changes."""
     named = list(_workloads_in(document))
     fields = [workload.settings.model_fields for workload in named]
-    if fold(key) == "devices" and named and all(workload.shape == "stepped" for workload in named):
+    if fold(key) == "devices" and named and all(workload.works_in_steps for workload in named):
         return [("devices",)]  # There a list makes contenders, which are checked against each other.
     paths: list[KeyPath] = [("workloads", index, fold(key)) for index, known in enumerate(fields) if fold(key) in known]
     if key in document.data["params"]:

@@ -101,7 +101,7 @@ def contender_for(
     skip, nodes = None, place.nodes if keys.nodes == "all" else keys.nodes
     if nodes > place.nodes:
         skip = f"it needs {nodes} nodes, and the site has {place.nodes}"
-    elif keys.url and setting.workload and setting.workload.shape != "service":
+    elif keys.url and setting.workload and not setting.workload.takes_endpoints:
         skip = f"a server can't run {setting.workload.name}"
     elif keys.use and not keys.command and setting.workload:
         definition = definitions()[keys.use]

@@ -51,7 +51,7 @@ def format_bytes(size: float) -> str:
 
 
 def format_usd(dollars: float) -> str:
-    """With cents, or with three significant digits below a dollar."""
+    """Write dollars with cents, or with three significant digits below a dollar."""
     decimals = 2 if dollars >= 1 or dollars <= 0 else min(12, 2 - math.floor(math.log10(dollars)))
     return f"${dollars:,.{decimals}f}"
 
@@ -60,14 +60,11 @@ def format_rate(rate: float) -> str:
     return f"{rate:,.0f}" if rate >= 99.95 else f"{rate:#.3g}"
 
 
-def format_metric(name: str, value: float) -> str:
-    """A time, or a rate with the unit that its name gives."""
-    return f"{format_rate(value)} {name.split('_')[-3]}/s" if name.endswith("_per_s") else format_seconds(value)
-
-
 def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _three_digits(value: float) -> str:
-    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
+    if value >= 99.95:
+        return f"{value:.0f}"
+    return f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"

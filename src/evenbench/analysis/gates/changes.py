@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from evenbench.analysis.merge_runs import settings_of
 from evenbench.analysis.rows import ResultRow
 from evenbench.records.changes import Change, Repeat
 from evenbench.records.results import Result, Results
@@ -13,38 +12,52 @@ from evenbench.records.stored import StoredRun
 from evenbench.util.files import short_hash
 
 PLAN_KEYS = {"seed", "rounds", "full_rounds", "budget_s", "turns", "margin"}
+#: By the kind of change, and then by name.
+Facts = dict[str, Mapping[str, Any]]
 
 
 def what_changed(old: StoredRun, new: StoredRun, pairs: list[tuple[ResultRow, ResultRow]]) -> list[Change]:
-    changes = [change for kind, before in _of_run(old).items() for change in _diff(kind, before, _of_run(new)[kind])]
-    for old_entry, new_entry in pairs:
-        after = _of_entry(new_entry)
-        for kind, before in _of_entry(old_entry).items():
-            changes += _diff(kind, before, after[kind], f"{new_entry.label}: ")
+    changes = list(_differences(_facts_of_run(old), _facts_of_run(new)))
+    for old_row, new_row in pairs:
+        changes += _differences(_facts_of_row(old_row), _facts_of_row(new_row), f"{new_row.label}: ")
     return list({change.model_dump_json(): change for change in changes}.values())
 
 
 def repeats(old: Results, new: Results) -> list[Repeat]:
     """Say of each old verdict whether it held."""
     titles = {summary.id: summary.title for summary in new.comparisons}
-    earlier = {(row.comparison, row.contender): row for row in old.results}
+    earlier = {(result.comparison, result.contender): result for result in old.results}
     found = []
-    for row in new.results:
-        if before := earlier.get((row.comparison, row.contender)):
-            then, now = _word(before), _word(row)
-            open_question = "unknown" in (then, now) and not {then, now} & {"failed", "different", "baseline"}
-            fields = {"comparison": titles[row.comparison], "contender": row.contender, "old": then, "new": now}
-            outcome = "undecided" if open_question or then == "skipped" != now else "held" if then == now else "changed"
-            speedups = {"old_speedup": before.speedup, "new_speedup": row.speedup}
-            found.append(Repeat.model_validate(fields | speedups | {"outcome": outcome}))
+    for result in new.results:
+        if before := earlier.get((result.comparison, result.contender)):
+            fields = {
+                "comparison": titles[result.comparison],
+                "contender": result.contender,
+                "outcome": _outcome(_word(before), _word(result)),
+                "old": _word(before),
+                "new": _word(result),
+                "old_speedup": before.speedup,
+                "new_speedup": result.speedup,
+            }
+            found.append(Repeat.model_validate(fields))
     return found
 
 
-def _word(row: Result) -> str:
-    return row.status if row.status != "ok" else row.verdict or "different"
+def _word(result: Result) -> str:
+    if result.status != "ok":
+        return result.status
+    return result.verdict or "different"
 
 
-def _of_run(run: StoredRun) -> dict[str, Mapping[str, Any]]:
+def _outcome(then: str, now: str) -> str:
+    if "unknown" in (then, now) and not {then, now} & {"failed", "different", "baseline"}:
+        return "undecided"
+    if then == now:
+        return "held"
+    return "undecided" if then == "skipped" else "changed"
+
+
+def _facts_of_run(run: StoredRun) -> Facts:
     manifest = run.manifest
     return {
         "machine": manifest.machine,
@@ -56,18 +69,22 @@ def _of_run(run: StoredRun) -> dict[str, Mapping[str, Any]]:
     }
 
 
-def _of_entry(entry: ResultRow) -> dict[str, Mapping[str, Any]]:
-    assert entry.run and entry.contender
-    installed, settings = entry.run.environments.get(entry.row.contender), settings_of(entry)
-    data = settings.pop("data", None) if entry.row.workload else None
+def _facts_of_row(row: ResultRow) -> Facts:
+    assert row.run and row.contender
+    installed = row.run.environments.get(row.result.contender)
+    settings = dict(row.settings)
+    data = settings.pop("data", None) if row.result.workload else None
     return {
         "package": {"python": installed.python_version, **installed.packages} if installed else {},
-        "setting": settings | entry.contender.model_dump(exclude={"name", "params", "files", "skip"}),
+        "setting": settings | row.contender.model_dump(exclude={"name", "params", "files", "skip"}),
         "data": {"hash": short_hash(data)} if isinstance(data, dict) else {},
     }
 
 
-def _diff(kind: str, old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[Change]:
-    for key in {**old, **new}:
-        if old.get(key) != new.get(key):
-            yield Change.model_validate({"kind": kind, "name": prefix + key, "old": old.get(key), "new": new.get(key)})
+def _differences(old: Facts, new: Facts, prefix: str = "") -> Iterator[Change]:
+    for kind, before in old.items():
+        after = new[kind]
+        for key in {**before, **after}:
+            if before.get(key) != after.get(key):
+                fields = {"kind": kind, "name": prefix + key, "old": before.get(key), "new": after.get(key)}
+                yield Change.model_validate(fields)

@@ -27,7 +27,8 @@ def t_quantile(freedom: float, level: float) -> float:
 
 def t_interval(values: Sequence[float], level: float) -> tuple[float, float, float]:
     """Return the mean and its bounds, which are infinite for one value."""
-    mean, count = statistics.fmean(values), len(values)
+    mean = statistics.fmean(values)
+    count = len(values)
     if count < 2:
         return mean, -math.inf, math.inf
     variance = sum((value - mean) ** 2 for value in values) / (count - 1)
@@ -36,10 +37,10 @@ def t_interval(values: Sequence[float], level: float) -> tuple[float, float, flo
 
 
 def speedup(baseline_times: Sequence[float], times: Sequence[float], level: float) -> Speedup:
-    """A paired t interval on the rounds' log ratios."""
-    logs = [math.log(base / own) for base, own in zip(baseline_times, times, strict=True)]
+    """Return the speed-up over the baseline, with a paired t interval on the rounds' log ratios."""
+    logs = [math.log(baseline_s / seconds) for baseline_s, seconds in zip(baseline_times, times, strict=True)]
     value, low, high = map(_exp, t_interval(logs, level))
-    return Speedup(value=value, low=low, high=high, confidence=level) if logs[1:] else Speedup(value=value)
+    return Speedup(value=value, low=low, high=high, confidence=level) if len(logs) > 1 else Speedup(value=value)
 
 
 def verdict(ratio: Speedup, margin: float) -> Verdict:
@@ -55,7 +56,7 @@ def verdict(ratio: Speedup, margin: float) -> Verdict:
 
 
 def summarise(values: Sequence[float], source: Source = "measured", positive: bool = True) -> Metric:
-    """A mean with its 95% interval. Times and sizes take the geometric one, whose ratios are the speed-ups."""
+    """Return a mean with its 95% interval. Times and sizes take the geometric one, whose ratios are the speed-ups."""
     if len(values) == 1:
         return Metric(value=values[0], source=source)
     if positive and min(values) > 0:

@@ -46,7 +46,8 @@ def difference(old: Sequence[float], new: Sequence[float], level: float, drift: 
     """
     variance = shakiness = 0.0
     for values in (old, new):
-        mean, count = statistics.fmean(values), len(values)
+        mean = statistics.fmean(values)
+        count = len(values)
         scatter = math.fsum((value - mean) ** 2 for value in values) / max(1, count - 1)
         estimated = scatter / count + (scatter if scatter > drift**2 else 0)
         variance += scatter / count + max(scatter, drift**2)
@@ -59,21 +60,26 @@ def difference(old: Sequence[float], new: Sequence[float], level: float, drift: 
 
 def ratio(old: Sequence[float], new: Sequence[float], level: float, drift: float = DRIFT) -> tuple[float, ...]:
     """Return new ÷ old, with its bounds."""
-    before, after = ([math.log(value) for value in values] for values in (old, new))
+    before = [math.log(value) for value in old]
+    after = [math.log(value) for value in new]
     return tuple(math.exp(min(power, 700)) for power in difference(before, after, level, drift))
 
 
 def speedup(
     baseline: Sequence[float],
-    own: Sequence[float],
+    times: Sequence[float],
     level: float,
-    weather: tuple[MachineNoise, MachineNoise] | None = None,
+    noise: tuple[MachineNoise, MachineNoise] | None = None,
     drift: float = DRIFT,
 ) -> Speedup:
-    """`weather` is the baseline's and the other's, if both ran on one kind of machine."""
-    value, low, high = ratio(own, baseline, level, drift)
-    if min(len(baseline), len(own)) < 2:
+    """Return the speed-up over a baseline from another run.
+
+    `noise` is the baseline's and the other's, if both ran on one kind of machine.
+    """
+    value, low, high = ratio(times, baseline, level, drift)
+    if min(len(baseline), len(times)) < 2:
         return Speedup(value=value, paired=False)
-    if weather:
-        low, high = low / weather[0].slowdown_since(weather[1]), high * weather[1].slowdown_since(weather[0])
+    if noise:
+        low /= noise[0].slowdown_since(noise[1])
+        high *= noise[1].slowdown_since(noise[0])
     return Speedup(value=value, low=low, high=high, paired=False, confidence=level)

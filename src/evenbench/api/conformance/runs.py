@@ -97,7 +97,7 @@ def _study(workload: Workload, definition: Definition, reference: str, settings:
 
 
 def _judge(subject: Subject, finished: Run, reference: str) -> list[Outcome]:
-    rows = {row.contender: row for row in finished.analysis.results}
+    rows = {row.contender: row for row in finished.analysis.results.results}
     first, second = finished.manifest.plan.comparisons[0].contenders
     reference_row = rows[first.name]
     row = rows[second.name]

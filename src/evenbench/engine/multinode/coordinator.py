@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from evenbench.engine.failures import TrialError
+from evenbench.engine.failures import OutOfMemoryError, TrialError
 from evenbench.errors import EvenbenchError
 from evenbench.system.process.descriptors import lift_file_limit, ready
 from evenbench.util.files import short_hash, write_atomically
@@ -94,7 +94,8 @@ class RemoteProcesses:
                     if news["log"]:
                         log.write(f"\n[node {node}]\n{news['log']}")
             if news["failure"]:
-                raise TrialError(f"{news['failure']} (on node {node})")
+                error = OutOfMemoryError if news["out_of_memory"] else TrialError
+                raise error(f"{news['failure']} (on node {node})")
 
 
 class NodeCoordinator:

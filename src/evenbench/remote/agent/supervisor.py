@@ -82,6 +82,8 @@ class Supervisor:
             uploads = self.home / UPLOADS
             pip = uploads / config["pip"] if config["pip"] else None
             python = ensure_harness(self.home, uploads / config["code"], pip, self._run, self._log_line)
+        if verb == "here":  # A user started the image, and reads its output.
+            return [str(python), "-P", "-m", "evenbench.cli.image", str(self.job)]
         return [str(python), "-P", "-m", "evenbench.remote.main", verb, str(self.job), str(self.node), self._leader]
 
     def _run(self, command: list[str], **env: str) -> None:

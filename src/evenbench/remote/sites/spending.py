@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from evenbench.engine.schedule import budget_of
 from evenbench.errors import InputError
+from evenbench.pipeline.schedule import budget_of
 from evenbench.records.launches import Launch
 from evenbench.records.plan import Plan
 from evenbench.remote.sites.errors import SiteError

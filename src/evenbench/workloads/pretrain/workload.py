@@ -1,4 +1,4 @@
-"""Checks a layout and its faults before anything is launched, and hands the job out."""
+"""Check a layout and its faults before anything is launched, and hand the job out."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from evenbench.envs.catalog import definitions
 from evenbench.errors import InputError, SettingError, suggest
 from evenbench.flops.architectures import architecture_of, built_in
 from evenbench.records.plan import Contender
@@ -31,7 +32,8 @@ class Pretraining(TrackedWorkload):
         if settings.target:
             raise SettingError(("target",), "is an accuracy, and this trains on made-up tokens. Leave it out.")
         _divides("layers_per_unit", settings.layers_per_unit, shape.layers, "layers")
-        params, target = settings.model_dump(), settings.checkpoint_to
+        params = settings.model_dump()
+        target = settings.checkpoint_to
         if (folder / typed_path(settings.model)).exists() or not built_in(settings.model):
             params["model"] = os.path.abspath(folder / typed_path(settings.model))
         if target and not re.fullmatch(r"(s3|gs)://[^/*?\[]+[^*?\[]*", target):
@@ -49,7 +51,8 @@ class Pretraining(TrackedWorkload):
         return params
 
     def admit(self, contender: Contender) -> None:
-        params, devices = contender.params, _devices(contender)
+        params = contender.params
+        devices = _devices(contender)
         _divides("nodes", contender.nodes, devices, "devices")
         _divides("devices", devices, params["batch_size"], "sequences of a batch")
         _divides(
@@ -73,13 +76,14 @@ class Pretraining(TrackedWorkload):
 
     def work(self, contender: Contender) -> dict[str, Any]:
         params = contender.params
-        work = {key: params[key] for key in ("steps", "batch_size", "sequence_length")} | {
-            "devices": _devices(contender)
-        }
+        work = {key: params[key] for key in ("steps", "batch_size", "sequence_length")}
+        work["devices"] = _devices(contender)
         return work | {"flops_per_sample": architecture_of(params["model"]).flops_per_sample(params["sequence_length"])}
 
     def faults(self, contender: Contender, seed: int) -> list[dict[str, Any]]:
-        params, devices, dice = contender.params, _devices(contender), random.Random(seed)
+        params = contender.params
+        devices = _devices(contender)
+        dice = random.Random(seed)
         if mean_s := params["fail_every"]:
             moments = [dice.expovariate(1 / mean_s) for _ in range(params["max_restarts"])]
             return [{"kind": "kill", "after_s": moment, "rank": dice.randrange(devices)} for moment in moments]
@@ -95,12 +99,15 @@ class Pretraining(TrackedWorkload):
 
 
 def _devices(contender: Contender) -> int:
-    return 1 if contender.use == "torch" and not contender.command else int(contender.params["devices"])
+    is_runner = contender.use and not contender.command
+    adapter = definitions()[contender.use or ""].families.get("pretrain") if is_runner else None
+    return 1 if adapter and adapter.one_device else int(contender.params["devices"])
 
 
 def _divides(key: str, part: int, whole: int, noun: str) -> None:
     if whole % part:
-        fitting = sorted((count for count in range(1, whole + 1) if not whole % count), key=lambda one: abs(one - part))
+        fitting = [count for count in range(1, whole + 1) if not whole % count]
+        fitting.sort(key=lambda count: abs(count - part))
         nearest = " or ".join(map(str, sorted(fitting[:2])))
         raise SettingError((key,), f"{key}={part} does not divide the {whole} {noun}. The nearest that do: {nearest}.")
 
@@ -109,7 +116,8 @@ def _check_fault(fault: dict[str, int], settings: PretrainSettings, path: tuple[
     kinds = list(fault.keys() - {"rank"})
     if len(kinds) != 1 or kinds[0] not in FAULTS or min(fault.values()) < 0:
         raise SettingError(path, f"needs one kind and its step, as in {{kill: 12}}. {suggest(''.join(kinds), FAULTS)}")
-    if not 2 <= (step := fault[kinds[0]]) <= settings.steps:
+    step = fault[kinds[0]]
+    if not 2 <= step <= settings.steps:
         raise SettingError(path, f"its step must be from 2 to {settings.steps}.")
     if kinds[0] == "kill_in_save" and (step % (settings.checkpoint_every or step + 1) or step == settings.steps):
         raise SettingError(path, f"nothing is saved after step {step}. See `checkpoint_every`.")

@@ -1,0 +1,155 @@
+"""What the analysis asks of a shape: its metrics, its check, what ranks it, and its own gates."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from evenbench.analysis.rows import Ranking, ResultRow
+from evenbench.analysis.work import work_settings
+from evenbench.records.checks import Check, CheckRound
+from evenbench.records.index import TrialIndex
+from evenbench.records.plan import Contender
+from evenbench.records.results import Result
+from evenbench.records.stored import StoredRun
+from evenbench.records.trials import Trial
+
+#: By contender.
+ResultsByName = dict[str, Result]
+Round = dict[str, Trial]
+#: Stands in for a time of zero, since ratios are taken of times.
+LEAST_S = 1e-9
+
+
+class Rules(ABC):
+    """Judge one comparison's trials. The defaults suit jobs that run to their end and are ranked on wall time."""
+
+    #: Completes "NAME ..., so OTHER is the baseline", where the first contender finished and `baseline` passed it over.
+    unfit_baseline = "did not do the whole work"
+    #: True if its step times go into the mean over several workloads.
+    counts_in_suite = False
+
+    def __init__(self, index: TrialIndex, checks: CheckRound | None) -> None:
+        self.index = index
+        self.comparison = index.comparison
+        #: What its check round found, if it has had one.
+        self.checks = checks
+
+    # Rounds.
+
+    @property
+    def active_contenders(self) -> list[Contender]:
+        """Those that take part in the next round."""
+        return self.index.working_contenders
+
+    @property
+    def ranks_whole_runs(self) -> bool:
+        """True if a round is a full trial of each contender, and False if it is a timing trial of each."""
+        return True
+
+    @cached_property
+    def rounds(self) -> list[Round]:
+        """The rounds that verdicts rest on: those that every active contender finished."""
+        contenders = self.active_contenders
+        by_number: dict[int, Round] = defaultdict(dict)
+        for contender in contenders:
+            for trial in self.timed_trials(contender):
+                by_number[trial.round][contender.name] = trial
+        return [trials for _, trials in sorted(by_number.items()) if len(trials) == len(contenders)]
+
+    def timed_trials(self, contender: Contender) -> list[Trial]:
+        """Return those of its trials that can count as a round."""
+        full = self.index.of(contender, "full")
+        return [trial for trial in full if trial.wall_s is not None and self.index.has_finished(contender, trial.round)]
+
+    def reason_to_start_again(self) -> str | None:
+        """Say why the rounds so far can't be trusted, if they can't."""
+        return None
+
+    # Metrics.
+
+    @abstractmethod
+    def fill(self, result: Result, contender: Contender, timing: list[Trial], full: list[Trial]) -> None:
+        """Give a contender that finished its metrics, its `primary_metric`, its notes and its warnings."""
+
+    def add_extras(self, result: Result, contender: Contender) -> None:  # noqa: B027
+        """Add what its untimed trials found. It may have failed in the timed ones."""
+
+    def add_relative_metrics(
+        self, baseline: Contender, results: ResultsByName, times: dict[str, list[float]]
+    ) -> list[str]:
+        """Add the metrics that relate contenders, and return any warnings. `times` has the ranked ones."""
+        return []
+
+    def useful_share(self, result: Result) -> float:
+        """Return the share of the paid time in which it works at the rate that its metrics give."""
+        return 1.0
+
+    # The same-work check.
+
+    def baseline(self, working: list[Contender]) -> Contender:
+        """Choose the contender that the others are checked and timed against."""
+        sound = [contender for contender in working if not self.flaw(contender)] or working
+        checks = self.checks.checks if self.checks else {}
+        different = {name for name, check in checks.items() if check.status == "different"}
+        return next((contender for contender in sound if contender.name not in different), sound[0])
+
+    @abstractmethod
+    def check(self, baseline: Contender, contender: Contender, results: ResultsByName) -> Check:
+        """Decide whether a contender did the same work as its run's baseline."""
+
+    def flaw(self, contender: Contender) -> Check | None:
+        """Return what shows, with no other contender's help, that it did not do the work."""
+        return None
+
+    def settings_of(self, run: StoredRun, contender: Contender) -> dict[str, Any]:
+        """Return the settings that define a contender's work, with its data by hash."""
+        return work_settings(run, self.comparison, contender)
+
+    def work_of(self, run: StoredRun, baseline: ResultRow) -> list[object]:
+        """Return what must be equal for this comparison to be ranked with one from another run."""
+        return [self.comparison.use, baseline.settings, baseline.result.primary_metric]
+
+    def hidden_difference(self) -> str:
+        """Name what keeps two runs with equal settings from being ranked together."""
+        return "what was timed" if self.comparison.workload else "commands or scripts"
+
+    def check_by_samples(self, first: Ranking, other: Ranking) -> dict[ResultRow, Check]:
+        """Check those of another run's rows that the samples kept by both runs can settle."""
+        return {}
+
+    def check_across_runs(self, baseline: ResultRow, row: ResultRow) -> Check:
+        """Decide whether a row from another run, with the same `work_of`, did the same work as the baseline."""
+        hint = "only its settings could be matched with the baseline's."
+        return Check(status="unchecked", cause="no-quality", hint=hint)
+
+    # Verdicts and gates.
+
+    def primary_metric(self, ranked: list[Result]) -> str | None:
+        """Choose the metric that all are ranked on."""
+        return ranked[0].primary_metric
+
+    def times(self, contender: Contender, trials: list[Trial], metric: str | None) -> list[float]:
+        """Return the primary metric of each round as seconds, so that less is better. Empty if it can't be ranked."""
+        return [trial.wall_s or LEAST_S for trial in trials]
+
+    def paid_times(self, contender: Contender, trials: list[Trial], metric: str | None) -> list[float]:
+        """Return the machine's seconds for a unit of work, in each round."""
+        return self.times(contender, trials, metric)
+
+    def margin(self, asked: float) -> float:
+        """Return the difference within which two contenders tie."""
+        return asked
+
+    def review(self, ranking: Ranking) -> None:  # noqa: B027
+        """Withdraw from the summary what the verdicts don't support."""
+
+    def regressions(self, old: ResultRow, new: ResultRow) -> list[str]:
+        """Say what got worse since an old run, beside time, memory and quality."""
+        return []
+
+
+RulesFor = Callable[[TrialIndex, CheckRound | None], Rules]

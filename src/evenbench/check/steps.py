@@ -1,0 +1,70 @@
+"""The check of jobs that work in steps: by their updates or outputs, and by how many steps they take."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from evenbench.check.differences import TOLERANCE
+from evenbench.check.outputs import check_outputs
+from evenbench.check.updates import Evidence, check_updates
+from evenbench.records.checks import Check, CheckRound, UpdateCheck
+from evenbench.records.index import TrialIndex
+from evenbench.records.plan import Checking, Contender
+from evenbench.records.trials import Trial
+
+
+def check_method(checking: Checking, baseline: Contender, contender: Contender) -> Literal["steps", "quality", "none"]:
+    """Choose how two contenders are compared."""
+    if contender.check != "auto":
+        return contender.check
+    if baseline.check != "auto":
+        return baseline.check
+    # Below float32, honest updates lie further apart than most mistakes do, unless a workload has calibrated them.
+    return "steps" if {baseline.precision, contender.precision} <= {"fp32", *checking.tolerances} else "quality"
+
+
+def compare_steps(checking: Checking, baseline: Evidence, contender: Evidence) -> UpdateCheck:
+    """Compare the tensors that two contenders saved. Of two precisions, the coarser sets the tolerance."""
+    tolerance = max(checking.tolerances.get(evidence.precision, TOLERANCE) for evidence in (baseline, contender))
+    if checking.by == "outputs":
+        return check_outputs(baseline, contender, tolerance)
+    return check_updates(baseline, contender, tolerance, by_name=bool(checking.tolerances))
+
+
+def check_steps(index: TrialIndex, baseline: Contender, contender: Contender, checks: CheckRound | None) -> Check:
+    """Take what the check round found, and add what its two steps can't show."""
+    check = _from_check_round(baseline, contender, checks)
+    if check.status == "different":
+        return check
+    unseen = [key for key in index.comparison.checking.unseen if baseline.params[key] != contender.params[key]]
+    if unseen:
+        hint = f"its {unseen[0]} setting is not {baseline.name}'s. If that is on purpose, say `check: quality`."
+        return check.model_copy(update={"status": "different", "cause": "settings", "hint": hint})
+
+    expected, baseline_slack = _whole_steps(index.of(baseline, "full"))
+    steps, slack = _whole_steps(index.of(contender, "full"))
+    if expected and steps and abs(steps - expected) > max(baseline_slack, slack):
+        hint = (
+            f"it takes {steps:,} steps, and {baseline.name} {expected:,}. Compare the epochs, the batch "
+            "size, and whether a short last batch is dropped."
+        )
+        return check.model_copy(update={"status": "different", "cause": "steps", "hint": hint})
+    return check
+
+
+def _from_check_round(baseline: Contender, contender: Contender, checks: CheckRound | None) -> Check:
+    if checks and contender.name in checks.checks:
+        of_baseline = checks.checks.get(baseline.name)
+        # If the reference failed later, its checks still hold through a baseline that matched it.
+        if baseline.name == checks.reference or (of_baseline and of_baseline.status == "same"):
+            return Check(**checks.checks[contender.name].model_dump(exclude={"tensors"}))
+    return Check(status="unchecked", cause="not-compared", hint=f"it was not compared with {baseline.name}.")
+
+
+def _whole_steps(full: list[Trial]) -> tuple[int | None, int]:
+    """Return the steps of the whole job, if they are known, and by how many the count may be too high."""
+    if not full or not full[0].loop:
+        return None, 0
+    loop = full[0].loop
+    was_cut_short = full[0].wall_s is None
+    return loop.total_steps if was_cut_short else loop.steps or loop.total_steps, loop.breaks

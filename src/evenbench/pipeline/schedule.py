@@ -1,0 +1,113 @@
+"""Prepare each comparison, and run its shape's rounds until the stopping rule or the budget ends them.
+
+All of it follows from the stored trials, so resuming is running again.
+"""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+from evenbench.analysis.stopping import needs_another_round
+from evenbench.analysis.verdicts import judge
+from evenbench.engine.context import ComparisonContext
+from evenbench.engine.multinode.coordinator import NodeCoordinator
+from evenbench.engine.preparation import prepare_data, prepare_environment
+from evenbench.engine.setup_cost import measure_setup
+from evenbench.envs.catalog import runner_folders
+from evenbench.envs.staging import stage
+from evenbench.errors import EvenbenchError, InputError, UnavailableError
+from evenbench.records.plan import Comparison, Contender, Plan
+from evenbench.report.plan import ExpectedTrials
+from evenbench.shapes import shape_of
+from evenbench.shapes.rounds import Rounds
+from evenbench.store.run_folder import RunFolder
+from evenbench.util.files import write_atomically
+from evenbench.util.progress import Progress
+from evenbench.util.redaction import redactor
+from evenbench.util.units import count_of
+
+DEFAULT_BUDGET_PER_COMPARISON_S = 1800.0
+
+
+def budget_of(plan: Plan) -> float:
+    return plan.budget_s or DEFAULT_BUDGET_PER_COMPARISON_S * len(plan.comparisons)
+
+
+def expected_trials(plan: Plan, comparison: Comparison) -> ExpectedTrials:
+    """Count the trials of all its contenders, for a dry run."""
+    rounds = shape_of(comparison).rounds()
+    contenders = sum(not contender.skip for contender in comparison.contenders)
+    each = rounds.expected_trials(plan, comparison)
+    counts = {kind: (fewest * contenders, most * contenders) for kind, (fewest, most) in each.items()}
+    return ExpectedTrials(counts, rounds.note_on_plan(comparison))
+
+
+def prepare_run(run: RunFolder, progress: Progress) -> list[ComparisonContext]:
+    """Get everything ready that would need the network, and run no trial."""
+    staged = stage(runner_folders(), progress)
+    comparisons = run.manifest.plan.comparisons
+    return [_prepared(ComparisonContext(run, comparison, staged, progress, 0)).context for comparison in comparisons]
+
+
+def complete_run(run: RunFolder, progress: Progress, coordinator: NodeCoordinator | None = None) -> None:
+    """Run the trials that the run still lacks. What a comparison leaves of its budget goes to the later ones."""
+    comparisons = run.manifest.plan.comparisons
+    staged = stage(runner_folders(), progress)
+    remaining_s = budget_of(run.manifest.plan)
+    for done, comparison in enumerate(comparisons):
+        budget_s = remaining_s / (len(comparisons) - done)
+        rounds = _prepared(ComparisonContext(run, comparison, staged, progress, budget_s, coordinator))
+        if coordinator:
+            coordinator.gather(progress)
+        rounds.before_rounds()
+        while needs_another_round(rounds.plan, rounds.rules()) and rounds.run_round():
+            _tell_figures_so_far(rounds)
+        rounds.after_rounds()
+        remaining_s = max(0.0, remaining_s - rounds.context.index.spent_s)
+
+
+def _prepared(context: ComparisonContext) -> Rounds:
+    comparison = context.comparison
+    shape = shape_of(comparison)
+    rounds = shape.rounds()(context, shape.rules)
+    started = time.monotonic()
+    prepare_data(comparison, context.run, context.progress)
+    data_s = time.monotonic() - started
+    for contender in context.index.working_contenders:
+        try:
+            environment = prepare_environment(contender, comparison.family, context.progress, context.run)
+            rounds.prepare(contender, environment)
+        except InputError:
+            raise
+        except EvenbenchError as error:
+            if context.index.of(contender, "check", "full"):
+                raise  # It has run before, so its trials are worth waiting for the network or the disk.
+            _record_failed_setup(context, contender, error)
+        else:
+            context.environments[contender.name] = environment
+            setup = measure_setup(comparison, contender, environment, Path(context.plan.folder))
+            context.run.add_setup(setup.model_copy(update={"data_s": data_s}))
+    return rounds
+
+
+def _record_failed_setup(context: ComparisonContext, contender: Contender, error: EvenbenchError) -> None:
+    trial = context.new_trial(contender, "setup", 0, context.plan.seed)
+    trial.failure = str(error)
+    trial.unavailable = isinstance(error, UnavailableError)
+    trial.log = f"logs/{trial.id}.log"
+    with context.recording([trial]):
+        write_atomically(context.run.path / trial.log, redactor.redact(f"{error}\n"))
+
+
+def _tell_figures_so_far(rounds: Rounds) -> None:
+    results, _ = judge(rounds.plan, rounds.rules())
+    figures = []
+    for result in results:
+        name = result.primary_metric
+        if name and name in result.metrics:
+            value = rounds.comparison.metric(name).show_with_unit(result.metrics[name].value)
+            figures.append(f"{result.contender} {value}")
+    if figures and rounds.plan.rounds != 1:
+        after = count_of(max(result.rounds for result in results), "round")
+        rounds.context.progress.line(f"{rounds.comparison.title}: after {after}: {', '.join(figures)}")

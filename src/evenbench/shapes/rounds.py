@@ -1,0 +1,101 @@
+"""What the schedule asks of a shape: its set-up, its check round, and one more round."""
+
+from __future__ import annotations
+
+import math
+import random
+from abc import ABC, abstractmethod
+from itertools import count
+
+from evenbench.analysis.rules import Rules, RulesFor
+from evenbench.analysis.stats.intervals import LOOKS
+from evenbench.engine.context import ComparisonContext
+from evenbench.envs import Environment
+from evenbench.records.plan import Comparison, Contender, Plan
+
+#: The fewest and the most trials of each kind.
+TrialCounts = dict[str, tuple[int, int]]
+
+
+class Rounds(ABC):
+    """Run one comparison's trials. The defaults suit jobs that run to their end, once a round.
+
+    It keeps no state. What comes next follows from the stored trials, so that resuming is running again.
+    """
+
+    def __init__(self, context: ComparisonContext, rules_for: RulesFor) -> None:
+        self.context = context
+        self.plan = context.plan
+        self.comparison = context.comparison
+        self._rules_for = rules_for
+
+    @classmethod
+    def expected_trials(cls, plan: Plan, comparison: Comparison) -> TrialCounts:
+        """Count one contender's trials, for a dry run."""
+        return {"full": max(round_counts(plan), (1, 1))}
+
+    @classmethod
+    def note_on_plan(cls, comparison: Comparison) -> str | None:
+        """Say what those counts leave out."""
+        return None
+
+    def prepare(self, contender: Contender, environment: Environment | None) -> None:  # noqa: B027
+        """Get what a contender needs beside its environment and the data, before any clock runs."""
+
+    def before_rounds(self) -> None:  # noqa: B027
+        """Run what the rounds depend on, such as a check round."""
+
+    def run_round(self) -> bool:
+        """Run one more round, or return False if the budget has no room for it."""
+        rules = self.rules()
+        index = rules.index
+        contenders = rules.active_contenders
+
+        def spent_s(number: int) -> float:
+            return sum(trial.spent_s for contender in contenders for trial in index.whole_runs(contender, number))
+
+        # The first that someone lacks, which finishes a round that an interruption left open.
+        number = next(
+            number
+            for number in count(len(rules.rounds))
+            if not all(index.has_finished(contender, number) for contender in contenders)
+        )
+        if rules.rounds and spent_s(number - 1) - spent_s(number) > self.budget_left_s():
+            return False
+        self.run_each(number)
+        return True
+
+    @abstractmethod
+    def run_contender(self, contender: Contender, number: int) -> None:
+        """Run what a contender still lacks of a round."""
+
+    def after_rounds(self) -> None:  # noqa: B027
+        """Run the untimed trials that the study asks for, and tidy up."""
+
+    def rules(self) -> Rules:
+        """Return the shape's rules on the trials that are stored now."""
+        return self._rules_for(self.context.index, self.context.run.checks.get(self.comparison.id))
+
+    def run_each(self, number: int) -> None:
+        contenders = self.rules().active_contenders
+        # The baseline makes the weights of `trial.start`, so it goes first where scripts use them.
+        if not self.context.start_file(self.plan.seed).exists():
+            contenders = self.shuffled(contenders, number)
+        for contender in contenders:
+            self.run_contender(contender, number)
+
+    def shuffled(self, contenders: list[Contender], number: int) -> list[Contender]:
+        return random.Random(f"{self.plan.seed}/{self.comparison.id}/{number}").sample(contenders, len(contenders))
+
+    def budget_left_s(self) -> float:
+        if self.plan.rounds is not None and self.plan.budget_s is None:
+            return math.inf
+        return self.context.budget_s - self.context.index.spent_s
+
+    def title_of(self, contender: Contender, number: int) -> str:
+        return f"{self.comparison.title}: round {number + 1}, {contender.name}"
+
+
+def round_counts(plan: Plan) -> tuple[int, int]:
+    """Return the fewest and the most rounds."""
+    return (LOOKS[0], LOOKS[-1]) if plan.rounds is None else (plan.rounds, plan.rounds)

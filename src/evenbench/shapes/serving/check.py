@@ -1,0 +1,186 @@
+"""Whether servers did the same work: the same requests, as many tokens in and out, and the same greedy answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Literal, NamedTuple
+
+from evenbench.check import DECLARED
+from evenbench.records.checks import Check
+from evenbench.records.loads import Answer, Load, Service
+from evenbench.records.plan import Contender
+from evenbench.records.trials import Trial
+
+#: Divergences per token, where both are known to compute in float32, and otherwise. See docs/serving.md.
+STRICT = 0.015
+LOOSE = 0.07
+FEWEST_TOKENS = 50
+#: Of the requests.
+MOST_FAILED = 0.01
+#: Of the tokens that were asked for.
+LENGTH_TOLERANCE = 0.02
+#: Engines disagree on whether a prompt begins with a start token.
+PROMPT_SLACK = 1
+DECLARE = "If it is quantised on purpose, say `check: quality`."
+
+
+@dataclass(frozen=True)
+class ServerTrials:
+    """A contender with its finished trials."""
+
+    name: str
+    contender: Contender
+    trials: list[Trial]
+
+    @property
+    def first(self) -> Service:
+        return next((trial.service for trial in self.trials if trial.service), Service())
+
+    @property
+    def loads(self) -> list[Load]:
+        return [trial.service.headline for trial in self.trials if trial.service]
+
+    @property
+    def failed_share(self) -> float:
+        return sum(load.failed for load in self.loads) / max(1, sum(load.requests for load in self.loads))
+
+    @property
+    def length_share(self) -> float:
+        """The share that it made of the output tokens that were asked for."""
+        made = 0
+        for load in self.loads:
+            # Where tokens are estimated from chunks, there may be fewer with nothing missing.
+            made += load.asked_tokens if load.estimated and not load.short_outputs else load.output_tokens
+        return made / max(1, sum(load.asked_tokens for load in self.loads))
+
+    @property
+    def short_prompts(self) -> int:
+        return sum(load.short_prompts for load in self.loads)
+
+    @property
+    def is_sound(self) -> bool:
+        return self.failed_share <= MOST_FAILED and not self.short_prompts
+
+
+class AnswerPair(NamedTuple):
+    expected: Answer
+    found: Answer
+    #: About how many they were compared over.
+    tokens: float
+    diverged: bool
+
+
+def check_method(contender: Contender) -> Literal["outputs", "quality", "none"]:
+    if contender.check != "auto":
+        return contender.check
+    return "quality" if contender.options.get("quantization") else "outputs"
+
+
+def choose_baseline(candidates: list[ServerTrials]) -> ServerTrials:
+    """Return the first that served its requests whole, since a baseline is never flagged."""
+    sound = [server for server in candidates if server.is_sound] or candidates
+    nearest = min(abs(server.length_share - 1) for server in sound)
+    return next(server for server in sound if abs(server.length_share - 1) <= nearest + LENGTH_TOLERANCE)
+
+
+def check_server(baseline: ServerTrials, server: ServerTrials, by_quality: Callable[[], Check]) -> Check:
+    methods = {check_method(baseline.contender), check_method(server.contender)}
+    if "none" in methods:
+        return DECLARED
+    if unequal := _unequal_work(baseline, server):
+        return unequal
+    return by_quality() if "quality" in methods else compare_answers(baseline, server)
+
+
+def compare_answers(baseline: ServerTrials, server: ServerTrials) -> Check:
+    """Count how often per token greedy answers diverge. They agree until rounding or a real difference tips one."""
+    pairs = _answer_pairs(baseline, server)
+    tokens = sum(pair.tokens for pair in pairs)
+    diverged = [pair for pair in pairs if pair.diverged]
+    if tokens < FEWEST_TOKENS and len(diverged) < max(1, len(pairs) / 2):
+        hint = "too few greedy tokens could be compared. Run both in one study, or raise `answer_tokens`."
+        return Check(status="unchecked", cause="no-answers", hint=hint)
+    error = len(diverged) / tokens
+    tolerance = STRICT if _is_float32(baseline.contender) and _is_float32(server.contender) else LOOSE
+    covered = f"{len(pairs) - len(diverged)} of {len(pairs)} greedy answers equal, over {tokens:.0f} tokens"
+    if baseline.first.longest_prompt_tokens and server.first.longest_prompt_tokens:
+        covered += "; equal token counts"
+    check = Check(status="same", by="outputs", error=error, tolerance=tolerance, covered=covered)
+    if error <= tolerance:
+        return check
+    soonest = min(diverged, key=lambda pair: pair.tokens)
+    example = f"{soonest.found.text.strip()[:50]!r} against {soonest.expected.text.strip()[:50]!r}"
+    hint = (
+        f"its greedy answers part from {baseline.name}'s at {error:.1%} of tokens (limit: {tolerance:.1%}): "
+        f"{example}. Is it another model, or a damaged one? {DECLARE}"
+    )
+    return check.model_copy(update={"status": "different", "cause": "outputs", "hint": hint})
+
+
+def _is_float32(contender: Contender) -> bool:
+    """True only for a built-in engine on the model's own weights. What another computes in is not known."""
+    return contender.precision == "fp32" and not (contender.url or contender.command or contender.params.get("weights"))
+
+
+def _unequal_work(baseline: ServerTrials, server: ServerTrials) -> Check | None:
+    expected = baseline.trials[0].work
+    found = server.trials[0].work
+    if keys := [key for key in expected if expected[key] != found.get(key)]:
+        return _different("requests", f"its requests differ in {', '.join(keys)}. Give all contenders the same.")
+    if server.failed_share > MOST_FAILED:
+        hint = f"{server.failed_share:.1%} of its requests failed, and those may be the hard ones."
+        return _different("failures", hint)
+    return _unequal_prompts(baseline, server) or _unequal_lengths(baseline, server)
+
+
+def _unequal_prompts(baseline: ServerTrials, server: ServerTrials) -> Check | None:
+    if server.short_prompts and not baseline.short_prompts:
+        hint = f"it counted fewer tokens than were sent in {server.short_prompts:,} prompts. Raise its context length."
+        return _different("truncated-prompts", hint)
+    counts = [(baseline.first.longest_prompt_tokens, server.first.longest_prompt_tokens)]
+    counts += [(pair.expected.prompt_tokens, pair.found.prompt_tokens) for pair in _answer_pairs(baseline, server)]
+    for expected, found in counts:
+        if expected and found and abs(found - expected) > PROMPT_SLACK:
+            hint = (
+                f"it counts {found:,} tokens in a prompt where {baseline.name} counts {expected:,}. "
+                "Compare the models, the chat templates and the context lengths."
+            )
+            return _different("prompt-tokens", hint)
+    return None
+
+
+def _unequal_lengths(baseline: ServerTrials, server: ServerTrials) -> Check | None:
+    if abs(server.length_share - baseline.length_share) <= LENGTH_TOLERANCE:
+        return None
+    hint = (
+        f"it made {server.length_share:.0%} of the tokens that were asked for, and {baseline.name} "
+        f"{baseline.length_share:.0%}. If it ignores `ignore_eos`, try another way under `lengths`."
+    )
+    return _different("stopped-early" if server.length_share < baseline.length_share else "output-tokens", hint)
+
+
+def _different(cause: str, hint: str) -> Check:
+    return Check(status="different", by="outputs", cause=cause, hint=hint)
+
+
+def _answer_pairs(baseline: ServerTrials, server: ServerTrials) -> list[AnswerPair]:
+    pairs = zip(baseline.first.answers, server.first.answers, strict=False)
+    return [_pair(expected, found) for expected, found in pairs if not expected.failure and not found.failure]
+
+
+def _pair(expected: Answer, found: Answer) -> AnswerPair:
+    expected_text = _comparable_text(expected)
+    found_text = _comparable_text(found)
+    tokens = max(expected.output_tokens, len(expected_text.split()))
+    if expected_text == found_text:
+        return AnswerPair(expected, found, tokens if expected_text else 0, diverged=False)
+    characters = zip(expected_text, found_text, strict=False)
+    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], characters)))
+    return AnswerPair(expected, found, 1 + (tokens - 1) * shared / max(1, len(expected_text)), diverged=True)
+
+
+def _comparable_text(answer: Answer) -> str:
+    """Drop the spaces at the ends, and a character that the limit cut, since engines treat those differently."""
+    return answer.text.strip().rstrip("\ufffd")

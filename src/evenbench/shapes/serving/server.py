@@ -1,0 +1,115 @@
+"""Start a contender's server, or find the one that somebody else started."""
+
+from __future__ import annotations
+
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from evenbench.engine.context import ComparisonContext
+from evenbench.engine.failures import TrialError
+from evenbench.engine.running_trial import DEFAULT_TIMEOUT_S, RunningTrial
+from evenbench.errors import InputError
+from evenbench.loadgen.target import Address, Target
+from evenbench.loadgen.untimed import ServerError, get
+from evenbench.records.plan import Contender
+from evenbench.records.trials import Trial
+from evenbench.util.files import write_atomically
+from evenbench.util.redaction import redactor
+from evenbench.util.units import format_seconds
+from evenbench.workloads import Server
+
+KEY_NAMES = ["EVENBENCH_API_KEY", "OPENAI_API_KEY"]
+#: What every built-in engine is told to call its model.
+SERVED_AS = "model"
+POLL_S = 0.05
+
+
+@contextmanager
+def running_server(context: ComparisonContext, contender: Contender, trial: Trial, title: str) -> Iterator[Server]:
+    """Yield a server that is ready for requests, and stop it afterwards if it is ours."""
+    port = _free_port()
+    address = Address.parse(redactor.restore(contender.url or f"http://127.0.0.1:{port}"))
+    model = contender.served_as or (contender.params["model"] if contender.url or contender.command else SERVED_AS)
+    key_name, key = _api_key(contender)
+
+    def rest(text: str, seconds: float) -> None:
+        context.progress.status(f"{title}: {text}")
+        time.sleep(seconds)
+
+    server = Server(address, model, key, key_name, rest)
+    if contender.is_endpoint:
+        trial.log = f"logs/{trial.id}.log"
+        try:
+            yield server
+        except ServerError as error:
+            write_atomically(context.run.path / trial.log, redactor.redact(f"{error}\n"))
+            raise TrialError(str(error)) from None
+        trial.log = None
+        return
+
+    target = Target(address, model, api_key=key)
+    if contender.url and get(target, "/", 2)[0]:
+        raise TrialError(f"can't be started: another server already answers at {address}. Stop that one")
+    given: dict[str, object] = {"port": address.port}
+    if not contender.command:
+        given["weights"] = context.weights[contender.name]
+    with context.launch(contender, trial, given=given) as running:
+
+        def attend(text: str, seconds: float) -> None:
+            rest(text, 0)
+            running.attend(seconds)
+
+        assert trial.service
+        context.progress.status(f"{title}: starting")
+        trial.service.startup_s = _await_ready(running, target, context.plan.timeout_s or DEFAULT_TIMEOUT_S)
+        try:
+            yield replace(server, attend=attend, energy_j=running.energy_j, launched=running.tree.started)
+        except ServerError as error:
+            running.attend(0.5)  # If it has crashed, its log says more than the broken connection.
+            raise TrialError(str(error)) from None
+        running.attend(0)
+
+
+def _await_ready(running: RunningTrial, target: Target, timeout_s: float) -> float:
+    """Wait until it is up, and return the seconds since its launch."""
+    while not _is_up(target):
+        running.attend(POLL_S)
+        if time.monotonic() - running.tree.started > timeout_s:
+            raise TrialError(
+                f"timed out: it was not ready at {target.address} after {format_seconds(timeout_s)}. It must listen "
+                "on $EVENBENCH_PORT or at its `url`. If it only needs longer, raise --timeout"
+            )
+    return time.monotonic() - running.tree.started
+
+
+def _is_up(target: Target) -> bool:
+    """True on any answer but a server error, so with a health check or without. Servers answer 503 while they load."""
+    status = get(target, "/health", 5)[0]
+    return 0 < status < 500
+
+
+def _api_key(contender: Contender) -> tuple[str, str]:
+    """Return the variable's name, and the key. A server that we start gets a key only if the study names one."""
+    names = KEY_NAMES if contender.is_endpoint else []
+    if contender.api_key_env:
+        names = [contender.api_key_env]
+    name = next((name for name in names if os.environ.get(name, "").strip()), None)
+    if name is None:
+        if contender.api_key_env:
+            raise InputError(f"{contender.name} takes its key from {contender.api_key_env}, which is not set.")
+        return KEY_NAMES[0] if contender.is_endpoint else "the variable that `api_key_env` names", ""
+    key = os.environ[name].strip()
+    redactor.remember(name, key)
+    if not key.isascii() or not key.isprintable():
+        raise InputError(f"{name} holds a line break or a character that no API key has. Set it again.")
+    return name, key
+
+
+def _free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return int(listener.getsockname()[1])

@@ -1,0 +1,57 @@
+"""The tables that only servers have."""
+
+from __future__ import annotations
+
+from evenbench.analysis.rows import Ranking
+from evenbench.records.metrics import LATENCIES, LATENCY_STATISTICS
+from evenbench.report.cells import NOTHING, Cell, Grid, columns, figure
+from evenbench.shapes.serving.words import first_rounds, name_of_load, shown_percentile
+from evenbench.util.units import format_rate, format_seconds, format_usd
+
+
+def latency_table(ranking: Ranking) -> Grid | None:
+    servers = first_rounds(ranking)
+    has_rivals = len(ranking.rows) > 1
+    has_limits = any(service.limits for _, service in servers)
+    lines = []
+    for wait, title in LATENCIES.items():
+        for row, service in servers:
+            if row.value(f"{wait}_p50_s") is None:
+                continue
+            cells = [Cell(title), Cell(row.label)] if has_rivals else [Cell(title)]
+            names = [f"{wait}_{statistic}_s" for statistic in LATENCY_STATISTICS]
+            cells += [column.cell(row.result) for column in columns(*names)]
+            if has_limits:
+                cells.append(figure(service.limits.get(wait), format_seconds))
+            lines.append(cells)
+    titles = ["", "contender"] if has_rivals else [""]
+    titles += LATENCY_STATISTICS
+    if has_limits:
+        titles.append("limit")
+    return Grid(titles, lines) if lines else None
+
+
+def search_table(ranking: Ranking) -> Grid | None:
+    """List the loads of each first round's capacity search."""
+    searched = [(row, service, service.search) for row, service in first_rounds(ranking) if service.search]
+    if not searched:
+        return None
+    _, first, _ = searched[0]
+    share = shown_percentile(first)
+    has_prices = any(row.price for row, _, _ in searched)
+    lines = []
+    for row, service, search in searched:
+        for load in sorted(service.loads, key=lambda load: (load.rate or 0, load.concurrency or 0)):
+            tokens_per_s = load.figures["output_tokens_per_s"]
+            kept = Cell("kept", kind="same") if load.keeps_limits(search.percentile) else Cell("broken", kind="warning")
+            cells = [Cell(row.label), Cell(name_of_load(load)), figure(tokens_per_s, format_rate)]
+            cells += [figure(load.figures.get(f"{wait}_p{share}_s"), format_seconds) for wait in first.limits]
+            cells.append(kept if load.rate else NOTHING)
+            if has_prices:
+                cost = row.price.usd(1e6 / tokens_per_s) if row.price and tokens_per_s else None
+                cells.append(figure(cost, format_usd))
+            lines.append(cells)
+    titles = ["first search", "load", "tokens/s", *(f"{LATENCIES[wait]} p{share}" for wait in first.limits), "limits"]
+    if has_prices:
+        titles.append("per M")
+    return Grid(titles, lines)

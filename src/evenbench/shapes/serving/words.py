@@ -1,0 +1,37 @@
+"""Names for a server's loads and limits, which its tables, charts and sentences share."""
+
+from __future__ import annotations
+
+from evenbench.analysis.rows import Ranking, ResultRow
+from evenbench.records.loads import PERCENTILES, Load, Service
+from evenbench.records.metrics import LATENCIES
+from evenbench.shapes.serving.metrics import services_of
+from evenbench.util.units import count_of, format_rate, format_seconds
+
+
+def first_rounds(ranking: Ranking) -> list[tuple[ResultRow, Service]]:
+    """Return each server that ran, with its first round."""
+    return [(row, service) for row in ranking.finished for service in services_of(row.full[:1])]
+
+
+def shown_percentile(service: Service) -> int:
+    """Of the percentiles that a load keeps, return the nearest to the search's."""
+    wanted = service.search.percentile if service.search else 99
+    return min(PERCENTILES, key=lambda share: abs(share - wanted))
+
+
+def name_of_load(load: Load) -> str:
+    if load.concurrency:
+        return f"{load.concurrency:,} at once"
+    return f"{format_rate(load.rate)} a second" if load.rate else "all at once"
+
+
+def load_in_words(load: Load) -> str:
+    if load.concurrency:
+        return f"{count_of(load.concurrency, 'request')} at once"
+    return f"{format_rate(load.rate)} requests a second" if load.rate else "all requests at once"
+
+
+def limits_in_words(service: Service) -> str:
+    limits = " and ".join(f"{LATENCIES[name]} ≤ {format_seconds(limit)}" for name, limit in service.limits.items())
+    return f"p{service.search.percentile:g} {limits}" if service.search else limits

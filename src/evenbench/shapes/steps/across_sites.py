@@ -1,0 +1,66 @@
+"""The check of steps between sites, on the outputs or the samples of the weights that each site kept."""
+
+from __future__ import annotations
+
+from safetensors import SafetensorError
+
+from evenbench.analysis.rows import Ranking, ResultRow
+from evenbench.check.samples import samples_folder
+from evenbench.check.steps import compare_steps
+from evenbench.check.updates import Evidence, is_marginal
+from evenbench.records.checks import Check
+from evenbench.records.plan import Checking
+
+
+def check_by_samples(checking: Checking, first: Ranking, other: Ranking) -> dict[ResultRow, Check]:
+    """Compare each of another site's contenders with itself on the first, or through one that it matched at home.
+
+    Layouts differ between frameworks, so the samples of two contenders can't be compared with each other.
+    """
+    namesakes = {row.result.contender: row for row in _in_step(first)}
+    direct = {}
+    for row in other.ranked:
+        namesake = namesakes.get(row.result.contender)
+        check = _compare(checking, namesake, row) if namesake else None
+        if check:
+            direct[row] = check
+    in_step = _in_step(other)
+    bridge = next((row for row in in_step if row in direct and direct[row].status == "same"), None)
+    if not bridge:
+        return direct
+    through = {"covered": f"through {bridge.label}, {direct[bridge].covered}"}
+    return {row: direct[bridge].model_copy(update=through) for row in in_step} | direct
+
+
+def _in_step(ranking: Ranking) -> list[ResultRow]:
+    """Return its baseline, and those whose steps matched the baseline's."""
+    return [
+        row
+        for row in ranking.ranked
+        if row.result.verdict == "baseline" or (row.result.check.status == "same" and row.result.check.by != "quality")
+    ]
+
+
+def _compare(checking: Checking, baseline: ResultRow, row: ResultRow) -> Check | None:
+    """Return None where the samples settle nothing. A near miss may be one ReLU that rounding tipped over."""
+    expected = _evidence(baseline)
+    found = _evidence(row)
+    if not expected or not found:
+        return None
+    try:
+        check = compare_steps(checking, expected, found)
+    except (SafetensorError, OSError, ValueError):
+        return None
+    if check.status == "unchecked" or is_marginal(check):
+        return None
+    covered = check.covered and f"a sample of {check.covered}"
+    return Check(**check.model_dump(exclude={"tensors", "covered"}), covered=covered)
+
+
+def _evidence(row: ResultRow) -> Evidence | None:
+    trial = next((trial for trial in row.trials if trial.loop and trial.loop.checked_steps and not trial.failure), None)
+    if not trial or not row.run or not row.run.folder:
+        return None
+    folder = row.run.folder / samples_folder(trial.comparison, trial.contender)
+    precision = trial.facts.get("precision", "fp32")
+    return Evidence(row.label, trial.loop, folder, row.result.params, precision) if folder.is_dir() else None

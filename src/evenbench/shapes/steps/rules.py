@@ -1,0 +1,143 @@
+"""How jobs that work in steps are measured, checked and ranked."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from evenbench.analysis.rows import Ranking, ResultRow
+from evenbench.analysis.rules import LEAST_S, ResultsByName, Rules
+from evenbench.analysis.target import reached_target, target_warnings
+from evenbench.check import DECLARED
+from evenbench.check.quality import check_quality
+from evenbench.check.steps import check_method, check_steps
+from evenbench.records.checks import Check
+from evenbench.records.plan import Contender
+from evenbench.records.results import Result
+from evenbench.records.stored import StoredRun
+from evenbench.records.trials import Trial
+from evenbench.shapes.steps.across_sites import check_by_samples
+from evenbench.shapes.steps.largest_batch import largest_batch
+from evenbench.shapes.steps.metrics import MIN_STEPS, loops_of, steady_step_s, step_metrics
+from evenbench.shapes.steps.scaling import add_scaling
+from evenbench.shapes.steps.warnings import cut_short_warning, timing_warnings, turn_bias
+
+#: A verdict on one of these holds whatever the batch sizes are.
+BATCH_FREE = ("samples_per_s", "cost_per_million_samples_usd", "time_to_quality_s", "cost_to_quality_usd")
+
+
+class StepRules(Rules):
+    """Rank on step time, and check by updates or outputs."""
+
+    counts_in_suite = True
+
+    @cached_property
+    def ranks_whole_runs(self) -> bool:
+        """True if a command turned out to have no loop to time, so that all are ranked on wall time."""
+        commands = [contender for contender in self.active_contenders if contender.command]
+        return any(
+            trial.loop is None or (trial.wall_s is not None and trial.loop.steps < MIN_STEPS)
+            for contender in commands
+            for trial in self.index.of(contender, "check", "full")
+        )
+
+    def timed_trials(self, contender: Contender) -> list[Trial]:
+        if self.ranks_whole_runs:
+            return super().timed_trials(contender)
+        # Rounds in turns are dropped once the turns have proved biased.
+        return [trial for trial in self.index.of(contender, "timing") if trial.mode == self.index.mode]
+
+    def reason_to_start_again(self) -> str | None:
+        return turn_bias(self.index) if self.index.mode == "turns" else None
+
+    def fill(self, result: Result, contender: Contender, timing: list[Trial], full: list[Trial]) -> None:
+        result.primary_metric = "wall_s" if self.ranks_whole_runs else "step_s"
+        result.metrics = step_metrics(self.comparison, timing, full)
+        result.target = self.comparison.quality_target
+        result.reached_target = reached_target(self.comparison, full)
+        result.warnings = timing_warnings(self.index, contender)
+        all_full = self.index.of(contender, "full")
+        if cut_short := cut_short_warning(all_full[0]):
+            result.warnings.append(cut_short)
+        else:
+            result.warnings += self.target_warnings(all_full)
+
+    def target_warnings(self, full: list[Trial]) -> list[str]:
+        return target_warnings(self.comparison, full)
+
+    def add_extras(self, result: Result, contender: Contender) -> None:
+        for trial in self.index.of(contender, "profile", "batch"):
+            result.profile = result.profile or trial.profile
+            result.notes = [*result.notes, *trial.notes]
+        if largest := largest_batch(contender, self.index):
+            result.metrics["largest_batch_size"] = largest
+
+    def add_relative_metrics(
+        self, baseline: Contender, results: ResultsByName, times: dict[str, list[float]]
+    ) -> list[str]:
+        if self.ranks_whole_runs:
+            return []
+        ranked = [contender for contender in self.comparison.contenders if contender.name in times]
+        return add_scaling(ranked, results, times)
+
+    def check(self, baseline: Contender, contender: Contender, results: ResultsByName) -> Check:
+        method = check_method(self.comparison.checking, baseline, contender)
+        if method == "none":
+            return DECLARED
+        if method == "steps":
+            return check_steps(self.index, baseline, contender, self.checks)
+        full = self.index.of(baseline, "full")
+        return check_quality(self.comparison, baseline.name, full, results[baseline.name], results[contender.name])
+
+    def work_of(self, run: StoredRun, baseline: ResultRow) -> list[object]:
+        work = super().work_of(run, baseline)
+        if self.comparison.use:
+            return work
+        # Without a workload, only the commands and their files say what the work is.
+        commands = [
+            [
+                run.manifest.plan.portable(contender.command or ""),
+                sorted(contender.env.items()),
+                [run.manifest.file_hashes.get(name) for name in contender.files],
+            ]
+            for contender in self.comparison.contenders
+        ]
+        return [*work, *sorted(commands)]
+
+    def check_by_samples(self, first: Ranking, other: Ranking) -> dict[ResultRow, Check]:
+        return check_by_samples(self.comparison.checking, first, other)
+
+    def check_across_runs(self, baseline: ResultRow, row: ResultRow) -> Check:
+        at_home = row.result.check
+        has_quality = self.comparison.quality_metric in row.result.metrics
+        if at_home.cause == "declared" or (at_home.status == "unchecked" and not has_quality):
+            return at_home
+        return check_quality(self.comparison, baseline.label, baseline.full, baseline.result, row.result)
+
+    def primary_metric(self, ranked: list[Result]) -> str | None:
+        """Rank on samples a second where the batch grows with the devices, since a step then says little."""
+        growths = {result.params["devices"] if result.params.get("batch_per") == "device" else 1 for result in ranked}
+        if len(growths) > 1 and all("samples_per_s" in result.metrics for result in ranked):
+            return "samples_per_s"
+        return ranked[0].primary_metric
+
+    def times(self, contender: Contender, trials: list[Trial], metric: str | None) -> list[float]:
+        times = [
+            steady_step_s(trial.loop) if trial.kind == "timing" and trial.loop else trial.wall_s or LEAST_S
+            for trial in trials
+        ]
+        if metric != "samples_per_s":
+            return times
+        loop = self.index.of(contender, "full")[0].loop
+        batch_size = (loop and loop.batch_size) or 1
+        return [seconds / batch_size for seconds in times]
+
+    def review(self, ranking: Ranking) -> None:
+        """Name no winner on step time where batch sizes differ: the quickest step may hold the fewest samples."""
+        sizes = {loop.batch_size for row in ranking.ranked for loop in loops_of(row.full[:1])} - {None}
+        if len(sizes) < 2 or any(result.primary_metric in BATCH_FREE for result in ranking.results):
+            return
+        summary = ranking.summary
+        summary.best = {title: name for title, name in summary.best.items() if title not in ("fastest", "cheapest")}
+        summary.leader = summary.runner_up = summary.lead = summary.lead_verdict = None
+        rates = ", ".join(f"{row.label} {rate:,.0f}" for row in ranking.ranked if (rate := row.value("samples_per_s")))
+        summary.warnings.append(f"Batch sizes differ, so verdicts on a step name no winner. Samples a second: {rates}.")
