@@ -176,6 +176,14 @@ def report(**figures: Any) -> None:
         _channel().send("report", figures={k: v if math.isfinite(v) else None for k, v in values.items()})
 
 
+def define_metric(name: str, better: str) -> None:
+    """Say whether "lower" or "higher" is better for a figure that the script reports, so that `compare` gates it."""
+    if better not in ("lower", "higher"):
+        raise ValueError(f'`better` is "lower" or "higher", not {better!r}')
+    if job:
+        _channel().send("report", better={name: better})
+
+
 def describe(**facts: Any) -> None:
     """Record how the work is done, such as `device="cpu"` or `jit_compile=True`."""
     if job:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 
+from evenbench.analysis.quality import directions_of, qualities_of
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.stats import intervals, welch
 from evenbench.records.results import RankBy, Speedup
@@ -33,7 +34,7 @@ def best_of(ranking: Ranking) -> dict[str, str]:
         "fastest": _winner(ranked, "time", margin),
         "cheapest": _winner(ranked, "cost", margin) if all(row.price for row in ranked) else None,
         "leanest": _leanest(ranked),
-        "most accurate": _most_accurate(ranked, ranking.quality_metric),
+        "most accurate": _most_accurate(ranking),
         "easiest": _easiest(ranked),
     }
     return {title: row.label for title, row in winners.items() if row}
@@ -59,12 +60,16 @@ def _leanest(ranked: list[ResultRow]) -> ResultRow | None:
     return first if low > 1 and saving > LEAST_MEMORY_BYTES and on_gpu[first] <= min(on_gpu.values()) else None
 
 
-def _most_accurate(ranked: list[ResultRow], metric: str) -> ResultRow | None:
-    qualities = {row: row.qualities(metric) for row in ranked}
-    if not all(values and 0 <= min(values) <= max(values) <= 1 for values in qualities.values()):
-        return None
-    *_, second, first = sorted(ranked, key=lambda row: statistics.fmean(qualities[row]))
-    _, low, _ = welch.difference(qualities[second], qualities[first], 0.95, welch.QUALITY_DRIFT)
+def _most_accurate(ranking: Ranking) -> ResultRow | None:
+    scores = {}
+    for row in ranking.ranked:
+        quality = qualities_of(ranking, row, directions_of(row)).get(ranking.quality_metric)
+        # The least drift between runs is known only for a figure from 0 to 1.
+        if not quality or not quality.spec.better or not 0 <= min(quality.values) <= max(quality.values) <= 1:
+            return None
+        scores[row] = quality.oriented
+    *_, second, first = sorted(scores, key=lambda row: statistics.fmean(scores[row]))
+    _, low, _ = welch.difference(scores[second], scores[first], 0.95, welch.QUALITY_DRIFT)
     return first if low > 0 else None
 
 

@@ -77,11 +77,9 @@ class ResultRow:
         """Return what a meter read in each full trial."""
         return [reading for trial in self.full if (reading := trial.usage.reading(metric))]
 
-    def qualities(self, metric: str) -> list[float]:
-        """Return each finished trial's final quality: as graded, or else as its script reported it."""
-        finished = [trial for trial in self.full if trial.wall_s is not None]
-        graded = [trial.grades[-1].quality for trial in finished if trial.grades]
-        return graded or [trial.reported[metric] for trial in finished if metric in trial.reported]
+    @property
+    def finished(self) -> list[Trial]:
+        return [trial for trial in self.full if trial.wall_s is not None]
 
     def value(self, metric: str | None) -> float | None:
         found = self.result.metrics.get(metric or "")

@@ -22,9 +22,7 @@ def check_quality(
     if expected is None or found is None:
         return Check(status="unchecked", cause="no-quality", hint=_how_to_get_a_quality(comparison))
 
-    chance = max((grade.chance for trial in baseline_trials for grade in trial.grades), default=0)
-    floor = max(comparison.quality_floor, 2 * margin) if comparison.quality_floor else MIN_PROGRESS * (1 - chance)
-    if expected.value < chance + floor:
+    if _is_near_chance(comparison, expected.value, baseline_trials):
         hint = f"{baseline_name}'s {name} of {expected.value:.3g} is near chance, so matching it proves nothing."
         return Check(status="unchecked", cause="near-chance", hint=f"{hint} Train for longer, or on more data.")
 
@@ -36,6 +34,19 @@ def check_quality(
         return check
     hint = f"its {covered}, more than the margin of {margin:g} apart."
     return check.model_copy(update={"status": "different", "cause": "quality", "hint": hint})
+
+
+def _is_near_chance(comparison: Comparison, quality: float, trials: list[Trial]) -> bool:
+    chance = max((grade.chance for trial in trials for grade in trial.grades), default=0)
+    if comparison.has_loss_as_quality:
+        if not chance:  # Only a grader knows what guessing would lose.
+            return False
+        progress, way_to_perfect = chance - quality, chance
+    else:
+        progress, way_to_perfect = quality - chance, 1 - chance
+    if comparison.quality_floor:
+        return progress < max(comparison.quality_floor, 2 * comparison.quality_margin)
+    return progress < MIN_PROGRESS * way_to_perfect
 
 
 def _how_to_get_a_quality(comparison: Comparison) -> str:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
 from evenbench.engine.failures import TrialError
+from evenbench.records.metrics import Better
 from evenbench.trial import PROTOCOL
 
 MAX_LINE_BYTES = 1 << 20
@@ -57,6 +58,7 @@ class Message(BaseModel):
     batch: BatchSummary | None = None
     #: None stands for a value that is not finite.
     figures: dict[str, float | None] = {}
+    better: dict[str, Better] = {}
     not_finite: list[str] = []
     error: str | None = None
     name: str = Field("", max_length=40)

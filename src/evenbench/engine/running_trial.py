@@ -289,6 +289,7 @@ class RunningTrial:
                 raise TrialError(f"reported NaN or infinity as its {name}: training diverged")
             if message.rank == 0 or name not in self.trial.reported:
                 self.trial.reported[name] = value
+        self.trial.better |= message.better
         notes = message.facts.pop("notes", None)
         if isinstance(notes, list):
             self.trial.notes = list(dict.fromkeys([*self.trial.notes, *map(str, notes)]))[:MAX_FIGURES]
@@ -296,7 +297,7 @@ class RunningTrial:
         external_argument = message.facts.get("helpers")
         if self._sampler and isinstance(external_argument, str):
             self._sampler.processes.external_argument = external_argument
-        if len(self.trial.reported) + len(self.trial.facts) > MAX_FIGURES:
+        if len(self.trial.reported | self.trial.better) + len(self.trial.facts) > MAX_FIGURES:
             raise TrialError(f"reported over the limit of {MAX_FIGURES} different figures")
 
     def _note_told_pace(self, message: Message) -> None:

@@ -115,8 +115,15 @@ class Comparison(Record):
     def metric(self, name: str) -> MetricSpec:
         return spec_of(name, self.metrics)
 
+    @property
+    def has_loss_as_quality(self) -> bool:
+        """True if its quality is better when lower. A grader's is better when higher, unless declared otherwise."""
+        return self.metric(self.quality_metric).better == "lower"
+
     def reaches_target(self, quality: float) -> bool:
-        return self.quality_target is not None and quality >= self.quality_target
+        if self.quality_target is None:
+            return False
+        return quality <= self.quality_target if self.has_loss_as_quality else quality >= self.quality_target
 
 
 class Plan(Record):

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field
 from evenbench.records import Record
 from evenbench.records.imported import Imported
 from evenbench.records.loads import Service
+from evenbench.records.metrics import Better
 from evenbench.records.timelines import Timeline
 
 Kind = Literal["setup", "check", "timing", "full", "short", "undisturbed", "profile", "batch"]
@@ -146,6 +147,8 @@ class Trial(Record):
     usage: Usage = Field(default_factory=Usage)
     grades: list[Grade] = Field(default_factory=list)
     reported: dict[str, float] = Field(default_factory=dict)
+    #: Which way is better, for those reported figures of which the script said so.
+    better: dict[str, Better] = Field(default_factory=dict)
     #: What a whole job really did, such as its vocabulary's size and its objective.
     work: dict[str, Any] = Field(default_factory=dict)
     #: Where that departs from what was asked.

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from evenbench.analysis.rows import Ranking, ResultRow
+from evenbench.records.metrics import SCORE_UNITS
 from evenbench.records.plan import Comparison
 from evenbench.records.results import RankBy
 from evenbench.records.trials import Grade
@@ -211,13 +212,19 @@ def _quality_chart(ranking: Ranking, series: list[Series], caption: str, in_doll
     target = ranking.comparison.quality_target if ranking.comparison else None
     spent, qualities = coordinates(series)
     x_axis = Axis("cost of training", spent, dollars) if in_dollars else Axis("time", spent, seconds)
-    y_axis = Axis(name, [*qualities, target or qualities[0]], lambda share: f"{100 * share:.4g}%", from_zero=False)
+    spec = ranking.metric(name)
+    show = spec.show if spec.better and spec.unit not in SCORE_UNITS else _percent
+    y_axis = Axis(name, [*qualities, target or qualities[0]], show, from_zero=False)
     plane = Plane(x_axis, y_axis)
     if target:
         plane.guide(target, "target")
     plane.draw(series[:MOST_SERIES])
     title = f"{name.capitalize()} against {'dollars' if in_dollars else 'time'}"
     return Chart("quality-cost" if in_dollars else "quality-time", title, caption, plane.svg(title))
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.4g}%"
 
 
 def _first_rounds_grades(row: ResultRow) -> list[Grade]:

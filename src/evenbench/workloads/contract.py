@@ -130,7 +130,8 @@ class Workload(ABC):
     settings: type[Settings]
     #: In place of the settings' own defaults.
     defaults: dict[str, Any] = field(default_factory=dict)
-    #: The name of the grader's figure, or of the one that the runners report.
+    #: The name of the grader's figure, or of the one that the runners report. Unless `metrics` says otherwise, a
+    #: grader's runs from chance up to 1.
     quality_metric: str = "accuracy"
     #: Who runs when nobody is named.
     contenders: tuple[str, ...] = ("torch", "jax", "tensorflow")
@@ -138,7 +139,8 @@ class Workload(ABC):
     path_keys: tuple[str, ...] = ("data",)
     #: A name that stands for several workloads.
     group: str | None = None
-    #: The metrics that it grades or that its runners report, unless evenbench's own table has them.
+    #: The metrics that it grades or that its runners report, unless evenbench's own table has them. `compare` gates
+    #: each that says which way is `better`.
     metrics: tuple[MetricSpec, ...] = ()
 
     @abstractmethod

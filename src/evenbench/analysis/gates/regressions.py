@@ -12,7 +12,7 @@ from evenbench.errors import InputError
 from evenbench.records.changes import Change, Regressions
 
 FALSE_ALARMS = 0.05
-#: Time, memory and quality.
+#: Time, memory and one quality.
 GATES_PER_ROW = 3
 
 
@@ -23,7 +23,7 @@ def level_for(gates: int) -> float:
 
 def find_regressions(old: Analysis, new: Analysis, limits: Thresholds) -> Regressions:
     pairs = [pair for before, after in _paired_rankings(old, new) for pair in _paired_rows(before, after)]
-    level = level_for(GATES_PER_ROW * len(pairs))
+    level = level_for(sum(GATES_PER_ROW + max(0, len(pair.qualities) - 1) for pair in pairs))
     gates = [gate for pair in pairs for gate in gates_of(pair, level, limits)]
     if all(gate.outcome == "not comparable" for gate in gates):
         why = gates[0].note if gates else "they share no workload and contender"

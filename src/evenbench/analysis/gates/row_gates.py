@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from evenbench.analysis.best import LEAST_MEMORY_BYTES
+from evenbench.analysis.quality import Quality, directions_of, qualities_of
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.stats import welch
 from evenbench.records.changes import Gate, Outcome
@@ -28,6 +29,14 @@ class RowPair:
     ranking: Ranking
     old: ResultRow
     new: ResultRow
+
+    @property
+    def qualities(self) -> list[tuple[Quality, Quality]]:
+        """The figures of quality that both rows have. Either version of a script may declare a direction."""
+        directions = directions_of(self.old) | directions_of(self.new)
+        before = qualities_of(self.ranking, self.old, directions)
+        after = qualities_of(self.ranking, self.new, directions)
+        return [(before[name], quality) for name, quality in after.items() if name in before]
 
     def gate(self, metric: str, outcome: Outcome, **fields: object) -> Gate:
         names = {"comparison": self.ranking.summary.title, "contender": self.new.label, "metric": metric}
@@ -59,7 +68,8 @@ def gates_of(pair: RowPair, level: float, limits: Thresholds) -> Iterator[Gate]:
             yield pair.gate("status", "regressed", note=note)
     yield _time_gate(pair, level, limits)
     yield from _memory_gates(pair, level, limits)
-    yield from _quality_gates(pair, level, limits)
+    for before, after in pair.qualities:
+        yield _quality_gate(pair, before, after, level, limits)
 
 
 def _obstacle(pair: RowPair) -> str | None:
@@ -115,14 +125,27 @@ def _memory_gates(pair: RowPair, level: float, limits: Thresholds) -> Iterator[G
         yield pair.gate(metric, outcome, change=change, low=low, high=high, threshold=limits.memory, note=note, **means)
 
 
-def _quality_gates(pair: RowPair, level: float, limits: Thresholds) -> Iterator[Gate]:
-    metric = pair.ranking.quality_metric
-    before = pair.old.qualities(metric)
-    after = pair.new.qualities(metric)
-    if before and after:
-        scale = 100 if max(before + after) > 1 else 1  # A script may report percent.
-        change, low, high = welch.difference(before, after, level, scale * welch.QUALITY_DRIFT)
-        threshold = scale * limits.quality
-        means = {"old": statistics.fmean(before), "new": statistics.fmean(after)}
+def _quality_gate(pair: RowPair, before: Quality, after: Quality, level: float, limits: Thresholds) -> Gate:
+    spec = after.spec
+    old = statistics.fmean(before.values)
+    new = statistics.fmean(after.values)
+    if after.is_score:
+        scale: float = 100 if max(before.values + after.values) > 1 else 1  # A script may report percent.
+    else:
+        scale = abs(old) or abs(new)
+    share, drift = limits.quality, welch.QUALITY_DRIFT
+    if spec.unit in ("s", "B") or spec.is_rate:  # It wanders as the harness's own times and sizes do.
+        share, drift = (limits.memory if spec.unit == "B" else limits.time), limits.drift
+    threshold = scale * share
+    change, low, high = welch.difference(before.values, after.values, level, scale * drift)
+
+    if spec.better == "higher":
         outcome = outcome_of(-change, -high, -low, threshold)
-        yield pair.gate(metric, outcome, change=change, low=low, high=high, threshold=threshold, **means)
+    else:
+        outcome = outcome_of(change, low, high, threshold)
+    note = None
+    if not spec.better and outcome != "unchanged":
+        outcome = "unknown"
+        note = "nobody said which way is better. Declare it in the workload's `metrics`, or with `trial.define_metric`"
+    figures = {"old": old, "new": new, "change": change, "low": low, "high": high, "threshold": threshold}
+    return pair.gate(spec.name, outcome, note=note, **figures)

@@ -60,7 +60,8 @@ def check_target(comparison: Comparison, full: list[Trial]) -> Check:
     if not all(trial.grades for trial in full):
         hint = "the harness could not grade it. Give `trial.steps` a `predict` function."
     elif missed := missed_target(comparison, full):
-        best = max(grade.quality for grade in missed[0].grades)
+        qualities = [grade.quality for grade in missed[0].grades]
+        best = min(qualities) if comparison.has_loss_as_quality else max(qualities)
         hint = f"it stopped at {best:.4g}, short of the target {goal}. Train it for longer, or lower the target."
     else:
         return Check(status="same", by="quality", covered=f"each reached the target {goal}, with a net of its own")

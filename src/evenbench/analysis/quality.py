@@ -1,0 +1,53 @@
+"""A row's figures of quality, each with the way that is better and the scale on which it is judged."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from evenbench.analysis.rows import Ranking, ResultRow
+from evenbench.records.metrics import SCORE_UNITS, Better, MetricSpec
+
+
+@dataclass(frozen=True)
+class Quality:
+    spec: MetricSpec
+    #: The final figure of each finished trial.
+    values: list[float]
+
+    @property
+    def is_score(self) -> bool:
+        """True if it is judged in points. Anything else, such as a loss, is judged by its relative change."""
+        return self.spec.unit in SCORE_UNITS
+
+    @property
+    def oriented(self) -> list[float]:
+        """The values, with the sign that makes more better."""
+        return [-value for value in self.values] if self.spec.better == "lower" else self.values
+
+
+def directions_of(row: ResultRow) -> dict[str, Better]:
+    """Return what its script declared with `trial.define_metric`."""
+    return {name: better for trial in row.finished for name, better in trial.better.items()}
+
+
+def qualities_of(ranking: Ranking, row: ResultRow, said_by_script: dict[str, Better]) -> dict[str, Quality]:
+    """Return the workload's quality, and any figure whose direction the workload or the script declared."""
+    trials = row.finished
+    declared = ranking.comparison.metrics if ranking.comparison else []
+    names = [ranking.quality_metric, *(spec.name for spec in declared if spec.better), *said_by_script]
+    grades = [trial.grades[-1] for trial in trials if trial.grades]
+
+    qualities = {}
+    for name in dict.fromkeys(names):
+        spec = ranking.metric(name)
+        values = [grade.figures[name] for grade in grades if name in grade.figures]
+        if name == ranking.quality_metric and grades:
+            values = [grade.quality for grade in grades]
+            if not spec.better:  # Unless declared, a grader's quality runs from chance up to 1.
+                spec = spec.model_copy(update={"better": "higher", "unit": "score"})
+        elif not values:
+            values = [trial.reported[name] for trial in trials if name in trial.reported]
+            spec = spec.model_copy(update={"better": said_by_script.get(name, spec.better)})
+        if values:
+            qualities[name] = Quality(spec, values)
+    return qualities
