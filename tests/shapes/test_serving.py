@@ -33,6 +33,39 @@ def started(name, **settings):
     return {"name": name, "command": f"{PYTHON} {program} $EVENBENCH_PORT {shlex.quote(json.dumps(settings))}"}
 
 
+@pytest.mark.parametrize(
+    ("load", "change"),
+    [
+        ({"concurrency": 1}, {"concurrency": 4}),
+        ({}, {"requests": 12}),
+        ({"duration": 60}, {"duration": 90}),
+        ({"rate": 200}, {"arrivals": "constant"}),
+        ({}, {"extra": {"top_k": 1}}),
+        ({}, {"input_tokens": 20}),
+    ],
+    ids=str,
+)
+def test_a_server_under_another_load_is_not_ranked(server, load, change):
+    run = compare({"a": server(), "b": server()}, load, b={"params": change})
+    row = run.results[1]
+    assert (row["check"]["status"], row["check"]["cause"], row["verdict"]) == ("different", "requests", None)
+    assert f"differ in {next(iter(change))}." in row["check"]["hint"]
+    assert not run.ok and run.analysis.results.comparisons[0].fastest is None
+
+
+def test_two_traces_of_one_name_are_other_loads(server):
+    for folder, last_s in (("a", 0.02), ("b", 0.2)):
+        Path(folder).mkdir()
+        Path(folder, "trace.jsonl").write_text(f'{{"timestamp": 0}}\n{{"timestamp": {last_s}}}\n')
+    run = compare({"a": server(), "b": server()}, {"trace": "a/trace.jsonl"}, b={"params": {"trace": "b/trace.jsonl"}})
+    assert run.results[1]["check"]["cause"] == "requests"
+
+
+def test_how_a_load_is_generated_is_not_its_work(server):
+    run = compare({"a": server(), "b": server()}, b={"params": {"warmup": 2, "stall": 30, "lengths": "ignore_eos"}})
+    assert run.results[1]["check"]["status"] == "same"
+
+
 def test_contenders_get_the_same_requests_and_other_work_is_not_ranked(server):
     mocks = {
         "first": server(),

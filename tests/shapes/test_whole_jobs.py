@@ -28,6 +28,12 @@ def test_a_run_grades_by_the_questions_that_it_began_with(kin):
     assert run_study(contender, workloads=[kin]).results[0]["metrics"]["accuracy"]["value"] == 1
 
 
+def test_times_to_two_targets_are_not_gated_against_each_other(kin, cli):
+    for name, target in (("old", 0.5), ("new", 0.9)):
+        run_study(planted("a"), workloads=[kin | {"target": target}], out=name)
+    assert "the work differs in target" in cli("compare", "old", "new", status=2).stderr
+
+
 def test_time_to_the_target_comes_from_shorter_jobs_and_decides(kin, cli):
     study = write_study(planted("slow"), planted("quick", stems_per_epoch=4), workloads=[kin | {"target": 0.5}])
     slow, quick = cli.json("run", study, "--rounds", 2, "--price", 3600, "--out", "run")["results"]

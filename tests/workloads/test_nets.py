@@ -11,6 +11,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 from support import save_bars
 
+from evenbench.check.settings import differing_settings
 from evenbench.datasets import cifar, datasets
 from evenbench.errors import EvenbenchError, InputError
 from evenbench.study import resolve
@@ -242,5 +243,5 @@ def test_an_unlabelled_test_folder_gives_way_to_a_labelled_one_and_only_drawn_im
 
 def test_dropout_that_only_one_contender_has_is_not_hidden_by_the_check():
     dropping = {"name": "jax", "params": {"layers": [{"dense": 1000}, "relu", {"dropout": 0.5}, {"dense": 10}]}}
-    checking = comparison("mnist-mlp", "torch", dropping).checking
-    assert checking.needs_own_trial and "layers" in checking.unseen
+    planned = comparison("mnist-mlp", "torch", dropping)
+    assert planned.checking.needs_own_trial and differing_settings(planned, *planned.contenders) == ["layers"]

@@ -95,7 +95,9 @@ def _unlike_namesakes(ranking: Ranking) -> list[str]:
 
 
 def _definition_of(row: ResultRow) -> dict[str, Any]:
-    return (row.contender.model_dump(include=CONTENDER_KEYS) if row.contender else {}) | row.settings
+    """Return all that makes it this contender, but for its number of devices, which is its site's hardware."""
+    definition = row.contender.model_dump(include=CONTENDER_KEYS) if row.contender else {}
+    return definition | row.settings | row.other_settings | {"devices": None}
 
 
 def _differing_keys(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:

@@ -36,6 +36,8 @@ class ResultRow:
     trials: list[Trial] = field(default_factory=list)
     #: Those that define its work, with its data by hash.
     settings: dict[str, Any] = field(default_factory=dict)
+    #: Those that say how it does that work.
+    other_settings: dict[str, Any] = field(default_factory=dict)
     #: The primary metric per round, as seconds, and the seconds of the machine that a unit of work costs.
     times: list[float] = field(default_factory=list)
     paid_times: list[float] = field(default_factory=list)

@@ -17,6 +17,7 @@ from evenbench.analysis.sites import describe_site, site_names
 from evenbench.analysis.stats import intervals
 from evenbench.analysis.suite import suite_of
 from evenbench.analysis.verdicts import judge
+from evenbench.analysis.work import other_settings
 from evenbench.errors import InputError
 from evenbench.records.acceptance import Acceptance
 from evenbench.records.index import TrialIndex
@@ -181,6 +182,7 @@ def _ranking(run: StoredRun, rules: Rules, site: Site) -> Ranking:
 
         row = ResultRow(result, name, site, contender, run, rules.index.all_of(contender), level=level)
         row.settings = rules.settings_of(run, contender)
+        row.other_settings = other_settings(comparison, contender)
         if rules.checks and name in rules.checks.checks:
             row.tensors = rules.checks.checks[name].tensors
         timed = [trials[name] for trials in rules.rounds] if result.primary_metric in result.metrics else []

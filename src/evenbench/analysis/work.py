@@ -7,16 +7,18 @@ from typing import Any
 from evenbench.records.plan import Comparison, Contender
 from evenbench.records.stored import StoredRun
 
-#: They change what is reported of the work, not the work.
-NOT_SETTINGS = ("grade_every", "quality_margin", "processes", "lengths", "stall", "warmup", "devices", "shard_devices")
-
 
 def work_settings(run: StoredRun, comparison: Comparison, contender: Contender) -> dict[str, Any]:
-    """Return a contender's settings, with its data by hash and not by path."""
+    """Return the settings that define a contender's work, with its data by hash and not by path."""
     if not comparison.workload:
         return dict(contender.params)
-    left_out = {*NOT_SETTINGS, *comparison.path_keys}
+    left_out = {*comparison.not_work, *comparison.path_keys}
     settings = {key: value for key, value in contender.params.items() if key not in left_out}
     data = run.data.get(comparison.id)
     hashes = data.sha256.get(contender.name) if data else None
     return settings | {comparison.path_keys[0]: hashes or f"unknown in {run.path}"}
+
+
+def other_settings(comparison: Comparison, contender: Contender) -> dict[str, Any]:
+    """Return the settings that say how it does that work."""
+    return {key: value for key, value in contender.params.items() if key in comparison.not_work}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from evenbench import __version__
 from evenbench.api.runs import Run
 from evenbench.errors import InputError, SettingError
-from evenbench.logparse.figures import Count, LogFacts, given_facts, step_range_of, training_record
+from evenbench.logparse.figures import Count, LogFacts, given_facts, step_range_of, training_record, work_in
 from evenbench.logparse.reading import ParsedJob, read_job
 from evenbench.logparse.timing import StepRange
 from evenbench.pipeline.local_run import finish
@@ -27,8 +27,6 @@ from evenbench.util.files import slug
 from evenbench.util.progress import Progress
 from evenbench.util.redaction import redactor
 
-#: What makes two training logs the same work.
-WORK = ("flops_per_sample", "batch_size", "sequence_length")
 Place = str | os.PathLike[str]
 
 
@@ -101,7 +99,7 @@ def _jobs(content: ParsedJob, name: str, given: dict[str, Any], steps: StepRange
         yield LoggedJob(result.tool, result.params, hardware, figures)
     if content.log.framework:
         facts, figures = training_record(content, name, given, steps)
-        yield LoggedJob(content.log.framework, {key: facts.get(key) for key in WORK}, facts, figures)
+        yield LoggedJob(content.log.framework, work_in(facts), facts, figures)
 
 
 def _trial(comparison: Comparison, job: LoggedJob, now: str) -> Trial:
@@ -129,6 +127,7 @@ def _comparison(number: int, site: str, tool: str, params: dict[str, Any]) -> Co
         params=params,
         swept=[key for key in ("rate", "concurrency", "prompts") if key in params],
         workload_keys=list(params),
+        not_work=[],
         contenders=[Contender(name=tool, params=params)],
         shape="imported",
     )

@@ -6,6 +6,7 @@ from typing import Literal
 
 from evenbench.check.differences import TOLERANCE
 from evenbench.check.outputs import check_outputs
+from evenbench.check.settings import differing_settings
 from evenbench.check.updates import Evidence, check_updates
 from evenbench.records.checks import Check, CheckRound, UpdateCheck
 from evenbench.records.index import TrialIndex
@@ -32,15 +33,10 @@ def compare_steps(checking: Checking, baseline: Evidence, contender: Evidence) -
 
 
 def check_steps(index: TrialIndex, baseline: Contender, contender: Contender, checks: CheckRound | None) -> Check:
-    """Take what the check round found, and add what its two steps can't show."""
+    """Take what the check round found, and add what its two steps can't show: the job's length, and its settings."""
     check = _from_check_round(baseline, contender, checks)
     if check.status == "different":
         return check
-    unseen = [key for key in index.comparison.checking.unseen if baseline.params[key] != contender.params[key]]
-    if unseen:
-        hint = f"its {unseen[0]} setting is not {baseline.name}'s. If that is on purpose, say `check: quality`."
-        return check.model_copy(update={"status": "different", "cause": "settings", "hint": hint})
-
     expected, baseline_slack = _whole_steps(index.of(baseline, "full"))
     steps, slack = _whole_steps(index.of(contender, "full"))
     if expected and steps and abs(steps - expected) > max(baseline_slack, slack):
@@ -49,6 +45,9 @@ def check_steps(index: TrialIndex, baseline: Contender, contender: Contender, ch
             "size, and whether a short last batch is dropped."
         )
         return check.model_copy(update={"status": "different", "cause": "steps", "hint": hint})
+    if keys := differing_settings(index.comparison, baseline, contender):
+        hint = f"its {keys[0]} setting is not {baseline.name}'s. If that is on purpose, say `check: quality`."
+        return check.model_copy(update={"status": "different", "cause": "settings", "hint": hint})
     return check
 
 

@@ -14,20 +14,23 @@ from evenbench.logparse.reading import ParsedJob
 from evenbench.logparse.timing import StepRange, Timing
 from evenbench.logparse.utilisation import add_rates
 from evenbench.records.imported import Imported
+from evenbench.records.settings import NOT_WORK, marked
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
+#: The settings that are no facts themselves: a range to read, and a model that stands for its FLOPs.
+INDIRECT = {"steps", "model"}
 
 
 class LogFacts(BaseModel):
     steps: str | None = Field(None, description="A range, such as 10:30. By default, all after the warm-up")
     model: str | None = Field(None, min_length=1, description="A built-in name, or a config.json")
-    accelerator: str | None = Field(None, min_length=1, description="Such as H100")
-    devices: Count | None = None
+    accelerator: Annotated[str | None, NOT_WORK] = Field(None, min_length=1, description="Such as H100")
+    devices: Annotated[Count | None, NOT_WORK] = None
     batch_size: Count | None = None
     sequence_length: Count | None = None
-    precision: Literal["fp32", "tf32", "fp16", "bf16", "fp8"] | None = None
+    precision: Annotated[Literal["fp32", "tf32", "fp16", "bf16", "fp8"] | None, NOT_WORK] = None
     flops_per_sample: float | None = Field(None, gt=0, lt=1e30)
-    peak_tflops: float | None = Field(None, gt=0)
+    peak_tflops: Annotated[float | None, NOT_WORK] = Field(None, gt=0)
 
 
 def training_record(
@@ -54,8 +57,14 @@ def training_record(
     return facts, record
 
 
+def work_in(facts: dict[str, Any]) -> dict[str, Any]:
+    """Pick the facts that make two training logs the same work. None stands for one that is not known."""
+    left_out = {*marked(LogFacts, NOT_WORK), *INDIRECT}
+    return {key: facts.get(key) for key in LogFacts.model_fields if key not in left_out}
+
+
 def given_facts(keys: LogFacts) -> dict[str, Any]:
-    facts = keys.model_dump(exclude_none=True, include=LogFacts.model_fields.keys() - {"steps", "model"})
+    facts = keys.model_dump(exclude_none=True, include=LogFacts.model_fields.keys() - INDIRECT)
     if keys.accelerator:
         known = accelerator_in(keys.accelerator)
         if not known and not keys.peak_tflops:

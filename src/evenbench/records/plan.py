@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any, Literal
 
-from evenbench.records import FORMAT, Record
+from pydantic import Field
+
+from evenbench.records import FORMAT, Record, migrations
 from evenbench.records.acceptance import Expectation
 from evenbench.records.metrics import MetricSpec, spec_of
 from evenbench.records.prices import Price
@@ -67,8 +69,6 @@ class Checking(Record):
     tolerances: dict[Precision, float] = {}
     #: True if even a runner works differently while checked, as without dropout.
     needs_own_trial: bool = False
-    #: The settings that such a trial sets aside, which are therefore compared as they are written.
-    unseen: list[str] = []
 
 
 class Comparison(Record):
@@ -86,6 +86,8 @@ class Comparison(Record):
     swept: list[str] = []
     #: The settings that are the workload's, and not a script's.
     workload_keys: list[str] = []
+    #: Those of them whose fields say that they don't define the work.
+    not_work: list[str] = Field(default_factory=lambda stored: migrations.not_work_of(stored.get("family")))
     contenders: list[Contender]
     quality_metric: str = "accuracy"
     quality_target: float | None = None
@@ -111,6 +113,11 @@ class Comparison(Record):
         if self.division == "open":
             name += ", open division"
         return f"{name} ({settings})" if settings else name
+
+    @property
+    def work_keys(self) -> list[str]:
+        """The workload's settings that define the work, but for its files, which count by their hashes."""
+        return [key for key in self.workload_keys if key not in self.not_work and key not in self.path_keys]
 
     def metric(self, name: str) -> MetricSpec:
         return spec_of(name, self.metrics)

@@ -1,4 +1,4 @@
-"""The rules of the open division: all else may differ, but not the task."""
+"""The rules of the open division: each contender chooses how to train, and the task is the same for all."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ from typing import Any
 
 from evenbench.errors import SettingError
 from evenbench.records.plan import Contender
+from evenbench.records.settings import OWN_CHOICE, marked
 from evenbench.study.document import KeyPath
 from evenbench.study.resolve import WorkloadVariant
-
-TASK_KEYS = ("synthetic", "image_size", "channels", "samples", "targets", "target", "grade_every")
 
 
 def check_open(setting: WorkloadVariant, shared: dict[str, Any], contenders: list[tuple[KeyPath, Contender]]) -> None:
@@ -19,8 +18,10 @@ def check_open(setting: WorkloadVariant, shared: dict[str, Any], contenders: lis
         raise SettingError(("division",), f"`open` needs a workload that trains in steps and is graded. {advice}")
     if not shared.get("target"):
         raise SettingError(setting.path, "the open division races to a `target`. Give one, and real data.")
+    free = marked(workload.settings, OWN_CHOICE)
+    fixed = [key for key in workload.settings.model_fields if key not in free]
     for path, contender in contenders:
-        for key in (*workload.path_keys, *TASK_KEYS):
+        for key in fixed:
             if contender.params.get(key) != shared.get(key):
                 raise SettingError((*path, "params", key), "is the same for all, even in the open division. Remove it.")
         if workload.quality_of(contender.params) != workload.quality_of(shared):

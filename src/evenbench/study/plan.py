@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from evenbench.errors import SettingError
 from evenbench.records.plan import Comparison, Contender, Plan
+from evenbench.records.settings import NOT_WORK, marked
 from evenbench.study.contenders import declared_contenders
 from evenbench.study.divisions import check_open
 from evenbench.study.document import Document
@@ -137,14 +138,17 @@ def _lift_devices(study: dict[str, Any]) -> None:
 def _traits(setting: WorkloadVariant, shared: dict[str, Any], contenders: list[Contender]) -> dict[str, Any]:
     """What a comparison keeps of its workload, so that it can be judged without it."""
     if not (workload := setting.workload):
-        return {"use": None, "family": None}
+        return {"use": None, "family": None, "not_work": []}
     checking = workload.checking(shared)
     for own in (workload.checking(one.params) for one in contenders if one.params != shared):
         checking.needs_own_trial |= own.needs_own_trial
-        checking.unseen += [key for key in own.unseen if key not in checking.unseen]
     traits = {key: getattr(workload, key) for key in WORKLOAD_TRAITS} | {"use": workload.name, "checking": checking}
     margin = {key: shared[key] for key in ("quality_margin",) if key in shared}
-    return traits | margin | {"quality_metric": workload.quality_of(shared)}
+    return (
+        traits
+        | margin
+        | {"quality_metric": workload.quality_of(shared), "not_work": marked(workload.settings, NOT_WORK)}
+    )
 
 
 def _settings(entries: list[dict[str, Any]]) -> list[WorkloadVariant]:

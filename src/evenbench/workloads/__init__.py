@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from evenbench.records.metrics import MetricSpec
 from evenbench.records.plan import Comparison
+from evenbench.records.settings import NOT_WORK, OWN_CHOICE
 from evenbench.util import plugins
 from evenbench.workloads.contract import (
     MAX_BATCH_SIZE,
@@ -31,6 +32,8 @@ from evenbench.workloads.contract import (
 
 __all__ = [
     "MAX_BATCH_SIZE",
+    "NOT_WORK",
+    "OWN_CHOICE",
     "BatchWorkload",
     "Duration",
     "Footprint",

@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from evenbench.records.metrics import MetricSpec
 from evenbench.records.plan import Checking, Contender, Precision
+from evenbench.records.settings import NOT_WORK, OWN_CHOICE
 from evenbench.records.trials import Trial
 from evenbench.util.progress import Progress
 from evenbench.util.units import parse_duration, parse_size
@@ -30,12 +31,18 @@ class GradingError(Exception):
 
 
 class Settings(BaseModel):
-    """A workload's parameters. Subclass it with one pydantic field for each, of a type that JSON has."""
+    """A workload's parameters. Subclass it with one pydantic field for each, of a type that JSON has.
+
+    Every setting defines the work unless its field is marked `NOT_WORK`. Contenders that differ in one are not ranked,
+    and runs that differ in one are neither merged nor gated. A file counts by the hash that `prepare` gives for it.
+    """
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     target: float | None = Field(None, gt=0, le=1, description="The quality to which time is measured")
-    quality_margin: float = Field(0.01, ge=0, le=1, description="How far apart equal qualities may lie")
+    quality_margin: Annotated[float, NOT_WORK, OWN_CHOICE] = Field(
+        0.01, ge=0, le=1, description="How far apart equal qualities may lie"
+    )
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def _facts_of_run(run: StoredRun) -> Facts:
 def _facts_of_row(row: ResultRow) -> Facts:
     assert row.run and row.contender
     installed = row.run.environments.get(row.result.contender)
-    settings = dict(row.settings)
+    settings = row.settings | row.other_settings
     data = settings.pop("data", None) if row.result.workload else None
     return {
         "package": {"python": installed.python_version, **installed.packages} if installed else {},

@@ -81,7 +81,10 @@ def _obstacle(pair: RowPair) -> str | None:
         return f"it did not run in the new run ({new.reason})"
     # A script's settings are part of the code under test. A workload's define the work.
     defining = pair.ranking.comparison.workload_keys if pair.ranking.comparison else []
-    keys = [key for key in defining if pair.old.settings.get(key) != pair.new.settings.get(key) and key != "target"]
+    exempt = {*pair.old.other_settings, *pair.new.other_settings}
+    if new.primary_metric != "time_to_quality_s":  # Then nothing that is gated depends on it.
+        exempt.add("target")
+    keys = [key for key in defining if key not in exempt and pair.old.settings.get(key) != pair.new.settings.get(key)]
     return f"the work differs in {', '.join(keys)}" if keys else None
 
 

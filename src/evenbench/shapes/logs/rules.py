@@ -50,14 +50,14 @@ class LogRules(Rules):
         method = check_method(self.comparison.checking, baseline, contender)
         if method == "none":
             return DECLARED
-        if method == "steps":
+        if method == "steps":  # A log has no updates, which leaves the settings.
             return check_steps(self.index, baseline, contender, None)
         full = self.index.of(baseline, "full")
         return check_quality(self.comparison, baseline.name, full, results[baseline.name], results[contender.name])
 
     def settings_of(self, run: StoredRun, contender: Contender) -> dict[str, Any]:
-        """Return the facts as they were given. There is no data to hash."""
-        return dict(contender.params)
+        """Return the facts that define its work, as they were given. There is no data to hash."""
+        return {key: value for key, value in contender.params.items() if key not in self.comparison.not_work}
 
     def work_of(self, run: StoredRun, baseline: ResultRow) -> list[object]:
         work = super().work_of(run, baseline)

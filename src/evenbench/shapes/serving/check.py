@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from evenbench.check import DECLARED
 from evenbench.records.checks import Check
 from evenbench.records.loads import Answer, Load, Service
-from evenbench.records.plan import Contender
+from evenbench.records.plan import Comparison, Contender
 from evenbench.records.trials import Trial
 
 #: Divergences per token, where both are known to compute in float32, and otherwise. See docs/serving.md.
@@ -85,11 +85,13 @@ def choose_baseline(candidates: list[ServerTrials]) -> ServerTrials:
     return next(server for server in sound if abs(server.length_share - 1) <= nearest + LENGTH_TOLERANCE)
 
 
-def check_server(baseline: ServerTrials, server: ServerTrials, by_quality: Callable[[], Check]) -> Check:
+def check_server(
+    comparison: Comparison, baseline: ServerTrials, server: ServerTrials, by_quality: Callable[[], Check]
+) -> Check:
     methods = {check_method(baseline.contender), check_method(server.contender)}
     if "none" in methods:
         return DECLARED
-    if unequal := _unequal_work(baseline, server):
+    if unequal := _unequal_work(comparison, baseline, server):
         return unequal
     return by_quality() if "quality" in methods else compare_answers(baseline, server)
 
@@ -124,10 +126,15 @@ def _is_float32(contender: Contender) -> bool:
     return contender.precision == "fp32" and not (contender.url or contender.command or contender.params.get("weights"))
 
 
-def _unequal_work(baseline: ServerTrials, server: ServerTrials) -> Check | None:
-    expected = baseline.trials[0].work
-    found = server.trials[0].work
-    if keys := [key for key in expected if expected[key] != found.get(key)]:
+def _requests_of(comparison: Comparison, server: ServerTrials) -> dict[str, object]:
+    """Describe its load: by its settings, and by what its first trial found them to mean, such as a file's hash."""
+    return {key: server.contender.params.get(key) for key in comparison.work_keys} | server.trials[0].work
+
+
+def _unequal_work(comparison: Comparison, baseline: ServerTrials, server: ServerTrials) -> Check | None:
+    expected = _requests_of(comparison, baseline)
+    found = _requests_of(comparison, server)
+    if keys := [key for key in expected if key in found and expected[key] != found[key]]:
         return _different("requests", f"its requests differ in {', '.join(keys)}. Give all contenders the same.")
     if server.failed_share > MOST_FAILED:
         hint = f"{server.failed_share:.1%} of its requests failed, and those may be the hard ones."

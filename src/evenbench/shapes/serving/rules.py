@@ -45,7 +45,7 @@ class ServingRules(Rules):
         by_quality = partial(
             check_quality, self.comparison, baseline.name, standard.trials, results[baseline.name], results[server.name]
         )
-        check = check_server(standard, server, by_quality)
+        check = check_server(self.comparison, standard, server, by_quality)
         if check.cause != "outputs":
             return check
         others = [self._trials_of(other) for other in self.active_contenders if other not in (baseline, contender)]
@@ -57,6 +57,7 @@ class ServingRules(Rules):
     def check_across_runs(self, baseline: ResultRow, row: ResultRow) -> Check:
         assert baseline.contender and row.contender
         return check_server(
+            self.comparison,
             ServerTrials(baseline.label, baseline.contender, baseline.full),
             ServerTrials(row.label, row.contender, row.full),
             partial(check_quality, self.comparison, baseline.label, baseline.full, baseline.result, row.result),

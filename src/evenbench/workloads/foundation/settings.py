@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, create_model
 
-from evenbench.workloads import MAX_BATCH_SIZE, Settings
+from evenbench.workloads import MAX_BATCH_SIZE, NOT_WORK, OWN_CHOICE, Settings
 from evenbench.workloads.foundation.models import ANY, DECODERS
 
 MODEL = "A Hugging Face id, kaggle://HANDLE or a folder"
@@ -23,7 +23,7 @@ FIELDS: dict[str, Any] = {
     "lora_rank": (int, Field(4, ge=1, le=1024)),
     "dropout": (float, Field(0.1, ge=0, lt=1)),
     "kind": (Literal["auto", "causal-lm", "encoder", "image-classifier"], Field("auto", description="How it loads")),
-    "remote_code": (bool, Field(False, description=REMOTE_CODE)),
+    "remote_code": (Annotated[bool, NOT_WORK], Field(False, description=REMOTE_CODE)),
 }
 
 
@@ -31,11 +31,12 @@ def settings_for(architecture: str, task: str) -> type[Settings]:
     keys = ["size", "model", "batch_size", "steps"]
     if architecture in (*DECODERS, ANY):
         keys += ["sequence_length", "lora_rank" if task == "fit" else "new_tokens"]
-    keys += {
-        "bert": ["sequence_length", *["dropout"] * (task == "fit")],
-        "stable-diffusion": ["denoising_steps"] * (task == "predict"),
-        ANY: ["kind", "remote_code"],
-    }.get(architecture, [])
+    if architecture == "bert":
+        keys += ["sequence_length", "dropout"] if task == "fit" else ["sequence_length"]
+    elif architecture == "stable-diffusion" and task == "predict":
+        keys.append("denoising_steps")
+    elif architecture == ANY:
+        keys += ["kind", "remote_code"]
     name = f"{architecture} {task} settings".title().replace(" ", "").replace("-", "")
     return create_model(name, __base__=Settings, **{key: FIELDS[key] for key in keys})
 
@@ -47,12 +48,14 @@ class FineTuneSettings(Settings):
     label_column: str | None = Field(None, description="By default, label or the like")
     rows: int | None = Field(None, ge=10, description="Use a random sample of so many")
     held_out: float = Field(0.1, gt=0, lt=1, description="The share of the rows that grades")
-    sequence_length: int = Field(256, ge=8, le=2**16)
-    epochs: int = Field(2, ge=1, le=1000)
-    steps: int | None = Field(None, ge=4, le=10**9, description="In place of epochs")
-    batch_size: int = Field(32, ge=1, le=MAX_BATCH_SIZE)
-    lr: float = Field(2e-5, gt=0, description="Of AdamW, constant")
-    weight_decay: float = Field(0.01, ge=0)
-    dropout: float = Field(0.1, ge=0, lt=1)
-    grade_every: int | None = Field(None, ge=1, description="Steps between gradings; about 20 in all")
-    remote_code: bool = Field(False, description=REMOTE_CODE)
+    sequence_length: Annotated[int, OWN_CHOICE] = Field(256, ge=8, le=2**16)
+    epochs: Annotated[int, OWN_CHOICE] = Field(2, ge=1, le=1000)
+    steps: Annotated[int | None, OWN_CHOICE] = Field(None, ge=4, le=10**9, description="In place of epochs")
+    batch_size: Annotated[int, OWN_CHOICE] = Field(32, ge=1, le=MAX_BATCH_SIZE)
+    lr: Annotated[float, OWN_CHOICE] = Field(2e-5, gt=0, description="Of AdamW, constant")
+    weight_decay: Annotated[float, OWN_CHOICE] = Field(0.01, ge=0)
+    dropout: Annotated[float, OWN_CHOICE] = Field(0.1, ge=0, lt=1)
+    grade_every: Annotated[int | None, NOT_WORK] = Field(
+        None, ge=1, description="Steps between gradings; about 20 in all"
+    )
+    remote_code: Annotated[bool, NOT_WORK, OWN_CHOICE] = Field(False, description=REMOTE_CODE)

@@ -29,7 +29,6 @@ GRADINGS = 30
 NOISE_ROWS = 4099
 OPTIMIZER_KEYS = ("optimizer", "momentum", "nesterov", "beta2", "epsilon", "weight_decay")
 ELEMENTWISE = ("relu", "tanh", "sigmoid", "dropout")
-SCHEDULE_KEYS = ["schedule", "warmup_steps", "decay_every", "decay_by"]
 
 
 class NetWorkload(Workload):
@@ -78,8 +77,7 @@ class NetWorkload(Workload):
 
     def checking(self, params: dict[str, Any]) -> Checking:
         drops = any(layer.kind == "dropout" for layer in _layers(params))
-        unseen = ["layers"] * drops + SCHEDULE_KEYS
-        return Checking(needs_own_trial=drops or schedules.is_scheduled(params), unseen=unseen)
+        return Checking(needs_own_trial=drops or schedules.is_scheduled(params))
 
     def local_devices(self, params: dict[str, Any]) -> str:
         return "devices"

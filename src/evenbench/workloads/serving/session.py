@@ -17,28 +17,31 @@ from evenbench.loadgen.target import CompletionRequest, Target
 from evenbench.loadgen.untimed import ServerError, ask, negotiate
 from evenbench.loadgen.worker_pool import LoadStatus, run_load
 from evenbench.records.loads import Answer, Load, Search, allowed_misses
+from evenbench.records.settings import NOT_WORK, marked
 from evenbench.records.trials import Grade, Trial
+from evenbench.util.files import sha256_of
 from evenbench.util.progress import Progress
 from evenbench.workloads import Server
 from evenbench.workloads.serving import quality_eval
 from evenbench.workloads.serving.inputs import inputs_of
-from evenbench.workloads.serving.settings import MAX_REQUESTS
+from evenbench.workloads.serving.settings import MAX_REQUESTS, ServingSettings
 
-#: The settings that define a server's work.
-WORK = ("input_tokens", "output_tokens", "prefix_tokens", "stream", "rate", "capacity", "answer_tokens")
 MOST_WARM_UP = 16
 #: Where only a duration bounds the loads of a search.
 FEWEST_PROBE_REQUESTS = 20
-MEETING_TOKENS = 16
+FIRST_REQUEST_TOKENS = 16
 MOST_FAILED_ANSWERS = 3
 
 
-class Visit:
-    """Fills in `trial.service`. Raises ServerError where nothing can be measured."""
+class ServingSession:
+    """Send one trial's requests, and fill in `trial.service`. Raises ServerError where nothing can be measured."""
 
     def __init__(self, server: Server, params: dict[str, Any], trial: Trial) -> None:
         assert trial.service
-        self._server, self._params, self._trial, self._service = server, params, trial, trial.service
+        self._server = server
+        self._params = params
+        self._trial = trial
+        self._service = trial.service
         self._inputs = inputs_of(params, Progress())
         self._limits = {name: limit for name in LIMITED if (limit := params[f"{name}_limit"])}
         endpoint = server.address.endpoint or params["endpoint"]
@@ -47,20 +50,29 @@ class Visit:
         )
         # One of the load's own prompts, so that a context that is too short shows now.
         request = self._inputs.for_load(f"{trial.seed}/meeting").request(0)
-        request.max_tokens = min(request.max_tokens, MEETING_TOKENS)
+        request.max_tokens = min(request.max_tokens, FIRST_REQUEST_TOKENS)
         server.attend("first request", 0)
-        meeting = negotiate(
-            target, request, None if params["lengths"] == "auto" else params["lengths"], server.key_name
-        )
+        lengths = None if params["lengths"] == "auto" else params["lengths"]
+        negotiation = negotiate(target, request, lengths, server.key_name)
         if server.launched:
             self._service.first_reply_s = time.monotonic() - server.launched
-        self._target, self._recounts = meeting.target, not meeting.gives_usage
+        self._target = negotiation.target
+        self._recounts = not negotiation.gives_usage
         self._service.dialect = msgspec.structs.asdict(self._target.dialect)
-        self._service.trouble = meeting.first_failure
+        self._service.trouble = negotiation.first_failure
         self._service.limits = self._limits
-        trial.work = {key: params[key] for key in WORK} | {"endpoint": endpoint, "limits": self._limits}
-        trial.work["prompts"] = self._inputs.prompts.sha256[:12] if self._inputs.prompts else "synthetic"
-        trial.work["trace"] = params["trace"] and Path(params["trace"]).name
+
+    def work(self, path_keys: tuple[str, ...]) -> dict[str, Any]:
+        """Describe the requests: the settings that define them, and the files by their hashes."""
+        params = self._params
+        left_out = {*marked(ServingSettings, NOT_WORK), *path_keys}
+        work = {key: params[key] for key in ServingSettings.model_fields if key not in left_out}
+        work |= {"endpoint": self._target.endpoint, "limits": self._limits}
+        work["prompts"] = self._inputs.prompts.sha256[:12] if self._inputs.prompts else "synthetic"
+        work["trace"] = params["trace"] and Path(params["trace"]).name
+        for key in ("trace", "questions"):
+            work[f"{key}_sha256"] = params[key] and sha256_of(Path(params[key]))[:12]
+        return work
 
     def collect_answers(self) -> None:
         form = "Continue this text: {}" if self._target.endpoint == "chat" else "{}"
@@ -71,8 +83,8 @@ class Visit:
         self._service.longest_prompt_tokens = usage.prompt_tokens if usage else None
 
     def grade(self) -> None:
-        own = self._params["questions"]
-        questions = quality_eval.read_questions(Path(own)) if own else quality_eval.built_in_questions()
+        file = self._params["questions"]
+        questions = quality_eval.read_questions(Path(file)) if file else quality_eval.built_in_questions()
         form = "{}" if self._target.endpoint == "chat" else "Question: {}\nAnswer:"
         answers = self._answers([form.format(question.prompt) for question in questions], "question")
         right = sum(question.is_answered_by(answer.text) for question, answer in zip(questions, answers, strict=False))
@@ -85,7 +97,7 @@ class Visit:
             min(at_once, MOST_WARM_UP, params["requests"] or at_once) if params["warmup"] is None else params["warmup"]
         )
         if count:
-            self._run("warm-up", self._order("warm-up", count, min(at_once, count)), None)
+            self._run("warm-up", self._spec("warm-up", count, min(at_once, count)), None)
         if params["capacity"]:
             self._service.search = Search(percentile=params["percentile"], resolution=params["resolution"])
             capacity.search(self._closed_loop, self._probe, params["percentile"], params["resolution"])
@@ -103,9 +115,13 @@ class Visit:
             raise ServerError(f"failed all of {first.failed:,} requests: {first.messages.get(kind, 'none was sent')}")
 
     def _answers(self, prompts: list[str], noun: str) -> list[Answer]:
-        """One at a time, since batching changes greedy output. Unforced, since engines go past the end differently."""
+        """Ask for greedy replies.
+
+        One at a time, since batching changes greedy output. Unforced, since engines go past the end differently.
+        """
         dialect = msgspec.structs.replace(self._target.dialect, lengths="free")
-        target, answers = msgspec.structs.replace(self._target, dialect=dialect), list[Answer]()
+        target = msgspec.structs.replace(self._target, dialect=dialect)
+        answers: list[Answer] = []
         for number, prompt in enumerate(prompts, 1):
             self._server.attend(f"{noun} {number} of {len(prompts)}", 0)
             reply = ask(target, CompletionRequest(prompt, self._params["answer_tokens"]))
@@ -122,17 +138,17 @@ class Visit:
         return answers
 
     def _closed_loop(self, concurrency: int, requests: int, duration_s: float | None = None) -> Load:
-        order = self._order(f"load {len(self._service.loads)}", requests, concurrency)
-        order.duration_s = duration_s
-        return self._keep(self._run(f"{concurrency} at once", order, None))
+        spec = self._spec(f"load {len(self._service.loads)}", requests, concurrency)
+        spec.duration_s = duration_s
+        return self._keep(self._run(f"{concurrency} at once", spec, None))
 
     def _probe(self, rate: float) -> Load:
         schedule = self._schedule(rate, FEWEST_PROBE_REQUESTS)
         return self._open_loop(schedule, rate, allowed_misses(len(schedule), self._params["percentile"]))
 
     def _open_loop(self, schedule: Schedule, rate: float | None, most_misses: float = math.inf) -> Load:
-        order = self._order(f"load {len(self._service.loads)}", len(schedule), None)
-        load = self._run(f"{rate:.3g} a second" if rate else "all at once", order, schedule, most_misses)
+        spec = self._spec(f"load {len(self._service.loads)}", len(schedule), None)
+        load = self._run(f"{rate:.3g} a second" if rate else "all at once", spec, schedule, most_misses)
         load.rate = rate
         return self._keep(load)
 
@@ -142,14 +158,14 @@ class Visit:
         count = min(in_time, self._params["requests"] or MAX_REQUESTS)
         return arrivals.at_rate(rate, count, self._params["arrivals"], self._trial.seed)
 
-    def _order(self, name: str, requests: int, concurrency: int | None) -> LoadSpec:
+    def _spec(self, name: str, requests: int, concurrency: int | None) -> LoadSpec:
         prompts = self._inputs.for_load(f"{self._trial.seed}/{name}")
         tokenizer = self._inputs.tokenizer if self._recounts else None
         return LoadSpec(self._target, prompts, requests, concurrency, limits=self._limits, tokenizer=tokenizer)
 
-    def _run(self, title: str, order: LoadSpec, schedule: Schedule | None, most_misses: float = math.inf) -> Load:
+    def _run(self, title: str, spec: LoadSpec, schedule: Schedule | None, most_misses: float = math.inf) -> Load:
         before = self._server.energy_j()
-        load = run_load(order, schedule, partial(self._attend, title, order), self._params["processes"], most_misses)
+        load = run_load(spec, schedule, partial(self._attend, title, spec), self._params["processes"], most_misses)
         after = self._server.energy_j()
         load.energy_j = None if before is None or after is None else after - before
         return load
@@ -158,9 +174,9 @@ class Visit:
         self._service.loads.append(load)
         return load
 
-    def _attend(self, title: str, order: LoadSpec, standing: LoadStatus, seconds: float) -> None:
-        of_total = f" of {order.requests:,}" if order.requests < MAX_REQUESTS else ""
-        text = f"{title}, {standing.ok + standing.failed:,}{of_total} requests"
-        text += f", {standing.failed:,} failed" if standing.failed else ""
-        text += f", {standing.seconds:.0f} of {order.duration_s:.0f} s" if order.duration_s else ""
+    def _attend(self, title: str, spec: LoadSpec, status: LoadStatus, seconds: float) -> None:
+        of_total = f" of {spec.requests:,}" if spec.requests < MAX_REQUESTS else ""
+        text = f"{title}, {status.ok + status.failed:,}{of_total} requests"
+        text += f", {status.failed:,} failed" if status.failed else ""
+        text += f", {status.seconds:.0f} of {spec.duration_s:.0f} s" if spec.duration_s else ""
         self._server.attend(text, seconds)

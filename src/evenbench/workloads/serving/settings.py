@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from evenbench.workloads import Duration, Settings
+from evenbench.workloads import NOT_WORK, Duration, Settings
 
 MAX_REQUESTS = 5_000_000
 MAX_TOKENS = 2_000_000
@@ -28,8 +28,8 @@ class ServingSettings(Settings):
     endpoint: Literal["chat", "completions"] = "chat"
     stream: bool = True
     extra: dict[str, Any] = Field({}, description="Added to every request's body")
-    lengths: Literal["auto", "ignore_eos", "min_tokens", "generation_config", "no_eos", "free"] = Field(
-        "auto", description="How replies are made to run to their full length"
+    lengths: Annotated[Literal["auto", "ignore_eos", "min_tokens", "generation_config", "no_eos", "free"], NOT_WORK] = (
+        Field("auto", description="How replies are made to run to their full length")
     )
 
     input_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS, description="128; for a file, the most, 4096")
@@ -45,9 +45,13 @@ class ServingSettings(Settings):
     resolution: float = Field(0.1, ge=0.01, le=1, description="The search stops within this share of it")
     requests: int | None = Field(None, ge=1, le=MAX_REQUESTS, description="For each load")
     duration: Duration | None = Field(None, description="For each load; 30s where neither bound is given")
-    warmup: int | None = Field(None, ge=0, le=MAX_REQUESTS, description="Requests before the load, left out of it")
-    stall: Duration = Field(120, description="A request fails after so long without output")
-    processes: int | None = Field(None, ge=1, le=64, description="Of the generator; by default as many as it needs")
+    warmup: Annotated[int | None, NOT_WORK] = Field(
+        None, ge=0, le=MAX_REQUESTS, description="Requests before the load, left out of it"
+    )
+    stall: Annotated[Duration, NOT_WORK] = Field(120, description="A request fails after so long without output")
+    processes: Annotated[int | None, NOT_WORK] = Field(
+        None, ge=1, le=64, description="Of the generator; by default as many as it needs"
+    )
 
     ttft_limit: Duration | None = None
     tpot_limit: Duration | None = None
@@ -56,4 +60,6 @@ class ServingSettings(Settings):
 
     questions: Name | None = Field(None, description="JSONL of prompts and answers, for a check by quality")
     answer_tokens: int = Field(16, ge=1, le=100_000, description="The longest reply in the checks")
-    quality_margin: float = Field(0.1, ge=0, le=1, description="How far apart equal qualities may lie")
+    quality_margin: Annotated[float, NOT_WORK] = Field(
+        0.1, ge=0, le=1, description="How far apart equal qualities may lie"
+    )

@@ -1,4 +1,4 @@
-"""Checks the settings of a load, and gets its prompts, tokenizer and weights ready."""
+"""Check the settings of a load, and get its prompts, tokenizer and weights ready."""
 
 from __future__ import annotations
 
@@ -15,11 +15,13 @@ from evenbench.util.progress import Progress
 from evenbench.workloads import Job, Server, ServiceWorkload
 from evenbench.workloads.serving import prompt_files, quality_eval, traces
 from evenbench.workloads.serving.inputs import inputs_of
-from evenbench.workloads.serving.session import Visit
+from evenbench.workloads.serving.session import ServingSession
 from evenbench.workloads.serving.settings import MAX_REQUESTS, ServingSettings
 
-DEFAULT_TOKENS, DEFAULT_LONGEST_PROMPT = 128, 4096
-DEFAULT_CONCURRENCY, DEFAULT_DURATION_S = 4, 30.0
+DEFAULT_TOKENS = 128
+DEFAULT_LONGEST_PROMPT = 4096
+DEFAULT_CONCURRENCY = 4
+DEFAULT_DURATION_S = 30.0
 #: Room in an engine's context for the chat template, and for the checks' own prompts.
 TEMPLATE_TOKENS = 256
 #: A larger file is first read when the run begins.
@@ -39,7 +41,8 @@ class Serving(ServiceWorkload):
         }
         for key, read in readers.items():
             if params[key]:
-                params[key] = str(path := _existing(params[key], key, folder))
+                path = _existing(params[key], key, folder)
+                params[key] = str(path)
                 try:
                     if key != "prompts" or path.stat().st_size <= READ_AT_ONCE_BYTES:
                         read(path)
@@ -76,24 +79,24 @@ class Serving(ServiceWorkload):
     def job(self, params: dict[str, Any], seed: int, folder: Path) -> Job:
         longest = inputs_of(params, Progress()).longest_exchange
         if params["questions"]:
-            longest = max(
-                longest, *(len(one.prompt) // 2 for one in quality_eval.read_questions(Path(params["questions"])))
-            )
+            questions = quality_eval.read_questions(Path(params["questions"]))
+            longest = max(longest, *(len(question.prompt) // 2 for question in questions))
         context = longest + params["answer_tokens"] + TEMPLATE_TOKENS
         return Job({"context_tokens": context, "concurrency": params["concurrency"]}, {})
 
     def visit(self, server: Server, params: dict[str, Any], trial: Trial, answers: bool, grade: bool) -> None:
-        visit = Visit(server, params, trial)
+        session = ServingSession(server, params, trial)
+        trial.work = session.work(self.path_keys)
         if answers:
-            visit.collect_answers()
+            session.collect_answers()
         if grade:
-            visit.grade()
-        visit.measure()
+            session.grade()
+        session.measure()
 
 
 def _check_combination(settings: ServingSettings) -> None:
     given = [key for key in ("concurrency", "rate", "trace", "capacity") if getattr(settings, key)]
-    if given[1:] and given != ["rate", "trace"]:
+    if len(given) > 1 and given != ["rate", "trace"]:
         raise SettingError((given[1],), f"{' and '.join(given)} are different kinds of load. Keep one.")
     if settings.capacity and not (settings.ttft_limit or settings.tpot_limit or settings.latency_limit):
         raise SettingError(("capacity",), "a search needs a limit on TTFT, TPOT or latency, such as 500ms.")
@@ -109,7 +112,7 @@ def _check_combination(settings: ServingSettings) -> None:
 
 
 def _name_or_path(name: str, key: str, folder: Path) -> str:
-    """A model's name is also what a server is asked for, so a path that leads nowhere here stays as it is."""
+    """Make a path absolute. A model's name is also what a server is asked for, so one that is no folder stays."""
     if key == "tokenizer" and name.lower() in ("auto", "none"):
         return name.lower()
     path = folder / typed_path(name)
@@ -119,6 +122,7 @@ def _name_or_path(name: str, key: str, folder: Path) -> str:
 
 
 def _existing(name: str, key: str, folder: Path) -> Path:
-    if not os.path.exists(path := folder / typed_path(name)):
+    path = folder / typed_path(name)
+    if not os.path.exists(path):
         raise SettingError((key,), f"{path} does not exist. Check the path.")
     return Path(os.path.abspath(path))

@@ -14,7 +14,7 @@ from evenbench.errors import SettingError
 from evenbench.records.plan import Checking
 from evenbench.util.files import short_hash
 from evenbench.util.progress import Progress
-from evenbench.workloads import Settings, Size, SteppedJob, Workload
+from evenbench.workloads import NOT_WORK, Settings, Size, SteppedJob, Workload
 from evenbench.workloads.nets.layers import MAX_PARAMETERS, Graph, Layer, initial_weights
 from evenbench.workloads.nets.sources import DataShape
 from evenbench.workloads.nets.workload import spec_of
@@ -38,15 +38,15 @@ class SparkSettings(Settings):
     minibatches: int = Field(400, ge=1, le=10**9, description="Of the whole job")
     averaging_frequency: int = Field(5, ge=1, le=10_000, description="Each worker's steps between averagings")
     workers: int = Field(2, ge=1, le=10_000, description="Of one core each")
-    loading: Literal["paths", "parallelize", "binary_files", "csv"] = "paths"
-    repartition: Literal["never", "balanced", "spark_default"] = "never"
+    loading: Annotated[Literal["paths", "parallelize", "binary_files", "csv"], NOT_WORK] = "paths"
+    repartition: Annotated[Literal["never", "balanced", "spark_default"], NOT_WORK] = "never"
     lr: float = Field(0.1, gt=0)
 
-    master: str = Field("local", description="Or a cluster's URL, such as spark://HOST:7077")
-    memory: Size = Field(2**30, ge=2**29, description="Of each executor")
-    conf: dict[str, Annotated[str, BeforeValidator(_spelt, json_schema_input_type=str | float | bool)]] = Field(
-        {}, description="Further settings of Spark"
-    )
+    master: Annotated[str, NOT_WORK] = Field("local", description="Or a cluster's URL, such as spark://HOST:7077")
+    memory: Annotated[Size, NOT_WORK] = Field(2**30, ge=2**29, description="Of each executor")
+    conf: Annotated[
+        dict[str, Annotated[str, BeforeValidator(_spelt, json_schema_input_type=str | float | bool)]], NOT_WORK
+    ] = Field({}, description="Further settings of Spark")
 
 
 class SparkWorkload(Workload):

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from evenbench.datasets.wordeval import SIMILARITY
 from evenbench.embeddings.scoring import DEFAULT_RESTRICT
-from evenbench.workloads import Settings
+from evenbench.workloads import NOT_WORK, Settings
 
 SPELLINGS = {"skipgram": "skipgram", "sg": "skipgram", "ns": "negative", "negativesampling": "negative"}
 SPELLINGS |= {"hs": "hierarchical", "hierarchicalsoftmax": "hierarchical"}
@@ -40,7 +40,9 @@ class TextSettings(Settings):
     min_count: int = Field(5, ge=1, description="Rarer words are left out")
     lr: float = Field(0.025, gt=0, le=1000, description="The first learning rate, which falls linearly")
     min_lr: float | None = Field(None, ge=0, description="The last learning rate; by default lr ÷ 10,000")
-    quality_margin: float = Field(0.03, ge=0, le=1, description="How far apart equal qualities may lie")
+    quality_margin: Annotated[float, NOT_WORK] = Field(
+        0.03, ge=0, le=1, description="How far apart equal qualities may lie"
+    )
 
 
 class Word2vecSettings(TextSettings):

@@ -1,0 +1,20 @@
+"""What the first runs of a format did not store, filled in as it was when they were made."""
+
+from __future__ import annotations
+
+#: By family. A plug-in's settings all count as work.
+NOT_WORK_IN_FORMAT_1 = {
+    "nets": ["devices", "grade_every"],
+    "foundation": ["grade_every", "remote_code"],
+    "serving": ["lengths", "warmup", "stall", "processes"],
+    "spark": ["loading", "repartition", "master", "memory", "conf"],
+    "pretrain": [
+        *("devices", "micro_batch_size", "shard_devices", "layers_per_unit", "recompute"),
+        *("checkpoint_every", "checkpoint_mode", "checkpoint_to", "hang_timeout", "max_restarts"),
+        *("accelerator", "precision", "peak_tflops"),
+    ],
+}
+
+
+def not_work_of(family: str | None) -> list[str]:
+    return ["quality_margin", *NOT_WORK_IN_FORMAT_1.get(family or "", [])]
