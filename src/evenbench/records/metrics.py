@@ -196,21 +196,26 @@ TABLE = (
 )
 METRICS = {spec.name: spec for spec in TABLE}
 #: Metrics' names end in their units. The first ending that fits counts.
-UNIT_ENDINGS = {"bytes_per_s": "B/s", "_per_s": "/s", "_s": "s", "bytes": "B", "accuracy": "fraction"}
+UNIT_ENDINGS = {"_per_s": "/s", "_s": "s", "accuracy": "fraction"}
 
 
 def spec_of(name: str, declared: Iterable[MetricSpec] = ()) -> MetricSpec:
     """Look a metric up among the declared ones, and then in the table.
 
-    Any other has the unit that its name ends in, and no direction.
+    Any other has the unit that its name gives, and no direction.
     """
     for spec in declared:
         if spec.name == name:
             return spec
     if name in METRICS:
         return METRICS[name]
-    unit = next((unit for ending, unit in UNIT_ENDINGS.items() if name.endswith(ending)), "")
-    return MetricSpec(name=name, title=name, unit=unit)
+    return MetricSpec(name=name, title=name, unit=_unit_in(name))
+
+
+def _unit_in(name: str) -> str:
+    if "bytes" in name:
+        return "B/s" if name.endswith("_per_s") else "B"
+    return next((unit for ending, unit in UNIT_ENDINGS.items() if name.endswith(ending)), "")
 
 
 def metered(kind: Metered) -> list[str]:

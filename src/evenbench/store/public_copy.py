@@ -97,4 +97,6 @@ def _hidden_json(text: str, hide: Callable[[str], str]) -> str:
     except (ValueError, RecursionError):
         return hide(text)
     hidden = map_text(fields, hide)
-    return text if hidden == fields else json.dumps(hidden, indent=1 if "\n" in text else None)
+    if hidden == fields:
+        return text
+    return json.dumps(hidden, indent=1 if "\n" in text else None)

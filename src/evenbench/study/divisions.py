@@ -8,16 +8,16 @@ from evenbench.errors import SettingError
 from evenbench.records.plan import Contender
 from evenbench.records.settings import OWN_CHOICE, marked
 from evenbench.study.document import KeyPath
-from evenbench.study.resolve import WorkloadVariant
+from evenbench.study.variants import WorkloadVariant
 
 
-def check_open(setting: WorkloadVariant, shared: dict[str, Any], contenders: list[tuple[KeyPath, Contender]]) -> None:
-    workload = setting.workload
+def check_open(variant: WorkloadVariant, shared: dict[str, Any], contenders: list[tuple[KeyPath, Contender]]) -> None:
+    workload = variant.workload
     if not workload or not workload.works_in_steps:
         advice = "Elsewhere, give a contender that differs on purpose `check: quality`."
         raise SettingError(("division",), f"`open` needs a workload that trains in steps and is graded. {advice}")
     if not shared.get("target"):
-        raise SettingError(setting.path, "the open division races to a `target`. Give one, and real data.")
+        raise SettingError(variant.path, "the open division races to a `target`. Give one, and real data.")
     free = marked(workload.settings, OWN_CHOICE)
     fixed = [key for key in workload.settings.model_fields if key not in free]
     for path, contender in contenders:

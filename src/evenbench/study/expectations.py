@@ -1,4 +1,4 @@
-"""Reads `expect`, which may be written as sentences or as mappings."""
+"""Read `expect`, which may be written as sentences or as mappings."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from pydantic import Field, JsonValue
 
 from evenbench.errors import SettingError, suggest
 from evenbench.records.acceptance import Expectation
+from evenbench.records.metrics import spec_of
 from evenbench.records.plan import Comparison
 from evenbench.study.document import KeyPath
 from evenbench.study.schema import Config, Name, Text, fold_keys, validate
@@ -18,6 +19,7 @@ from evenbench.util.units import parse_duration, parse_size
 
 SENTENCE = re.compile(r"\s*(\w+)\s*(>=?|≥|at least|<=?|≤|at most)\s*(\S.*)", re.I)
 FORM = "needs a metric and a limit, as in `mfu >= 0.38` or {metric: mfu, at_least: 0.38}."
+AT_LEAST = (">", ">=", "≥", "at least")
 SYNONYMS = {"min": "at_least", "max": "at_most"}
 
 
@@ -47,11 +49,15 @@ def expectations_of(given: list[Any], comparisons: list[Comparison]) -> list[Exp
 
 
 def _spelt_out(entry: Any, path: KeyPath) -> list[dict[str, Any]]:
-    if isinstance(entry, str) and (match := SENTENCE.fullmatch(entry)):
-        return [{"metric": match[1], "at_least" if match[2].lower() in ">= ≥ at least" else "at_most": match[3]}]
+    """Turn a sentence, or a mapping from metrics to limits, into mappings of `ExpectConfig`'s keys."""
+    match = SENTENCE.fullmatch(entry) if isinstance(entry, str) else None
+    if match:
+        metric, relation, limit = match.groups()
+        return [{"metric": metric, "at_least" if relation.lower() in AT_LEAST else "at_most": limit}]
     if not isinstance(entry, dict):
         raise SettingError(path, FORM)
-    if (fields := fold_keys(entry, path)).keys() & {*ExpectConfig.model_fields, *SYNONYMS}:
+    fields = fold_keys(entry, path)
+    if fields.keys() & {*ExpectConfig.model_fields, *SYNONYMS}:
         return [fields]
     return [
         fold_keys(limit, path) | {"metric": name} if isinstance(limit, dict) else _spelt_out(f"{name} {limit}", path)[0]
@@ -61,22 +67,24 @@ def _spelt_out(entry: Any, path: KeyPath) -> list[dict[str, Any]]:
 
 def _number(text: str, metric: str, path: KeyPath) -> float:
     with suppress(ValueError):
-        if math.isfinite(number := float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)):
+        number = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+        if math.isfinite(number):
             return number
     with suppress(ValueError):
-        if "bytes" in metric:
+        if spec_of(metric).unit in ("B", "B/s"):
             return parse_size(text.strip().removesuffix("/s"))
-        if metric.endswith("_s") and not metric.endswith("_per_s"):
+        if spec_of(metric).unit == "s":
             return parse_duration(text)
     raise SettingError(path, f"{text!r} is no limit for {metric}. Write a number, or one such as 38%, 20ms or 300GB/s.")
 
 
 def _settle_names(expected: Expectation, comparisons: list[Comparison], path: KeyPath) -> None:
+    """Spell its names as the study does, and refuse one that no row could have."""
+    contenders = [contender for comparison in comparisons for contender in comparison.contenders]
+    names_with_sweeps = {contender.name for contender in contenders}
     known = {
-        "workload": {one.workload or "" for one in comparisons},
-        "contender": {
-            name for c in comparisons for one in c.contenders for name in (one.name, one.name.partition("[")[0])
-        },
+        "workload": {comparison.workload or "" for comparison in comparisons},
+        "contender": names_with_sweeps | {name.partition("[")[0] for name in names_with_sweeps},
     }
     for key, names in known.items():
         if given := getattr(expected, key):
@@ -86,5 +94,5 @@ def _settle_names(expected: Expectation, comparisons: list[Comparison], path: Ke
     for key, value in expected.params.items():
         with suppress(ValueError):
             expected.params[key] = value = parse_size(value) if key.endswith("_bytes") else value
-        if all(one.params.get(key) != value for c in comparisons for one in c.contenders):
+        if all(contender.params.get(key) != value for contender in contenders):
             raise SettingError((*path, "params"), f"no row has {key}={value}. Give a setting that one has.")

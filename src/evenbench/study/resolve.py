@@ -1,143 +1,131 @@
-"""Fits one contender to one setting of a workload: its parameters and its device, or why it is skipped."""
+"""Fit one contender to one variant of a workload: its settings and its device, or why it is skipped."""
 
 from __future__ import annotations
 
 import json
-import os
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, cast
 
-from evenbench.envs.catalog import Family, definitions
+from evenbench.envs.catalog import definitions
 from evenbench.errors import SettingError
 from evenbench.records.plan import Contender, Device
 from evenbench.study.contenders import DeclaredContender
 from evenbench.study.document import KeyPath
-from evenbench.study.schema import fold_keys, validate
-from evenbench.study.site_config import SiteConfig
+from evenbench.study.request import LOAD_WORKLOAD
+from evenbench.study.schema import ContenderConfig, fold_keys
 from evenbench.study.sites import priced
 from evenbench.study.sizes import check_fit
+from evenbench.study.variants import Place, WorkloadVariant, workload_params
 from evenbench.system import machine
 from evenbench.system.nvml import visible_gpus
 from evenbench.util.units import count_of
 from evenbench.workloads import Workload, workloads
 
 
-@dataclass(frozen=True)
-class WorkloadVariant:
-    """One workload, or none, at one combination of the sweeps."""
-
-    name: str | None = None
-    workload: Workload | None = None
-    values: dict[str, Any] = field(default_factory=dict)
-    swept: list[str] = field(default_factory=list)
-    path: KeyPath = ()
-
-    @property
-    def has_sizes(self) -> bool:
-        return bool(self.workload and self.workload.sizes)
-
-
-@dataclass(frozen=True)
-class Place:
-    """What is known of the machine that is planned for."""
-
-    folder: Path
-    devices: list[str]
-    nodes: int
-    #: False if it has files of its own, which only it can check.
-    is_here: bool
-    sites: list[SiteConfig]
-
-
-def workload_params(setting: WorkloadVariant, own: dict[str, Any], path: KeyPath, place: Place) -> dict[str, Any]:
-    if setting.workload is None:
-        return own
-    values = setting.workload.defaults | setting.values | own
-    checked = validate(setting.workload.settings, values, path)
-    paths = (str(values.get(key)) for key in setting.workload.path_keys)
-    if not place.is_here and any(
-        name.startswith(("/", "~")) and not os.path.exists(os.path.expanduser(name)) for name in paths
-    ):
-        return checked.model_dump(mode="json")
-    try:
-        return setting.workload.resolve(checked, place.folder)
-    except SettingError as error:
-        raise SettingError((*path, *error.path), str(error)) from None
-
-
 def contender_for(
     declared: DeclaredContender,
     everyone: list[DeclaredContender],
-    setting: WorkloadVariant,
+    variant: WorkloadVariant,
     shared: dict[str, Any],
     place: Place,
 ) -> Contender:
-    keys, path = declared.config, (*declared.path, "params")
-    if setting.workload is None and not keys.command:
-        example = "llm-serve" if keys.url else next(iter(workloads()))
-        advice = f"Name one, as in: evenbench run {example} -c {keys.use or keys.url}"
+    config = declared.config
+    workload = variant.workload
+    path = (*declared.path, "params")
+    if workload is None and not config.command:
+        example = LOAD_WORKLOAD if config.url else next(iter(workloads()))
+        advice = f"Name one, as in: evenbench run {example} -c {config.use or config.url}"
         raise SettingError(declared.path, f"{declared.name} needs a workload. {advice}")
-    params, known = shared, setting.workload.settings.model_fields if setting.workload else {}
-    if keys.devices and (keys.command or "devices" in known):
-        keys = keys.model_copy(update={"params": {"devices": keys.devices} | keys.params})
-    if keys.params:
-        # A script may have settings that the workload has never heard of.
-        free = {key: value for key, value in keys.params.items() if keys.command and key not in known}
-        own = fold_keys({key: value for key, value in keys.params.items() if key not in free}, path)
-        if "size" in own and setting.has_sizes:
-            raise SettingError((*path, "size"), "holds for a whole study. Give it to the workload.")
-        params = workload_params(setting, own, path, place) | free
+    if config.devices and (config.command or (workload and "devices" in workload.settings.model_fields)):
+        config = config.model_copy(update={"params": {"devices": config.devices} | config.params})
+    params = _params(config, variant, path, place) if config.params else shared
+    device = _device(config, everyone, place)
+    if device == "cuda" and workload and "precision" not in config.model_fields_set:
+        config = config.model_copy(update={"precision": workload.gpu_precision(params)})
 
-    device = None if keys.device == "auto" else keys.device
-    if device is None and not (keys.command or keys.url):
-        # One device for all, so that a framework is never ranked against another's hardware by default.
-        automatic = [one.config.use for one in everyone if one.config.device == "auto" and one.config.use]
-        usual = [set(definitions()[use].devices) - set(definitions()[use].on_request) for use in automatic]
-        supported = (kind for kind in place.devices if all(kind in own for own in usual))
-        device = cast(Device, next(supported, "cpu"))
-    if device == "cuda" and setting.workload and "precision" not in keys.model_fields_set:
-        keys = keys.model_copy(update={"precision": setting.workload.gpu_precision(params)})
-    skip, nodes = None, place.nodes if keys.nodes == "all" else keys.nodes
-    if nodes > place.nodes:
-        skip = f"it needs {nodes} nodes, and the site has {place.nodes}"
-    elif keys.url and setting.workload and not setting.workload.takes_endpoints:
-        skip = f"a server can't run {setting.workload.name}"
-    elif keys.use and not keys.command and setting.workload:
-        definition = definitions()[keys.use]
-        if setting.workload.family not in definition.families:
-            skip = f"{keys.use} has no runner for {setting.workload.family} workloads"
-        elif nodes > 1 and not definition.families[setting.workload.family].spans_nodes:
-            skip = f"{keys.use} runs {setting.workload.name} on one node"
-        elif device not in definition.devices:
-            skip = f"{keys.use} does not run on {device}"
-        elif limit := _unsupported(
-            definition.families[setting.workload.family],
-            params | keys.model_dump(exclude={"devices"}) | keys.options | {"device": device},
-        ):
-            skip = f"{keys.use} runs {setting.workload.family} only with {limit}"
-        elif lacking := _lacking(definition.families[setting.workload.family], setting.workload, params, device):
-            skip = f"{keys.use} lacks {lacking}"
-        elif (keys.devices or 1) > 1 and "devices" not in known:
-            skip = f"{setting.workload.name} takes no `devices`. See its own settings"
-        elif keys.precision == "tf32" and device != "cuda":
-            skip = f"tf32 exists only on cuda, and this would run on {device}"
-    values = keys.model_dump(exclude={"name", "files", "params", "device", "price", "nodes", "devices"})
-    price = priced(keys.price, (*declared.path, "price"), "the study") if keys.price else None
     contender = Contender(
-        name=declared.name, device=device, params=params, skip=skip, price=price, nodes=nodes, **values
+        name=declared.name,
+        device=device,
+        params=params,
+        price=priced(config.price, (*declared.path, "price"), "the study") if config.price else None,
+        nodes=place.nodes if config.nodes == "all" else config.nodes,
+        **config.model_dump(exclude={"name", "files", "params", "device", "price", "nodes", "devices"}),
     )
-    try:
-        if setting.workload and not skip:
-            setting.workload.admit(contender)
-            if place.sites[0].kind == "local" and (key := setting.workload.local_devices(params)):
-                _check_devices(contender, key)
-            if place.is_here and keys.use and not keys.command:
-                check_fit(str(setting.name), setting.workload.footprint(params, keys.precision), device, place.sites[0])
-    except SettingError as error:
-        place_of_key = path if error.path[0] in keys.params else setting.path
-        raise SettingError((*place_of_key, *error.path), f"for {declared.name}, {error}") from None
+    contender.skip = _reason_to_skip(contender, config, workload, place)
+    if workload and not contender.skip:
+        try:
+            _admit(contender, str(variant.name), workload, place)
+        except SettingError as error:
+            where = path if error.path[0] in config.params else variant.path
+            raise SettingError((*where, *error.path), f"for {declared.name}, {error}") from None
     return contender
+
+
+def _params(config: ContenderConfig, variant: WorkloadVariant, path: KeyPath, place: Place) -> dict[str, Any]:
+    known = variant.workload.settings.model_fields if variant.workload else {}
+    # A script may have settings that the workload has never heard of.
+    of_script = {key: value for key, value in config.params.items() if config.command and key not in known}
+    changes = fold_keys({key: value for key, value in config.params.items() if key not in of_script}, path)
+    if "size" in changes and variant.has_sizes:
+        raise SettingError((*path, "size"), "holds for a whole study. Give it to the workload.")
+    return workload_params(variant, changes, path, place) | of_script
+
+
+def _device(config: ContenderConfig, everyone: list[DeclaredContender], place: Place) -> Device | None:
+    if config.device != "auto":
+        return config.device
+    if config.command or config.url:
+        return None
+    # One device for all, so that a framework is never ranked against another's hardware by default.
+    automatic = [other.config.use for other in everyone if other.config.device == "auto" and other.config.use]
+    usual = [set(definitions()[use].devices) - set(definitions()[use].on_request) for use in automatic]
+    shared = (device for device in place.devices if all(device in devices for devices in usual))
+    return cast(Device, next(shared, "cpu"))
+
+
+def _reason_to_skip(
+    contender: Contender, config: ContenderConfig, workload: Workload | None, place: Place
+) -> str | None:
+    if contender.nodes > place.nodes:
+        return f"it needs {contender.nodes} nodes, and the site has {place.nodes}"
+    if workload and contender.url and not workload.takes_endpoints:
+        return f"a server can't run {workload.name}"
+    if workload and contender.use and not contender.command:
+        return _what_its_runner_lacks(contender.use, contender, config, workload)
+    return None
+
+
+def _what_its_runner_lacks(use: str, contender: Contender, config: ContenderConfig, workload: Workload) -> str | None:
+    definition = definitions()[use]
+    device = contender.device
+    if not (family := definition.families.get(workload.family)):
+        return f"{use} has no runner for {workload.family} workloads"
+    if contender.nodes > 1 and not family.spans_nodes:
+        return f"{use} runs {workload.name} on one node"
+    if device not in definition.devices:
+        return f"{use} does not run on {device}"
+    asked = contender.params | config.model_dump(exclude={"devices"}) | config.options | {"device": device}
+    for key, values in family.only.items():
+        if key in asked and asked[key] not in values:
+            return f"{use} runs {workload.family} only with {key}={' or '.join(map(json.dumps, values))}"
+    features = workload.features(contender.params) | {device} if family.lacks else set()
+    if lacking := [words for words, together in family.lacks.items() if together <= features]:
+        return f"{use} lacks {' and '.join(lacking)}"
+    if (config.devices or 1) > 1 and "devices" not in workload.settings.model_fields:
+        return f"{workload.name} takes no `devices`. See its own settings"
+    if config.precision == "tf32" and device != "cuda":
+        return f"tf32 exists only on cuda, and this would run on {device}"
+    return None
+
+
+def _admit(contender: Contender, name: str, workload: Workload, place: Place) -> None:
+    """Raise SettingError if the settings don't fit the contender or the machine."""
+    site = place.sites[0]
+    workload.admit(contender)
+    counting_devices = workload.local_devices(contender.params) if site.kind == "local" else None
+    if counting_devices:
+        _check_devices(contender, counting_devices)
+    if place.is_here and contender.use and not contender.command:
+        check_fit(name, workload.footprint(contender.params, contender.precision), contender.device, site)
 
 
 def _check_devices(contender: Contender, key: str) -> None:
@@ -149,13 +137,3 @@ def _check_devices(contender: Contender, key: str) -> None:
         there = f"it has {count_of(present, 'core' if contender.device == 'cpu' else 'device')}. Ask for fewer"
     if contender.device and contender.params[key] > max(1, present):
         raise SettingError((key,), f"{contender.params[key]} {key} are asked for, but {there}.")
-
-
-def _lacking(family: Family, workload: Workload, params: dict[str, Any], device: str | None) -> str:
-    asked = workload.features(params) | {device} if family.lacks else set()
-    return " and ".join(words for words, together in family.lacks.items() if together <= asked)
-
-
-def _unsupported(family: Family, asked: dict[str, Any]) -> str | None:
-    missed = (key for key, values in family.only.items() if key in asked and asked[key] not in values)
-    return next((f"{key}={' or '.join(map(json.dumps, family.only[key]))}" for key in missed), None)

@@ -1,4 +1,4 @@
-"""Their settings and jobs. The inputs follow from the seed, so nothing is prepared."""
+"""The settings and jobs of matmul and all-reduce. The inputs follow from the seed, so nothing is prepared."""
 
 from __future__ import annotations
 

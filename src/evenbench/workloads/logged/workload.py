@@ -1,4 +1,4 @@
-"""Its settings are the facts that a log may lack."""
+"""A training command that is read by its log. Its settings are the facts that a log may lack."""
 
 from __future__ import annotations
 
@@ -23,9 +23,12 @@ class LoggedSettings(LogFacts, Settings):
 
 class LoggedTraining(LoggedWorkload):
     def resolve(self, settings: LoggedSettings, folder: Path) -> dict[str, Any]:
-        if settings.model and (path := folder / typed_path(settings.model)).exists():
+        path = folder / typed_path(settings.model or "")
+        if settings.model and path.exists():
             settings = settings.model_copy(update={"model": os.path.abspath(path)})
-        given_facts(settings), step_range_of(settings.steps)
+        # Both raise SettingError for what they can't read.
+        given_facts(settings)
+        step_range_of(settings.steps)
         return settings.model_dump(exclude_none=True)
 
     def admit(self, contender: Contender) -> None:

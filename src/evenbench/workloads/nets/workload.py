@@ -1,4 +1,4 @@
-"""Turns a net's settings and a seed into a job."""
+"""Turn a net's settings and a seed into a job."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from safetensors.numpy import save
@@ -38,16 +38,18 @@ class NetWorkload(Workload):
         params["target"] = None if settings.synthetic else settings.target
         if settings.targets == "inputs" and settings.loss != "squared_error":
             raise SettingError(("targets",), "to reconstruct the inputs, also say `loss: squared_error`.")
+        data_spec = _data_spec(params)
         try:
-            outline = data.outline(form := _form(params))
+            data_shape = data.outline(data_spec)
         except InputError as error:
             raise error if isinstance(error, SettingError) else SettingError(("data",), str(error)) from None
-        _check_ending(Graph(settings.layers, outline), outline, params)
-        if global_batch(params) > (samples := data.stored_samples(outline, form)):
+        _check_ending(Graph(settings.layers, data_shape), data_shape, params)
+        samples = data.stored_samples(data_shape, data_spec)
+        if global_batch(params) > samples:
             raise SettingError(("batch_size",), f"the data has only {samples:,} training samples.")
         if global_batch(params) % settings.devices:
             raise SettingError(("batch_size",), f"{settings.devices} devices can't share {settings.batch_size} evenly.")
-        if schedules.is_scheduled(params) and _steps(params, outline) > schedules.MAX_SCHEDULED_STEPS:
+        if schedules.is_scheduled(params) and _steps(params, data_shape) > schedules.MAX_SCHEDULED_STEPS:
             raise SettingError(("schedule",), f"is limited to {schedules.MAX_SCHEDULED_STEPS:,} steps. Take fewer.")
         return params
 
@@ -55,10 +57,12 @@ class NetWorkload(Workload):
         return "accuracy" if _loss(params) == "cross_entropy" else "explained_variance"
 
     def labels(self, params: dict[str, Any]) -> list[str]:
-        return ["synthetic"] * params["synthetic"]
+        return ["synthetic"] if params["synthetic"] else []
 
     def warnings(self, params: dict[str, Any]) -> list[str]:
-        return [f"The data is random, in the shape of {params['data']}, so there is no quality."] * params["synthetic"]
+        if params["synthetic"]:
+            return [f"The data is random, in the shape of {params['data']}, so there is no quality."]
+        return []
 
     def features(self, params: dict[str, Any]) -> set[str]:
         layers = _layers(params)
@@ -69,9 +73,9 @@ class NetWorkload(Workload):
             "plain_momentum": params["optimizer"] == "sgd" and params["momentum"] and not params["nesterov"],
             "nesterov": params["nesterov"],
             "devices": params["devices"] > 1,
-            "uneven_conv": any(one.kind == "conv" and any(a != b for a, b in one.padding) for one in layers),
+            "uneven_conv": any(layer.kind == "conv" and any(a != b for a, b in layer.padding) for layer in layers),
             "loose_flatten": _has_loose_flatten(layers),
-            "padded_avgpool": any(one.kind == "avgpool" and any(a for a, _ in one.padding) for one in layers),
+            "padded_avgpool": any(layer.kind == "avgpool" and any(a for a, _ in layer.padding) for layer in layers),
         }
         return {layer.kind for layer in layers} | {params["optimizer"]} | {name for name in switches if switches[name]}
 
@@ -83,16 +87,22 @@ class NetWorkload(Workload):
         return "devices"
 
     def differs_on_purpose(self, baseline: Contender, contender: Contender) -> bool:
-        ours, theirs = baseline.params, contender.params
+        ours = baseline.params
+        theirs = contender.params
         return ours["devices"] != theirs["devices"] and "device" in (ours["batch_per"], theirs["batch_per"])
 
     def prepare(self, params: dict[str, Any], progress: Progress) -> dict[str, str]:
-        return data.prepared(_form(params), progress)[1]
+        return data.prepared(_data_spec(params), progress)[1]
 
     def job(self, params: dict[str, Any], seed: int, folder: Path) -> SteppedJob:
-        form, layers, batch, loss = _form(params), _layers(params), global_batch(params), _loss(params)
-        outline, files = data.outline(form), data.prepared(form, Progress())[0]
-        steps, samples = _steps(params, outline), data.stored_samples(outline, form)
+        data_spec = _data_spec(params)
+        data_shape = data.outline(data_spec)
+        files, _ = data.prepared(data_spec, Progress())
+        samples = data.stored_samples(data_shape, data_spec)
+        layers = _layers(params)
+        loss = _loss(params)
+        batch = global_batch(params)
+        steps = _steps(params, data_shape)
 
         for_weights, for_order, for_noise = np.random.default_rng(seed).spawn(3)
         weights = folder / "weights.safetensors"
@@ -106,7 +116,7 @@ class NetWorkload(Workload):
         for name, array in arrays.items():
             np.save(folder / f"{name}.npy", array)
 
-        reconstructs = form.labels == "unused"
+        reconstructs = data_spec.labels == "unused"
         key = files["x_test" if reconstructs else "y_test"]
         grader = partial(grading.accuracy if loss == "cross_entropy" else grading.explained_variance, key)
         spec = spec_of(params, layers) | {"steps": steps, "batch_size": batch, "devices": params["devices"]}
@@ -119,13 +129,13 @@ class NetWorkload(Workload):
             steps=steps,
             batch_size=batch,
             # No more often than keeps grading cheaper than the training between.
-            grade_every=params["grade_every"] or max(1, steps // GRADINGS, outline.test_size // batch),
-            grade=None if form.synthetic else grader,
+            grade_every=params["grade_every"] or max(1, steps // GRADINGS, data_shape.test_size // batch),
+            grade=None if data_spec.synthetic else grader,
         )
 
 
 def spec_of(params: dict[str, Any], layers: list[Layer]) -> dict[str, Any]:
-    """What an adapter needs to build a net and its optimiser."""
+    """Return what an adapter needs to build a net and its optimiser."""
     described = [asdict(layer) | {"tensors": list(layer.tensors)} for layer in layers]
     return {key: params[key] for key in OPTIMIZER_KEYS} | {"input_shape": layers[0].input_shape, "layers": described}
 
@@ -134,8 +144,8 @@ def global_batch(params: dict[str, Any]) -> int:
     return int(params["batch_size"] * (params["devices"] if params["batch_per"] == "device" else 1))
 
 
-def _steps(params: dict[str, Any], outline: DataShape) -> int:
-    return int(params["steps"] or params["epochs"] * (outline.train_size // global_batch(params)))
+def _steps(params: dict[str, Any], data_shape: DataShape) -> int:
+    return int(params["steps"] or params["epochs"] * (data_shape.train_size // global_batch(params)))
 
 
 def _kind(params: dict[str, Any], index: int) -> str:
@@ -147,55 +157,62 @@ def _loss(params: dict[str, Any]) -> str:
     return "contrastive_divergence" if _kind(params, -1) == "rbm" else str(params["loss"])
 
 
-def _form(params: dict[str, Any]) -> DataSpec:
-    unused = params["targets"] == "inputs" or _loss(params) == "contrastive_divergence"
+def _data_spec(params: dict[str, Any]) -> DataSpec:
+    labels: Literal["unused", "classes", "numbers"] = "classes" if params["loss"] == "cross_entropy" else "numbers"
+    if params["targets"] == "inputs" or _loss(params) == "contrastive_divergence":
+        labels = "unused"
     return DataSpec(
-        labels="unused" if unused else "classes" if params["loss"] == "cross_entropy" else "numbers",
+        labels=labels,
         tokens=_kind(params, 0) == "embedding",
-        fewest_synthetic=max(1024, global_batch(params) * params["synthetic"]),
+        fewest_synthetic=max(1024, global_batch(params) if params["synthetic"] else 0),
         **{key: params[key] for key in ("data", "channels", "image_size", "samples", "synthetic")},
     )
 
 
 def _layers(params: dict[str, Any]) -> list[Layer]:
-    """Empty where only another machine has the data, and so plans for itself."""
+    """Return the net's layers. Empty where only another machine has the data, and so plans for itself."""
     if params["data"] not in data.PUBLIC and not Path(params["data"]).exists():
         return []
-    return Graph(params["layers"], data.outline(_form(params))).layers
+    return Graph(params["layers"], data.outline(_data_spec(params))).layers
 
 
 def _has_loose_flatten(layers: list[Layer]) -> bool:
     """True if the order of a flattened image matters to more than a dense layer's weights, which can absorb it."""
 
     def ends_in_dense(name: str) -> bool:
-        fed = [one for one in layers if name in one.inputs]
+        fed = [layer for layer in layers if name in layer.inputs]
         return bool(fed) and all(
-            one.kind == "dense" or (one.kind in ELEMENTWISE and ends_in_dense(one.name)) for one in fed
+            layer.kind == "dense" or (layer.kind in ELEMENTWISE and ends_in_dense(layer.name)) for layer in fed
         )
 
     images = (
-        one for one in layers[1:] if len(one.input_shape) == 3 and 1 < one.input_shape[2] < math.prod(one.input_shape)
+        layer
+        for layer in layers[1:]
+        if len(layer.input_shape) == 3 and 1 < layer.input_shape[2] < math.prod(layer.input_shape)
     )
-    return any(one.kind == "reshape" or (one.kind == "flatten" and not ends_in_dense(one.name)) for one in images)
+    return any(
+        layer.kind == "reshape" or (layer.kind == "flatten" and not ends_in_dense(layer.name)) for layer in images
+    )
 
 
-def _check_ending(graph: Graph, outline: DataShape, params: dict[str, Any]) -> None:
-    place, kinds = ("layers", len(params["layers"]) - 1), [one.kind for one in graph.layers if one.kind != "flatten"]
+def _check_ending(graph: Graph, data_shape: DataShape, params: dict[str, Any]) -> None:
+    """Raise SettingError unless the last layer fits the loss and the data."""
+    place = ("layers", len(params["layers"]) - 1)
+    kinds = [layer.kind for layer in graph.layers if layer.kind != "flatten"]
+    shape = data_shape.input_shape if params["targets"] == "inputs" else (data_shape.classes,)
     gives = f"the net gives {show(graph.shape)} values"
     if "rbm" in kinds:
         if kinds != ["rbm"] or _kind(params, -1) != "rbm":
             raise SettingError(place, "an rbm must be the only layer.")
     elif params["loss"] == "cross_entropy":
-        if kinds[-1] not in ("dense", "conv", "avgpool") or graph.shape[0] < outline.classes:
-            needed = f"must end in one score for each of {outline.classes} classes"
+        if kinds[-1] not in ("dense", "conv", "avgpool") or graph.shape[0] < data_shape.classes:
+            needed = f"must end in one score for each of {data_shape.classes} classes"
             raise SettingError(
-                place, f"{gives} from {kinds[-1]}, and {needed}. End it with {{dense: {outline.classes}}}."
+                place, f"{gives} from {kinds[-1]}, and {needed}. End it with {{dense: {data_shape.classes}}}."
             )
     elif params["targets"] == "inputs" and "embedding" in kinds:
         raise SettingError(("targets",), "token numbers can't be reconstructed by squared error.")
-    elif graph.shape[0] != math.prod(
-        shape := outline.input_shape if params["targets"] == "inputs" else (outline.classes,)
-    ):
+    elif graph.shape[0] != math.prod(shape):
         raise SettingError(
             place, f"{gives}, and a target has {show(shape)}. End it with {{dense: {math.prod(shape)}}}."
         )

@@ -1,4 +1,4 @@
-"""Sizes a net by its parameter count, and writes its minibatches. A step is one round of averaging."""
+"""Size a net by its parameter count, and write its minibatches. A step is one round of averaging."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from evenbench.workloads.nets.sources import DataShape
 from evenbench.workloads.nets.workload import spec_of
 
 #: Past these the minibatches repeat. Two rounds always have their own.
-MOST_STORED_BYTES, MOST_STORED_ROUNDS = 2**26, 50
+MOST_STORED_BYTES = 2**26
+MOST_STORED_ROUNDS = 50
 MAX_ROUND_BYTES = 2**31
 OPTIMIZER = {"optimizer": "sgd", "momentum": 0.9, "nesterov": True, "beta2": 0, "epsilon": 0, "weight_decay": 0}
 
@@ -54,7 +55,8 @@ class SparkWorkload(Workload):
         params = settings.model_dump()
         if _round_bytes(params) > MAX_ROUND_BYTES:
             raise SettingError(("minibatch",), "one round's data is over the limit of 2 GiB. Take a smaller one.")
-        if settings.minibatches < (least := 2 * _per_round(params)):
+        least = 2 * _per_round(params)
+        if settings.minibatches < least:
             raise SettingError(("minibatches",), f"two rounds of these workers already take {least:,}. Give more.")
         try:
             _layers(params)
@@ -76,11 +78,14 @@ class SparkWorkload(Workload):
         return {"random": short_hash(_input_shape(params), params["minibatch"])}
 
     def job(self, params: dict[str, Any], seed: int, folder: Path) -> SteppedJob:
-        layers, rounds = _layers(params), params["minibatches"] // _per_round(params)
+        layers = _layers(params)
+        rounds = params["minibatches"] // _per_round(params)
         for_weights, for_data = np.random.default_rng(seed).spawn(2)
-        (weights := folder / "weights.safetensors").write_bytes(save(initial_weights(layers, for_weights)))
+        weights = folder / "weights.safetensors"
+        weights.write_bytes(save(initial_weights(layers, for_weights)))
         stored = min(rounds, MOST_STORED_ROUNDS, max(2, MOST_STORED_BYTES // _round_bytes(params)))
-        (files := folder / "minibatches").mkdir(exist_ok=True)
+        files = folder / "minibatches"
+        files.mkdir(exist_ok=True)
         for number in range(stored * _per_round(params)):
             # A row is a sample's values, and then its class.
             rows = for_data.random((params["minibatch"], math.prod(_input_shape(params)) + 1), np.float32)
@@ -107,8 +112,9 @@ def _round_bytes(params: dict[str, Any]) -> int:
 
 
 def _layers(params: dict[str, Any]) -> list[Layer]:
-    """Two hidden layers of width w have a·w² + b·w + size parameters."""
-    size, is_rnn = params["data_size"], params["net"] == "rnn"
+    """Solve for the width: two hidden layers of width w have a·w² + b·w + size parameters."""
+    size = params["data_size"]
+    is_rnn = params["net"] == "rnn"
     a, b = (12, 5 * size + 8) if is_rnn else (1, 2 * size + 2)
     width = max(1, math.ceil((math.sqrt(b * b + 4 * a * max(0, params["parameters"] - size)) - b) / (2 * a)))
     hidden = [{"lstm": width, "sequences": True}, {"lstm": width}] if is_rnn else [{"dense": width}, "relu"] * 2
