@@ -11,6 +11,10 @@ from ruamel.yaml import YAML
 from support import AWKWARD, ROOT, text_of, write_study
 
 from evenbench.errors import InputError
+from evenbench.pipeline.local_run import manifest_for
+from evenbench.remote.main import read_spec
+from evenbench.remote.sites.bundle import bundle_for
+from evenbench.remote.sites.export import stored_site
 from evenbench.study.plan import make_plan
 from evenbench.study.request import Request, document_for
 
@@ -147,3 +151,12 @@ def test_the_lock_that_sites_install_is_the_one_that_is_tested():
     assert shipped <= pins("requirements-dev.txt")
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert {Requirement(line).name.replace(".", "-") for line in needed} <= {pin.partition("==")[0] for pin in shipped}
+
+
+def test_a_site_reads_the_run_that_its_bundle_holds(tmp_path):
+    planned = plan({"name": "cluster", "kind": "kubernetes"})
+    bundle = bundle_for(manifest_for(planned), tmp_path, stored_site(planned.sites[0]), "job", {})
+    for name, content in bundle.files().items():
+        if Path(name).parent == Path("job") and isinstance(content, bytes):
+            (tmp_path / Path(name).name).write_bytes(content)
+    assert read_spec(tmp_path).manifest.plan == planned

@@ -20,7 +20,7 @@ from evenbench.pipeline.local_run import check_nothing_changed, complete_here, e
 from evenbench.pipeline.schedule import prepare_run
 from evenbench.records.launches import RemoteRunSpec, lock_key
 from evenbench.records.plan import Manifest
-from evenbench.remote.agent.layout import UPLOADS
+from evenbench.remote.agent.layout import RUN_SPEC, UPLOADS
 from evenbench.remote.agent.supervisor import MARK
 from evenbench.store import user_files
 from evenbench.store.run_folder import MANIFEST, RunFolder
@@ -128,7 +128,7 @@ def assist(spec: RemoteRunSpec, job: Path, verb: str, node: int, leader: str, to
 
 def read_spec(job: Path, is_building: bool = False) -> RemoteRunSpec:
     """Read what the job is to run, and take its secrets from the environment. An image is built without them."""
-    spec = RemoteRunSpec.model_validate_json((job / "spec.json").read_bytes())
+    spec = RemoteRunSpec.model_validate_json((job / RUN_SPEC).read_bytes())
     for name in spec.secrets:
         if name in os.environ or is_building:
             redactor.remember(name, os.environ.get(name, f"<secret:{name}>"))

@@ -12,6 +12,7 @@ from typing import IO, Any
 #: In a job's folder.
 AGENT_CONFIG = "errand.json"
 #: The folder of the site's home, and of a bundle, that holds the uploads which later jobs reuse.
+RUN_SPEC = "order.json"
 UPLOADS = "parcels"
 #: The variable that carries a job's secrets, so that they appear in no file and no command line.
 VARIABLES = "EVENBENCH_VARIABLES"

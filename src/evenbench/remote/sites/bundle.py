@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from evenbench.records.launches import RemoteRunSpec
 from evenbench.records.plan import Manifest, Plan
-from evenbench.remote.agent.layout import AGENT_CONFIG, UPLOADS
+from evenbench.remote.agent.layout import AGENT_CONFIG, RUN_SPEC, UPLOADS
 from evenbench.remote.sites.program import agent_program
 from evenbench.remote.sites.variables import remote_config, secret_names
 from evenbench.store import user_files
@@ -106,7 +106,7 @@ def bundle_for(
     )
     run_spec.manifest.plan.study = study
     run_spec.manifest.plan.sites = []
-    files: Files = {"order.json": run_spec.model_dump_json().encode()}
+    files: Files = {RUN_SPEC: run_spec.model_dump_json().encode()}
     for name in plan.files:
         script = user_files.copy_of(name, run)
         files[str(script.relative_to(run))] = script
