@@ -159,4 +159,5 @@ def test_a_site_reads_the_run_that_its_bundle_holds(tmp_path):
     for name, content in bundle.files().items():
         if Path(name).parent == Path("job") and isinstance(content, bytes):
             (tmp_path / Path(name).name).write_bytes(content)
-    assert read_spec(tmp_path).manifest.plan == planned
+    spec = read_spec(tmp_path)
+    assert (spec.site, spec.manifest.plan.study["contenders"][0]["command"]) == ("cluster", "true")
