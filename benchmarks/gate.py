@@ -8,9 +8,11 @@ import numpy as np
 from common import command, options
 
 import evenbench
-from evenbench.analysis.gates.regressions import GATES_PER_ROW, level_for
-from evenbench.analysis.gates.row_gates import Thresholds, outcome_of
-from evenbench.analysis.stats import welch
+from evenbench.analysis.gates.regressions import exit_status_of, gate_pairs
+from evenbench.analysis.gates.row_gates import RowPair, Thresholds
+from evenbench.analysis.rows import Ranking, ResultRow
+from evenbench.records.results import Result, Summary
+from evenbench.records.trials import Trial
 
 #: The standard deviations of a run's drift and of its rounds, and the share of the drift that the probe sees.
 MACHINES = {
@@ -22,17 +24,29 @@ MACHINES = {
 }
 
 
-def alarm_rate(machine, slowdown, tries, rounds=10):
-    """Of the time gate of a run with one contender."""
-    (drift, scatter, seen), random, alarms = MACHINES[machine], np.random.default_rng(0), 0
+def made_up_row(machine, slowdown, rounds, random):
+    """One contender's run: its timing rounds, and one full trial of a job of 1,000 steps."""
+    drift, scatter, seen = MACHINES[machine]
+    shift = random.normal(0, drift)
+    *times, in_full_trial = (np.exp(shift + random.normal(0, scatter, rounds + 1)) * (1 + slowdown)).tolist()
+    names = {"id": "", "comparison": "", "contender": "", "round": 0, "seed": 0, "started": ""}
+    probe_s = np.exp(seen * shift + random.normal(0, 0.02))
+    trials = [Trial(**names, kind="full", wall_s=1000 * in_full_trial, probe_s=probe_s)]
+    result = Result(
+        workload=None, contender="", site="", params={}, comparison="", status="ok", primary_metric="step_s"
+    )
+    return ResultRow(result, "", trials=trials, times=times)
+
+
+def exit_rates(machine, slowdown, tries, rounds=10):
+    """Put pairs of made-up runs through the product's gates, and return the shares that exit with 0, 1 and 2."""
+    random = np.random.default_rng(0)
+    ranking = Ranking(Summary(id="", title="", margin=0), [])
+    exits = Counter()
     for _ in range(tries):
-        shifts = random.normal(0, drift, 2)
-        old, new = np.exp(shifts[:, None] + random.normal(0, scatter, (2, rounds))) * [[1], [1 + slowdown]]
-        noise = tuple(welch.MachineNoise(np.exp(seen * shift + random.normal(0, 0.02))) for shift in shifts)
-        speed = welch.speedup(old.tolist(), new.tolist(), level_for(GATES_PER_ROW), noise)
-        changes = (1 / figure - 1 for figure in (speed.value, speed.high, speed.low))
-        alarms += outcome_of(*changes, Thresholds.time) == "regressed"
-    return alarms / tries
+        old, new = (made_up_row(machine, size, rounds, random) for size in (0, slowdown))
+        exits[exit_status_of(gate_pairs([RowPair(ranking, old, new)], Thresholds()))] += 1
+    return [exits[status] / tries for status in (0, 1, 2)]
 
 
 def real_tries(tries, rounds):
@@ -45,7 +59,7 @@ def real_tries(tries, rounds):
     def tally(kind, old, new):
         found = evenbench.compare(old, new)
         timed = next(gate for gate in found.gates if gate.metric == "step_s")
-        outcomes[kind]["regressed" if found.regressed else timed.outcome] += 1
+        outcomes[kind][f"exit {found.exit_status}"] += 1
         if kind != "unchanged":
             print(f"{kind}: {timed.change:+.0%} ({timed.low:+.0%} to {timed.high:+.0%})", timed.note or "")
 
@@ -64,7 +78,9 @@ def real_tries(tries, rounds):
 if __name__ == "__main__":
     chosen = options(__doc__, simulated=10_000, real=40, rounds=5)
     for name in MACHINES if chosen.simulated else ():
-        rates = (f"{size:+.0%}: {alarm_rate(name, size, chosen.simulated):.1%}" for size in (0, 0.1, 0.2, 0.3, 0.5))
-        print(name, *rates, sep="; ")
+        print(name)
+        for size in (0, 0.1, 0.2, 0.3, 0.5):
+            passed, regressed, undecided = exit_rates(name, size, chosen.simulated)
+            print(f"  {size:+.0%}: exit 0 {passed:.1%}, exit 1 {regressed:.1%}, exit 2 {undecided:.1%}")
     if chosen.real:
         real_tries(chosen.real, chosen.rounds)

@@ -69,6 +69,30 @@ def test_a_script_says_which_way_its_own_figure_is_better(old_says, new_says, fo
     assert outcomes("old", "new", "val_error") == found
 
 
+def test_a_scripts_loss_and_perplexity_are_gated_from_one_trial_without_a_word():
+    worse = {"val_loss": (0.317, 1.908), "eval/perplexity": (20, 25), "loss/test": (2, 3), "val_acc": (91, 85)}
+    others = {"loss_scale": (1, 1024), "steps_to_accuracy": (9, 2), "lr": (0.1, 0.5)}
+    for side, name in enumerate(("old", "new")):
+        Path("figures.json").write_text(json.dumps({key: both[side] for key, both in (worse | others).items()}))
+        code = 'import json; from evenbench import trial; trial.report(**json.load(open("figures.json")))'
+        run_study({"name": "job", "command": f"{PYTHON} -c '{code}'"}, out=name)
+    found = evenbench.compare("old", "new")
+    gated = {gate.metric: gate.outcome for gate in found.gates if gate.metric in worse | others}
+    assert gated == dict.fromkeys(worse, "regressed") and found.exit_status == 1
+
+
+@pytest.mark.parametrize(("steps", "found"), [(40, {"regressed"}), (20, set())])
+def test_a_logs_loss_is_gated_where_both_end_at_one_step(steps, found):
+    for name, last, loss in (("old", 40, 1.6), ("new", steps, 6.5)):
+        lines = (
+            f" iteration {n:8}/ 40 | elapsed time per iteration (ms): 1000.0 | global batch size: 8 | lm loss: {loss} |"
+            for n in range(1, last + 1)
+        )
+        Path("job.log").write_text("\n".join(lines) + "\n")
+        evenbench.analyze("job.log", name, model="llama-3-8b", sequence_length=128)
+    assert outcomes("old", "new", "loss") == found
+
+
 def test_a_direction_that_is_neither_fails_the_script_with_the_choices():
     assert '"lower" or "higher"' in run_reporting(1, "run", "smaller").results[0]["reason"]
 
@@ -82,20 +106,20 @@ def graded_by(name, declared, qualities, target=None, out="run"):
     return out
 
 
-RMSE = [{"name": "rmse", "title": "RMSE", "better": "lower"}]
+MISFIT = [{"name": "misfit", "title": "misfit", "better": "lower"}]
 
 
-@pytest.mark.parametrize(("declared", "best"), [(RMSE, "low"), ([], "high")])
+@pytest.mark.parametrize(("declared", "best"), [(MISFIT, "low"), ([], "high")])
 def test_the_most_accurate_follows_the_workloads_direction(declared, best):
-    run = evenbench.open_run(graded_by("rmse", declared, {"low": 0.3, "high": 0.6}))
+    run = evenbench.open_run(graded_by("misfit", declared, {"low": 0.3, "high": 0.6}))
     assert run.analysis.results.comparisons[0].best["most accurate"] == best
 
 
 def test_a_workloads_loss_reaches_its_target_from_above_and_is_gated_so():
-    old = graded_by("rmse", RMSE, {"net": 0.3}, target=0.2, out="old")
-    new = graded_by("rmse", RMSE, {"net": 0.6}, target=0.2, out="new")
+    old = graded_by("misfit", MISFIT, {"net": 0.3}, target=0.2, out="old")
+    new = graded_by("misfit", MISFIT, {"net": 0.6}, target=0.2, out="new")
     assert [evenbench.open_run(run).results[0]["reached_target"] for run in (old, new)] == [True, False]
-    assert outcomes(old, new, "rmse") == {"regressed"}
+    assert outcomes(old, new, "misfit") == {"regressed"}
 
 
 def test_a_reported_quality_without_a_direction_is_neither_better_nor_worse():
@@ -105,4 +129,4 @@ def test_a_reported_quality_without_a_direction_is_neither_better_nor_worse():
         manifest["plan"]["comparisons"][0]["quality_metric"] = "val_error"
         Path(name, "run.json").write_text(json.dumps(manifest))
     (gate,) = [gate for gate in evenbench.compare("old", "new").gates if gate.metric == "val_error"]
-    assert gate.outcome == "unknown" and "trial.define_metric" in gate.note
+    assert gate.outcome == "unknown" and "trial.define_metric" in gate.next_step

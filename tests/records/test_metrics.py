@@ -23,7 +23,7 @@ def test_every_metric_of_the_harness_has_a_row(path):
 
 @pytest.mark.parametrize(
     ("name", "shown"),
-    [("load_s", "2.50 s"), ("cache_bytes", "2 B"), ("rows_per_s", "2.50"), ("val_loss", "2.5"), ("accuracy5", "2.5")],
+    [("load_s", "2.50 s"), ("cache_bytes", "2 B"), ("rows_per_s", "2.50"), ("loss_scale", "2.5"), ("accuracy5", "2.5")],
 )
 def test_an_unknown_metric_has_its_names_unit_and_no_direction(name, shown):
     assert (spec_of(name).show(2.5), spec_of(name).better) == (shown, None)

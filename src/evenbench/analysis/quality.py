@@ -31,11 +31,14 @@ def directions_of(row: ResultRow) -> dict[str, Better]:
 
 
 def qualities_of(ranking: Ranking, row: ResultRow, said_by_script: dict[str, Better]) -> dict[str, Quality]:
-    """Return the workload's quality, and any figure whose direction the workload or the script declared."""
+    """Return the workload's quality, and every other figure that is a quality with a direction, or was given one."""
     trials = row.finished
     declared = ranking.comparison.metrics if ranking.comparison else []
-    names = [ranking.quality_metric, *(spec.name for spec in declared if spec.better), *said_by_script]
     grades = [trial.grades[-1] for trial in trials if trial.grades]
+    reports = [ranking.rules.reported_in(trial) for trial in row.full] if ranking.rules else []
+    present = dict.fromkeys(name for figures in (*(grade.figures for grade in grades), *reports) for name in figures)
+    known = [spec for spec in map(ranking.metric, present) if spec.is_quality]
+    names = [ranking.quality_metric, *(spec.name for spec in (*declared, *known) if spec.better), *said_by_script]
 
     qualities = {}
     for name in dict.fromkeys(names):
@@ -46,7 +49,7 @@ def qualities_of(ranking: Ranking, row: ResultRow, said_by_script: dict[str, Bet
             if not spec.better:  # Unless declared, a grader's quality runs from chance up to 1.
                 spec = spec.model_copy(update={"better": "higher", "unit": "score"})
         elif not values:
-            values = [trial.reported[name] for trial in trials if name in trial.reported]
+            values = [figures[name] for figures in reports if name in figures]
             spec = spec.model_copy(update={"better": said_by_script.get(name, spec.better)})
         if values:
             qualities[name] = Quality(spec, values)

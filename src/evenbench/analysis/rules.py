@@ -31,6 +31,8 @@ class Rules(ABC):
     unfit_baseline = "did not do the whole work"
     #: True if its step times go into the mean over several workloads.
     counts_in_suite = False
+    #: True if a full trial's wall time is the time of a job, which the gate then watches beside the primary metric.
+    gates_wall_time = True
 
     def __init__(self, index: TrialIndex, checks: CheckRound | None) -> None:
         self.index = index
@@ -146,6 +148,14 @@ class Rules(ABC):
 
     def review(self, ranking: Ranking) -> None:  # noqa: B027
         """Withdraw from the summary what the verdicts don't support."""
+
+    def reported_in(self, trial: Trial) -> dict[str, float]:
+        """Return the figures that a job gave of its own result. One that was cut short has none."""
+        return trial.reported if trial.wall_s is not None else {}
+
+    def have_trained_alike(self, old: ResultRow, new: ResultRow) -> bool:
+        """True if two runs' qualities can be compared."""
+        return True
 
     def regressions(self, old: ResultRow, new: ResultRow) -> list[str]:
         """Say what got worse since an old run, beside time, memory and quality."""

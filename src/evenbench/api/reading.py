@@ -53,9 +53,12 @@ def compare(
     *,
     memory_threshold: float | None = None,
     quality_threshold: float = Thresholds.quality,
-    drift: float = Thresholds.drift,
+    drift: float | None = None,
 ) -> Regressions:
-    """Compare a new run with an old one. `regressed` is true only where the data shows a change past a threshold."""
+    """Compare a new run with an old one.
+
+    `regressed` is true only where the data shows a change past a threshold, and `passed` only where it shows none.
+    """
     limits = Thresholds(
         threshold, threshold if memory_threshold is None else memory_threshold, quality_threshold, drift
     )

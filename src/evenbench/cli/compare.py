@@ -15,11 +15,13 @@ def compare(
     new: Annotated[Path, Argument(metavar="NEW_RUN")],
     threshold: Annotated[str, Option(metavar="5%", help="Time and memory may grow by this much.")] = "5%",
     memory_threshold: Annotated[str | None, Option(metavar="5%", help="Another one for memory.")] = None,
-    quality_threshold: Annotated[str, Option(metavar="1%", help="Accuracy may drop by so many points.")] = "1%",
-    drift: Annotated[str, Option(metavar="4%", help="How far figures wander between runs here, at least.")] = "4%",
+    quality_threshold: Annotated[str, Option(metavar="1%", help="How much worse quality may get.")] = "1%",
+    drift: Annotated[
+        str | None, Option(metavar="7.5%", help="How far time and memory wander between runs here, at least.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Exit with 1 if the data shows a regression in time, memory or quality."""
+    """Exit with 1 if the data shows a regression in time, memory or quality, and with 2 if it can't tell."""
     from evenbench.api import reading
     from evenbench.report.changes import print_regressions
     from evenbench.report.text import make_console
@@ -30,13 +32,13 @@ def compare(
         _share(threshold, "--threshold"),
         memory_threshold=None if memory_threshold is None else _share(memory_threshold, "--memory-threshold"),
         quality_threshold=_share(quality_threshold, "--quality-threshold"),
-        drift=_share(drift, "--drift"),
+        drift=None if drift is None else _share(drift, "--drift"),
     )
     if as_json:
         print_json(found.model_dump(mode="json"))
     else:
         print_regressions(make_console(), found)
-    raise typer.Exit(int(found.regressed))
+    raise typer.Exit(found.exit_status)
 
 
 def _share(text: str, flag: str) -> float:

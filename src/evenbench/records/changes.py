@@ -26,6 +26,8 @@ class Gate(Record):
     high: float | None = None
     threshold: float | None = None
     note: str | None = None
+    #: What to run, if this keeps the new run from passing although it shows no regression.
+    next_step: str | None = None
 
 
 class Change(Record):
@@ -42,6 +44,12 @@ class Regressions(Record):
     old: str
     new: str
     regressed: bool
+    #: True only if the runs are whole, and every gate has evidence that nothing got worse by more than its threshold.
+    passed: bool
+    #: What to run, where the evidence is missing.
+    next_steps: list[str]
+    #: 0 if it passed, 1 for a regression between whole runs, and otherwise 2.
+    exit_status: int
     gates: list[Gate]
     changes: list[Change]
     warnings: list[str] = []

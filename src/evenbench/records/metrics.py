@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
@@ -45,7 +46,7 @@ class MetricSpec(Record):
     title: str
     #: A key of `UNIT_FORMATS`, a rate such as `tokens/s`, or empty for a plain number.
     unit: str = ""
-    #: None if neither is, or if nobody said. It is never guessed.
+    #: None if neither is, or if nobody said.
     better: Better | None = None
     #: For Python's `format`, such as `.3g`. By default, the unit's.
     format: str | None = Field(default=None, pattern=r"^,?\.\d[efg%]$")
@@ -63,6 +64,11 @@ class MetricSpec(Record):
     @property
     def is_rate(self) -> bool:
         return self.unit.endswith("/s")
+
+    @property
+    def is_quality(self) -> bool:
+        """True for a score or a loss, and False for a time, a size, a rate or a count."""
+        return self.unit in ("", *SCORE_UNITS)
 
     @property
     def phrase(self) -> str:
@@ -120,6 +126,7 @@ TABLE = (
     _row("accuracy", "accuracy", "fraction", "higher", shown="always"),
     _row("explained_variance", "variance explained", "score", "higher", shown="always"),
     _row("loss", "loss", "", "lower"),
+    _row("perplexity", "perplexity", "", "lower"),
     _row(
         "time_to_quality_s",
         "to target",
@@ -197,18 +204,29 @@ TABLE = (
 METRICS = {spec.name: spec for spec in TABLE}
 #: Metrics' names end in their units. The first ending that fits counts.
 UNIT_ENDINGS = {"_per_s": "/s", "_s": "s", "accuracy": "fraction"}
+#: The field's names for qualities, each with its unit and direction.
+QUALITY_WORDS: dict[str, tuple[str, Better]] = {
+    **dict.fromkeys(("loss", "perplexity", "ppl", "nll", "mse", "rmse", "mae", "wer"), ("", "lower")),
+    **dict.fromkeys(("accuracy", "acc", "f1", "auc", "bleu", "spearman"), ("score", "higher")),
+}
+#: They may follow such a name, as in `loss/val`.
+SPLIT_WORDS = {"train", "val", "valid", "validation", "eval", "test", "final", "mean", "avg", "epoch", "top1", "top5"}
 
 
 def spec_of(name: str, declared: Iterable[MetricSpec] = ()) -> MetricSpec:
     """Look a metric up among the declared ones, and then in the table.
 
-    Any other has the unit that its name gives, and no direction.
+    Any other has the unit that its name gives, and a direction only by `QUALITY_WORDS`, as `val_loss` has.
     """
     for spec in declared:
         if spec.name == name:
             return spec
     if name in METRICS:
         return METRICS[name]
+    words = [word for word in re.findall("[a-z0-9]+", name.lower()) if word not in SPLIT_WORDS]
+    if words and words[-1] in QUALITY_WORDS and "to" not in words:  # Not `steps_to_accuracy`.
+        unit, better = QUALITY_WORDS[words[-1]]
+        return MetricSpec(name=name, title=name, unit=_unit_in(name) or unit, better=better)
     return MetricSpec(name=name, title=name, unit=_unit_in(name))
 
 

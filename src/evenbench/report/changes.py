@@ -31,12 +31,23 @@ def print_regressions(console: Console, found: Regressions) -> None:
     for warning in found.warnings:
         say(console, warning, "yellow")
     regressed = [f"{gate.contender} ({_title(gate)})" for gate in found.gates if gate.outcome == "regressed"]
-    unknown = sum(gate.outcome == "unknown" for gate in found.gates)
-    if regressed:
+    undecided = [f"{gate.contender} ({_title(gate)})" for gate in found.gates if gate.next_step]
+    if found.passed:
+        console.print(plain(f"\nThe data shows no regression in {_covered(found)}.", "bold green"))
+    elif found.exit_status == 1:
         console.print(plain(f"\nRegression: {', '.join(regressed)}.", "bold red"))
     else:
-        doubt = f" Noise leaves {count_of(unknown, 'change')} undecided." if unknown else ""
-        console.print(plain(f"\nThe data shows no regression.{doubt}", "bold yellow" if unknown else "bold green"))
+        subjects = f": {', '.join(undecided)}" if undecided else ""
+        console.print(plain(f"\nUndecided{subjects}.", "bold yellow"))
+        for next_step in found.next_steps:
+            say(console, next_step)
+
+
+def _covered(found: Regressions) -> str:
+    """Name what was gated, so that a pass claims no more than that."""
+    gated = [gate for gate in found.gates if gate.outcome != "not comparable"]
+    rows = count_of(len({(gate.comparison, gate.contender) for gate in gated}), "row")
+    return f"{sentences.join(list(dict.fromkeys(spec_of(gate.metric).phrase for gate in gated)))}, over {rows}"
 
 
 def print_repeats(console: Console, repeats: list[Repeat], changes: list[Change]) -> None:

@@ -9,11 +9,12 @@ from evenbench.analysis.gates.row_gates import RowPair, Thresholds, gates_of
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.runs import Analysis
 from evenbench.errors import InputError
-from evenbench.records.changes import Change, Regressions
+from evenbench.records.changes import Change, Gate, Regressions
+from evenbench.util.files import shell_path
 
 FALSE_ALARMS = 0.05
-#: Time, memory and one quality.
-GATES_PER_ROW = 3
+#: The primary time, the whole job's, memory and one quality.
+GATES_PER_ROW = 4
 
 
 def level_for(gates: int) -> float:
@@ -21,22 +22,48 @@ def level_for(gates: int) -> float:
     return 1 - 2 * FALSE_ALARMS / max(1, gates)
 
 
+def gate_pairs(pairs: list[RowPair], limits: Thresholds) -> list[Gate]:
+    level = level_for(sum(GATES_PER_ROW + max(0, len(pair.qualities) - 1) for pair in pairs))
+    return [gate for pair in pairs for gate in gates_of(pair, level, limits)]
+
+
+def exit_status_of(gates: list[Gate]) -> int:
+    if any(gate.outcome == "regressed" for gate in gates):
+        return 1
+    return 2 if any(gate.next_step for gate in gates) else 0
+
+
 def find_regressions(old: Analysis, new: Analysis, limits: Thresholds) -> Regressions:
     pairs = [pair for before, after in _paired_rankings(old, new) for pair in _paired_rows(before, after)]
-    level = level_for(sum(GATES_PER_ROW + max(0, len(pair.qualities) - 1) for pair in pairs))
-    gates = [gate for pair in pairs for gate in gates_of(pair, level, limits)]
-    if all(gate.outcome == "not comparable" for gate in gates):
+    gates = gate_pairs(pairs, limits)
+    repairs = [*_repairs(old), *_repairs(new)]
+    if not repairs and all(gate.outcome == "not comparable" for gate in gates):
         why = gates[0].note if gates else "they share no workload and contender"
         raise InputError(f"nothing in these runs can be compared: {why}. Run the same study twice.")
-    unfinished = [f"{run.path} is not finished." for run in old.runs + new.runs if not run.complete]
+    regressed = any(gate.outcome == "regressed" for gate in gates)
+    # What the gates lack may be only what the run lacks.
+    next_steps = list(dict.fromkeys(repairs or [gate.next_step for gate in gates if gate.next_step]))
+    exit_status = 2 if repairs else exit_status_of(gates)
     return Regressions(
         old=str(old.runs[0].known_as),
         new=str(new.runs[0].known_as),
-        regressed=any(gate.outcome == "regressed" for gate in gates),
+        regressed=regressed,
+        passed=exit_status == 0,
+        next_steps=next_steps,
+        exit_status=exit_status,
         gates=gates,
         changes=_other_changes(old, new, pairs),
-        warnings=old.warnings + new.warnings + unfinished,
+        warnings=old.warnings + new.warnings,
     )
+
+
+def _repairs(analysis: Analysis) -> Iterator[str]:
+    """Say what to run if a run is unfinished or damaged, and so no evidence either way."""
+    path = shell_path(analysis.runs[0].known_as)
+    if any(run.trouble or not run.complete for run in analysis.runs):
+        yield f"{path} is not finished. Go on with it: evenbench resume {path}"
+    if analysis.warnings:
+        yield f"{path} is damaged. Restore it from a copy, or run its study again."
 
 
 def _paired_rankings(old: Analysis, new: Analysis) -> Iterator[tuple[Ranking, Ranking]]:
@@ -48,19 +75,20 @@ def _paired_rankings(old: Analysis, new: Analysis) -> Iterator[tuple[Ranking, Ra
 
 
 def _paired_rows(old: Ranking, new: Ranking) -> list[RowPair]:
-    """Pair by name. A command is its own name, so commands that were edited pair in their order."""
+    """Pair by name. A bare command or address is its own name, so those that were edited pair in their order."""
     before = {row.label: row for row in old.rows}
     after = {row.label: row for row in new.rows}
     pairs = [RowPair(new, before[name], row) for name, row in after.items() if name in before]
-    removed = [row for name, row in before.items() if name not in after and _is_named_by_command(row)]
-    added = [row for name, row in after.items() if name not in before and _is_named_by_command(row)]
+    removed = [row for name, row in before.items() if name not in after and _is_unnamed(row)]
+    added = [row for name, row in after.items() if name not in before and _is_unnamed(row)]
     if len(removed) == len(added):
         pairs += [RowPair(new, old_row, new_row) for old_row, new_row in zip(removed, added, strict=True)]
     return pairs
 
 
-def _is_named_by_command(row: ResultRow) -> bool:
-    return row.contender is not None and row.contender.command == row.label
+def _is_unnamed(row: ResultRow) -> bool:
+    contender = row.contender
+    return contender is not None and (contender.command == row.label or row.label in (contender.url or ""))
 
 
 def _other_changes(old: Analysis, new: Analysis, pairs: list[RowPair]) -> list[Change]:

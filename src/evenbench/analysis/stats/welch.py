@@ -38,6 +38,12 @@ class MachineNoise:
         return max(1.0, probe, 1 + self.load - earlier.load)
 
 
+def log_scatter(times: Sequence[float]) -> float:
+    """Return the standard deviation of their logarithms, or 0 for fewer than two."""
+    logs = [math.log(seconds) for seconds in times]
+    return statistics.stdev(logs) if len(logs) > 1 else 0.0
+
+
 def difference(old: Sequence[float], new: Sequence[float], level: float, drift: float) -> tuple[float, float, float]:
     """Return the means' difference with Welch's interval, widened by each run's own luck.
 

@@ -65,6 +65,13 @@ class LogRules(Rules):
             work += [run.path.name, self.comparison.id]
         return work
 
+    def reported_in(self, trial: Trial) -> dict[str, float]:
+        return trial.imported.reported if trial.imported else {}
+
+    def have_trained_alike(self, old: ResultRow, new: ResultRow) -> bool:
+        """True if both logs end at one step. Their length is no part of their work, and a loss depends on it."""
+        return old.value("last_logged_step") == new.value("last_logged_step")
+
     def hidden_difference(self) -> str:
         return "facts that a log lacks"
 

@@ -21,6 +21,8 @@ ESTIMATED = "gave no token counts, so TPOT and tokens a second are estimates fro
 class ServingRules(Rules):
     """Rank on capacity, throughput or latency, and check by token counts and greedy answers."""
 
+    gates_wall_time = False
+
     def fill(self, result: Result, contender: Contender, timing: list[Trial], full: list[Trial]) -> None:
         services = services_of(full)
         result.primary_metric = primary_metric(services[0])
