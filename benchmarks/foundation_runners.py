@@ -9,7 +9,7 @@ from pathlib import Path
 
 from common import options, ratio
 from foundation_mistakes import MISTAKES
-from runners import make_arena
+from runners import make_context
 
 from evenbench.shapes.steps.metrics import mean_step_s
 
@@ -18,20 +18,20 @@ SCRIPTS = {"torch": ("models_in_torch.py", ["eager"]), "torch-compile": ("models
 SCRIPTS |= dict.fromkeys(("keras-jax", "keras-tensorflow", "keras-torch", "keras2"), ("models_in_keras.py", ["plain"]))
 
 
-def step_times(arena, turns):
+def step_times(context, turns):
     """Return the runner's and the script's, turn by turn."""
     with ExitStack() as stack:
-        pair = [arena.launch(one, arena.new_trial(one, "timing", 0, 0)) for one in arena.comparison.contenders]
+        pair = [context.launch(one, context.new_trial(one, "timing", 0, 0)) for one in context.comparison.contenders]
         times = {stack.enter_context(one): [] for one in pair}
-        for contestant in times:
-            contestant.await_loop("cpu")
-            steps = math.ceil(TURN_S / mean_step_s([contestant.run(3, skip=3)]))
-            contestant.tree.stop()
+        for trial in times:
+            trial.await_loop("cpu")
+            steps = math.ceil(TURN_S / mean_step_s([trial.run(3, skip=3)]))
+            trial.tree.stop()
         for _ in range(turns):
-            for contestant in random.sample(list(times), 2):
-                contestant.tree.resume()
-                times[contestant].append(mean_step_s([contestant.run(steps, skip=1)]))
-                contestant.tree.stop()
+            for trial in random.sample(list(times), 2):
+                trial.tree.resume()
+                times[trial].append(mean_step_s([trial.run(steps, skip=1)]))
+                trial.tree.stop()
     return times.values()
 
 
@@ -40,7 +40,7 @@ if __name__ == "__main__":
     for runner in chosen.runners:
         for workload in chosen.workloads:
             with tempfile.TemporaryDirectory() as folder:
-                arena = make_arena(workload, runner, *SCRIPTS[runner], Path(folder))
-                if not arena.comparison.contenders[0].skip:
-                    own, script = step_times(arena, chosen.turns)
+                context = make_context(workload, runner, *SCRIPTS[runner], Path(folder))
+                if not context.comparison.contenders[0].skip:
+                    own, script = step_times(context, chosen.turns)
                     print(f"{runner} {workload}: {ratio(own, script)}, {1000 * statistics.fmean(own):.1f} ms")

@@ -40,7 +40,7 @@ SCRIPTS = {
 }
 
 
-def make_arena(workload, runner, script, variants, folder):
+def make_context(workload, runner, script, variants, folder):
     program, python = [f"standalone/{script}"], "python"
     if script.endswith(".java"):
         program, python = ["standalone/in_java.sh", Path(script).stem], "sh"
@@ -48,24 +48,26 @@ def make_arena(workload, runner, script, variants, folder):
     contenders = [runner, *({"name": name, "use": runner, "command": line} for name, line in lines.items())]
     plan = make_plan(document_for(Request({"workloads": [workload], "contenders": contenders, "device": "cpu"})))
     run = RunFolder.create(Manifest(evenbench="", created="", plan=plan, machine={}), folder)
-    arena = ComparisonContext(run, plan.comparisons[0], stage(runner_folders(), Progress()), Progress(), budget_s=0)
-    prepare_data(arena.comparison, run, Progress())
-    for one in arena.comparison.contenders:
-        arena.environments[one.name] = prepare_environment(one, arena.comparison.family, Progress())
-    return arena
+    context = ComparisonContext(run, plan.comparisons[0], stage(runner_folders(), Progress()), Progress(), budget_s=0)
+    prepare_data(context.comparison, run, Progress())
+    for one in context.comparison.contenders:
+        context.environments[one.name] = prepare_environment(one, context.comparison.family, Progress())
+    return context
 
 
-def one_round(arena, contenders, number, turns):
+def one_round(context, contenders, number, turns):
     """Return each contender's seconds per training step."""
-    steps, running, legs = STEPS_PER_TURN[arena.comparison.workload], {}, {one.name: [] for one in contenders}
+    steps, running, legs = STEPS_PER_TURN[context.comparison.workload], {}, {one.name: [] for one in contenders}
     per_step = {one.name: FUSED if one.command else 1 for one in contenders}
     with ExitStack() as stack:
         for one in contenders:
-            running[one.name] = stack.enter_context(arena.launch(one, arena.new_trial(one, "timing", number, number)))
-        for name, contestant in running.items():
-            contestant.await_loop("cpu")
-            contestant.run(2 * FUSED // per_step[name])
-            contestant.tree.stop()
+            running[one.name] = stack.enter_context(
+                context.launch(one, context.new_trial(one, "timing", number, number))
+            )
+        for name, trial in running.items():
+            trial.await_loop("cpu")
+            trial.run(2 * FUSED // per_step[name])
+            trial.tree.stop()
         for _ in range(turns):
             for name in random.sample(list(running), len(running)):
                 running[name].tree.resume()
@@ -85,12 +87,12 @@ if __name__ == "__main__":
     for workload in chosen.workloads:
         for runner in (name for name in chosen.runners if ("spark" in name) == ("spark" in workload)):
             with tempfile.TemporaryDirectory() as folder:
-                arena = make_arena(workload, runner, *SCRIPTS[runner], Path(folder))
-                built_in, *scripts = arena.comparison.contenders
-                first = one_round(arena, [built_in, *scripts], 0, chosen.turns)
+                context = make_context(workload, runner, *SCRIPTS[runner], Path(folder))
+                built_in, *scripts = context.comparison.contenders
+                first = one_round(context, [built_in, *scripts], 0, chosen.turns)
                 print(f"  {workload}:", ", ".join(f"{name} {1000 * value:.2f} ms" for name, value in first.items()))
                 rivals = finalists(sorted(scripts, key=lambda one: first[one.name]))
-                rounds = [one_round(arena, [built_in, *rivals], n + 1, chosen.turns) for n in range(chosen.rounds)]
+                rounds = [one_round(context, [built_in, *rivals], n + 1, chosen.turns) for n in range(chosen.rounds)]
             for best in rivals if rounds else ():
                 own, theirs = ([times[name] for times in rounds] for name in (runner, best.name))
                 print(f"{workload} {runner} ÷ {best.name}: {ratio(own, theirs)}, {1000 * statistics.fmean(own):.2f} ms")

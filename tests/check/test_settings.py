@@ -69,6 +69,31 @@ def test_a_script_with_other_settings_is_ranked_when_the_study_says_so():
     assert run_study(*contenders, workloads=["matmul"]).results[1]["check"]["cause"] == "declared"
 
 
+def test_settings_count_in_any_precision():
+    bf16 = {"name": "b", "command": LOOP, "precision": "bf16", "params": {"batch_size": 10}}
+    workload = {"name": "mnist-mlp", "synthetic": True}
+    row = run_study({"name": "a", "command": LOOP}, bf16, workloads=[workload]).results[1]
+    assert (row["check"]["cause"], row["verdict"]) == ("settings", None)
+
+
+def test_a_logs_stated_facts_and_its_model_count_but_not_the_range_that_is_read():
+    line = " iteration %8d/ 12 | elapsed time per iteration (ms): 100.0 | lm loss: 2.0 |"
+    Path("job.log").write_text("".join(line % step + "\n" for step in range(1, 13)))
+    changes = {
+        "a": {"batch_size": 64},
+        "smaller-batch": {"batch_size": 8},
+        "smaller-model": {"batch_size": 64, "model": "llama-3-8b"},
+        "range": {"batch_size": 64, "steps": "6:12"},
+        "unstated": {},
+    }
+    contenders = [{"name": name, "command": "cat job.log", "params": params} for name, params in changes.items()]
+    rows = run_study(*contenders, workloads=[{"name": "logged-training", "model": "llama-3-70b"}]).results
+    assert [row["contender"] for row in rows if row["check"]["cause"] == "settings"] == [
+        "smaller-batch",
+        "smaller-model",
+    ]
+
+
 def test_another_target_does_not_stop_the_gate_on_step_time():
     for name, target in (("old", 0.8), ("new", 0.9)):
         write_run(name, {"net": 0.01}, workloads=[{"name": "mnist-mlp", "target": target}])
@@ -77,7 +102,7 @@ def test_another_target_does_not_stop_the_gate_on_step_time():
 
 @pytest.mark.parametrize("workload", workloads().values(), ids=lambda workload: workload.name)
 def test_runs_from_before_the_marks_were_stored_merge_with_todays(workload):
-    assumed = set(not_work_of(workload.family)) & set(workload.settings.model_fields)
+    assumed = set(not_work_of(workload.name, workload.family)) & set(workload.settings.model_fields)
     assert assumed == set(marked(workload.settings, NOT_WORK))
 
 

@@ -33,7 +33,7 @@ def test_two_studies_on_an_empty_cache_share_one_environment_and_one_corpus(home
     assert [harness.returncode for harness in harnesses] == [0, 0], said
     assert [json.loads(text)["results"][0]["status"] for text in printed] == ["ok", "ok"]
     assert [sum(words in text for text in said) for words in ("Locking six", "Built six")] == [1, 1]
-    assert [len(list(home.glob(f"{shelf}/[!.]*"))) for shelf in ("envs", "data")] == [1, 1]
+    assert [len(list(home.glob(f"{namespace}/[!.]*"))) for namespace in ("envs", "data")] == [1, 1]
     pinned = [{file.name: file.read_text() for file in run.glob("[de]*/*.json")} for run in Path("runs").iterdir()]
     assert len(pinned) == len(pinned[0]) == 2 and pinned[0] == pinned[1]
 

@@ -14,6 +14,7 @@ from scipy import stats
 from support import by_name, run_study, script
 from synthetic import write_run
 
+from evenbench.analysis.stats import welch
 from evenbench.api.reading import read_runs
 from evenbench.errors import InputError
 from evenbench.report import sentences
@@ -83,9 +84,9 @@ def test_rows_of_one_run_stay_paired_and_others_are_unpaired_and_said_to_be():
 
 def test_the_unpaired_interval_is_wider_than_welchs():
     old, new = [1.0, 1.01, 0.99, 1.02], [1.2, 1.25, 1.18]
-    welch = stats.ttest_ind(*([math.log(v) for v in run] for run in (new, old)), equal_var=False).confidence_interval()
+    plain = stats.ttest_ind(*([math.log(v) for v in run] for run in (new, old)), equal_var=False).confidence_interval()
     _, low, high = welch.ratio(old, new, 0.95)
-    assert 1 < low < math.exp(welch.low) < math.exp(welch.high) < high
+    assert 1 < low < math.exp(plain.low) < math.exp(plain.high) < high
 
 
 def test_another_runs_row_of_lower_quality_is_not_ranked():
@@ -107,7 +108,7 @@ def test_rows_whose_data_or_settings_differ_are_never_ranked_together(other, wha
 def test_different_commands_of_two_runs_are_never_ranked_together():
     for name, command in (("a", "true"), ("b", "sleep 0"), ("c", "true")):
         run_study({"name": "same-name", "command": command}, out=name)
-    assert [[row.site for row in section.rows] for section in read("a", "b", "c").sections] == [["a", "c"], ["b"]]
+    assert [[result.site for result in ranking.results] for ranking in read("a", "b", "c").rankings] == [["a", "c"], ["b"]]
 
 
 def test_the_headline_claims_only_what_the_data_shows():

@@ -61,6 +61,13 @@ def test_two_traces_of_one_name_are_other_loads(server):
     assert run.results[1]["check"]["cause"] == "requests"
 
 
+def test_a_check_by_quality_allows_other_words_in_a_request_but_no_other_load(server):
+    changes = {"b": {"extra": {"cache_prompt": False}}, "c": {"concurrency": 1}}
+    on_purpose = {name: {"check": "quality", "params": params} for name, params in changes.items()}
+    rows = compare({"a": server(), "b": server(), "c": server()}, **on_purpose).results
+    assert [row["check"]["cause"] == "requests" for row in rows[1:]] == [False, True]
+
+
 def test_how_a_load_is_generated_is_not_its_work(server):
     run = compare({"a": server(), "b": server()}, b={"params": {"warmup": 2, "stall": 30, "lengths": "ignore_eos"}})
     assert run.results[1]["check"]["status"] == "same"

@@ -22,6 +22,8 @@ def files_of(cases):
     return {case.partition("::")[0] for case in cases}
 
 
+@pytest.mark.slow
+@pytest.mark.readme
 def test_every_slow_case_is_always_run_or_in_exactly_one_shard():
     always = selected("-m", "slow and readme")
     first, second = selected("--shard", "1/2"), selected("--shard", "2/2")

@@ -58,7 +58,7 @@ WHOLE_FILES = {
     "trace": ("time\nWORD\n", quoted_in_the_error(traces.read)),
     "labelled texts": ("text,label\r\nWORD,a\r\n", lambda path: next(labelled_rows(path, None, None))[0]),
     "pairs": ("a WORD 1", lambda path: read_pairs(path).pairs[0][1]),
-    "analogies": ("a b c WORD\n", lambda path: read_analogies(path).rankings["questions"][0][3]),
+    "analogies": ("a b c WORD\n", lambda path: read_analogies(path).sections["questions"][0][3]),
     "serving results": (
         f'{{"model_id": "WORD", {RESULT}}}',
         lambda path: read_job([path], Progress()).results[0].params["model"],

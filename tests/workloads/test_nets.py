@@ -244,4 +244,4 @@ def test_an_unlabelled_test_folder_gives_way_to_a_labelled_one_and_only_drawn_im
 def test_dropout_that_only_one_contender_has_is_not_hidden_by_the_check():
     dropping = {"name": "jax", "params": {"layers": [{"dense": 1000}, "relu", {"dropout": 0.5}, {"dense": 10}]}}
     planned = comparison("mnist-mlp", "torch", dropping)
-    assert planned.checking.needs_own_trial and differing_settings(planned, *planned.contenders) == ["layers"]
+    assert planned.checking.needs_own_trial and differing_settings(planned.work_keys, *planned.contenders) == ["layers"]

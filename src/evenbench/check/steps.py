@@ -6,7 +6,6 @@ from typing import Literal
 
 from evenbench.check.differences import TOLERANCE
 from evenbench.check.outputs import check_outputs
-from evenbench.check.settings import differing_settings
 from evenbench.check.updates import Evidence, check_updates
 from evenbench.records.checks import Check, CheckRound, UpdateCheck
 from evenbench.records.index import TrialIndex
@@ -33,7 +32,7 @@ def compare_steps(checking: Checking, baseline: Evidence, contender: Evidence) -
 
 
 def check_steps(index: TrialIndex, baseline: Contender, contender: Contender, checks: CheckRound | None) -> Check:
-    """Take what the check round found, and add what its two steps can't show: the job's length, and its settings."""
+    """Take what the check round found, and add what its two steps can't show: the job's length."""
     check = _from_check_round(baseline, contender, checks)
     if check.status == "different":
         return check
@@ -45,9 +44,6 @@ def check_steps(index: TrialIndex, baseline: Contender, contender: Contender, ch
             "size, and whether a short last batch is dropped."
         )
         return check.model_copy(update={"status": "different", "cause": "steps", "hint": hint})
-    if keys := differing_settings(index.comparison, baseline, contender):
-        hint = f"its {keys[0]} setting is not {baseline.name}'s. If that is on purpose, say `check: quality`."
-        return check.model_copy(update={"status": "different", "cause": "settings", "hint": hint})
     return check
 
 

@@ -84,11 +84,11 @@ class ComparisonContext:
         return self.scratch / "output"
 
     def start_file(self, seed: int) -> Path:
-        """Where the first script to call `trial.start` leaves its weights."""
+        """Return where the first script to call `trial.start` leaves its weights."""
         return self.scratch / f"start-{seed}.safetensors"
 
     def node_log(self, trial: Trial, node: int) -> Path:
-        """Where all of a node's output is kept, if it is to be read."""
+        """Return where all of a node's output is kept, if it is to be read."""
         return self.run.path / "logs" / trial.id / f"node-{node}.log.gz"
 
     def job(self, contender: Contender, seed: int) -> Job | None:

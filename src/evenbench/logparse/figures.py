@@ -22,7 +22,9 @@ INDIRECT = {"steps", "model"}
 
 
 class LogFacts(BaseModel):
-    steps: str | None = Field(None, description="A range, such as 10:30. By default, all after the warm-up")
+    steps: Annotated[str | None, NOT_WORK] = Field(
+        None, description="A range, such as 10:30. By default, all after the warm-up"
+    )
     model: str | None = Field(None, min_length=1, description="A built-in name, or a config.json")
     accelerator: Annotated[str | None, NOT_WORK] = Field(None, min_length=1, description="Such as H100")
     devices: Annotated[Count | None, NOT_WORK] = None

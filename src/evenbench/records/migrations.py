@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-#: By family. A plug-in's settings all count as work.
+#: By workload, or else by family. A plug-in's settings all count as work.
 NOT_WORK_IN_FORMAT_1 = {
     "nets": ["devices", "grade_every"],
     "foundation": ["grade_every", "remote_code"],
@@ -11,10 +11,11 @@ NOT_WORK_IN_FORMAT_1 = {
     "pretrain": [
         *("devices", "micro_batch_size", "shard_devices", "layers_per_unit", "recompute"),
         *("checkpoint_every", "checkpoint_mode", "checkpoint_to", "hang_timeout", "max_restarts"),
-        *("accelerator", "precision", "peak_tflops"),
     ],
+    "logged-training": ["steps", "accelerator", "devices", "precision", "peak_tflops"],
 }
 
 
-def not_work_of(family: str | None) -> list[str]:
-    return ["quality_margin", *NOT_WORK_IN_FORMAT_1.get(family or "", [])]
+def not_work_of(workload: str | None, family: str | None) -> list[str]:
+    of_family = NOT_WORK_IN_FORMAT_1.get(family or "", [])
+    return ["quality_margin", *NOT_WORK_IN_FORMAT_1.get(workload or "", of_family)]

@@ -87,7 +87,9 @@ class Comparison(Record):
     #: The settings that are the workload's, and not a script's.
     workload_keys: list[str] = []
     #: Those of them whose fields say that they don't define the work.
-    not_work: list[str] = Field(default_factory=lambda stored: migrations.not_work_of(stored.get("family")))
+    not_work: list[str] = Field(
+        default_factory=lambda stored: migrations.not_work_of(stored.get("use"), stored.get("family"))
+    )
     contenders: list[Contender]
     quality_metric: str = "accuracy"
     quality_target: float | None = None

@@ -12,7 +12,7 @@ import numpy as np
 
 from evenbench import trial
 from evenbench.runners.initial_weights import InitialWeights
-from evenbench.runners.stepped_job import SteppedJob
+from evenbench.runners.stepped_job import LoopJob
 
 Batch = dict[str, Any]
 #: The check sees at most this many values of one tensor, evenly spread.
@@ -20,7 +20,7 @@ MOST_WEIGHTS = 2**16
 MOST_OUTPUTS = 2**13
 
 
-class FoundationJob(SteppedJob):
+class FoundationJob(LoopJob):
     def __init__(self) -> None:
         super().__init__()
         self.architecture: str = self.spec["architecture"]

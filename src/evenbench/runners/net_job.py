@@ -21,7 +21,7 @@ from typing import Any, Callable
 import numpy as np
 
 from evenbench import trial
-from evenbench.runners.stepped_job import FP16_LOSS_SCALE, SteppedJob
+from evenbench.runners.stepped_job import FP16_LOSS_SCALE, LoopJob
 
 MOST_FUSED_STEPS = 50
 #: Of batch norm: what is added to a variance, and the old value's share in a running statistic.
@@ -44,7 +44,7 @@ def is_running(name: str) -> bool:
     return ".running_" in name
 
 
-class NetJob(SteppedJob):
+class NetJob(LoopJob):
     """A net, its optimiser and its data. While the work is checked, dropout is already off in `layers`."""
 
     def __init__(self) -> None:

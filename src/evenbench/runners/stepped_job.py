@@ -25,8 +25,8 @@ from evenbench import trial
 FP16_LOSS_SCALE = 1024.0
 
 
-class SteppedJob:
-    """The adapter's side of `evenbench.workloads.SteppedJob`. The spec must hold `batch_size` and `steps`."""
+class LoopJob:
+    """The adapter's side of `evenbench.workloads.LoopJob`. The spec must hold `batch_size` and `steps`."""
 
     def __init__(self) -> None:
         self.spec: dict[str, Any] = trial.job["spec"]

@@ -122,6 +122,9 @@ def _comparisons(
             paths = [declaration.path for declaration in declared]
             check_open(variant, shared, list(zip(paths, contenders, strict=True)))
         traits = _traits(workload, shared, contenders)
+        known = workload.settings.model_fields if workload else {}
+        set_by_contenders = [key for contender in contenders for key in contender.params if key in known]
+        workload_keys = list(dict.fromkeys([*shared, *set_by_contenders]))
         labels = workload.labels(shared) if workload else []
         for params in script_params:
             comparison = Comparison(
@@ -129,7 +132,7 @@ def _comparisons(
                 workload=variant.name,
                 site=place.sites[0].name,
                 params=params | shared,
-                workload_keys=list(shared),
+                workload_keys=workload_keys,
                 swept=list(dict.fromkeys([*variant.swept, *script_swept, *labels])),
                 contenders=[
                     contender.model_copy(update={"params": params | contender.params}) for contender in contenders

@@ -33,7 +33,7 @@ class MachineNoise:
         return cls(statistics.geometric_mean(probes) if probes else None, load / max(1, cores))
 
     def slowdown_since(self, earlier: MachineNoise) -> float:
-        """The factor by which the machine, not the work, may have become slower."""
+        """Return the factor by which the machine, not the work, may have become slower."""
         probe = self.probe_s / earlier.probe_s if self.probe_s and earlier.probe_s else 1.0
         return max(1.0, probe, 1 + self.load - earlier.load)
 

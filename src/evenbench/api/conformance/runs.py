@@ -10,7 +10,7 @@ from typing import Any
 
 from evenbench.api.conformance.outcomes import Outcome, Subject, cause_of
 from evenbench.api.conformance.parts import ANY_FAILURE, missing_settings, short_settings
-from evenbench.api.conformance.samples import SAMPLES, Sample
+from evenbench.api.conformance.samples import SAMPLES, FamilySample
 from evenbench.api.runs import Run, run
 from evenbench.envs.catalog import Definition, contender_registry, definitions
 from evenbench.records.checks import Check
@@ -52,7 +52,7 @@ def check_pair(
         if missing := missing_settings(workload, overrides):
             yield subject.skipped(PROTOCOL, f"{missing[0]} has no default", f"Give one with --set {missing[0]}=VALUE.")
             return
-        sample = Sample(_usual_contender(workload) or definition.name)
+        sample = FamilySample(_usual_contender(workload) or definition.name)
     folder = Path(tempfile.mkdtemp(prefix="evenbench-check-plugin-"))
     outcomes = []
     try:

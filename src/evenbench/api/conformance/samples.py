@@ -13,7 +13,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Sample:
+class FamilySample:
     #: The contender whose work is the standard.
     reference: str
     settings: dict[str, Any] = field(default_factory=dict)
@@ -75,12 +75,14 @@ def _write_topics(folder: Path) -> dict[str, Any]:
 _TOY_TEXT = {"dimensions": 32, "sample": 0, "min_count": 1, "target": None}
 #: By the name of a built-in workload.
 SAMPLES = {
-    "net": Sample("jax", {"layers": [{"dense": 16}, "relu", {"dense": 3}], "epochs": 3}, _write_clusters),
-    "bert-fit": Sample("torch"),
-    "matmul": Sample("torch"),
-    "word2vec": Sample("gensim", _TOY_TEXT | {"similarity": []}, _write_analogies),
-    "doc2vec": Sample("gensim", _TOY_TEXT, _write_topics),
-    "llm-pretrain": Sample("torch", {"steps": 10, "devices": 1}),
-    "llm-serve": Sample("transformers", {"requests": 8, "concurrency": 1, "input_tokens": 32, "output_tokens": 8}),
-    "spark-mlp": Sample("torch-spark", {"minibatches": 20}),
+    "net": FamilySample("jax", {"layers": [{"dense": 16}, "relu", {"dense": 3}], "epochs": 3}, _write_clusters),
+    "bert-fit": FamilySample("torch"),
+    "matmul": FamilySample("torch"),
+    "word2vec": FamilySample("gensim", _TOY_TEXT | {"similarity": []}, _write_analogies),
+    "doc2vec": FamilySample("gensim", _TOY_TEXT, _write_topics),
+    "llm-pretrain": FamilySample("torch", {"steps": 10, "devices": 1}),
+    "llm-serve": FamilySample(
+        "transformers", {"requests": 8, "concurrency": 1, "input_tokens": 32, "output_tokens": 8}
+    ),
+    "spark-mlp": FamilySample("torch-spark", {"minibatches": 20}),
 }

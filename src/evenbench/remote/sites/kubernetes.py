@@ -39,7 +39,7 @@ class KubernetesJob(SiteJob[KubernetesConfig]):
 
     def script(self, bundle: Bundle) -> str:
         count = len(self._pieces(bundle))
-        made = f"# Made beside it: {count} ConfigMaps {self.name}-N with the shipment, and the Secret {self.name}.\n"
+        made = f"# Made beside it: {count} ConfigMaps {self.name}-N with the bundle, and the Secret {self.name}.\n"
         return made + as_yaml(*self._workload(count))
 
     def check_reachable(self) -> None:

@@ -16,7 +16,7 @@ LABEL = "evenbench/launch"
 CONTAINER = "evenbench"
 #: The name of a JobSet's one replicated job.
 GROUP = "n"
-BUNDLE_FOLDER = "/evenbench-shipment"
+BUNDLE_FOLDER = "/evenbench-bundle"
 JOBSETS = "jobsets.jobset.x-k8s.io"
 Manifest = dict[str, Any]
 

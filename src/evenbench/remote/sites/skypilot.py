@@ -23,7 +23,7 @@ from evenbench.remote.sites.yaml_documents import as_yaml, without_blanks
 from evenbench.study.site_config import SkyPilotConfig
 from evenbench.util import cache
 
-BUNDLE_FOLDER = "~/evenbench-shipment"
+BUNDLE_FOLDER = "~/evenbench-bundle"
 LAUNCHING_S = 3600
 
 

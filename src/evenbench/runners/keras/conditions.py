@@ -8,12 +8,12 @@ from importlib import import_module
 from typing import Any, cast
 
 from evenbench import trial
-from evenbench.runners.stepped_job import SteppedJob
+from evenbench.runners.stepped_job import LoopJob
 
 POLICIES = {"bf16": "mixed_bfloat16", "fp16": "mixed_float16"}
 
 
-def set_conditions(backend: str, job: SteppedJob, count: int = 1) -> AbstractContextManager[Any]:
+def set_conditions(backend: str, job: LoopJob, count: int = 1) -> AbstractContextManager[Any]:
     """Set the conditions, and return the scope in which a model for `count` devices is built."""
     conditions = import_module(f"evenbench.runners.{backend}.conditions")
     if backend == "torch":

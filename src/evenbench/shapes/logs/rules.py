@@ -11,6 +11,7 @@ from evenbench.analysis.rules import LEAST_S, ResultsByName, Rules
 from evenbench.analysis.stats.intervals import summarise
 from evenbench.check import DECLARED
 from evenbench.check.quality import check_quality
+from evenbench.check.settings import with_settings
 from evenbench.check.steps import check_method, check_steps
 from evenbench.records.checks import Check
 from evenbench.records.imported import Imported
@@ -51,9 +52,11 @@ class LogRules(Rules):
         if method == "none":
             return DECLARED
         if method == "steps":  # A log has no updates, which leaves the settings.
-            return check_steps(self.index, baseline, contender, None)
-        full = self.index.of(baseline, "full")
-        return check_quality(self.comparison, baseline.name, full, results[baseline.name], results[contender.name])
+            check = check_steps(self.index, baseline, contender, None)
+        else:
+            full = self.index.of(baseline, "full")
+            check = check_quality(self.comparison, baseline.name, full, results[baseline.name], results[contender.name])
+        return with_settings(check, self.comparison, baseline, contender)
 
     def settings_of(self, run: StoredRun, contender: Contender) -> dict[str, Any]:
         """Return the facts that define its work, as they were given. There is no data to hash."""

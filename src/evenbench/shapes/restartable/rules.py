@@ -6,6 +6,7 @@ from evenbench.analysis.metrics import whole_run_metrics
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.rules import LEAST_S, ResultsByName, Rules
 from evenbench.check import DECLARED
+from evenbench.check.settings import with_settings
 from evenbench.check.steps import check_steps
 from evenbench.records.checks import Check
 from evenbench.records.plan import Contender
@@ -51,6 +52,7 @@ class RestartableRules(Rules):
         if keys := [key for key in expected if key != "devices" and expected[key] != found[key]]:
             return Check(status="different", by="updates", cause="steps", hint=f"it differs in {', '.join(keys)}.")
         check = check_steps(self.index, baseline, contender, self.checks)
+        check = with_settings(check, self.comparison, baseline, contender)
         if check.status == "same" and baseline.precision != contender.precision:
             hint = f"it matches in float32, but trains in {contender.precision}, which made-up tokens can't judge."
             return Check(status="unchecked", cause="no-quality", hint=hint)

@@ -134,6 +134,8 @@ def _requests_of(comparison: Comparison, server: ServerTrials) -> dict[str, obje
 def _unequal_work(comparison: Comparison, baseline: ServerTrials, server: ServerTrials) -> Check | None:
     expected = _requests_of(comparison, baseline)
     found = _requests_of(comparison, server)
+    if "quality" in (baseline.contender.check, server.contender.check):  # Engines may need other words for one request.
+        found.pop("extra", None)
     if keys := [key for key in expected if key in found and expected[key] != found[key]]:
         return _different("requests", f"its requests differ in {', '.join(keys)}. Give all contenders the same.")
     if server.failed_share > MOST_FAILED:

@@ -16,7 +16,7 @@ TRAINING = Column(METRICS["train_s"])
 SCALING = Column(METRICS["scaling_efficiency"].model_copy(update={"format": ".0%"}))
 
 
-class Hardware(NamedTuple):
+class DeviceSet(NamedTuple):
     is_gpu: bool
     devices: int
 
@@ -28,11 +28,11 @@ class Hardware(NamedTuple):
 
 
 def device_table(ranking: Ranking) -> Grid | None:
-    by_software: dict[tuple[str, str], dict[Hardware, ResultRow]] = defaultdict(dict)
+    by_software: dict[tuple[str, str], dict[DeviceSet, ResultRow]] = defaultdict(dict)
     for row in ranking.rows:
         contender = row.contender
         if contender and contender.device:
-            hardware = Hardware(contender.device != "cpu", contender.devices)
+            hardware = DeviceSet(contender.device != "cpu", contender.devices)
             by_software[software_of(contender), row.result.site].setdefault(hardware, row)
     cells = [(hardware, row) for rows in by_software.values() for hardware, row in rows.items()]
     kinds = sorted({hardware for hardware, _ in cells})

@@ -9,6 +9,7 @@ from evenbench.analysis.rules import LEAST_S, ResultsByName, Rules
 from evenbench.analysis.target import reached_target, target_warnings
 from evenbench.check import DECLARED
 from evenbench.check.quality import check_quality
+from evenbench.check.settings import with_settings
 from evenbench.check.steps import check_method, check_steps
 from evenbench.records.checks import Check
 from evenbench.records.plan import Contender
@@ -84,9 +85,11 @@ class StepRules(Rules):
         if method == "none":
             return DECLARED
         if method == "steps":
-            return check_steps(self.index, baseline, contender, self.checks)
-        full = self.index.of(baseline, "full")
-        return check_quality(self.comparison, baseline.name, full, results[baseline.name], results[contender.name])
+            check = check_steps(self.index, baseline, contender, self.checks)
+        else:
+            full = self.index.of(baseline, "full")
+            check = check_quality(self.comparison, baseline.name, full, results[baseline.name], results[contender.name])
+        return with_settings(check, self.comparison, baseline, contender)
 
     def work_of(self, run: StoredRun, baseline: ResultRow) -> list[object]:
         work = super().work_of(run, baseline)
