@@ -108,7 +108,10 @@ def test_rows_whose_data_or_settings_differ_are_never_ranked_together(other, wha
 def test_different_commands_of_two_runs_are_never_ranked_together():
     for name, command in (("a", "true"), ("b", "sleep 0"), ("c", "true")):
         run_study({"name": "same-name", "command": command}, out=name)
-    assert [[result.site for result in ranking.results] for ranking in read("a", "b", "c").rankings] == [["a", "c"], ["b"]]
+    assert [[result.site for result in ranking.results] for ranking in read("a", "b", "c").rankings] == [
+        ["a", "c"],
+        ["b"],
+    ]
 
 
 def test_the_headline_claims_only_what_the_data_shows():
