@@ -156,8 +156,9 @@ def test_flops_match_the_published_table(name, length, flops):
 def test_a_config_gives_an_architecture():
     config = {"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8}
     config |= {"intermediate_size": 14336, "vocab_size": 32000, "num_local_experts": 8, "num_experts_per_tok": 2}
+    config |= {"model_type": "mixtral"}
     written(json.dumps(config).encode("utf-8-sig"), "mine/config.json")
-    assert architecture_of("mine") == BUILT_IN["mixtral-8x7b"]
+    assert architecture_of("mine") == BUILT_IN["mixtral-8x7b"].stack()
     with pytest.raises(InputError, match="flops-per-sample"):
         architecture_of(written(json.dumps(config | {"kv_lora_rank": 512})))
 

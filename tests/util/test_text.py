@@ -129,5 +129,5 @@ def test_a_stray_byte_in_a_stream_costs_only_itself(mark):
 
 
 def test_a_models_config_reads_in_utf16():
-    config = '{"n_embd": 64, "n_head": 4, "n_layer": 2, "vocab_size": 100}'
+    config = '{"model_type": "gpt2", "n_embd": 64, "n_head": 4, "n_layer": 2, "vocab_size": 100}'
     assert architecture_of(str(saved(config.encode("utf-16")))) == architecture_of(str(saved(config.encode())))

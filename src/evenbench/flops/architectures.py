@@ -1,25 +1,27 @@
-"""Decoder-only transformers by their shapes."""
+"""The models that `--model` names: the built-in ones, and those of a config.json."""
 
 from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, suggest
+from evenbench.flops.blocks import Attention, Block, Experts, Mlp, NotCountable, Stack
+from evenbench.flops.config_blocks import stack_of
+from evenbench.flops.configs import Config
 from evenbench.util.files import typed_path
 from evenbench.util.text import decode
 
 MAX_CONFIG_BYTES = 2**20
-UNGATED = ("gpt2", "gpt_neox", "gptj", "opt", "bloom", "falcon", "mpt", "phi", "starcoder2", "nemotron")
-#: Keys of designs that the formula does not cover: latent attention, state spaces, an encoder, dense first layers.
-UNCOVERED = ("kv_lora_rank", "state_size", "mamba_d_state", "is_encoder_decoder", "first_k_dense_replace")
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """A transformer whose layers are all alike, and attend to the whole sequence."""
+
     layers: int
     width: int
     heads: int
@@ -32,17 +34,19 @@ class Architecture:
     experts: int = 0
     active_experts: int = 1
 
-    def flops_per_sample(self, length: int) -> float:
-        """Count the FLOPs of one sequence's forward and backward pass.
+    def stack(self) -> Stack:
+        attention = Attention(self.heads, self.kv_heads, self.head_width or self.width // self.heads)
+        mlp = Mlp(self.ffn_width, self.is_gated)
+        feed_forward: Block = Experts(self.experts, self.active_experts, mlp) if self.experts else mlp
+        return Stack(self.width, self.vocabulary, (attention, feed_forward) * self.layers)
 
-        A multiply-add is 2. Attention counts in full, and recomputation not at all.
-        """
-        head = self.head_width or self.width // self.heads
-        attention = 2 * self.width * head * (self.heads + self.kv_heads) + 2 * length * self.heads * head
-        matrices = 3 if self.is_gated else 2
-        feed_forward = matrices * self.active_experts * self.width * self.ffn_width
-        layer = attention + feed_forward + self.width * self.experts
-        return 6.0 * length * (self.layers * layer + self.width * self.vocabulary)
+    def flops_per_sample(self, length: int) -> float:
+        return self.stack().flops_per_sample(length)
+
+    def parameters(self) -> int:
+        """Count the weights of its matrices, with an embedding and an output of their own."""
+        all_active = replace(self, active_experts=self.experts).stack()
+        return sum(block.multiply_adds(self.width, 0) for block in all_active.blocks) + 2 * self.width * self.vocabulary
 
 
 BUILT_IN = {
@@ -67,8 +71,19 @@ def built_in(name: str) -> Architecture | None:
     return next((shape for known, shape in BUILT_IN.items() if bare(known) == bare(name)), None)
 
 
-def architecture_of(name: str, folder: Path = Path()) -> Architecture:
-    """Return the architecture of a built-in name, or of a config.json or its folder."""
+def architecture_of(name: str, folder: Path = Path()) -> Stack:
+    """Return the blocks of a built-in name, or of a config.json or its folder."""
+    found = look_up(name, folder)
+    if isinstance(found, Architecture):
+        return found.stack()
+    try:
+        return stack_of(Config(found))
+    except NotCountable as error:
+        raise InputError(f"the FLOPs of {name} can't be counted: {error}. Give --flops-per-sample instead.") from None
+
+
+def look_up(name: str, folder: Path = Path()) -> Architecture | dict[str, Any]:
+    """Return the content of a config.json, which its folder may stand for, or else a built-in model."""
     path = folder / typed_path(name)
     path = path / "config.json" if path.is_dir() else path
     if not path.is_file():
@@ -76,36 +91,14 @@ def architecture_of(name: str, folder: Path = Path()) -> Architecture:
             return found
         raise InputError(f"unknown model {name!r}. {suggest(name, BUILT_IN)} Or give the path of a config.json.")
     with path.open("rb") as file:
-        text = decode(file.read(MAX_CONFIG_BYTES), str(path))
+        data = file.read(MAX_CONFIG_BYTES + 1)
+    advice = "Give the model's config.json."
+    if len(data) > MAX_CONFIG_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_CONFIG_BYTES >> 20} MiB for a config. {advice}")
     try:
-        return _of_config(json.loads(text))
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path} is no config.json of a model that can be counted: {error}.") from None
-
-
-def _of_config(config: dict[str, Any]) -> Architecture:
-    config = config.get("text_config") or config
-    if key := next(filter(config.get, (*UNCOVERED, "shared_expert_intermediate_size", "n_shared_experts")), None):
-        raise ValueError(f"the formula does not cover `{key}`. Give --flops-per-sample")
-
-    def number(*keys: str, default: int | None = None) -> int:
-        value = next((config[key] for key in keys if config.get(key)), default)
-        if type(value) is not int or not 0 <= value < 10**8:
-            raise ValueError(f"it has no whole number as `{keys[0]}`")
-        return value
-
-    width = number("hidden_size", "n_embd")
-    heads = number("num_attention_heads", "n_head")
-    experts = number("num_local_experts", "num_experts", default=0)
-    return Architecture(
-        layers=number("num_hidden_layers", "n_layer"),
-        width=width,
-        heads=heads,
-        kv_heads=number("num_key_value_heads", default=heads),
-        ffn_width=number("moe_intermediate_size", "intermediate_size", "n_inner", "ffn_dim", default=4 * width),
-        vocabulary=number("vocab_size"),
-        is_gated=config.get("model_type") not in UNGATED,
-        head_width=number("head_dim", default=0),
-        experts=experts,
-        active_experts=number("num_experts_per_tok") if experts else 1,
-    )
+        content = json.loads(decode(data, str(path)))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON ({error}). {advice}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} holds no JSON object. {advice}")
+    return content

@@ -54,7 +54,7 @@ def training_record(
     record.warnings += (
         f"it has {key}={log.facts[key]}, and the flag's {given[key]} was used."
         for key in given
-        if key != "architecture" and log.facts.get(key, given[key]) != given[key]
+        if log.facts.get(key, given[key]) != given[key]
     )
     return facts, record
 

@@ -80,7 +80,7 @@ def read_job(paths: Sequence[Path], progress: Progress) -> ParsedJob:
             with archives.reading(name):
                 parts = blocks(stream)
                 first = next(parts, b"")
-                if reader and "architecture" not in job.log.facts:  # One rank prints settings, and another steps.
+                if reader and "stated_model" not in job.log.facts:  # One rank prints settings, and another steps.
                     job.log.facts = facts_in(first[:OPENING_BYTES]) | job.log.facts
                 for block in _unless_documents(first, parts, job, digest, name):
                     digest.update(block)

@@ -6,9 +6,10 @@ import math
 import re
 from typing import Any
 
-from evenbench.flops.architectures import Architecture, built_in
 from evenbench.flops.peaks import accelerator_in
 from evenbench.logparse.lines import COLOUR
+from evenbench.logparse.stated_model import model_in
+from evenbench.logparse.stated_settings import StatedSettings
 
 #: `key: value`, `key : value`, `"key": value` and `key ...... value`.
 SETTING = re.compile(r'(?<![\w.-])([a-z][a-z0-9_]{2,40})(?:"?: | : | \.{2,80} )"?\[?([\w.-]{1,40})')
@@ -26,9 +27,7 @@ SENTENCES = {
 PEERS = re.compile(r"is connected to (\d{1,9}) peer ranks\. Expected number of connected peer ranks is : \1\b")
 MESH = re.compile(r"parallelism: pp=(\d{1,6}), dp_replicate=(\d{1,6}), dp_shard=(\d{1,6}), cp=(\d{1,6}), tp=(\d{1,6})")
 DEVICE = re.compile(r"GPU \d+: NVIDIA .{1,40}|CUDA capacity: .{1,40}|device_kind.{1,30}")
-MODEL = re.compile(r"Building (\w+ [\w.]+)|Config param model_name: ([\w.-]+)")
 FLOAT8 = re.compile(r"Swapped to (Float8|MXFP8)|Float8 .*training active")
-UNCOVERED = {"multi_latent_attention", "moe_shared_expert_intermediate_size", "hybrid_override_pattern"}
 OFF = ("none", "null", "false")
 
 
@@ -50,8 +49,7 @@ def facts_in(head: bytes) -> dict[str, Any]:
     facts.setdefault("devices", max((int(peers) + 1 for peers in PEERS.findall(text)), default=None))
     facts["accelerator"] = next(filter(None, map(accelerator_in, DEVICE.findall(text))), None)
     facts["precision"] = _precision(switches, text)
-    named = (shape for groups in MODEL.findall(text) if (shape := built_in("".join(groups))))
-    facts["architecture"] = _architecture(numbers, switches, text) or next(named, None)
+    facts["stated_model"] = model_in(StatedSettings(text, numbers, switches))
     return {name: value for name, value in facts.items() if value}
 
 
@@ -67,32 +65,3 @@ def _precision(switches: dict[str, str], text: str) -> str | None:
     if "bf16" in switches or "bf16" in said or "bfloat16" in said:
         return "bf16"
     return "fp16" if "fp16" in switches or "16" in said else None
-
-
-def _architecture(numbers: dict[str, int], switches: dict[str, str], text: str) -> Architecture | None:
-    """Read the model's shape by the names of Megatron's settings, which NeMo shares."""
-    vocabulary = numbers.get("override_vocab_size") or numbers.get("vocab_size")
-    vocabulary = vocabulary or next(map(int, re.findall(r"padded vocab \(size: (\d{1,9})\)", text)), None)
-    if not vocabulary and "GPT2BPETokenizer" in text:
-        vocabulary = 50257
-    shape = [numbers.get(key, 0) for key in ("num_layers", "hidden_size", "num_attention_heads")]
-    if not all(shape) or not vocabulary or UNCOVERED & switches.keys():
-        return None
-    layers, width, heads = shape
-    experts = numbers.get("num_moe_experts") or numbers.get("num_experts", 0)
-    has_experts = experts > 1
-    expert_width = numbers.get("moe_ffn_hidden_size") if has_experts else None
-    # Megatron-LM lists a number of groups even where it uses none.
-    groups = None if re.search(r"group_query_attention \.+ False", text) else numbers.get("num_query_groups")
-    return Architecture(
-        layers=layers,
-        width=width,
-        heads=heads,
-        kv_heads=groups or numbers.get("num_key_value_heads", heads),
-        ffn_width=expert_width or numbers.get("ffn_hidden_size", 4 * width),
-        vocabulary=vocabulary,
-        is_gated=bool({"swiglu", "gated_linear_unit"} & switches.keys()) or "glu" in switches.get("activation", ""),
-        head_width=numbers.get("kv_channels", 0),
-        experts=experts if has_experts else 0,
-        active_experts=(numbers.get("moe_router_topk") or numbers.get("topk", 1)) if has_experts else 1,
-    )

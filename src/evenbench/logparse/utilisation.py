@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from evenbench.errors import InputError
+from evenbench.flops.blocks import Stack
 from evenbench.flops.rates import device_rates, peak_of
+from evenbench.logparse.stated_model import StatedModel
 from evenbench.logparse.timing import Timing
 from evenbench.records.imported import Imported
 
@@ -28,7 +30,7 @@ def add_rates(record: Imported, timing: Timing, facts: dict[str, Any]) -> None:
     if batch and tokens >= batch:
         facts.setdefault("sequence_length", round(tokens / batch))
     length = facts.get("sequence_length")
-    architecture = facts.pop("architecture", None)
+    architecture, obstacle = _model_to_count(record, facts)
     if length and tokens >= length:
         batch = facts.setdefault("batch_size", round(tokens / length))
     if architecture and length:
@@ -50,7 +52,9 @@ def add_rates(record: Imported, timing: Timing, facts: dict[str, Any]) -> None:
         needed.append("sequence_length")
         if architecture:
             needed.remove("flops_per_sample")
-    if missing := [FLAGS.get(name) or f"--{name.replace('_', '-')}" for name in needed if not facts.get(name)]:
+    if obstacle:
+        record.warnings.append(obstacle)
+    elif missing := [FLAGS.get(name) or f"--{name.replace('_', '-')}" for name in needed if not facts.get(name)]:
         record.warnings.append(f"for its MFU, give {', '.join(missing)}.")
     elif peak:
         _explain_mfu(record, facts, peak)
@@ -58,6 +62,23 @@ def add_rates(record: Imported, timing: Timing, facts: dict[str, Any]) -> None:
         record.warnings.append(
             f"no peak is known for {facts['accelerator']} in {facts['precision']}. Give --peak-tflops."
         )
+
+
+def _model_to_count(record: Imported, facts: dict[str, Any]) -> tuple[Stack | None, str]:
+    """Take the user's model and the log's out of `facts`, and return the one that counts, or why none does."""
+    named = facts.pop("architecture", None)
+    stated = facts.pop("stated_model", StatedModel())
+    if "flops_per_sample" in facts:
+        return None, ""
+    if stated.is_other_work or (stated.obstacle and not named):
+        flags = "--flops-per-sample" if stated.is_other_work else FLAGS["flops_per_sample"]
+        return None, f"its FLOPs can't be counted: {stated.obstacle}. For its MFU, give {flags}."
+    length = facts.get("sequence_length")
+    if named and stated.stack and length:
+        flops = stated.stack.flops_per_sample(length)
+        if flops != named.flops_per_sample(length):
+            record.warnings.append(f"the model that it describes has {flops:.4g} FLOPs a sample, and --model was used.")
+    return named or stated.stack, ""
 
 
 def _explain_mfu(record: Imported, facts: dict[str, Any], peak: float) -> None:

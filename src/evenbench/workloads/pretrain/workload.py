@@ -11,11 +11,12 @@ from typing import Any
 
 from evenbench.envs.catalog import definitions
 from evenbench.errors import InputError, SettingError, suggest
-from evenbench.flops.architectures import architecture_of, built_in
+from evenbench.flops.architectures import built_in
 from evenbench.records.plan import Contender
 from evenbench.util.files import short_hash, typed_path
 from evenbench.util.progress import Progress
 from evenbench.workloads import Job, TrackedWorkload
+from evenbench.workloads.pretrain.model import shape_to_build
 from evenbench.workloads.pretrain.settings import PretrainSettings
 
 FAULTS = ("kill", "hang", "kill_in_save")
@@ -23,16 +24,14 @@ FAULTS = ("kill", "hang", "kill_in_save")
 
 class Pretraining(TrackedWorkload):
     def resolve(self, settings: PretrainSettings, folder: Path) -> dict[str, Any]:
+        params = settings.model_dump()
         try:
-            shape = architecture_of(settings.model, folder)
+            shape = shape_to_build(params, folder)
         except InputError as error:
             raise SettingError(("model",), str(error)) from None
-        if not shape.is_gated or shape.heads % shape.kv_heads:
-            raise SettingError(("model",), "can't be built as a Llama or a Mixtral. Give one that is.")
         if settings.target:
             raise SettingError(("target",), "is an accuracy, and this trains on made-up tokens. Leave it out.")
         _divides("layers_per_unit", settings.layers_per_unit, shape.layers, "layers")
-        params = settings.model_dump()
         target = settings.checkpoint_to
         if (folder / typed_path(settings.model)).exists() or not built_in(settings.model):
             params["model"] = os.path.abspath(folder / typed_path(settings.model))
@@ -69,16 +68,16 @@ class Pretraining(TrackedWorkload):
             raise SettingError(("faults",), f"the ranks are 0 to {devices - 1}.")
 
     def prepare(self, params: dict[str, Any], progress: Progress) -> dict[str, str]:
-        return {"architecture": short_hash(asdict(architecture_of(params["model"])))}
+        return {"architecture": short_hash(asdict(shape_to_build(params)))}
 
     def job(self, params: dict[str, Any], seed: int, folder: Path) -> Job:
-        return Job({"architecture": asdict(architecture_of(params["model"]))}, {})
+        return Job({"architecture": asdict(shape_to_build(params))}, {})
 
     def work(self, contender: Contender) -> dict[str, Any]:
         params = contender.params
         work = {key: params[key] for key in ("steps", "batch_size", "sequence_length")}
         work["devices"] = _devices(contender)
-        return work | {"flops_per_sample": architecture_of(params["model"]).flops_per_sample(params["sequence_length"])}
+        return work | {"flops_per_sample": shape_to_build(params).flops_per_sample(params["sequence_length"])}
 
     def faults(self, contender: Contender, seed: int) -> list[dict[str, Any]]:
         params = contender.params
