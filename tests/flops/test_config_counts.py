@@ -11,6 +11,8 @@ import pytest
 from evenbench.engine.preparation import prepare_environment
 from evenbench.errors import InputError
 from evenbench.flops.architectures import architecture_of
+from evenbench.flops.blocks import NotCountable
+from evenbench.flops.config_blocks import stack_of
 from evenbench.flops.configs import WRAPPERS, Config, model_types
 from evenbench.records.plan import Contender
 from evenbench.util.progress import Progress
@@ -117,12 +119,14 @@ def test_what_is_not_proved_is_refused(config, words):
 def test_any_value_of_any_key_gives_a_count_or_a_refusal():
     odd_values = (None, True, -1, 0, 1.5, "x", [], [0], {"a": 1})
     for name, kind in model_types().items():
-        for index, key in enumerate(spelling for key in kind.defaults for spelling in kind.names_of(key)):
+        keys = [key for setting in kind.defaults for key in kind.names_of(setting)]
+        for index, key in enumerate(keys):
             for value in odd_values[index % 3 :: 3]:
                 try:
-                    assert flops_of({"model_type": name, key: value}) > 0
-                except InputError as error:
-                    assert "--flops-per-sample" in str(error)
+                    stack = stack_of(Config({"model_type": name, key: value}))
+                except NotCountable:
+                    continue
+                assert stack.flops_per_sample(8) > 0
 
 
 @pytest.mark.parametrize(

@@ -170,3 +170,12 @@ def test_a_named_model_wins_over_the_logs_own_and_says_so():
     flops, _, warnings = analyzed(dotted(DENSE), model="llama-tiny")
     assert flops == BUILT_IN["llama-tiny"].flops_per_sample(LENGTH)
     assert f"{PROVED['llama small']:.4g} FLOPs a sample, and --model was used" in warnings
+
+
+def test_a_trainer_that_trains_few_of_the_models_weights_is_not_counted():
+    opening = "peft: 0.12.0\n  Number of trainable parameters = {}\n"
+    flags = {"model": "llama-tiny", "sequence_length": LENGTH}
+    assert analyzed(opening.format("106,816"), **flags)[1]
+    _, has_mfu, warnings = analyzed(opening.format("2,048"), **flags)
+    assert not has_mfu
+    assert "only some of its weights" in warnings

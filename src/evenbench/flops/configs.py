@@ -47,6 +47,7 @@ HARMLESS_KEYS = frozenset(
     output_hidden_states output_past output_router_logits pretraining_tp problem_type return_dict scoring_func seq_aux
     task_specific_params time_step_floor time_step_max time_step_min time_step_rank topk_group topk_method
     transformers.js_config type_vocab_size
+    length_penalty num_beam_groups num_beams num_return_sequences repetition_penalty top_k top_p typical_p do_sample
     """.split()  # noqa: SIM905
 )
 

@@ -28,7 +28,9 @@ UNPROVED = (
     "vision_pretraining",
 )
 #: Models whose code, and no setting, gives them other layers.
-OWN_LAYERS = re.compile(r"building (?:BERT|T5|a multimodal) model|_target_: \S{0,200}(?:Gemma[2-9]|Llama4|VL|Bert|T5)")
+OWN_LAYERS = re.compile(
+    r"building (?:BERT|T5|a multimodal) model|_target_: \S{0,200}(?:Gemma[2-9]|Llama4|(?<!N)VL|Bert|T5)"
+)
 
 
 def megatron_stack(settings: StatedSettings) -> Stack | None:
@@ -74,7 +76,7 @@ def _hybrid_blocks(settings: StatedSettings) -> list[Block]:
             raise NotCountable("it does not state `hybrid_layer_pattern`")
         return []
     settings.refuse("window_size")
-    pattern = value.split()[0].strip("\"',").replace("|", "")
+    pattern = value.split()[0].strip("\"',}").replace("|", "")
     makers: dict[str, Callable[[StatedSettings], Block]] = {"M": _mamba, "*": _attention, "-": _mlp, "E": _experts}
     if len(pattern) != settings.layers("num_layers") or not makers.keys() >= set(pattern):
         raise NotCountable("its pattern of layers is not one of M, *, - or E for each")

@@ -11,8 +11,10 @@ from evenbench.logparse.megatron_model import megatron_stack
 from evenbench.logparse.stated_settings import StatedSettings
 
 #: Settings under which a step is not one pass forward and back through the whole model.
-OTHER_WORK = ("peft", "peft_scheme", "mtp_num_layers", "use_dpo")
+OTHER_WORK = ("peft_scheme", "mtp_num_layers", "use_dpo")
+SOME_WEIGHTS = "it trains only some of its weights"
 ADAPTERS = re.compile(r"trainable params: ([\d,]{1,20}) \|\| all params: (?!\1 )")
+TRAINABLE = re.compile(r"Number of trainable parameters = (\d[\d,]{0,19})")
 MAXTEXT_NAME = re.compile(r"Config param model_name: ([\w.-]+)")
 #: MaxText's decoders whose layers are all plain attention and one kind of feed-forward.
 MAXTEXT_DECODERS = ("default", "gpt3", "llama2", "mistral", "mixtral", "gemma", "qwen3")
@@ -29,19 +31,31 @@ class StatedModel:
     obstacle: str = ""
     #: Whether the obstacle lies in the job, so that it holds whichever model the user names.
     is_other_work: bool = False
+    #: As the Hugging Face Trainer states them, which under FSDP may be one device's share.
+    trainable_parameters: int = 0
+
+    def held_against(self, named: Stack, devices: int) -> StatedModel:
+        """Add an obstacle if the job trains far fewer weights than the named model has."""
+        weights = sum(block.multiply_adds(named.width, 0) for block in named.blocks)
+        if 0 < self.trainable_parameters * devices < weights / 2:
+            return StatedModel(obstacle=f"{SOME_WEIGHTS}, or another model", is_other_work=True)
+        return self
 
 
 def model_in(settings: StatedSettings) -> StatedModel | None:
     try:
         settings.refuse(*OTHER_WORK)
-        if ADAPTERS.search(settings.text):
-            raise NotCountable("it trains only some of its weights")
+        # A `peft` that starts with a digit is the version of the package.
+        if ADAPTERS.search(settings.text) or re.match(r"\D", settings.value("peft")):
+            raise NotCountable(SOME_WEIGHTS)
     except NotCountable as error:
         return StatedModel(obstacle=str(error), is_other_work=True)
     try:
         stack = megatron_stack(settings) or _maxtext_stack(settings) or _torchtitan_stack(settings.text)
     except NotCountable as error:
         return StatedModel(obstacle=str(error))
+    if found := TRAINABLE.search(settings.text):
+        return StatedModel(stack, trainable_parameters=int(found[1].replace(",", "")))
     return StatedModel(stack) if stack else None
 
 

@@ -11,7 +11,7 @@ from evenbench.flops.blocks import MAX_LAYERS, NotCountable
 SEPARATOR = r'(?:"?:| :| \.{2,80})(?=\s)'
 #: Enough for a list with a line, and a prefix, for each of some hundred layers.
 MAX_VALUE_CHARACTERS = 2**16
-UNSET = re.compile(r"""(none|null|false|0|0\.0|''|""|\[\]|\{\})(?![\w.])""", re.IGNORECASE)
+UNSET = re.compile(r"""(["']?none|null|false|0|0\.0|''|""|\[\]|\{\})(?![\w.])""", re.IGNORECASE)
 LIST_ITEM = re.compile(r"(?:.{0,200} )?- (-?\d{1,9})\s*")
 
 
@@ -64,7 +64,7 @@ class StatedSettings:
 
     def refuse(self, *keys: str) -> None:
         for key in keys:
-            if self.value(key).strip("\"',").lower() not in ("", "none"):
+            if self.value(key):
                 raise NotCountable(f"it sets `{key}`, for which no count has been proved")
 
     def allow(self, key: str, *values: str) -> None:

@@ -70,6 +70,8 @@ def _model_to_count(record: Imported, facts: dict[str, Any]) -> tuple[Stack | No
     stated = facts.pop("stated_model", StatedModel())
     if "flops_per_sample" in facts:
         return None, ""
+    if named and facts.get("devices"):
+        stated = stated.held_against(named, facts["devices"])
     if stated.is_other_work or (stated.obstacle and not named):
         flags = "--flops-per-sample" if stated.is_other_work else FLAGS["flops_per_sample"]
         return None, f"its FLOPs can't be counted: {stated.obstacle}. For its MFU, give {flags}."
