@@ -220,7 +220,7 @@ def test_mlperf_times_blocks_of_steps():
 def test_a_trainers_state_gives_only_the_whole_runs_time():
     history = [*TRAINER_HISTORY, {"train_runtime": 45.0, "step": 10}]
     row = analyze(json.dumps({"global_step": 10, "log_history": history}, indent=2))
-    assert_has(values_of(row), {"step_s": 4.5, "steps": 10, "loss": 6.5, "wall_s": 45, "evaluation_s": 6})
+    assert_has(values_of(row), {"step_s": (45 - 6) / 10, "steps": 10, "loss": 6.5, "wall_s": 45, "evaluation_s": 6})
     assert "only the whole run's time" in str(row["warnings"])
 
 

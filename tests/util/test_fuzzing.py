@@ -168,6 +168,12 @@ LOGS = [
     + steps("2026-01-01 00:00:0@,5 step: @ loss: 2.5 tps: 1,000 tflops: 80 mfu: 30%"),
     steps("\r 10%| | @/8 [00:0@<00:09]{'loss': 2.@}") + "{'eval_loss': 1, 'eval_runtime': 2}\n{'train_runtime': 9}\n",
     '{"log_history": [{"loss": 2.5, "step": 10}, {"eval_runtime": 1, "step": 10}, {"train_runtime": 60, "step": 20}]}',
+    steps("iter @: loss 2.5, time 150.00ms, mfu 30.00%\nstep @: train loss 2.5, val loss 2.6").replace("val", "x", 6),
+    steps("step:@/8 train_loss:2.5 train_time:@50ms step_avg:100.00ms"),
+    "epoch,step,loss,val_loss,elapsed_s\n" + steps("0,@,2.5,,@.5") + "0,8,,2.6,9.5\n",
+    steps('{"_step": @, "_runtime": @.5, "_timestamp": 180000000@.5, "loss": 2.5}'),
+    steps('{"step": @, "time": "2026-01-01T00:00:0@Z", "step_time_ms": 900}'),
+    (Path(__file__).parents[1] / "logparse/samples/events/events.out.tfevents.a").read_bytes(),
     MLLOG(0, "global_batch_size", 8, 0)
     + MLLOG(0, "run_start", 0, 0)
     + MLLOG(1000, "block_start", 0, 0)

@@ -19,7 +19,7 @@ def analyze(
     devices: Annotated[Count, Option(metavar="N", help="Of the whole job.")] = None,
     batch_size: Annotated[Count, Option(metavar="N", help="Sequences in one step of the whole job.")] = None,
     sequence_length: Annotated[Count, Option(metavar="N", help="In tokens.")] = None,
-    precision: Annotated[Text, Option(metavar="P", help="Of the matrix products, such as bf16 or fp8.")] = None,
+    precision: Annotated[Text, Option(metavar="P", help="Of the matrix products, such as bf16, fp8 or fp4.")] = None,
     flops_per_sample: Annotated[float | None, Option(metavar="F", help="In place of --model.")] = None,
     peak_tflops: Annotated[float | None, Option(metavar="T", help="Of one device, in place of the table's.")] = None,
     price: Annotated[Text, Option(metavar="PRICE", help="US dollars an hour, or CLOUD/INSTANCE.")] = None,

@@ -7,7 +7,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8")
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8", "fp4", "int8")
 
 
 @cache

@@ -1,23 +1,13 @@
-"""Logs with a line for each step: NeMo, Megatron-LM, MaxText and torchtitan."""
+"""Logs with a line for each step: NeMo, Megatron-LM, MaxText, torchtitan, and nanoGPT and its kin."""
 
 from __future__ import annotations
 
-import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import replace
 
-from evenbench.logparse.lines import CLOCKS, COLOUR, NUMBER, date_in, number, prefix_of
-from evenbench.logparse.steps import Log
-
-SAVE_START = re.compile(rb"Checkpoint save for step (\d{1,12}) started|saving checkpoint at iteration +(\d{1,12})")
-SAVE_END = re.compile(
-    rb"checkpoint save for step (\d{1,12}) .*finalized successfully"
-    rb"|successfully saved checkpoint from iteration +(\d{1,12})"
-)
-SAVE_SECONDS = re.compile(rb"Finished saving the checkpoint.* ?in " + NUMBER + rb" seconds")
-SAVE_MS = re.compile(rb"save-checkpoint \.+: \([\d.]+, " + NUMBER + rb"\)")
-APART_S = 60
-CHECKPOINT = re.compile(rb"heckpoint[^\r\n]{0,1000}")
+from evenbench.logparse.console_reader import ConsoleFormat
+from evenbench.logparse.lines import NUMBER
+from evenbench.logparse.pauses import PauseMessage
 
 
 def fields(**patterns: bytes) -> dict[str, re.Pattern[bytes]]:
@@ -28,89 +18,24 @@ def fields(**patterns: bytes) -> dict[str, re.Pattern[bytes]]:
     return {name: re.compile(pattern.replace(b"#", NUMBER)) for name, pattern in patterns.items()}
 
 
-@dataclass(frozen=True)
-class ConsoleFormat:
-    framework: str
-    #: Every step's line holds it.
-    marker: bytes
-    #: Has the group `step`, and ends with the line.
-    line: re.Pattern[bytes]
-    fields: dict[str, re.Pattern[bytes]]
-    #: Printed at each start of the job.
-    start_message: bytes
-    smoothing: int = 1
-    #: By what a field is multiplied.
-    scales: dict[str, float] = field(default_factory=dict)
-
-    def first_in(self, block: bytes) -> int | None:
-        found = self.line.search(block)
-        return found.end() if found else None
-
-    def read(self, block: bytes, log: Log, file: str) -> None:
-        log.smoothing = self.smoothing
-        # `find` is ten times as quick as a pattern, which so gets only the lines of new steps.
-        find = block.find
-        marker = self.marker
-        start_message_at = find(self.start_message)
-        newest_heading = b""
-        lines = block.replace(b"\r", b"\n") if b"\r" in block else block
-        end = 0
-        while True:
-            at = find(marker, end)
-            if at < 0:
-                break
-            start = lines.rfind(b"\n", end, at) + 1 or end
-            end = lines.find(b"\n", at)
-            if end < 0:
-                end = len(block)
-            if 0 <= start_message_at < at:
-                log.expect_restart()
-                start_message_at = find(self.start_message, at)
-                newest_heading = b""
-            if newest_heading and find(newest_heading, start, end) >= 0 and find(marker, at + 1, end) < 0:
-                continue  # Another rank's echo.
-            for match in self.line.finditer(block, start, end):
-                step = match["step"]
-                self._take(match, int(step) if step else log.count + 1, log, file)
-                is_newest = step and log.newest == int(step)
-                newest_heading = block[match.start() : match.end("step") + 1] if is_newest else b""
-        if start_message_at >= 0:
-            log.expect_restart()
-        _read_saves(block, log)
-
-    def _take(self, match: re.Match[bytes], step: int, log: Log, file: str) -> None:
-        text = match[0]
-        prefix = prefix_of(match.string, match.start())
-        if b"\x1b" in text:
-            text = COLOUR.sub(b"", text)
-        values = {name: number(pattern, text) * self.scales.get(name, 1) for name, pattern in self.fields.items()}
-        if math.isnan(values.get("stated_s", 0)):
-            return
-        clock = values.pop("clock", None) or date_in(prefix + text[:40])
-        source = (file, CLOCKS.sub(b"", prefix)) if math.isnan(clock) else None
-        log.add(step, source, clock, **values)
-
-
-def _read_saves(block: bytes, log: Log) -> None:
-    first = block.find(b"heckpoint")
-    if first < 0:
-        return
-    for match in CHECKPOINT.finditer(block, first):
-        line = prefix_of(block, match.start()) + match[0]
-        for pattern, moments, choose in ((SAVE_START, log.save_starts, min), (SAVE_END, log.save_ends, max)):
-            if found := pattern.search(line):
-                step = int(found[1] or found[2])
-                moment = date_in(line[: found.start()])
-                known = moments.get(step, moment)
-                # Ranks begin together. A start much later is that of another attempt.
-                is_another_attempt = abs(moment - known) > APART_S
-                moments[step] = max(known, moment) if is_another_attempt else choose(known, moment)
-        for seconds in (number(SAVE_SECONDS, line), number(SAVE_MS, line) / 1000):
-            if seconds >= 0:
-                log.save_seconds.append(seconds)
-
-
 REST = rb"[^\r\n]{0,4000}"
+STEP = re.compile(rb" *(?P<step>\d{1,12})")
+SECONDS = rb"[^\r\n]{0,60}? in (?P<seconds>\d{1,9}(?:\.\d+)?) seconds"
+MEGATRON = ConsoleFormat(
+    "megatron",
+    b"per iteration (ms): ",
+    re.compile(rb"iteration +(?P<step>\d{1,12})/ *\d+ \|" + REST),
+    fields(
+        stated_s=rb"per iteration \(ms\): #[ /]",
+        loss=rb"lm loss: #",
+        batch_size=rb"global batch size: +# ",
+        tflops=rb"TFLOP(?:s|/s/GPU\)): #[ /]",
+        tokens_per_s=rb"tokens/s/GPU\): #[ /]",
+    ),
+    b"successfully loaded checkpoint",
+    scales={"stated_s": 0.001},
+    pauses=(PauseMessage(b"validation loss at iteration"), PauseMessage(b"successfully saved checkpoint")),
+)
 CONSOLES = (
     ConsoleFormat(
         "nemo",
@@ -136,20 +61,13 @@ CONSOLES = (
         b"All distributed processes registered",
         smoothing=5,
     ),
-    ConsoleFormat(
-        "megatron",
-        b"per iteration (ms): ",
-        re.compile(rb"iteration +(?P<step>\d{1,12})/ *\d+ \|" + REST),
-        fields(
-            stated_s=rb"per iteration \(ms\): #[ /]",
-            loss=rb"lm loss: #",
-            batch_size=rb"global batch size: +# ",
-            tflops=rb"TFLOP(?:s|/s/GPU\)): #[ /]",
-            tokens_per_s=rb"tokens/s/GPU\): #[ /]",
-        ),
-        b"successfully loaded checkpoint",
-        scales={"stated_s": 0.001},
+    # Megatron-DeepSpeed's timer runs on through evaluations and saves, where Megatron-LM's stops.
+    replace(
+        MEGATRON,
+        line=re.compile(rb"iteration +(?P<step>\d{1,12})/ *\d+ \|(?=[^\r\n]{0,4000}samples per second: )" + REST),
+        times_include_pauses=True,
     ),
+    MEGATRON,
     ConsoleFormat(
         "maxtext",
         b"completed step: ",
@@ -161,6 +79,13 @@ CONSOLES = (
             tokens_per_s=rb"Tokens/s/device: #, ",
         ),
         b"restoring from this run's directory",
+        pauses=(
+            PauseMessage(b"aved a checkpoint at step", STEP),
+            PauseMessage(b"asynchronous checkpoint save for step", STEP),
+            PauseMessage(b"verage loss after step=", STEP),
+            PauseMessage(b"Completed eval after train step", STEP),
+        ),
+        times_include_pauses=True,
     ),
     ConsoleFormat(
         "maxtext",
@@ -174,15 +99,68 @@ CONSOLES = (
             tflops=rb'per_device_tflops_per_sec": #[,}]',
             tokens_per_s=rb'per_device_tokens_per_sec": #[,}]',
         ),
-        b"\0never\0",
     ),
     ConsoleFormat(
         "torchtitan",
         b"loss: ",
-        re.compile(rb"step: +(?P<step>\d{1,12}) +(?:\x1b\[[\d;]*m)*loss: " + REST),
+        re.compile(rb"step: (?<!validate step: ) *(?P<step>\d{1,12}) +(?:\x1b\[[\d;]*m)*loss: " + REST),
         fields(loss=rb"loss: +#", tokens_per_s=rb"[tw]ps: #\s", tflops=rb"tflops: #\s", mfu=rb"mfu: #%"),
         b"Training starts at step",
         scales={"mfu": 0.01},
+        pauses=(
+            PauseMessage(b"validate step:", STEP, is_the_end=True),
+            PauseMessage(b"ing the checkpoint", re.compile(rb"(?<!loading the checkpoint)" + SECONDS)),
+        ),
+        times_include_pauses=True,
+    ),
+    ConsoleFormat(
+        "nanogpt",
+        b", time ",
+        re.compile(rb"iter (?P<step>\d{1,12}): loss [^\s,]{1,20}, time " + REST),
+        fields(stated_s=rb"time #ms", loss=rb"loss #"),
+        b"Resuming training from",
+        scales={"stated_s": 0.001},
+        pauses=(PauseMessage(b", val loss "),),
+        times_include_pauses=True,
+        is_sampled=True,
+    ),
+    # The clock of the nanoGPT speedruns stops for validation.
+    ConsoleFormat(
+        "modded-nanogpt",
+        b"train_time:",
+        re.compile(rb"step:(?P<step>\d{1,12})/\d+ (?!val_)[^\r\n]{0,400}?train_time: ?[\d.]+ms" + REST),
+        fields(clock=rb"train_time: ?#ms", loss=rb"train_loss: ?#"),
+        scales={"clock": 0.001},
+        pauses=(PauseMessage(b" val_loss:"),),
+        has_dates=False,
+    ),
+    ConsoleFormat(
+        "nanochat",
+        b"| dt: ",
+        re.compile(rb"step (?P<step>\d{1,12})/\d+ \([\d.]+%\) \| (?=[^\r\n]{0,400}dt: )" + REST),
+        fields(stated_s=rb"dt: +# ?ms", loss=rb"loss: #"),
+        b"Resuming optimization from step",
+        scales={"stated_s": 0.001},
+        pauses=(PauseMessage(b"| Validation bpb"), PauseMessage(b"| CORE metric")),
+        is_sampled=True,
+    ),
+    ConsoleFormat(
+        "build-nanogpt",
+        b"| dt: ",
+        re.compile(rb"step +(?P<step>\d{1,12})(?:/\d+)? \| (?=[^\r\n]{0,400}dt: )" + REST),
+        fields(stated_s=rb"dt: +# ?ms", loss=rb"loss: #"),
+        scales={"stated_s": 0.001},
+        pauses=(PauseMessage(b"validation loss: "), PauseMessage(b"HellaSwag accuracy: ")),
+        times_include_pauses=True,
+        is_sampled=True,
+    ),
+    ConsoleFormat(
+        "llm.c",
+        b" MFU | ",
+        re.compile(rb"step +(?P<step>\d{1,12})/\d+ \| (?=[^\r\n]{0,400} MFU \| )" + REST),
+        fields(stated_s=rb"\| # ms ", loss=rb"loss #"),
+        scales={"stated_s": 0.001},
+        pauses=(PauseMessage(b"val loss "),),
     ),
 )
 

@@ -30,7 +30,7 @@ class LogFacts(BaseModel):
     devices: Annotated[Count | None, NOT_WORK] = None
     batch_size: Count | None = None
     sequence_length: Count | None = None
-    precision: Annotated[Literal["fp32", "tf32", "fp16", "bf16", "fp8"] | None, NOT_WORK] = None
+    precision: Annotated[Literal["fp32", "tf32", "fp16", "bf16", "fp8", "fp4", "int8"] | None, NOT_WORK] = None
     flops_per_sample: float | None = Field(None, gt=0, lt=1e30)
     peak_tflops: Annotated[float | None, NOT_WORK] = Field(None, gt=0)
 
@@ -48,6 +48,9 @@ def training_record(
         if batch > 0:  # It may have been ramped up.
             log.facts["batch_size"] = round(batch) if batch % 1 == 0 else batch
         facts = log.facts | given
+        if "tokens_per_step" in facts and "sequence_length" in facts:
+            batch = facts["tokens_per_step"] / facts["sequence_length"]
+            facts.setdefault("batch_size", round(batch) if batch % 1 == 0 else batch)
         add_rates(record, timing, facts)
     except InputError as error:
         raise InputError(f"{name}: {error}.") from None

@@ -15,6 +15,8 @@ FACTS = {"global_batch_size": "batch_size", "max_sequence_length": "sequence_len
 EVENT = re.compile(
     rb':::MLLOG (\{[^\r\n]{0,200}?"key": "(?:block_|run_|eval_|target_|global_b|max_seq|submission_plat)[^\r\n]*)'
 )
+#: Ranks begin a span together. A start much later is that of another attempt.
+APART_S = 60
 SPANS = {"block": "train_s", "eval": "evaluation_s", "run": "wall_s"}
 
 
@@ -25,6 +27,8 @@ class MlPerf:
         #: The time and the step at which each kind of span began.
         self._open: dict[str, tuple[float, int]] = {}
         self._values: dict[str, Any] = {}
+        #: Of the evaluations inside the open block.
+        self._evaluation_s = 0.0
 
     def first_in(self, block: bytes) -> int | None:
         found = block.find(b":::MLLOG {")
@@ -48,15 +52,25 @@ class MlPerf:
             if accelerator := accelerator_in(re.sub(r"\dx", " ", event["value"])):
                 log.facts["accelerator"] = accelerator
         elif edge == "start":
+            if kind in self._open and clock - self._open[kind][0] > APART_S:
+                self._open = {"run": self._open["run"]} if "run" in self._open and kind != "run" else {}
+                self._evaluation_s = 0.0
+                log.expect_restart()
             self._open.setdefault(kind, (clock, _step(metadata, log)))
         elif edge == "stop" and kind in self._open:
             began, first = self._open.pop(kind)
-            if not math.isnan(clock - began):
-                log.figures[SPANS[kind]] = log.figures.get(SPANS[kind], 0) + clock - began
+            seconds = clock - began
+            if kind == "eval" and "block" in self._open:
+                self._evaluation_s += seconds
+            elif kind == "block":
+                seconds -= self._evaluation_s
+                self._evaluation_s = 0.0
+            if not math.isnan(seconds):
+                log.figures[SPANS[kind]] = log.figures.get(SPANS[kind], 0) + seconds
             if kind == "block":
                 steps = _step(metadata, log) - first
                 if steps > 0:
-                    log.add(first + steps, None, clock, stated_s=(clock - began) / steps, covers=steps)
+                    log.add(first + steps, None, clock, stated_s=seconds / steps, covers=steps)
             elif kind == "run":
                 log.notes.append(self._ending(metadata.get("status")))
 

@@ -3,34 +3,40 @@
 from __future__ import annotations
 
 import hashlib
-import json
+import io
 import re
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from evenbench.errors import InputError
 from evenbench.logparse.consoles import CONSOLES
-from evenbench.logparse.hugging_face import TrainerConsole, read_state
-from evenbench.logparse.lines import JSON, blocks, date_in
+from evenbench.logparse.documents import begins_documents, documents_in
+from evenbench.logparse.hugging_face import TrainerConsole
+from evenbench.logparse.lines import BLOCK_BYTES, blocks, date_in
 from evenbench.logparse.mlperf import MlPerf
+from evenbench.logparse.scalar_files import log_of
+from evenbench.logparse.scalars import NumberedRow, Scalars, read_scalars
 from evenbench.logparse.serving_results import ServingResult, is_result, read_result
-from evenbench.logparse.settings import facts_in
+from evenbench.logparse.settings import OPENING_BYTES, facts_in
 from evenbench.logparse.steps import Log
+from evenbench.logparse.tables import table_in
+from evenbench.logparse.tensorboard import event_rows, is_event_file
+from evenbench.logparse.trainer_state import read_state
 from evenbench.util import archives
 from evenbench.util.progress import Progress
-from evenbench.util.text import decode
 
 #: What is kept of the text before the first step, in which the job's settings stand.
 HEAD_BYTES = 2**24
-#: What is searched of each further file for settings and a date.
-OPENING_BYTES = 2**18
-MAX_DOCUMENT_BYTES = 2**27
-NOT_BLANK = re.compile(r"\S")
-FORMATS = "NeMo, Megatron-LM, MaxText, torchtitan, Hugging Face and MLPerf logs, and vLLM's and SGLang's result files"
+FORMATS = (
+    "NeMo, Megatron-LM, MaxText, torchtitan, nanoGPT, Hugging Face and MLPerf logs, TensorBoard's events, CSV or JSON "
+    "lines with a `step` and a time, and vLLM's and SGLang's result files"
+)
 
 
 class Reader(Protocol):
@@ -68,36 +74,131 @@ class Digest:
         return self._hash.hexdigest()
 
 
+class JobReader:
+    """Gathers what a job's files hold. A job may have written its steps in several forms, of which one is used."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.results: list[ServingResult] = []
+        self.digest = Digest()
+        self._progress = progress
+        self._size = 0
+        self._console = Log()
+        self._reader: Reader | None = None
+        self._head: list[bytes] = []
+        self._scalars: dict[str, list[Scalars]] = {"tensorboard": [], "csv": [], "jsonl": []}
+        #: Why files of scalars are of no use, by their form.
+        self._errors: dict[str, InputError] = {}
+        #: The longest of the Trainer's states, since each checkpoint has one, and its file.
+        self._state: tuple[dict[str, Any], str] | None = None
+
+    def read(self, name: str, stream: io.BufferedReader) -> None:
+        if is_event_file(stream.peek()):
+            raw = self._counted(iter(lambda: stream.read(BLOCK_BYTES), b""), name)
+            self._read_scalars("tensorboard", name, event_rows(raw), raw)
+            return
+        rest = self._counted(blocks(stream), name)
+        first = next(rest, b"")
+        if begins_documents(first):
+            self._read_documents(chain([first], rest), name)
+            return
+        table = table_in(first, rest)
+        if table and not _reader_of(first):
+            self._read_scalars(table.kind, name, table.rows, rest)
+        else:
+            self._read_console(first, rest, name)
+
+    def log(self, name: str) -> Log:
+        """Return the first form that has times: the console, events, tables, and last the Trainer's state."""
+        if self._console.has_times:
+            return self._console
+        for kind, files in self._scalars.items():
+            if files and kind not in self._errors:
+                with _naming(name):
+                    log = log_of(files, kind)
+                if log.has_times or not (self._state or self._errors):
+                    return log
+        if self._state:
+            state, file = self._state
+            with _naming(file), _lacking_figures(file):
+                return read_state(state)
+        if self._errors and not self._console.framework and not self.results:
+            raise next(iter(self._errors.values()))
+        return self._console
+
+    def _counted(self, parts: Iterator[bytes], name: str) -> Iterator[bytes]:
+        for block in parts:
+            self.digest.update(block)
+            self._size += len(block)
+            self._progress.status(f"Reading {Path(name).name}: {self._size / 1e6:,.0f} MB")
+            yield block
+
+    def _read_scalars(self, kind: str, name: str, rows: Iterator[NumberedRow], unread: Iterator[bytes]) -> None:
+        try:
+            with _naming(name):
+                if scalars := read_scalars(name, rows):
+                    self._scalars[kind].append(scalars)
+        except InputError as error:
+            self._errors.setdefault(kind, error)
+            deque(unread, maxlen=0)  # The hash is of whole files.
+
+    def _read_console(self, first: bytes, rest: Iterator[bytes], name: str) -> None:
+        log = self._console
+        if self._reader and "stated_model" not in log.facts:  # One rank prints settings, and another steps.
+            log.facts = facts_in(first[:OPENING_BYTES]) | log.facts
+        for block in chain([first], rest):
+            if self._reader:
+                self._reader.read(block, log, name)
+            elif found := _reader_of(block):
+                self._reader, end = found
+                log.framework = self._reader.framework
+                log.facts = facts_in(b"".join([*self._head, block[:end]]))
+                for text in (*self._head, block):
+                    self._reader.read(text, log, name)
+                self._head = []
+            else:
+                self._head.append(block)
+                while sum(map(len, self._head)) > HEAD_BYTES and len(self._head) > 2:
+                    del self._head[len(self._head) // 2]
+
+    def _read_documents(self, parts: Iterator[bytes], name: str) -> None:
+        with _lacking_figures(name):
+            for item in documents_in(parts, name):
+                if is_result(item):
+                    self.results.append(read_result(item))
+                elif len(item["log_history"]) >= (len(self._state[0]["log_history"]) if self._state else 0):
+                    self._state = (item, name)
+
+
 def read_job(paths: Sequence[Path], progress: Progress) -> ParsedJob:
     """Read the files of one job: its ranks', or its attempts'."""
-    job = ParsedJob()
-    digest = Digest()
-    size = 0
-    reader: Reader | None = None
-    head: list[bytes] = []
+    reader = JobReader(progress)
     for file in _in_order(paths):
         for name, stream in archives.members(file):
             with archives.reading(name):
-                parts = blocks(stream)
-                first = next(parts, b"")
-                if reader and "stated_model" not in job.log.facts:  # One rank prints settings, and another steps.
-                    job.log.facts = facts_in(first[:OPENING_BYTES]) | job.log.facts
-                for block in _unless_documents(first, parts, job, digest, name):
-                    digest.update(block)
-                    size += len(block)
-                    progress.status(f"Reading {Path(name).name}: {size / 1e6:,.0f} MB")
-                    if reader:
-                        reader.read(block, job.log, name)
-                    elif reader := _start_reader(head, block, job.log, name):
-                        head = []
-                    else:
-                        head.append(block)
-                        while sum(map(len, head)) > HEAD_BYTES and len(head) > 2:
-                            del head[len(head) // 2]
-    if not job.results and not job.log.framework:
+                reader.read(name, stream)
+    log = reader.log(str(paths[0]))
+    if not reader.results and not log.framework:
         raise InputError(f"{paths[0]}: no step in a known format. evenbench reads {FORMATS}.")
-    job.sha256 = digest.hexdigest()
-    return job
+    return ParsedJob(log, reader.results, reader.digest.hexdigest())
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    """Put a file's name before an error that lacks it."""
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(name):
+            raise
+        raise InputError(f"{name}: {error}.") from None
+
+
+@contextmanager
+def _lacking_figures(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise InputError(f"{name} lacks a figure that its format has ({error}). Did its run finish?") from None
 
 
 def _in_order(paths: Sequence[Path]) -> list[Path]:
@@ -116,54 +217,14 @@ def _in_order(paths: Sequence[Path]) -> list[Path]:
     return sorted(files, key=lambda file: dates[file] or 0)
 
 
-def _start_reader(head: list[bytes], block: bytes, log: Log, file: str) -> Reader | None:
-    """Return the reader of the format that has a step in this block, once it has read all text so far."""
+def _reader_of(block: bytes) -> tuple[Reader, int] | None:
+    """Return the reader of the format that has a step in this block, and where that step ends."""
     readers: tuple[Reader, ...] = (*CONSOLES, TrainerConsole(), MlPerf())
     for reader in readers:
         end = reader.first_in(block)
         if end is not None:
-            log.framework = reader.framework
-            log.facts = facts_in(b"".join([*head, block[:end]]))
-            for text in (*head, block):
-                reader.read(text, log, file)
-            return reader
+            return reader, end
     return None
-
-
-def _unless_documents(
-    first: bytes, rest: Iterator[bytes], job: ParsedJob, digest: Digest, name: str
-) -> Iterator[bytes]:
-    """Read a file of JSON documents whole. Return any other file's blocks."""
-    if not re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", first) or not re.search(rb'"(log_history|output_throughput)"', first):
-        return chain([first], rest)
-    data = bytearray(first)
-    for block in rest:
-        data += block
-        if len(data) > MAX_DOCUMENT_BYTES:
-            raise InputError(
-                f"{name} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB for JSON. Leave its details out."
-            )
-    digest.update(bytes(data))
-    text = decode(bytes(data), name).strip()
-    position = 0
-    try:
-        while position < len(text):
-            document, end = JSON.raw_decode(text, position)
-            following = NOT_BLANK.search(text, end)
-            position = following.start() if following else len(text)
-            items = document if isinstance(document, list) else [document]
-            for item in items:
-                if is_result(item):
-                    job.results.append(read_result(item))
-                else:
-                    read_state(item, job.log)
-    except json.JSONDecodeError as error:
-        # A last line that is still being written is passed over.
-        if not job.results or "\n" in text[position:] or data.endswith(b"}\n"):
-            raise InputError(f"{name}, line {error.lineno}: not JSON ({error.msg}). Is it cut short?") from None
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
-        raise InputError(f"{name} lacks a figure that its format has ({error}). Did its run finish?") from None
-    return iter(())
 
 
 def _natural_sort_key(path: Path) -> list[str]:

@@ -8,9 +8,12 @@ from typing import Any
 
 from evenbench.flops.peaks import accelerator_in
 from evenbench.logparse.lines import COLOUR
+from evenbench.logparse.precision import OFF, precision_in
 from evenbench.logparse.stated_model import model_in
 from evenbench.logparse.stated_settings import StatedSettings
 
+#: What is searched of a further file or attempt, for settings and a date.
+OPENING_BYTES = 2**18
 #: `key: value`, `key : value`, `"key": value` and `key ...... value`.
 SETTING = re.compile(r'(?<![\w.-])([a-z][a-z0-9_]{2,40})(?:"?: | : | \.{2,80} )"?\[?([\w.-]{1,40})')
 COUNT = re.compile(r"0*[1-9][0-9]{0,11}")
@@ -20,15 +23,19 @@ NUMBERS = {
 }
 SENTENCES = {
     "batch_size": r"global batch size:? +(\d+)|Total train batch size \(.*\) = ([\d,]+)",
-    "sequence_length": r"sequence length (\d+), total steps|actual seqlen: +(\d+)",
+    "sequence_length": (
+        r"(?:sequence|maximum context) length (\d+), total steps|actual seqlen: +(\d+)"
+        r"|Tokens / micro-batch / rank: \d+ x (\d+)"
+    ),
+    "tokens_per_step": (
+        r"DP rank, (\d+) tokens per train step|tokens per iteration will be: ([\d,]+)|Total batch size ([\d,]+) =>"
+    ),
     "devices": r"(?:using world size|Num_devices): (\d+)|Starting with (\d+) proc|Found (\d+) devices|rank-\d+/(\d+)",
 }
 #: Lines of several ranks run into each other, so only one that says it twice is believed.
 PEERS = re.compile(r"is connected to (\d{1,9}) peer ranks\. Expected number of connected peer ranks is : \1\b")
 MESH = re.compile(r"parallelism: pp=(\d{1,6}), dp_replicate=(\d{1,6}), dp_shard=(\d{1,6}), cp=(\d{1,6}), tp=(\d{1,6})")
 DEVICE = re.compile(r"GPU \d+: NVIDIA .{1,40}|CUDA capacity: .{1,40}|device_kind.{1,30}")
-FLOAT8 = re.compile(r"Swapped to (Float8|MXFP8)|Float8 .*training active")
-OFF = ("none", "null", "false")
 
 
 def facts_in(head: bytes) -> dict[str, Any]:
@@ -48,20 +55,6 @@ def facts_in(head: bytes) -> dict[str, Any]:
         facts["devices"] = math.prod(map(int, mesh.groups()))
     facts.setdefault("devices", max((int(peers) + 1 for peers in PEERS.findall(text)), default=None))
     facts["accelerator"] = next(filter(None, map(accelerator_in, DEVICE.findall(text))), None)
-    facts["precision"] = _precision(switches, text)
+    facts["precision"] = precision_in(dict(listed), text)
     facts["stated_model"] = model_in(StatedSettings(text, numbers, switches))
     return {name: value for name, value in facts.items() if value}
-
-
-def _precision(switches: dict[str, str], text: str) -> str | None:
-    """Name the precision of the matrix products.
-
-    An fp8 job still names bf16, for all that is not a matrix product.
-    """
-    if {"fp8", "fp8_e4m3"} & switches.keys() or "fp8" in switches.get("quantization", "") or FLOAT8.search(text):
-        return "fp8"
-    said = " ".join(switches.get(key, "") for key in ("precision", "mixed_precision", "dtype", "mixed_precision_param"))
-    said += " ".join(re.findall(r"--training\.(?:dtype|mixed_precision_param)[= ](\w+)", text))
-    if "bf16" in switches or "bf16" in said or "bfloat16" in said:
-        return "bf16"
-    return "fp16" if "fp16" in switches or "16" in said else None

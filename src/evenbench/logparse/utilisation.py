@@ -26,7 +26,8 @@ def add_rates(record: Imported, timing: Timing, facts: dict[str, Any]) -> None:
     batch = facts.get("batch_size")
     devices = facts.get("devices")
     # A stated rate of tokens gives away how many a step has.
-    tokens = timing.mean(timing.table["tokens_per_s"] * timing.step_s) * (devices or math.nan)
+    tokens = timing.median(timing.table["tokens_per_s"] * timing.step_s) * (devices or math.nan)
+    tokens = facts.get("tokens_per_step", tokens)
     if batch and tokens >= batch:
         facts.setdefault("sequence_length", round(tokens / batch))
     length = facts.get("sequence_length")

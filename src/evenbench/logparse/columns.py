@@ -1,0 +1,177 @@
+"""Tells from their names which of a job's scalars are its step, its time, its loss and its evaluations."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+from evenbench.errors import InputError
+
+#: The scalars that were logged together, without the empty ones.
+Row = Mapping[str, Any]
+
+#: The best first. W&B's `_step` is the last, since it may count the calls of `log`.
+STEPS = ("global_step", "step", "steps", "iteration", "iter", "iter_num", "_step")
+UNITS = {"ms": 1e-3, "msec": 1e-3, "millis": 1e-3, "milliseconds": 1e-3, "us": 1e-6, "microseconds": 1e-6}
+UNITS |= {"s": 1, "sec": 1, "secs": 1, "seconds": 1, "min": 60, "minutes": 60, "h": 3600, "hours": 3600}
+UNIT = rf"(?:_in)?(?:_(?P<unit>{'|'.join(UNITS)}))?"
+PER_STEP = r"(?:step|iter|iteration|batch)_(?:time|timing|duration)|time_per_(?:step|iter|iteration)|dt"
+STEP_TIME = re.compile(rf"(?:train_)?(?:{PER_STEP}|(?:step|iter)(?=_)){UNIT}")
+UNIT_FIRST = re.compile(rf"(?P<unit>{'|'.join(UNITS)})_per_(?:step|iter|iteration)")
+#: A time so far or a step's own, as its values show.
+SOME_TIME = re.compile(
+    rf"(?:total_)?(?:(?:elapsed|wall|run|train|training)_?)?(?:time|elapsed|clock|duration){UNIT}"
+    r"|(?:(?:elapsed|wall|total)_)?seconds|(?:wall|total)_s"
+)
+DATES = ("_timestamp", "timestamp", "wall_time", "walltime", "datetime", "date", "created_at", "time")
+#: W&B's seconds since the start.
+RUNTIMES = ("_runtime", "relative_time_process", "relative_time_wall")
+#: Megatron's, which is in seconds.
+MEGATRON_STEP_TIME = "iteration-time"
+EVALUATION = re.compile(r"(?<![a-z])(?:val|valid|validate|validation|eval|evaluation|test)(?![a-z])", re.IGNORECASE)
+#: These have another axis than the step, or are written at an epoch's end.
+OFF_STEP = re.compile(r" vs |epoch", re.IGNORECASE)
+#: A number in this span of seconds is a date from 2001 to 2096, in only one of the units.
+EPOCH_S = (1e9, 4e9)
+WHAT_TO_LOG = (
+    "With each step, log `time.time()` as `timestamp`, or the step's own time as `step_time_s` or `step_time_ms`"
+)
+
+
+@dataclass(frozen=True)
+class TimeColumn:
+    name: str
+    #: In seconds.
+    unit: float = 1.0
+    is_date: bool = False
+    #: Whether it is known to run on through evaluations.
+    runs_on: bool = True
+
+
+@dataclass(frozen=True)
+class Columns:
+    step: str
+    #: A row that has it is a training step's.
+    training: str
+    loss: str | None
+    clock: TimeColumn | None
+    step_time: TimeColumn | None
+    epoch: str | None
+
+
+@lru_cache(maxsize=4096)
+def plain_name(name: str) -> str:
+    """Return a name in lower case with underscores and without its group: `perf/Step time (s)` is `step_time_s`."""
+    return re.sub(r"[^a-z0-9_]+", "_", name.strip().lower().rpartition("/")[2]).rstrip("_")
+
+
+def is_evaluation(name: str) -> bool:
+    return EVALUATION.search(name) is not None
+
+
+def step_column(names: Sequence[str]) -> str | None:
+    # A group's `step` may be anything, such as a timer's.
+    usable = [name for name in names if "/" not in name or name.lower().startswith(("train/", "trainer/"))]
+    return _first_named(usable, STEPS)
+
+
+def columns_of(rows: Sequence[Row]) -> Columns:
+    """Choose the columns by a table's first rows. Raise InputError if they give no step time beyond doubt."""
+    counts = Counter(name for row in rows for name in row)
+    names = [name for name, _ in counts.most_common() if not is_evaluation(name)]
+    step = step_column(names)
+    if not step:
+        raise InputError("it has no column of steps. Name that one `step`")
+    rows = [row for row in rows if step in row]
+    on_steps = [name for name in names if not OFF_STEP.search(name)]
+    clock, step_time = _times(on_steps, rows, step)
+    losses = [name for name in on_steps if "loss" in name.lower() and "scale" not in name.lower()]
+    loss = _first_named(losses, ("loss", "train_loss")) or next(iter(losses), None)
+    if step_time:
+        training = step_time.name
+    else:
+        assert clock
+        timed = {name for row in rows if clock.name in row for name in row}
+        figures = [name for name in on_steps if name in timed and plain_name(name) not in (*STEPS, *DATES, *RUNTIMES)]
+        if not figures and any(name.startswith("epoch_") for name in names):
+            raise InputError(f"it has figures only for whole epochs. {WHAT_TO_LOG}")
+        if not figures and len(names) < len(counts) and clock.name == "_timestamp":  # It has only evaluations.
+            return Columns(step, "", None, clock, None, None)
+        training = loss if loss in figures else next(iter(figures), clock.name)
+    assert training
+    return Columns(step, training, loss, clock, step_time, _first_named(names, ("epoch",)))
+
+
+def _times(names: list[str], rows: Sequence[Row], step: str) -> tuple[TimeColumn | None, TimeColumn | None]:
+    """Return the clock and the step's own time, at least one of which is found."""
+    clocks = [TimeColumn(name) for name in names if plain_name(name) in RUNTIMES]
+    dates = [_date_column(name, rows) for name in names if plain_name(name) in DATES]
+    clocks += filter(None, dates)
+    step_times = [TimeColumn(name) for name in names if name == MEGATRON_STEP_TIME]
+    doubts = []
+    for name in names:
+        plain = plain_name(name)
+        per_step = STEP_TIME.fullmatch(plain) or UNIT_FIRST.fullmatch(plain)
+        match = per_step or SOME_TIME.fullmatch(plain)
+        if name == "train/time" and "train/batches" in names:  # Lightning's ThroughputMonitor.
+            clocks.append(TimeColumn(name, runs_on=False))
+        elif not match:
+            if plain in DATES:
+                doubts.append(f"`{name}` has no unit, and is no date. Name it `elapsed_s` or `elapsed_ms`")
+        elif not (match["unit"] or plain.endswith(("seconds", "_s"))):
+            doubts.append(f"`{name}` has no unit. Add it to the name, as in `{plain}_s` or `{plain}_ms`")
+        elif per_step:
+            step_times.append(TimeColumn(name, UNITS[match["unit"]]))
+        elif _mostly_rises(_numbers(name, rows)):
+            clocks.append(TimeColumn(name, UNITS[match["unit"] or "s"], runs_on="train" not in plain))
+        elif not clocks and _is_every_step(_numbers(step, [row for row in rows if name in row])):
+            step_times.append(TimeColumn(name, UNITS[match["unit"] or "s"]))
+        else:
+            doubts.append(
+                f"`{name}` may be one step's time or that since the row before. If it is one step's, name it "
+                f"`step_time_{match['unit'] or 's'}`. Otherwise log `time.time()` as `timestamp`"
+            )
+    if not clocks and not step_times:
+        raise InputError(f"its column {doubts[0]}" if doubts else f"it has steps but no times. {WHAT_TO_LOG}")
+    return next(iter(clocks), None), next(iter(step_times), None)
+
+
+def _date_column(name: str, rows: Sequence[Row]) -> TimeColumn | None:
+    numbers = _numbers(name, rows)
+    if not numbers:  # Dates as text.
+        return TimeColumn(name, is_date=True) if any(":" in str(row.get(name, "")) for row in rows) else None
+    units = [unit for unit in (1, 1e-3, 1e-6, 1e-9) if EPOCH_S[0] <= numbers[0] * unit < EPOCH_S[1]]
+    return TimeColumn(name, units[0], is_date=True) if units else None
+
+
+def _first_named(names: Sequence[str], wanted: Sequence[str]) -> str | None:
+    return next((name for plain in wanted for name in names if plain_name(name) == plain), None)
+
+
+def _numbers(name: str, rows: Sequence[Row]) -> list[float]:
+    numbers = []
+    for row in rows:
+        try:
+            numbers.append(float(row[name]))
+        except (KeyError, TypeError, ValueError, OverflowError):
+            continue
+    return numbers
+
+
+def _mostly_rises(values: list[float]) -> bool:
+    """Tell a time so far, which falls only at a restart, from steps' own times."""
+    changes = [later - earlier for earlier, later in pairwise(values)]
+    rises = sum(change > 0 for change in changes)
+    falls = sum(change < 0 for change in changes)
+    if rises >= 8:
+        return rises >= 9 * falls
+    return rises >= 2 and not falls and values[-1] >= 2 * values[0]
+
+
+def _is_every_step(steps: list[float]) -> bool:
+    return all(later - earlier <= 1 for earlier, later in pairwise(steps))
