@@ -1,12 +1,14 @@
 """What the tests share: the command line as users call it, and small contenders."""
 
 import gzip
+import io
 import itertools
 import json
 import shlex
 import subprocess
 import sys
 import time
+import zipfile
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -110,6 +112,24 @@ def check_recovered(document):
 
 def text_of(folder):
     return "".join(path.read_text(errors="replace") for path in Path(folder).rglob("*") if path.is_file())
+
+
+def everything_in(path):
+    """Yield each file's name, with that name and all its bytes: those of compressed members too."""
+
+    def opened(name, content):
+        if content.startswith(b"PK\x03\x04"):
+            with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                for member in archive.namelist():
+                    yield from opened(f"{name}/{member}", archive.read(member))
+        elif content.startswith(b"\x1f\x8b"):
+            yield from opened(name, gzip.decompress(content))
+        else:
+            yield name, name.encode() + b"\n" + content
+
+    path = Path(path)
+    for file in [path, *path.rglob("*")]:
+        yield from opened(str(file.relative_to(path.parent)), file.read_bytes() if file.is_file() else b"")
 
 
 def shared_file(name):

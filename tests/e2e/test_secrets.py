@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 from support import write_study
 
+import evenbench
+from evenbench.shapes.serving.server import key_variables
+from evenbench.study.plan import make_plan
+from evenbench.study.request import Request, document_for
 from evenbench.util.redaction import Redactor
 
 SECRETS = {
@@ -52,10 +56,28 @@ def test_secrets_reach_the_contender_and_no_file(cli):
         ('API_KEY: str  = "', "a1b2c3d4e5f6", '"'),
         ('setdefault("WANDB_API_KEY", "', "a1b2c3d4e5f6", '")'),
         ('PASSWORD = "', "correcthorse", '"'),
+        ("password = '", "ab$c\\'d\"9 8", "'"),
+        ("export DB_PASSWORD=", "correcthorse", "; x"),
+        ("GET https://example.org/v1?page=2&code=", "a1b2c3d4e5", " 200"),
         ("client(", "sk-" + "aB3xY" * 6, ")"),
         ("", "-----BEGIN " + "RSA PRIVATE KEY-----\nabc\n-----END RSA PRIVATE KEY-----", ""),
     ],
-    ids=["hub", "aws", "url", "bearer", "json", "shell", "typed", "default", "words", "prefix", "pem"],
+    ids=[
+        "hub",
+        "aws",
+        "url",
+        "bearer",
+        "json",
+        "shell",
+        "typed",
+        "default",
+        "words",
+        "escaped",
+        "plain",
+        "query",
+        "prefix",
+        "pem",
+    ],
 )
 def test_a_secret_is_known_by_its_form_or_name_and_can_be_put_back(before, secret, after):
     redactor = Redactor()
@@ -74,6 +96,9 @@ def test_a_secret_is_known_by_its_form_or_name_and_can_be_put_back(before, secre
         "TOKENIZERS_PARALLELISM=false HF_TOKEN=$HF_TOKEN python x.py",
         "https://example.org:8080/a@b tokens_per_s=123456789 sk-learn",
         'login(token=os.environ["HF_TOKEN"], password=args.password1)',
+        'password = input("Password: ") or ask("Type it again"); load(name,token=hf_token,max_length=128)',
+        'get(f"https://example.org/find?q={query}&page=2"); "https://example.org/guide#part-2-of-the-guide"',
+        'export HF_TOKEN="${HF_TOKEN}" API_KEY=$(cat key); forward_pass=12345678 time_to_first_token=0.12345678',
     ],
 )
 def test_ordinary_text_is_left_alone(text):
@@ -85,3 +110,51 @@ def test_a_script_whose_password_is_a_common_word_is_still_reproduced(cli):
     cli("run", "--cmd", "sh job.sh", "--rounds", 1, "--out", "run")
     assert ":postgres@" not in Path("run/files/job.sh").read_text()
     cli("reproduce", "run", env=os.environ | {"SECRET": "postgres"})
+
+
+@pytest.mark.parametrize(
+    ("command", "stored"),
+    [
+        ("PGPASSWORD='ab$cd9876543' true", "PGPASSWORD='<secret:PGPASSWORD>' true"),
+        ("x --password 'Tr0ub4dor&3xyzTAIL' -v", "x --password '<secret:PASSWORD>' -v"),
+        ("x --password=a\\ b\\&c;y", "x --password=<secret:PASSWORD_AS_TYPED>;y"),
+        ("x --password 'it'\\''s' 'y'", "x --password <secret:PASSWORD_AS_TYPED> 'y'"),
+        ('x --password "ab$cd"', 'x --password "<secret:PASSWORD>"'),
+        ("sh -c \"x --api-key 'a b' && y\"", "sh -c \"x --api-key '<secret:API_KEY>' && y\""),
+        ("x $(y --token abc) db.password=p", "x $(y --token <secret:TOKEN>) db.password=<secret:DB_PASSWORD>"),
+        ("curl -u me:pw 'h:80/x?v=2.10&sig=ab'", "curl -u me:<secret:PASSWORD> 'h:80/x?v=2.10&sig=<secret:URL_SIG>'"),
+        ("x # --token abc", "x # --token <secret:TOKEN>"),
+        ('HF_TOKEN="$HF_TOKEN" x --token $(cat t) --password "${P}" --credentials $HOME/c --no-password a', None),
+        ("docker run -p 80:80 x; python -c 'f(token=os.environ[name], n=1)'; x --use-auth-token --fast", None),
+    ],
+)
+def test_a_command_is_read_as_the_shell_reads_it(command, stored):
+    redactor = Redactor()
+    assert redactor.redact_command(command) == (stored or command)
+    assert redactor.redact_command(stored or command) == (stored or command)
+    assert redactor.restore(stored or command) == command
+
+
+@pytest.mark.parametrize(
+    ("endpoints", "variables"),
+    [
+        ([{"url": "https://api.openai.com/v1"}], ["EVENBENCH_API_KEY", "OPENAI_API_KEY"]),
+        ([{"url": "http://api.openai.com/v1"}], ["EVENBENCH_API_KEY"]),
+        ([{"url": "https://api.openai.com.example.org"}], ["EVENBENCH_API_KEY"]),
+        ([{"url": "https://example.org", "api_key_env": "OPENAI_API_KEY"}], ["OPENAI_API_KEY"]),
+        ([{"url": "https://api.openai.com"}, {"url": "https://example.org"}], ["OPENAI_API_KEY"]),
+        ([{"url": "https://example.org"}, {"url": "https://example.com"}], []),
+        ([{"url": "https://example.org"}, {"url": "https://example.com", "api_key_env": "K"}], ["EVENBENCH_API_KEY"]),
+    ],
+)
+def test_a_key_is_meant_for_one_host(endpoints, variables):
+    """Only planned: nothing is sent."""
+    plan = make_plan(document_for(Request({"workloads": [{"name": "llm-serve"}], "contenders": endpoints})))
+    assert key_variables(plan.contenders[0], plan) == variables
+
+
+def test_a_providers_key_goes_to_another_server_only_by_name(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-key-123")
+    url = server(key="made-up-key-123").url
+    assert "Put its key in EVENBENCH_API_KEY" in evenbench.load(url, "mock").results[0]["reason"]
+    assert evenbench.load(url, "mock", api_key_env="OPENAI_API_KEY", requests=1, output_tokens=2).ok

@@ -162,9 +162,9 @@ def test_what_can_never_work_stops_at_once_with_the_cause(cli, server, monkeypat
         unused.bind(("127.0.0.1", 0))
         assert "refused" in cli("load", f"127.0.0.1:{unused.getsockname()[1]}", "--model", "mock", status=1).stdout
     assert "Put its key in EVENBENCH_API_KEY" in load(mock)[0]["reason"]
-    monkeypatch.setenv("OPENAI_API_KEY", "wrong-key-123")
+    monkeypatch.setenv("EVENBENCH_API_KEY", "wrong-key-123")
     reason = load(mock)[0]["reason"]
-    assert "Check the key in OPENAI_API_KEY" in reason
+    assert "Check the key in EVENBENCH_API_KEY" in reason
     assert "wrong-key-123" not in reason
     assert "Did you mean 'mock'?" in evenbench.load(server().url, "mokc").results[0]["reason"]
     assert not mock.bodies

@@ -1,9 +1,15 @@
+import gzip
 import json
 import zipfile
 from pathlib import Path
 
 import pytest
-from support import ROOT, run_study, save_bars, script, write_study
+from support import ROOT, everything_in, run_study, save_bars, script, write_study
+
+import evenbench
+from evenbench.store.public_copy import pack
+from evenbench.store.run_folder import RunFolder
+from evenbench.util.files import slug
 
 FOLDER = 'Zoë\'s "secret" project'
 
@@ -45,10 +51,48 @@ def test_a_packed_run_names_no_folder_and_gives_the_same_results(cli, run, tmp_p
     assert "exit-0" in cli("reproduce", "small.zip", "--yes", "--out", "again", status=1).stdout
 
 
-def test_a_script_that_names_a_folder_is_kept_whole_with_a_warning(cli, run):
-    done = cli("pack", run, "-o", "public")
-    assert "files/job.sh names one of your folders" in done.stderr
-    assert Path("public/files/job.sh").read_text() == Path(FOLDER, "job.sh").read_text()
+def test_a_script_loses_the_folders_that_it_names(run):
+    pack(RunFolder(Path(run)), Path("public"), small=False)
+    assert Path("public/files/job.sh").read_text() == "pwd; echo $HOMES; exit $1 # From /home/user\n"
+
+
+def test_no_id_and_no_file_name_keeps_a_user_or_a_folder(tmp_path, monkeypatch):
+    home = tmp_path / "zqhome"
+    for name in ("zqstudy/job.sh", "zqhome/tool.sh"):
+        Path(name).parent.mkdir()
+        Path(name).write_text("true\n")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("LOGNAME", "zqcarol")
+    monkeypatch.chdir("zqstudy")
+    commands = ["echo /home/zqalice/a", "echo /home/zqbob/a", "echo /scratch/zqcarol/a"]
+    commands += [f"sh {Path.cwd()}/job.sh", f"sh {home}/tool.sh"]
+    run = RunFolder(run_study(*({"command": command} for command in commands), out="../run").path)
+    (run.path / "logs/node-0.log.gz").write_bytes(gzip.compress(b"/home/zqalice/x"))
+    (run.path / "logs/core").write_bytes(b"\0/home/zqalice/x")
+    (run.path / "post.md").write_text("zqalice")
+    run.lock_file(commands[0], None).parent.mkdir()
+    run.lock_file(commands[0], None).write_text("x @ file:///home/zqalice/x")
+
+    assert pack(run, tmp_path / "public.zip", small=False) == ["logs/core"]
+    assert [name for name, content in everything_in(tmp_path / "public.zip") if b"zq" in content] == []
+    packed = RunFolder(tmp_path / "public.zip")
+    assert packed.locks() == [packed.lock_file("echo /home/user/a", None)]
+    assert all(packed.holds(trial.log) and packed.holds(f"trials/{trial.id}.json") for trial in packed.trials)
+    figures = [[row["metrics"] for row in evenbench.open_run(path).results] for path in (run.path, packed.origin)]
+    assert figures[0] == figures[1]
+    packed.locks()[0].unlink()
+    assert evenbench.reproduce(packed.path, tmp_path / "again", yes=True).run.ok
+
+
+def test_runs_read_from_logs_keep_no_folder_either(tmp_path):
+    logs = [tmp_path / name / "job.log" for name in ("a", "b")]
+    for log in logs:
+        log.parent.mkdir()
+        log.write_text("".join(f"completed step: {n}, seconds: 1.0, loss: 1.0\n" for n in range(20)))
+    pack(RunFolder(evenbench.analyze(logs, "run").path), Path("public"), small=False)
+    private = [str(tmp_path).encode(), slug(str(tmp_path))[:20].encode()]
+    assert [name for name, content in everything_in("public") if any(word in content for word in private)] == []
+    assert [row["status"] for row in evenbench.open_run("public").results] == ["ok", "ok"]
 
 
 def test_the_folder_of_the_data_is_hidden_but_not_its_name(cli, tmp_path_factory):

@@ -123,7 +123,7 @@ def _what_it_runs(contender: Contender) -> str:
     variables = "".join(f"{name}={shlex.quote(value)} " for name, value in contender.env.items())
     action = contender.command or f"the built-in {contender.use} runner"
     if contender.url:
-        key = contender.api_key_env or "EVENBENCH_API_KEY or OPENAI_API_KEY"
+        key = contender.api_key_env or "EVENBENCH_API_KEY (for OpenAI itself, OPENAI_API_KEY too)"
         action = f"{contender.command or 'runs nothing'}, and sends its load to {contender.url} with any key in {key}"
     elif contender.api_key_env:
         action += f", which is sent the key in {contender.api_key_env}"

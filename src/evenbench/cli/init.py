@@ -18,6 +18,7 @@ def init(
     force: Annotated[bool, Option("--force", help="Overwrite the file.")] = False,
 ) -> None:
     """Write a commented starter study, study.yaml."""
+    from evenbench.store.destinations import check_output_file
     from evenbench.util.files import shell_path, write_atomically
 
     source = PACKAGE / ("trial.py" if trial else "study/starter.yaml")
@@ -25,6 +26,7 @@ def init(
     target = path / name if path.is_dir() or not path.suffix else path
     if target.exists() and not force:
         raise InputError(f"{target} exists. Give another name, or --force to overwrite it.")
+    check_output_file(target, [source])
     write_atomically(target, source.read_bytes())
     next_step = f"Use it with `import {target.stem}`." if trial else f"Next: evenbench run {shell_path(target)}"
     print(f"Wrote {shell_path(target)}. {next_step}")

@@ -20,7 +20,7 @@ def load(
         str,
         Argument(
             metavar="URL",
-            help="Such as http://localhost:8000/v1. The key is read from EVENBENCH_API_KEY or OPENAI_API_KEY.",
+            help="Such as http://localhost:8000/v1. The key is read from EVENBENCH_API_KEY.",
         ),
     ],
     model: Annotated[str, Option(metavar="NAME", help="As the server names it.")],

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 import sys
 from enum import StrEnum
 from functools import partial
@@ -87,7 +88,8 @@ def render(
     """Write a Helm chart, plain manifests or a Slurm script."""
     from evenbench.recipes import chart, rendering
     from evenbench.recipes.placement import Choices, place
-    from evenbench.util.files import shell_path, write_atomically
+    from evenbench.store.destinations import check_output_file, check_outside_runs
+    from evenbench.util.files import folder_written_whole, shell_path, write_atomically
 
     choices = Choices(site, nodes, bucket, queue, image, token_secret, settings or ())
     placement = place(recipe, choices, "slurm" if form is RenderFormat.slurm else "kubernetes")
@@ -97,12 +99,15 @@ def render(
         output = output or Path(name)
         if not output.is_dir() or any(output.iterdir()):
             _check_is_new(output)
-        for path, text in chart.chart(placement, name).items():
-            write_atomically(output / path, text)
+        check_outside_runs(output)
+        with folder_written_whole(output) as folder:
+            for path, text in chart.chart(placement, name).items():
+                write_atomically(folder / path, text)
         note(f"Start it with: helm install {name} {shell_path(output.absolute())}")
     else:
         if output:
             _check_is_new(output)
+            check_output_file(output)
         if form is RenderFormat.slurm:
             text = rendering.slurm_script(placement, name)
         else:
@@ -153,5 +158,5 @@ def run(
 
 
 def _check_is_new(output: Path) -> None:
-    if output.exists():
+    if os.path.lexists(output):
         raise InputError(f"{output} exists, and may hold your changes. Remove it, or name another with -o.")

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import gc
 import io
+import os
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -64,7 +65,7 @@ def report(
     if output is None and form in (Format.html, Format.acceptance) and sys.stdout.isatty():
         raise InputError("say where the page goes, as in: -o report.html")
     if output:
-        _check_output(output, runs)
+        _check_output(output, form, runs)
     analysis, errors = read_runs(runs, prices or (), "cost" if rank_by is RankOn.cost else "time")
     if output is None and form is Format.terminal:
         from evenbench.report.terminal import print_report
@@ -78,12 +79,18 @@ def report(
     raise typer.Exit(InputError.exit_status if errors else 0)
 
 
-def _check_output(output: Path, runs: list[Path]) -> None:
+def _check_output(output: Path, form: Format, runs: list[Path]) -> None:
+    from evenbench.store.destinations import check_chart_folder, check_output_file
+
     if output.is_dir():
         raise InputError(f"{output} is a folder. Name a file, such as {output / 'report.html'}.")
-    inside = any(output.resolve().is_relative_to(run.resolve()) for run in runs)
-    if inside and (output.exists() or output.name == "results.json") and output.stem != "report":
-        raise InputError(f"{output} is part of the run, whose files are never overwritten. Choose another.")
+    check_output_file(output, runs)
+    if form is Format.md:
+        check_chart_folder(_chart_folder(output))
+
+
+def _chart_folder(output: Path) -> Path:
+    return output.with_name(f"{output.stem}-charts")
 
 
 def _render(report: Report, form: Format, samples: bool, output: Path | None) -> str:
@@ -99,7 +106,7 @@ def _render(report: Report, form: Format, samples: bool, output: Path | None) ->
     if form is Format.csv:
         return tidy.as_csv(list(tidy.samples(report)) if samples else tidy.summaries(report.analysis))
     if form is Format.md:
-        folder = output and output.with_name(f"{output.stem}-charts")
+        folder = output and _chart_folder(output)
         write_up, charts = markdown.write_up(
             report, folder.name if folder else None, output.parent if output else Path()
         )
@@ -127,5 +134,5 @@ def _write(content: str, output: Path | None) -> None:
     elif output.exists() and not output.is_file():  # Such as /dev/stdout.
         output.write_bytes(encoded)
     else:
-        write_atomically(output.resolve(), encoded)
+        write_atomically(Path(os.path.realpath(output)), encoded)
         note(f"Wrote {shell_path(output)}")

@@ -12,6 +12,7 @@ from msgspec import Struct
 Endpoint = Literal["chat", "completions"]
 Lengths = Literal["ignore_eos", "min_tokens", "generation_config", "no_eos", "free"]
 PATHS: dict[Endpoint, str] = {"chat": "/chat/completions", "completions": "/completions"}
+OWN_KEY = "EVENBENCH_API_KEY"
 
 
 class CompletionRequest(Struct):
@@ -53,7 +54,8 @@ class Address(Struct, frozen=True):
         except ValueError:
             host = ""
         if not re.fullmatch(r"[\w.:%-]+", host) or parts.scheme not in ("http", "https"):
-            raise ValueError(f"{url!r} is not the URL of a server, such as http://localhost:8000/v1")
+            shown = re.sub(r"[^/]*@|\?.*", "", url, flags=re.S)  # Those parts may hold a key.
+            raise ValueError(f"{shown!r} is not the URL of a server, such as http://localhost:8000/v1")
         if parts.username or parts.password:
             raise ValueError("the URL holds a user or a password. Put the key in EVENBENCH_API_KEY instead")
         path = quote(parts.path, "/%:@").rstrip("/")
@@ -71,6 +73,12 @@ class Address(Struct, frozen=True):
         host = f"[{self.host}]" if ":" in self.host else self.host
         default_port = 443 if self.tls else 80
         return host if self.port == default_port else f"{host}:{self.port}"
+
+    @property
+    def key_variables(self) -> list[str]:
+        """The variables whose key it is sent unasked. A provider's goes to that provider alone, and encrypted."""
+        is_openai = self.tls and f".{self.host}".endswith(".api.openai.com")
+        return [OWN_KEY, "OPENAI_API_KEY"] if is_openai else [OWN_KEY]
 
     def __str__(self) -> str:
         return f"{'https' if self.tls else 'http'}://{self.authority}{self.base}"

@@ -150,7 +150,8 @@ def _check(target: Target, reply: Reply, key_name: str) -> None:
         raise ServerError(f"does not serve the model {target.model!r}{detail}. {suggest(target.model, models[:50])}")
     if is_refused:
         advice = "Check the URL and the model's name" if reply.status not in REFUSED else "Check the model and lengths"
-        raise ServerError(f"refused a request to {target.path}: {reply.message.rstrip('.')}. {advice}")
+        path = target.path.partition("?")[0]  # A query may hold a key.
+        raise ServerError(f"refused a request to {path}: {reply.message.rstrip('.')}. {advice}")
 
 
 def _models(target: Target) -> list[str]:

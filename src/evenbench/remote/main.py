@@ -23,7 +23,8 @@ from evenbench.records.plan import Manifest
 from evenbench.remote.agent.layout import RUN_SPEC, UPLOADS
 from evenbench.remote.agent.supervisor import MARK
 from evenbench.store import user_files
-from evenbench.store.run_folder import MANIFEST, RunFolder
+from evenbench.store.listing import MANIFEST
+from evenbench.store.run_folder import RunFolder
 from evenbench.study.document import Document
 from evenbench.study.plan import make_plan
 from evenbench.system import machine

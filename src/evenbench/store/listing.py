@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+MANIFEST = "run.json"
 #: Written last, since it marks a run complete.
 RESULTS = "results.json"
 

@@ -1,102 +1,120 @@
-"""Copy a finished run for publishing, without the names of the user's folders."""
+"""Copy a finished run for publishing, without the names of the user and of their folders."""
 
 from __future__ import annotations
 
+import gzip
+import hashlib
 import json
 import os
-import re
 import shutil
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
-from itertools import chain
 from pathlib import Path
 
 from evenbench.errors import InputError
-from evenbench.records.plan import Plan
-from evenbench.store.run_folder import ACCEPTANCE, MANIFEST, REPORT, RunFolder
-from evenbench.store.user_files import map_text
-from evenbench.util import cache
-from evenbench.util.files import shell_path
+from evenbench.records.launches import Launch
+from evenbench.store.destinations import check_outside_runs, is_run
+from evenbench.store.listing import MANIFEST, RESULTS
+from evenbench.store.private_names import StandIns
+from evenbench.store.run_folder import MAX_RECORD_BYTES, RunFolder
+from evenbench.util.files import sha256_of, shell_path, short_hash
+from evenbench.util.nested import map_text
 
 #: What `report` never reads, but for the logs of failed trials.
 BULKY = {"locks", "logs", "profiles"}
-ANY_HOME = r"/(?:home|Users)/[^/\s\"':]+"
+Hide = Callable[[str], str]
 
 
 def pack(run: RunFolder, out: Path, small: bool) -> list[str]:
     """Write the copy as a folder, or as a zip file if `out` is named so.
 
-    Return the files that had to be copied as they are, and name one of the user's folders.
+    Return the files that were left out, since they name one of the user's folders and are no text.
     """
     if not run.complete:
         raise InputError(f"{run.quoted_path} is not finished. Go on with `evenbench resume`, and then pack it.")
     if os.path.lexists(out):
         raise InputError(f"{shell_path(out)} exists. Name a new folder or zip file.")
-    if out.resolve().is_relative_to(run.path.resolve()):
-        raise InputError(f"{shell_path(out)} lies inside the run. Name a place outside it.")
+    check_outside_runs(out)
     parts = [run, *(RunFolder(path.parent) for path in sorted(run.path.glob(f"sites/*/{MANIFEST}")))]
-    hide = _hider(parts)
-    revealing = []
+    stand_ins = StandIns([part.manifest.plan for part in parts], run.origin)
+    for launch in run.read_all("launches", Launch):
+        if stand_ins.hide(launch.site) != launch.site:  # A job is named after its site.
+            stand_ins.add({launch.name: f"evenbench-{short_hash(launch.name)}"})
+    # The user's files come first, since the records hold their hashes.
+    files = sorted((entry for part in parts for entry in _files(part, small)), key=lambda entry: entry[0] != "files")
+    left_out = []
     is_zip = out.suffix.lower() == ".zip"
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".evenbench-", dir=out.parent) as staging:
         copy = Path(staging, out.stem if is_zip else out.name)
-        for section, file in chain.from_iterable(_files(part, small) for part in parts):
-            target = copy / file.relative_to(run.path)
+        for section, file in files:
+            name = os.path.relpath(file.absolute(), run.path.absolute())
+            content = _hidden(file, stand_ins.hide, is_record=section != "files" and file.suffix == ".json")
+            if content is None:
+                left_out.append(name)
+                continue
+            if section == "files":
+                stand_ins.add({sha256_of(file): hashlib.sha256(content).hexdigest()})
+            target = copy / stand_ins.hide(name)
+            if not target.resolve().is_relative_to(copy.resolve()):
+                raise InputError(f"the run's file {name} leads out of the run. Get a sound copy of the run.")
             target.parent.mkdir(parents=True, exist_ok=True)
-            text = file.read_bytes().decode(errors="surrogateescape")
-            if section in ("files", "locks", "profiles"):  # Hashed, or not ours to rewrite.
-                if hide(text) != text:
-                    revealing.append(str(file.relative_to(run.path)))
-            else:
-                text = _hidden_json(text, hide) if file.suffix == ".json" else hide(text)
-            target.write_bytes(text.encode(errors="surrogateescape"))
+            target.write_bytes(content)
         if is_zip:
             copy = Path(shutil.make_archive(f"{copy}.packed", "zip", staging, copy.name))
         copy.rename(out)
-    return revealing
+    return left_out
 
 
 def _files(part: RunFolder, small: bool) -> Iterator[tuple[str, Path]]:
+    """Yield each record with its section. Reports, and whatever else was put beside the records, stay behind."""
     failures = {trial.log for trial in part.trials if trial.failure}
+    inner_runs = [path.parent for path in part.path.glob(f"*/**/{MANIFEST}") if is_run(path.parent)]
     for file in sorted(part.path.rglob("*")):
         name = file.relative_to(part.path)
         section = name.parts[0]
-        is_left_out = section in ("sites", "scratch", REPORT, ACCEPTANCE) or section.startswith(".")
+        is_record = len(name.parts) > 1 or section in (MANIFEST, RESULTS)
+        is_left_out = section in ("sites", "scratch") or section.startswith(".") or section.endswith("-charts")
+        is_left_out |= section != "files" and any(map(file.is_relative_to, inner_runs))
         is_bulky = section in BULKY and name.as_posix() not in failures
-        if not is_left_out and not (small and is_bulky) and part.holds(str(name)):
+        if is_record and not is_left_out and not (small and is_bulky) and part.holds(str(name)):
             yield section, file
 
 
-def _data_paths(plan: Plan) -> Iterator[str]:
-    """Yield the absolute paths of the user's data."""
-    for comparison in plan.comparisons:
-        if not comparison.use:
-            continue
-        for params in (comparison.params, *(contender.params for contender in comparison.contenders)):
-            for value in map(params.get, comparison.path_keys):
-                paths = value if isinstance(value, list) else [value]
-                yield from (path for path in paths if isinstance(path, str) and os.path.isabs(path))
+def _hidden(file: Path, hide: Hide, is_record: bool) -> bytes | None:
+    """Return a file's content with the stand-ins, or None if it can't be given those."""
+    stored = file.read_bytes()
+    is_compressed = stored.startswith(b"\x1f\x8b")
+    content = _decompressed(file) if is_compressed else stored
+    if content is None:
+        return None
+    text = content.decode(errors="surrogateescape")
+    hidden = _hidden_json(text, hide) if is_record else hide(text)
+    if hidden == text:
+        return stored
+    if "\0" in text and ".log" not in file.suffixes:
+        return None
+    content = hidden.encode(errors="surrogateescape")
+    return gzip.compress(content) if is_compressed else content
 
 
-def _hider(parts: list[RunFolder]) -> Callable[[str], str]:
-    """Return a function that replaces each of the user's folders in a text by a stand-in."""
-    plans = [part.manifest.plan for part in parts]
-    stand_ins = {os.path.dirname(path): "/data" for plan in plans for path in _data_paths(plan)}
-    stand_ins |= {str(Path.home()): "/home/user", str(cache.home()): "/cache"}
-    stand_ins |= {plan.folder: "/study" for plan in plans} | {str(parts[0].origin): "/run"}
-    folders = [re.escape(folder) for folder in sorted(stand_ins, key=len, reverse=True) if folder.strip("/")]
-    known = re.compile(rf"(?<![\w.-])(?:{'|'.join([*folders, ANY_HOME])})(?![\w-]|\.\w)")
-    return lambda text: known.sub(lambda found: stand_ins.get(found[0], "/home/user"), text)
+def _decompressed(file: Path) -> bytes | None:
+    try:
+        with gzip.open(file) as stream:
+            content = stream.read(MAX_RECORD_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        return None
+    return content if len(content) <= MAX_RECORD_BYTES else None
 
 
-def _hidden_json(text: str, hide: Callable[[str], str]) -> str:
+def _hidden_json(text: str, hide: Hide) -> str:
     """Hide the folders in parsed JSON, since it has several ways to write one path."""
     try:
         fields = json.loads(text)
+        hidden = map_text(fields, hide, with_keys=True)
     except (ValueError, RecursionError):
         return hide(text)
-    hidden = map_text(fields, hide)
     if hidden == fields:
         return text
     return json.dumps(hidden, indent=1 if "\n" in text else None)

@@ -26,14 +26,12 @@ from evenbench.records.stored import DataHashes, Installed, StoredRun
 from evenbench.records.trials import Trial
 from evenbench.store.archive import unpacked
 from evenbench.store.bucket import Bucket
-from evenbench.store.listing import RESULTS
+from evenbench.store.destinations import STARTING, check_outside_runs
+from evenbench.store.listing import MANIFEST, RESULTS
 from evenbench.store.user_files import keep_files
 from evenbench.util.files import read_tail, shell_path, short_hash, slug, write_atomically
 from evenbench.util.redaction import redactor
 
-MANIFEST = "run.json"
-#: Lies in a folder, locked, until its manifest is written. What a kill leaves beside it is ours to replace.
-STARTING = ".evenbench-starting"
 REPORT = "report.html"
 ACCEPTANCE = "acceptance.html"
 LOG_TAIL_BYTES = 3000
@@ -166,11 +164,12 @@ class RunFolder:
         self.publish_if_possible()
 
     def add_check(self, check: CheckRound) -> None:
+        check = redactor.redacted(check)
         write_atomically(self.path / "checks" / f"{slug(check.comparison)}.json", check.model_dump_json(indent=1))
         self.checks[check.comparison] = check
 
     def add_setup(self, setup: Setup) -> None:
-        path = self.path / "setups" / f"{_file_name(setup.contender, setup.comparison)}.json"
+        path = self.path / "setups" / f"{file_name(setup.contender, setup.comparison)}.json"
         if not path.exists():
             write_atomically(path, setup.model_dump_json(indent=1))
 
@@ -184,14 +183,14 @@ class RunFolder:
         self.publish()
 
     def lock_file(self, contender: str, family: str | None) -> Path:
-        return self.path / "locks" / f"{_file_name(contender, family)}.txt"
+        return self.path / "locks" / f"{file_name(contender, family)}.txt"
 
     def locks(self) -> list[Path]:
         return [path for path in sorted(self.path.glob("locks/*.txt")) if self.holds(f"locks/{path.name}")]
 
     def pin(self, section: str, name: str, family: str | None, facts: dict[str, Any]) -> None:
         """Record an environment or a data set, or make sure that it is still as recorded."""
-        path = self.path / section / f"{_file_name(name, family)}.json"
+        path = self.path / section / f"{file_name(name, family)}.json"
         text = json.dumps({"name": name, **facts}, indent=1, sort_keys=True)
         if not path.exists():
             write_atomically(path, text)
@@ -248,6 +247,8 @@ def check_is_free(out: Path) -> None:
     is_taken = out.exists() and (not out.is_dir() or any(out.iterdir()))
     if names or (is_taken and not os.path.isfile(out / STARTING)):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
+    if not bucket:
+        check_outside_runs(out)
 
 
 @contextmanager
@@ -259,7 +260,8 @@ def _claimed(out: Path | None, name: str) -> Iterator[Path]:
     path = _make_folder(out, name)
     try:
         with filelock.FileLock(path / STARTING):
-            check_is_free(path)
+            if out:
+                check_is_free(path)
             shutil.rmtree(path / "files", ignore_errors=True)
             (path / "logs").mkdir(exist_ok=True)
             try:
@@ -292,5 +294,5 @@ def _make_folder(out: Path | None, name: str) -> Path:
     return path
 
 
-def _file_name(name: str, family: str | None) -> str:
+def file_name(name: str, family: str | None) -> str:
     return f"{slug(name)}-{short_hash(name, family)[:6]}"

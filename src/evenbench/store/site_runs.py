@@ -8,7 +8,8 @@ from pathlib import Path
 
 from evenbench.records.launches import JobStatus, Launch
 from evenbench.records.stored import StoredRun
-from evenbench.store.run_folder import MANIFEST, RunFolder, UnreadableRunError
+from evenbench.store.listing import MANIFEST
+from evenbench.store.run_folder import RunFolder, UnreadableRunError
 from evenbench.util.files import short_hash, slug, write_atomically
 
 

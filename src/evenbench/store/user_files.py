@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError
 from evenbench.records.plan import Manifest, Plan
 from evenbench.util.files import write_atomically
+from evenbench.util.nested import map_text
 from evenbench.util.redaction import redactor
+
+#: As PowerShell and Notepad may save a file.
+UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 def hashes_of(plan: Plan) -> dict[str, str]:
@@ -50,21 +56,13 @@ def restore_files(manifest: Manifest, run: Path, target: Path) -> Path:
 def marks(manifest: Manifest, run: Path) -> set[str]:
     """Name the secrets that the copies would be given back."""
     copies = filter(Path.is_file, (copy_of(name, run) for name in manifest.plan.files))
-    return {name for copy in copies for name in redactor.marks_in(copy.read_text(errors="replace"))}
+    texts = (copy.read_text(errors="replace").replace("\0", "") for copy in copies)  # UTF-16 too.
+    return {name for text in texts for name in redactor.marks_in(text)}
 
 
 def copy_of(name: str, run: Path) -> Path:
     # One from outside the study's folder must not lead out of the run's.
     return run.joinpath("files", *("_" if part in ("..", "/") else part for part in Path(name).parts))
-
-
-def map_text(value: Any, change: Callable[[str], str]) -> Any:
-    """Change one text, or each in a list or a sweep."""
-    if isinstance(value, dict):
-        return {key: map_text(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [map_text(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
 
 
 def map_data(study: dict[str, Any], plan: Plan, change: Callable[[str], str]) -> None:
@@ -80,6 +78,9 @@ def _digest(content: bytes) -> str:
 
 def _as_text(content: bytes, change: Callable[[str], str]) -> bytes:
     """Change a text file's content, and leave a binary file's as it is."""
+    if encoding := UTF_16.get(content[:2]):
+        with suppress(UnicodeError):
+            return change(content.decode(encoding)).encode(encoding)
     if b"\0" in content[:1024]:
         return content
     return change(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")

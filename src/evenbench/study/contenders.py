@@ -17,6 +17,7 @@ from evenbench.study.normalise import name_of
 from evenbench.study.schema import ContenderConfig, takes_list, validate
 from evenbench.study.sweeps import check_size, expand
 from evenbench.util.files import typed_path
+from evenbench.util.redaction import redactor
 
 #: Tells whether a workload's setting takes a list as one value, which is then no sweep.
 TakesList = Callable[[str], bool]
@@ -45,7 +46,7 @@ def declared_contenders(
             mapping = {"url": mapping["name"]} | mapping
         for values, label in _variants(defaults | mapping, param_takes_list, path):
             config = validate(ContenderConfig, values, path)
-            name = _resolve_runner(config, path) + label
+            name = _without_secrets(_resolve_runner(config, path), config) + label
             if name in found and "name" in mapping and len(mapping) > 1:
                 raise SettingError((*path, "name"), f"two contenders are named {name!r}. Rename one.")
             # The same contender twice shows what noise alone looks like.
@@ -55,6 +56,13 @@ def declared_contenders(
             found[name] = DeclaredContender(name, config, path)
             check_size(len(found), ("contenders",))
     return list(found.values())
+
+
+def _without_secrets(name: str, config: ContenderConfig) -> str:
+    """Redact a name as the command or the address that it is, since ids and file names are made from it."""
+    if name.strip() == (config.command or "").strip():
+        return redactor.redact_command(name)
+    return str(redactor.redact_field("url" if name.strip() == config.url else "name", name))
 
 
 def _unused_name(name: str, taken: Container[str]) -> str:
@@ -85,7 +93,8 @@ def _variants(mapping: dict[str, Any], param_takes_list: TakesList, path: KeyPat
         check_size(len(combinations) * len(param_combinations), path)
         for params in param_combinations:
             differing = {key: values[key] for key in swept} | {key: params[key] for key in swept_params}
-            label = ", ".join(f"{key}={value}" for key, value in differing.items())
+            shown = redactor.redact_field("params", differing)
+            label = ", ".join(f"{key}={value}" for key, value in shown.items())
             variants.append((values | {"params": params}, f"[{label}]" if label else ""))
     return variants
 

@@ -61,7 +61,7 @@ def document_for(request: Request) -> Document:
 
 def document_for_load(url: str, model: str, settings: Mapping[str, Any]) -> Document:
     """Return the study for a load of one server: one contender, and one round unless the settings say otherwise."""
-    name = url.strip().rpartition("://")[2].partition("/")[0].rpartition("@")[2] or "server"
+    name = re.split(r"[/?#]", re.sub(r"^\w+://", "", url.strip()))[0].rpartition("@")[2] or "server"
     study = {"name": "load", "workloads": [LOAD_WORKLOAD], "contenders": [name]}
     document = Document(study, "load", Path.cwd())
     normalise(document)

@@ -7,7 +7,10 @@ import json
 import os
 import re
 import shlex
+import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +26,23 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def folder_written_whole(path: Path) -> Iterator[Path]:
+    """Yield a folder to fill, whose content appears at `path` only if all goes well. `path` is new or empty."""
+    path = Path(os.path.realpath(path))
+    exists = path.is_dir()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".evenbench-", dir=path if exists else path.parent) as staging:
+        content = Path(staging, "content")
+        content.mkdir()
+        yield content
+        if exists:  # It stays, since it may be a shell's folder or a mount.
+            for entry in sorted(content.iterdir(), key=Path.is_file):
+                entry.rename(path / entry.name)
+        else:
+            content.rename(path)
 
 
 def sha256_of(path: Path) -> str:

@@ -2,88 +2,96 @@
 
 from __future__ import annotations
 
+import base64
+import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any, TypeVar
+from urllib.parse import quote, quote_plus, unquote
 
 from pydantic import BaseModel
 
 from evenbench.errors import InputError
+from evenbench.util.command_secrets import secrets_in_command
+from evenbench.util.nested import map_text
+from evenbench.util.secret_patterns import (
+    MARK,
+    MIN_SECRET_LENGTH,
+    QUERY_PREFIX,
+    Found,
+    is_secret,
+    secrets_in_query,
+    secrets_in_text,
+)
 
 Model = TypeVar("Model", bound=BaseModel)
-MARK = re.compile(r"<secret:(\w+)>")
-SECRET_NAME = re.compile(
-    r"(^|_)(token|secret|passw(or)?d|passphrase|credentials?|authorization|(api|access|private|secret|license)_?key)$"
-    r"|^pgpassword$|(^|_)secret_",
-    re.I,
-)
-#: Names of a vocabulary's tokens, or of counts.
-HARMLESS_TOKEN = re.compile(r"(^|_)(pad|eos|bos|unk|sep|cls|mask|stop|start|end|first|last|next|per|max)_token$", re.I)
-#: Forms that give a secret away under any name. The group is the secret.
-SECRET_FORMATS = [
-    re.compile(pattern)
-    for pattern in (
-        r"\b((?:hf_|gh[pousr]_)[A-Za-z0-9]{30,500})\b",
-        r"\b((?:github_pat_|glpat-|sk-|xox[abps]-|pypi-|nvapi-|AIza|ya29\.)"
-        r"(?=[\w-]{0,200}?[A-Z\d][a-z]+[A-Z\d])[\w-]{20,500})",
-        r"\b((?:AKIA|ASIA)[A-Z0-9]{16})\b",
-        r"\b(eyJ[\w-]{8,2000}\.eyJ[\w-]{8,8000}\.[\w-]{8,2000})",
-        r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]{0,8000}(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?)",
-        r"://[^/\s:@]{0,200}:([^/\s@$<{]{1,500})@",
-        r"\bBearer (?=[\w.~+/=-]{0,200}?\d)([\w.~+/=-]{12,4000})",
-    )
-]
-#: `NAME=value`, `"name": "value"` or `--name value`.
-ASSIGNMENT = re.compile(
-    r"(?<![\w-])([\w-]{0,60}(?:token|secret|passw|passphrase|credential|key)[\w-]{0,30})"
-    r"""((?:: ?str|["']\]?)?[ \t]{0,40}[=:][ \t]{0,40}|["'], ?(?=["'])| )"""
-    r"""(["']?)([\w.~+/=!#%^*@-]{4,4000})(?![\w(\[])""",
-    re.I,
-)
 #: Fields that must go on naming a file or a record, even where a weak password happens to be part of the name.
 IDENTIFYING_FIELDS = {"folder", "files", "python", "id", "comparison", "contender", "log"}
 IDENTIFYING_FIELDS |= {"use", "workload", "family", "site", "quality_metric", "mode", "swept", "workload_keys"}
-#: Shorter values would also be found inside innocent text.
-MIN_SECRET_LENGTH = 8
+#: Fields whose keys the user chooses, so that none of those is one of the above.
+FREE_FIELDS = {"params", "env", "options", "extra"}
 
 
 class Redactor:
     """The secrets that this process knows: those of its environment, and those that it has redacted."""
 
     def __init__(self) -> None:
-        self._values = {name: value for name, value in os.environ.items() if _is_secret(name, value)}
+        self._values: dict[str, str] = {}
+        self._read_environment()
 
     def redact(self, text: str, typed: bool = False) -> str:
         """Replace each secret in the text by its mark.
 
         `typed` is for a study's own text, where any value under a secret's name counts, however plain.
         """
+        found = _outside_marks(text, secrets_in_text(text, typed))
+        for start, end, name in _joined([*found, *_outside_marks(text, self._known_in(text))]):
+            self._mark(name, text[start:end])  # It may stand bare elsewhere in this text.
+        return self._replaced(text, [*found, *self._known_in(text)] if found else self._known_in(text))
 
-        def by_name(match: re.Match[str]) -> str:
-            name, separator, quote, value = match.groups()
-            # Unquoted, it may be code. Under the name "token", it may be a word.
-            is_word = not re.search(r"\d", value) and (not quote or "token" in name.lower() or "," in separator)
-            random_looking = len(value) >= MIN_SECRET_LENGTH and not is_word and (quote or "." not in value)
-            is_assigned = (separator != " " or name.startswith("--")) and not value.startswith("-")
-            if is_assigned and (typed or random_looking) and _is_secret(name, value):
-                return f"{name}{separator}{quote}{self._mark(name, value)}"
-            return match[0]
+    def redact_command(self, line: str) -> str:
+        """Replace each secret in a shell's command line by its mark.
 
-        def by_format(match: re.Match[str]) -> str:
-            return match[0].replace(match[1], self._mark("SECRET", match[1]))
+        A mark stands for the text as it was typed. Where that has escapes, its name ends in `_AS_TYPED`.
+        """
+        found = []
+        for secret, value in secrets_in_command(line, self._known_in):
+            if _outside_marks(line, [secret]):
+                found.append((secret, value))
+        places = []
+        for whole in _joined(secret for secret, _ in found):
+            value = next(value for secret, value in found if secret.start == whole.start and secret.end <= whole.end)
+            value = next((value for secret, value in found if secret[:2] == whole[:2]), value)
+            self._mark(whole.name, value)
+            is_verbatim = line[whole.start : whole.end] == value
+            places.append(whole if is_verbatim else whole._replace(name=f"{whole.name}_AS_TYPED"))
+        return self._replaced(line, [*places, *self._known_in(line)])
 
-        def by_value(text: str) -> str:
-            for name, value in sorted(self._values.items(), key=lambda item: -len(item[1])):
-                if len(value) >= MIN_SECRET_LENGTH:
-                    text = text.replace(value, f"<secret:{name}>")
-            return text
-
-        text = _outside_marks(text, lambda part: ASSIGNMENT.sub(by_name, part))
-        text = _outside_marks(text, by_value)
-        for pattern in SECRET_FORMATS:
-            text = pattern.sub(by_format, text)
-        return text
+    def redact_field(self, key: str, value: Any, typed: bool = True, is_free: bool = False) -> Any:
+        """Redact a field of a study or a record, whose key says how it is to be read."""
+        if isinstance(value, Mapping):
+            is_free = is_free or key in FREE_FIELDS
+            # All that stands under `credentials` is secret.
+            outer = key if typed and is_free and is_secret(key, "text") else None
+            return {name: self.redact_field(outer or str(name), item, typed, is_free) for name, item in value.items()}
+        if isinstance(value, list):
+            # In a list of arguments, an option names the value that follows it.
+            keys = [key, *(str(item) if re.fullmatch(r"--[\w-]+", str(item)) else key for item in value)]
+            return [self.redact_field(name, item, typed, is_free) for name, item in zip(keys, value, strict=False)]
+        is_long_number = type(value) is int and value > 999 and "token" not in key.lower()
+        if typed and is_free and is_long_number and is_secret(key, str(value)):
+            return self._mark(key, str(value))
+        if not isinstance(value, str) or (key in IDENTIFYING_FIELDS and not is_free):
+            return value
+        if is_secret(key, value) and not (key.startswith("--") and value.startswith("--")):
+            return self._mark(key, value)
+        if key == "command":
+            return self.redact_command(value)
+        if key == "url" and "?" in value:
+            value = self._replaced(value, secrets_in_query(value, value.index("?") + 1, len(value), typed=True))
+        return self.redact(value, typed)
 
     def restore(self, text: str) -> str:
         """Replace each mark by its secret."""
@@ -100,17 +108,14 @@ class Redactor:
         return MARK.sub(value, text)
 
     def redacted(self, record: Model, typed: bool = False) -> Model:
-        def redact(key: str, text: str) -> str:
-            if key in IDENTIFYING_FIELDS:
-                return text
-            return self._mark(key, text) if _is_secret(key, text) else self.redact(text, typed)
-
-        fields = _map_text(record.model_dump(), redact)
+        self._read_environment()
+        fields = self.redact_field("", record.model_dump(), typed)
         # Twice, since a value may come bare before it comes under its name.
-        return record.model_validate(_map_text(fields, redact) if typed else fields)
+        return record.model_validate(self.redact_field("", fields) if typed else fields)
 
     def restored(self, record: Model) -> Model:
-        return record.model_validate(_map_text(record.model_dump(), lambda _, text: self.restore(text)))
+        self._read_environment()
+        return record.model_validate(map_text(record.model_dump(), self.restore))
 
     def remember(self, name: str, value: str) -> None:
         """Add a secret whose name does not give it away."""
@@ -118,6 +123,31 @@ class Redactor:
 
     def marks_in(self, text: str) -> set[str]:
         return set(MARK.findall(text))
+
+    def _read_environment(self) -> None:
+        """Learn the environment's secrets. In a notebook, they may be set at any time."""
+        for name, value in os.environ.items():
+            if is_secret(name, value) and self._values.setdefault(name, value) != value:
+                self._mark(name, value)
+
+    def _known_in(self, text: str) -> Iterator[Found]:
+        for name, value in list(self._values.items()):
+            if name.startswith(QUERY_PREFIX) and re.fullmatch(r"[a-z_-]{1,15}|.{1,7}", value):
+                continue  # Only its place made it a secret.
+            for spelling in _spellings(value):
+                if spelling in text:
+                    pattern = re.escape(spelling)
+                    if len(value) < MIN_SECRET_LENGTH:
+                        pattern = rf"(?<![\w.-]){pattern}(?![\w-])"
+                    yield from (Found(*match.span(), name) for match in re.finditer(pattern, text))
+
+    def _replaced(self, text: str, found: Iterable[Found]) -> str:
+        parts = []
+        position = 0
+        for start, end, name in _joined(_outside_marks(text, found)):
+            parts += [text[position:start], self._mark(name, text[start:end])]
+            position = end
+        return "".join([*parts, text[position:]])
 
     def _mark(self, name: str, value: str) -> str:
         """Remember a secret, and return its mark. A name that another secret has gets a number."""
@@ -129,32 +159,39 @@ class Redactor:
         return f"<secret:{name}>"
 
 
-def is_secret_file(name: str) -> bool:
-    return bool(
-        re.fullmatch(r"\.env(\..*)?|.*\.(env|pem|key|p12)|id_(rsa|ecdsa|ed25519)|\.(netrc|pypirc)|credentials", name)
-    )
+@cache
+def _spellings(value: str) -> list[str]:
+    """Return the ways in which programs print a secret: as it is, escaped, in an address, or in base64."""
+    if len(value) < MIN_SECRET_LENGTH:
+        is_distinct = len(value) >= 6 and re.search(r"[A-Za-z]", value) and re.search(r"[^A-Za-z]", value)
+        return [value] if is_distinct else []
+    raw = value.encode(errors="replace")
+    escaped = [json.dumps(value)[1:-1], repr(value)[1:-1], value.replace("'", "'\\''"), value.replace("'", "'\"'\"'")]
+    # One that was found in a script may have that script's escapes.
+    unescaped = re.sub(r"\\(\W)", r"\1", re.sub(r"""'(\\'|"'")'""", "'", value))
+    in_addresses = [quote(raw), quote(raw, safe=""), quote(raw, safe="=&%+/:"), quote_plus(raw), unquote(value)]
+    encoded = base64.b64encode(raw)[: len(raw) * 4 // 3].decode()  # Its end depends on what follows.
+    spellings = [value, *escaped, unescaped, *in_addresses, encoded]
+    return list(dict.fromkeys(text for text in spellings if len(text) >= MIN_SECRET_LENGTH))
 
 
-def _is_secret(name: str, value: str) -> bool:
-    name = name.replace("-", "_")
-    is_key = re.fullmatch(r"[A-Z0-9_]+_KEY", name) and len(value) >= 16 and re.search(r"\d", value)
-    is_vocabulary = HARMLESS_TOKEN.search(name) or re.fullmatch(r"<.*>|\[.*\]", value)
-    named = (SECRET_NAME.search(name) or is_key) and not is_vocabulary
-    is_path = value.startswith(("/", "./", "~")) and os.path.exists(os.path.expanduser(value))
-    return bool(named and value and not is_path and not MARK.search(value) and value.lower() not in ("true", "false"))
+def _outside_marks(text: str, found: Iterable[Found]) -> list[Found]:
+    """Drop what touches a mark, so that redacting twice changes nothing."""
+    if "<secret:" not in text:
+        return list(found)
+    marked = {index for mark in MARK.finditer(text) for index in range(*mark.span())}
+    return [secret for secret in found if marked.isdisjoint(range(secret.start, secret.end))]
 
 
-def _outside_marks(text: str, change: Callable[[str], str]) -> str:
-    parts = re.split(r"(<secret:\w+>)", text)
-    return "".join(part if index % 2 else change(part) for index, part in enumerate(parts))
-
-
-def _map_text(value: Any, change: Callable[[str, str], str], key: str = "") -> Any:
-    if isinstance(value, Mapping):
-        return {name: _map_text(item, change, str(name)) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_map_text(item, change, key) for item in value]
-    return change(key, value) if isinstance(value, str) else value
+def _joined(found: Iterable[Found]) -> list[Found]:
+    """Make one of all that overlap, so that no head or tail is left over. The first to be found names it."""
+    joined: list[Found] = []
+    for secret in sorted(found, key=lambda secret: (secret.start, -secret.end)):
+        if joined and secret.start < joined[-1].end:
+            joined[-1] = joined[-1]._replace(end=max(joined[-1].end, secret.end))
+        else:
+            joined.append(secret)
+    return joined
 
 
 #: One for the process, like the environment that it starts from.

@@ -11,6 +11,7 @@ import sys
 import tarfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -21,10 +22,13 @@ from evenbench.remote.agent.layout import AGENT_CONFIG, RUN_SPEC, UPLOADS
 from evenbench.remote.sites.program import agent_program
 from evenbench.remote.sites.variables import remote_config, secret_names
 from evenbench.store import user_files
-from evenbench.store.listing import records_in
+from evenbench.store.destinations import is_run
+from evenbench.store.listing import MANIFEST, records_in
 from evenbench.study.site_config import ClusterConfig, SiteConfig
 from evenbench.util import archives
 from evenbench.util.files import sha256_of, short_hash, typed_path
+from evenbench.util.nested import map_text
+from evenbench.util.secret_patterns import is_secret_file
 
 PACKAGE = Path(__file__).parents[2]
 Files = dict[str, Path | bytes]
@@ -132,16 +136,25 @@ def content_bytes(content: Path | bytes) -> int:
 
 
 def _make_relative(study: dict[str, Any], plan: Plan) -> None:
-    def relative(name: str) -> str:
-        return os.path.relpath(Path(plan.folder, typed_path(name)), plan.folder)
-
     for contender in study["contenders"]:
         if "command" in contender:
             if isinstance(contender["command"], str):
                 contender.setdefault("name", contender["command"])
-            contender["command"] = user_files.map_text(contender["command"], plan.portable)
+            contender["command"] = map_text(contender["command"], plan.portable)
         if "files" in contender:
-            contender["files"] = user_files.map_text(contender["files"], relative)
+            contender["files"] = _chosen_files(contender["files"], plan)
+
+
+def _chosen_files(listed: str | list[str] | None, plan: Plan) -> list[str]:
+    """Name one by one the files that were chosen here, since a site lacks the rest and has no `.gitignore` of ours."""
+    names = [listed] if isinstance(listed, str) else listed or []
+    patterns = [os.path.relpath(Path(plan.folder, typed_path(str(name))), plan.folder) for name in names]
+
+    def is_listed(file: str) -> bool:
+        ways = [file, *map(str, Path(file).parents)]
+        return any(way == pattern or fnmatchcase(way, pattern) for way in ways for pattern in patterns)
+
+    return list(filter(is_listed, plan.files))
 
 
 def _data_of(study: dict[str, Any], plan: Plan) -> Iterator[tuple[str, Path]]:
@@ -158,7 +171,11 @@ def _data_of(study: dict[str, Any], plan: Plan) -> Iterator[tuple[str, Path]]:
 
 
 def _data_upload(path: Path) -> CachedUpload:
-    files = {str(file.relative_to(path.parent)): file for file in archives.files_in(path)}
+    """Gather a data file, or a folder without the files of secrets and the runs that lie in it."""
+    found = archives.files_in(path)
+    runs = [file.parent for file in found if file.name == MANIFEST and file != path and is_run(file.parent)]
+    data = [file for file in found if file == path or not is_secret_file(file.name)]
+    files = {str(file.relative_to(path.parent)): file for file in data if not any(map(file.is_relative_to, runs))}
     stats = {name: file.stat() for name, file in files.items()}
     stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
     return CachedUpload(f"data-{short_hash(str(path), stamps)}", files)

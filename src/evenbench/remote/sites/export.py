@@ -11,9 +11,10 @@ from evenbench.errors import InputError
 from evenbench.records.plan import Manifest
 from evenbench.remote.sites.bundle import bundle_for
 from evenbench.remote.sites.locks import resolve_locks
+from evenbench.store.destinations import check_outside_runs
 from evenbench.store.user_files import keep_files
 from evenbench.study.site_config import KubernetesConfig, stored_site
-from evenbench.util.files import write_atomically
+from evenbench.util.files import folder_written_whole, write_atomically
 from evenbench.util.progress import Progress
 
 HOME = "/opt/evenbench"
@@ -30,19 +31,26 @@ def export(manifest: Manifest, out: Path, progress: Progress) -> None:
     assert isinstance(site, KubernetesConfig)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
+    check_outside_runs(out)
     if any(contender.image for comparison in manifest.plan.comparisons for contender in comparison.contenders):
         raise InputError("a contender has an `image` of its own, which no image can hold. Leave it out with -c.")
     with tempfile.TemporaryDirectory(prefix="evenbench-") as copies:
         keep_files(manifest, Path(copies))
         bundle = bundle_for(manifest, Path(copies), site, JOB, resolve_locks(manifest.plan, progress))
         bundle.add_pip()
-        for name, content in bundle.files().items():
-            target = out / "context" / (f"jobs/{JOB}/{name.removeprefix('job/')}" if name.startswith("job/") else name)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(content, bytes):
-                target.write_bytes(content)
-            else:
-                shutil.copyfile(content, target)
+        with folder_written_whole(out) as folder:
+            for name, content in bundle.files().items():
+                place = f"jobs/{JOB}/{name.removeprefix('job/')}" if name.startswith("job/") else name
+                target = folder / "context" / place
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if isinstance(content, bytes):
+                    target.write_bytes(content)
+                else:
+                    shutil.copyfile(content, target)
+            write_atomically(folder / "Containerfile", _containerfile(site))
+
+
+def _containerfile(site: KubernetesConfig) -> str:
     lines = [
         f"FROM {site.image}",
         f"ENV EVENBENCH_HOME={HOME}",
@@ -51,4 +59,4 @@ def export(manifest: Manifest, out: Path, progress: Progress) -> None:
         "WORKDIR /out",
         f"ENTRYPOINT {json.dumps([site.python, AGENT, 'here'])}",
     ]
-    write_atomically(out / "Containerfile", "\n".join([*lines, ""]))
+    return "\n".join([*lines, ""])

@@ -16,11 +16,12 @@ def resolve_locks(plan: Plan, progress: Progress) -> dict[str, str]:
     locks = {}
     for comparison in plan.comparisons:
         with_packages = [contender for contender in comparison.contenders if contender.packages]
-        for contender in map(redactor.restored, with_packages):
+        for contender in with_packages:
+            packages = redactor.restored(contender).packages
             for device in ("cpu", "cuda", "mps"):
                 base = definitions()[contender.use].lock_file(comparison.family, device) if contender.use else None
                 try:
-                    lock = lock_for(base, contender.packages, progress, universal=True)
+                    lock = lock_for(base, packages, progress, universal=True)
                 except InputError:
                     raise
                 except EvenbenchError as error:

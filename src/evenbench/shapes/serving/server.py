@@ -13,16 +13,15 @@ from evenbench.engine.context import ComparisonContext
 from evenbench.engine.failures import TrialError
 from evenbench.engine.running_trial import DEFAULT_TIMEOUT_S, RunningTrial
 from evenbench.errors import InputError
-from evenbench.loadgen.target import Address, Target
+from evenbench.loadgen.target import OWN_KEY, Address, Target
 from evenbench.loadgen.untimed import ServerError, get
-from evenbench.records.plan import Contender
+from evenbench.records.plan import Contender, Plan
 from evenbench.records.trials import Trial
 from evenbench.util.files import write_atomically
 from evenbench.util.redaction import redactor
 from evenbench.util.units import format_seconds
 from evenbench.workloads import Server
 
-KEY_NAMES = ["EVENBENCH_API_KEY", "OPENAI_API_KEY"]
 #: What every built-in engine is told to call its model.
 SERVED_AS = "model"
 POLL_S = 0.05
@@ -34,7 +33,8 @@ def running_server(context: ComparisonContext, contender: Contender, trial: Tria
     port = _free_port()
     address = Address.parse(redactor.restore(contender.url or f"http://127.0.0.1:{port}"))
     model = contender.served_as or (contender.params["model"] if contender.url or contender.command else SERVED_AS)
-    key_name, key = _api_key(contender)
+    model = redactor.restore(model)
+    key_name, key = _api_key(contender, key_variables(contender, context.plan))
 
     def rest(text: str, seconds: float) -> None:
         context.progress.status(f"{title}: {text}")
@@ -92,16 +92,29 @@ def _is_up(target: Target) -> bool:
     return 0 < status < 500
 
 
-def _api_key(contender: Contender) -> tuple[str, str]:
-    """Return the variable's name, and the key. A server that we start gets a key only if the study names one."""
-    names = KEY_NAMES if contender.is_endpoint else []
+def key_variables(contender: Contender, plan: Plan) -> list[str]:
+    """Name the variables that a server's key may come from. One that we start gets a key only if the study names it."""
     if contender.api_key_env:
-        names = [contender.api_key_env]
+        return [contender.api_key_env]
+    if not contender.is_endpoint:
+        return []
+    unnamed = [other for other in plan.contenders if other.is_endpoint and not other.api_key_env]
+    # Nothing says whose key ours is, so among several hosts it goes to none.
+    has_one_host = len({_address_of(other).host for other in unnamed}) == 1
+    return [name for name in _address_of(contender).key_variables if name != OWN_KEY or has_one_host]
+
+
+def _address_of(endpoint: Contender) -> Address:
+    return Address.parse(redactor.restore(endpoint.url or ""))
+
+
+def _api_key(contender: Contender, names: list[str]) -> tuple[str, str]:
+    """Return the first of these variables that is set, and its key."""
     name = next((name for name in names if os.environ.get(name, "").strip()), None)
     if name is None:
         if contender.api_key_env:
             raise InputError(f"{contender.name} takes its key from {contender.api_key_env}, which is not set.")
-        return KEY_NAMES[0] if contender.is_endpoint else "the variable that `api_key_env` names", ""
+        return names[0] if names else "the variable that `api_key_env` names", ""
     key = os.environ[name].strip()
     redactor.remember(name, key)
     if not key.isascii() or not key.isprintable():
