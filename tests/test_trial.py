@@ -73,8 +73,9 @@ def test_a_loop_left_by_break_ends_cleanly():
 
 
 def test_an_asynchronous_framework_with_nothing_to_wait_on_is_warned_of():
+    Path("jax.py").write_text("# A version with no way to wait for all its work.")
     Path("train.py").write_text("import jax\nfrom evenbench import trial\nlist(trial.steps(range(20)))\n")
-    warnings = run_study({"use": "jax", "command": "python train.py"}).results[0]["warnings"]
+    warnings = run_study({"command": f"{PYTHON} train.py"}, rounds=0).results[0]["warnings"]
     assert any("neither `sync` nor `weights`" in warning for warning in warnings)
 
 

@@ -96,7 +96,7 @@ def begin(
     """Start the clock before the first step of a loop that a library owns.
 
     weights: returns a mapping, nested or flat, of names to arrays or tensors.
-    sync: waits until queued work is done. Without it, the weights are waited on.
+    sync: waits until queued work is done. Without it the weights are waited on, or else the whole framework.
     predict: returns class scores or labels for the workload's test set, for the harness to grade.
         For inference, it returns a mapping of the last step's outputs.
     total: the steps of the whole job, from which one too long to finish is projected.
@@ -254,6 +254,7 @@ class _Loop:
         self.end_profile: Callable[[], Any] = lambda: None
         self.begun = False
         self.finished = False
+        self.eager_fallback: str | None = None
 
     def enter(self, weights: Any, sync: Any, predict: Any, total: int | None) -> None:
         """Start the clock. The first call also introduces the loop to the harness and waits for its requests."""
@@ -276,7 +277,7 @@ class _Loop:
                 pid=os.getpid(),
                 host=_host(),
                 weights=self.weights is not None,
-                sync=self.sync is not None,
+                sync=self.sync is not None or (self.weights is None and _wait_for_frameworks()),
                 predict=self.predict is not None,
                 total=total,
                 facts=_observed_facts(self.current_weights()),
@@ -329,6 +330,10 @@ class _Loop:
     def send_leg(self, event: str) -> None:
         timed = max(0, self.step - self.timed_from)
         leg = {"steps": timed, "seconds": self.seconds if timed else 0.0, "breaks": self.breaks}
+        if not self.eager_fallback:
+            self.eager_fallback = _eager_fallback()
+            if self.eager_fallback:
+                describe(eager_fallback=self.eager_fallback)
         _channel().send(event, step=self.step, batch=self.batch, **leg)
         self.batch = None
 
@@ -374,6 +379,9 @@ class _Loop:
         """Wait until the work queued on the weights' devices is done."""
         if self.sync is not None:
             self.sync()
+            return
+        if self.weights is None:
+            _wait_for_frameworks()
             return
         waited = set()
         for _, leaf in _leaves(self.current_weights()):
@@ -430,6 +438,59 @@ def _observed_facts(weights: Any) -> dict[str, Any]:
     if "torch" in loaded and sys.modules["torch"].cuda.is_initialized():
         facts["queued_gpu_work"] = True
     return facts
+
+
+def _wait_for_frameworks() -> bool:
+    """Wait for all queued work in the frameworks that are in use, and return False if one has no way to do that.
+
+    One that is only imported is left alone, since asking it would make it claim a device.
+    """
+    modules = sys.modules
+    try:
+        if "torch" in modules and modules["torch"].cuda.is_initialized():
+            modules["torch"].cuda.synchronize()
+        if "torch.mps" in modules and modules["torch"].backends.mps.is_available():
+            modules["torch"].mps.synchronize()
+        if "jax" in modules and modules["jax._src.xla_bridge"]._backends:
+            for value in modules["jax"].live_arrays():
+                try:
+                    value.block_until_ready()
+                except RuntimeError:
+                    if not value.is_deleted():  # Another thread may have donated it meanwhile.
+                        raise
+        if "tensorflow" in modules:
+            context = modules["tensorflow.python.eager.context"].context_safe()
+            if context is not None and context._initialized:
+                modules["tensorflow"].test.experimental.sync_devices()
+    except (AttributeError, KeyError):
+        return False
+    return True
+
+
+def _eager_fallback() -> str | None:
+    """Say why `torch.compile` runs code eagerly, if it does. These parts of PyTorch are private, so any may be gone."""
+    dynamo = sys.modules.get("torch._dynamo")
+    if dynamo is None:
+        return None
+    try:
+        counters = dynamo.utils.counters
+        reasons = " ".join(map(str, counters.get("unimplemented", ()))).lower()
+        frames = counters.get("frames", {})
+        if "recompile limit" in reasons or "_limit reached" in reasons:
+            return "gave up on a function after compiling it for too many shapes or other cases (recompile_limit)"
+        if "backend compiler" in reasons + " ".join(map(str, counters.get("graph_break", ()))).lower():
+            return "gave up on a graph after an error in its backend"
+        if dynamo.config.suppress_errors and frames.get("total") and not frames.get("ok"):
+            return "gave up after an error that was suppressed"
+        if dynamo.config.disable:
+            return "was switched off by TORCH_COMPILE_DISABLE or torch._dynamo.config.disable"
+        if os.environ.get("TORCHDYNAMO_DISABLE") == "1":
+            return "was switched off by TORCHDYNAMO_DISABLE"
+        if dynamo.eval_frame._stance.stance == "force_eager":
+            return "was switched off by the stance force_eager"
+    except (AttributeError, RuntimeError, TypeError):
+        pass
+    return None
 
 
 def _start_profiler(folder: str) -> Callable[[], Any]:

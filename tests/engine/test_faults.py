@@ -7,6 +7,7 @@ import pytest
 from support import PYTHON, by_name, run_study, script
 
 from evenbench.engine.failures import exit_error
+from evenbench.system import machine
 
 FAULTS = {
     "raise": "ValueError: the shapes do not fit",
@@ -27,7 +28,10 @@ def rows(tmp_path_factory):
     faulty.append(script("fell-back", device="cpu") | {"device": "cuda"})
     faulty.append(script("no-package") | {"packages": ["numpy>2", "numpy<1"]})
     limits = {"timeout": "5s", "memory_limit": "300MB"}
-    return by_name(run_study(script("a"), *faulty, script("b"), out=tmp_path_factory.mktemp("run"), **limits).results)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(machine, "has_unlisted_gpu", lambda: True)  # Or "fell-back" would not even start.
+        run = run_study(script("a"), *faulty, script("b"), out=tmp_path_factory.mktemp("run"), **limits)
+    return by_name(run.results)
 
 
 @pytest.mark.parametrize(

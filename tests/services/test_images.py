@@ -57,6 +57,13 @@ def test_a_folder_elsewhere_is_seen_only_if_mounted(tmp_path_factory):
     assert (folder / "written").exists()
 
 
+def test_background_work_and_a_pipelines_failure_count_in_an_image():
+    commands = ["sleep 2 &", "false | cat", "yes | head -1", "exit 3"]
+    rows = run_study(*({"name": f"c{n}", "image": BASE, "command": text} for n, text in enumerate(commands))).results
+    assert [row["status"] for row in rows] == ["ok", "failed", "ok", "failed"]
+    assert rows[0]["metrics"]["wall_s"]["value"] >= 2
+
+
 def test_a_containers_memory_counts():
     hog = "python3 -c \"import time; held = b'x' * 400_000_000; time.sleep(0.5)\""
     (row,) = run_study({"image": BASE, "command": hog}).results

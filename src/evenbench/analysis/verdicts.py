@@ -95,6 +95,8 @@ def _measure(rules: Rules, contender: Contender, result: Result) -> None:
     rules.fill(result, contender, timing, full)
     result.ranks = ranks_of(timing or full)
     result.warnings += straggler_warnings(result.ranks)
+    if fallback := next(filter(None, (trial.eager_fallback for trial in timing + full)), None):
+        result.warnings.insert(0, f"torch.compile {fallback}, so its figures include code that ran eagerly.")
 
 
 def _check(rules: Rules, baseline: Contender, working: list[Contender], results: ResultsByName) -> None:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from evenbench.engine.eager_fallback import SWITCHES
+from evenbench.engine.shell_pipelines import watching_stages
 from evenbench.envs import Environment
 from evenbench.envs.catalog import definitions
 from evenbench.records.plan import Contender
@@ -65,6 +67,8 @@ def conditions_for(
     dropped = {size for _, size in RANK_VARIABLES} | {"JAX_COMPILATION_CACHE_DIR"}
     if not contender.command and not contender.python:
         dropped |= {"PYTHONPATH", "PYTHONHOME"}
+    if not contender.command:  # A runner that is to compile must do so, or fail.
+        dropped |= {*SWITCHES, "TORCHDYNAMO_SUPPRESS_ERRORS"}
     # An image has its own variables, and ours would lead to files that it lacks.
     inherited = {} if contender.image else os.environ
     env = {name: value for name, value in inherited.items() if name not in dropped} | FIXED
@@ -87,7 +91,7 @@ def conditions_for(
         if environment and not contender.image:
             folders = (_python_shims(environment.python, scratch), environment.python.parent)
             env["PATH"] = os.pathsep.join([*map(str, folders), env.get("PATH", os.defpath)])
-        return Conditions(["/bin/sh", "-c", contender.command], env, cores)
+        return Conditions(["/bin/sh", "-c", watching_stages(contender.command, scratch)], env, cores)
     assert contender.use and family and environment
     env["KERAS_HOME"] = str(scratch / "keras")
     definition = definitions()[contender.use]

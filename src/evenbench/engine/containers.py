@@ -8,12 +8,29 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from evenbench.engine.background import WORK_IDLE_S
 from evenbench.engine.conditions import Conditions
 from evenbench.envs import Image
 from evenbench.envs.images import container_command
 from evenbench.records.plan import Contender
 from evenbench.system.nvml import visible_gpus
 from evenbench.util import cache
+
+#: A container ends with its first process, so that must wait for the others. It asks for no program but `sleep`, and
+#: `kill -0 -1` only tests whether the container has another process.
+AWAIT_BACKGROUND = f"""\
+[ $$ = 1 ] || exit 0
+read began _ </proc/uptime
+while kill -0 -1 2>/dev/null; do
+    read now _ </proc/uptime
+    if [ $((${{now%.*}} - ${{began%.*}})) -gt {WORK_IDLE_S:.0f} ]; then
+        echo 'Error: it left a process in the background. End the command with `wait $!`, or with `kill $!`' >&2
+        exit 1
+    fi
+    sleep 0.005 2>/dev/null
+done
+exit 0
+"""
 
 
 def contained(
@@ -31,7 +48,11 @@ def contained(
     } | conditions.env
     lines = [f"export {shlex.quote(f'{name}={value}')}" for name, value in env.items() if name != "PYTHONPATH"]
     lines.append(f'export PYTHONPATH={shlex.quote(env["PYTHONPATH"])}"${{PYTHONPATH:+:$PYTHONPATH}}"')
-    lines.append(f"exec {shlex.join(conditions.argv)}\n")
+    command = shlex.join(conditions.argv)
+    if contender.command and image.runtime != "apptainer":
+        lines += [f"{command} || exit", AWAIT_BACKGROUND]
+    else:
+        lines.append(f"exec {command}\n")
     script = scratch / "enter.sh"
     script.write_text("\n".join(lines), "utf-8")
     # A daemon's container does not inherit our cores.

@@ -19,6 +19,7 @@ from typing import Any
 from evenbench.engine.channel import Channel
 from evenbench.engine.conditions import conditions_for
 from evenbench.engine.containers import contained
+from evenbench.engine.eager_fallback import fallback_by_switch, fallback_in_log
 from evenbench.engine.failures import OutOfMemoryError, TrialError, advice_on_memory, check_for_full_disk
 from evenbench.engine.logs import kept_log
 from evenbench.engine.meters import Meter, meter_classes
@@ -26,6 +27,8 @@ from evenbench.engine.multinode.coordinator import NodeCoordinator
 from evenbench.engine.probe import probe_s
 from evenbench.engine.running_trial import RunningTrial
 from evenbench.engine.sampler import Sampler
+from evenbench.engine.shell_pipelines import can_watch
+from evenbench.engine.tracked_files import TrackedFiles
 from evenbench.envs import Environment
 from evenbench.records.index import TrialIndex
 from evenbench.records.plan import Comparison, Contender, Plan
@@ -57,6 +60,8 @@ class ComparisonContext:
     #: The site's other nodes.
     coordinator: NodeCoordinator | None = None
     environments: dict[str, Environment | None] = field(default_factory=dict)
+    #: None where no trial is stored that an edit could spoil.
+    tracked_files: TrackedFiles | None = None
     #: What each built-in engine loads.
     weights: dict[str, Path] = field(default_factory=dict)
     #: True if every node's output is kept whole, to be read.
@@ -122,6 +127,8 @@ class ComparisonContext:
 
         For a server that somebody else started, other programs may be the very thing that is measured.
         """
+        if self.tracked_files:
+            self.tracked_files.check_before_trials()
         cores = machine.usable_cores()
         started = time.monotonic()
         others_before_s = machine.busy_seconds(cores) - _own_cpu_s()
@@ -130,7 +137,9 @@ class ComparisonContext:
         elapsed = time.monotonic() - started
         others = machine.busy_seconds(cores) - _own_cpu_s() - others_before_s
         others -= sum(trial.usage.helpers_cpu_s or 0 for trial in trials)
+        wrote = self.tracked_files.check_after_trials() if self.tracked_files else []
         for trial in trials:
+            trial.wrote = wrote
             trial.probe_s = probe_s() if has_own_cores else None
             trial.spent_s = elapsed / len(trials)
             trial.other_load = max(0.0, others / elapsed) if has_own_cores else None
@@ -177,6 +186,7 @@ class ComparisonContext:
                 yield RunningTrial(trial, tree, channel, scratch / "log", sampler, self.plan.timeout_s, other_nodes)
                 if sampler and not tree.exit:
                     sampler.sample()
+                trial.eager_fallback = fallback_in_log(scratch / "log") or trial.eager_fallback
             if sampler:
                 trial.usage = sampler.usage()
         if coordinator:
@@ -184,7 +194,7 @@ class ComparisonContext:
         environment = self.environments[contender.name]
         if environment and environment.image:
             trial.notes.append(
-                f"ran under {environment.image.runtime}, whose own start is in its start-up and wall time"
+                f"ran under {environment.image.runtime}, whose own start is in its start-up, wall time and memory"
             )
             if environment.image.has_daemon:  # The tree held only the client.
                 trial.usage = Usage(**trial.usage.model_dump(include={"peak_gpu_memory_bytes", "energy_j"}))
@@ -211,6 +221,9 @@ class ComparisonContext:
         conditions = conditions_for(contender, self.comparison.family, environment, self.staged, scratch)
         trial.facts = conditions.facts() | {"precision": contender.precision}
         conditions.env.update(env)
+        trial.eager_fallback = fallback_by_switch(contender, conditions.env, Path(self.plan.folder))
+        if not can_watch(contender.command or ""):
+            trial.notes.append("its shell syntax could not be read, so only a pipeline's last stage can fail it")
         fields = self._job_fields(contender, trial, job)
         fields |= {"socket": scratch / "socket", "threads": len(conditions.cores), "checking": checking}
         (scratch / "job.json").write_text(json.dumps(fields, default=str), encoding="utf-8")
@@ -220,9 +233,12 @@ class ComparisonContext:
             conditions = contained(
                 conditions, environment.image, contender, scratch, cwd, self._folders(contender, job)
             )
+        # A container does its own waiting, and what its runtime leaves behind is no work.
+        awaits_orphans = bool(contender.command) and not conditions.removal
+        log = scratch / "log"
         try:
             return ProcessTree(
-                conditions.argv, conditions.env, cwd, scratch / "log", conditions.cores, scratch, conditions.removal
+                conditions.argv, conditions.env, cwd, log, conditions.cores, scratch, conditions.removal, awaits_orphans
             )
         except LaunchError as error:
             raise TrialError(f"could not be started: {error}") from None

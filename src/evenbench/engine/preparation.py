@@ -37,14 +37,12 @@ def prepare_environment(
 ) -> Environment | None:
     """Build or describe a contender's environment. None for a command that runs in the caller's."""
     definition = definitions()[contender.use] if contender.use else None
+    _require_device(contender)
     if contender.image:
         environment = describe_image(contender.image, contender.runtime, progress)
     elif contender.python:
         environment = describe_interpreter(Path(contender.python))
     elif contender.use or contender.packages:
-        # Known without installing gigabytes. Another interpreter may know better, so it gets its try.
-        if contender.device and contender.device not in machine.devices():
-            raise EvenbenchError(f"asks for {contender.device}, and this machine has none. See `evenbench doctor`")
         if definition and definition.compiler:
             require_compiler(definition.compiler)
         environment = _locked(contender, family, progress, run)
@@ -62,6 +60,20 @@ def prepare_environment(
     if run:
         run.pin("environments", contender.name, family, environment.model_dump(include={"python_version", "packages"}))
     return environment
+
+
+def _require_device(contender: Contender) -> None:
+    """Raise EvenbenchError if it asks for a device that it can't have, since most programs then just use the CPU."""
+    device = contender.device
+    if not device or contender.is_endpoint:
+        return
+    if device == "cuda" and contender.env.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        raise EvenbenchError("asks for cuda, and its CUDA_VISIBLE_DEVICES hides every GPU. Leave one of them out")
+    # The locked environments are built for the GPUs that NVML lists. The user's own may be built for others.
+    is_users_build = bool(contender.python or contender.image or (contender.command and not contender.use))
+    has_other_gpu = device == "cuda" and is_users_build and machine.has_unlisted_gpu()
+    if device not in machine.devices() and not has_other_gpu:
+        raise EvenbenchError(f"asks for {device}, and this machine has none. See `evenbench doctor`")
 
 
 def _locked(contender: Contender, family: str | None, progress: Progress, run: RunFolder | None) -> Environment:

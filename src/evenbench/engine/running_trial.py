@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from evenbench.engine.background import CommandEnding
 from evenbench.engine.channel import Channel, Message
 from evenbench.engine.failures import TrialError, check_for_flood, exit_error
 from evenbench.engine.multinode.coordinator import RemoteProcesses
@@ -49,6 +50,8 @@ class RunningTrial:
         self.tree = tree
         self.log = log
         self._channel = channel
+        self._ending = CommandEnding(tree, log)
+        self._device: str | None = None
         self._sampler = sampler
         self._timeout_s = timeout_s
         self._other_nodes = other_nodes
@@ -73,6 +76,7 @@ class RunningTrial:
 
     def await_loop(self, device: str | None) -> bool:
         """Wait for the first step. Return False for a job without steps, which has then run to its end."""
+        self._device = device
         if not self._await_answers(None, "before its first step"):
             self._note_exit()
             return False
@@ -89,19 +93,19 @@ class RunningTrial:
             startup_s=self._paused_at - self.tree.started,
         )
         self._hosts = {rank: answer.host for rank, answer in self._answers.items()}
-        self._check_device(device)
+        self._check_device()
         return True
 
     def run_to_end(self, device: str | None, on_wait: Callable[[], None]) -> None:
         self._on_wait = on_wait
+        self._device = device
         self._await_exit("before its end")
-        self._check_device(device)
 
     def attend(self, seconds: float) -> None:
         """Watch a server for a while. It must not end."""
         deadline = time.monotonic() + seconds
         while True:
-            ending = self._poll()
+            ending = self._poll(may_idle=True)
             self._take(self._channel.receive())
             check_for_flood(self.log)
             if ending:
@@ -180,7 +184,8 @@ class RunningTrial:
             self._channel.send(rank, do="run", steps=TO_THE_END)
             del self._answers[rank]
 
-    def _check_device(self, device: str | None) -> None:
+    def _check_device(self) -> None:
+        device = self._device
         used = self.trial.facts.get("device", device)
         if device and used != device:
             raise TrialError(f"fell back to {used}, though {device} was asked for. Check its driver and build")
@@ -215,7 +220,7 @@ class RunningTrial:
         next_status = 0.0
         let_go_at = math.inf
         while True:
-            ending = self._poll()
+            ending = self._poll(may_idle=self.trial.loop is not None and not self.ended)
             # Read after the poll, so that whatever it sent before it exited is in.
             self._take(self._channel.receive())
             now = time.monotonic()
@@ -242,6 +247,8 @@ class RunningTrial:
                 deadline = now + timeout_s
             elif now > deadline:
                 where = f" {when}" if self._channel.ranks else ""
+                if self._ending.awaited:
+                    where += f" with {self._ending.awaited} left in the background"
                 limit = format_seconds(timeout_s)
                 raise TrialError(f"timed out: it hung{where} for {limit}. If it only needs longer, raise --timeout")
             if self._sampler and now >= self._sampler.next_sample:
@@ -255,9 +262,9 @@ class RunningTrial:
         """
         return answer.event == "end" or (self.trial.loop is not None and answer.breaks > self.loop.breaks)
 
-    def _poll(self) -> Exit | None:
+    def _poll(self, may_idle: bool = False) -> Exit | None:
         """Return its exit. A command on several nodes has ended when it has on all, or has failed on one."""
-        ending = self.tree.poll()
+        ending = self._ending.poll(may_idle)
         if self._other_nodes and not (ending and ending.status):
             self._other_nodes.check()
             return None if self._other_nodes.running else ending
@@ -293,6 +300,9 @@ class RunningTrial:
         notes = message.facts.pop("notes", None)
         if isinstance(notes, list):
             self.trial.notes = list(dict.fromkeys([*self.trial.notes, *map(str, notes)]))[:MAX_FIGURES]
+        fallback = message.facts.pop("eager_fallback", None)
+        if isinstance(fallback, str):
+            self.trial.eager_fallback = fallback[:300]
         self.trial.facts |= message.facts
         external_argument = message.facts.get("helpers")
         if self._sampler and isinstance(external_argument, str):
@@ -328,9 +338,13 @@ class RunningTrial:
         ]
 
     def _note_exit(self) -> None:
-        assert self.tree.exit is not None
-        ended = max(self.tree.exit.ended, self._other_nodes.ended if self._other_nodes else 0)
+        ending = self._ending.poll()
+        assert ending is not None
+        ended = max(ending.ended, self._other_nodes.ended if self._other_nodes else 0)
         self.trial.wall_s = ended - self.tree.started - self._paused_s
+        if self._ending.ended_idle:
+            self.trial.notes.append(f"left {self._ending.ended_idle} idle in the background, which is not in its time")
+        self._check_device()
 
     def _note_batches(self, answers: list[Message]) -> None:
         """Add the ranks' shards up, so that they compare with one process's whole batch."""

@@ -5,12 +5,12 @@ from __future__ import annotations
 import errno
 import os
 from datetime import UTC, datetime
-from pathlib import Path
 
 from evenbench import __version__
 from evenbench.analysis.rows import MACHINE_IDENTITY
 from evenbench.analysis.runs import Analysis
 from evenbench.engine.multinode.coordinator import NodeCoordinator
+from evenbench.engine.tracked_files import TrackedFiles
 from evenbench.errors import InputError
 from evenbench.pipeline.schedule import complete_run
 from evenbench.records.plan import Manifest, Plan
@@ -73,14 +73,7 @@ def check_nothing_changed(folder: RunFolder) -> None:
                 f"this run began with {key} {then}, but here it is {here[key]}. Resume it there, or start a new one."
             )
     redactor.restored(manifest.plan)  # Says which secret is missing before anything runs.
-    hashes = user_files.hashes_of(manifest.plan)
-    for name, sha256 in manifest.file_hashes.items():
-        path = Path(manifest.plan.folder, name)
-        if hashes.get(name) != sha256:
-            raise InputError(
-                f"{path} has changed since the run began, so new trials would not match the old. "
-                f"Restore it from {folder.path / 'files'}, or start a new run."
-            )
+    TrackedFiles(folder)  # Refuses an edited one.
     if manifest.plan.has_commands and not os.path.isdir(manifest.plan.folder):
         raise InputError(f"the study's commands run in {manifest.plan.folder}, which is gone. Restore it.")
 

@@ -14,6 +14,7 @@ from evenbench.engine.context import ComparisonContext
 from evenbench.engine.multinode.coordinator import NodeCoordinator
 from evenbench.engine.preparation import prepare_data, prepare_environment
 from evenbench.engine.setup_cost import measure_setup
+from evenbench.engine.tracked_files import RepeatTrialsError, TrackedFiles
 from evenbench.envs.catalog import runner_folders
 from evenbench.envs.staging import stage
 from evenbench.errors import EvenbenchError, InputError, UnavailableError
@@ -55,16 +56,28 @@ def complete_run(run: RunFolder, progress: Progress, coordinator: NodeCoordinato
     comparisons = run.manifest.plan.comparisons
     staged = stage(runner_folders(), progress)
     remaining_s = budget_of(run.manifest.plan)
+    tracked_files = TrackedFiles(run)
     for done, comparison in enumerate(comparisons):
         budget_s = remaining_s / (len(comparisons) - done)
         rounds = _prepared(ComparisonContext(run, comparison, staged, progress, budget_s, coordinator))
         if coordinator:
             coordinator.gather(progress)
-        rounds.before_rounds()
-        while needs_another_round(rounds.plan, rounds.rules()) and rounds.run_round():
-            _tell_figures_so_far(rounds)
-        rounds.after_rounds()
+        rounds.context.tracked_files = tracked_files
+        _run_missing_trials(rounds)
         remaining_s = max(0.0, remaining_s - rounds.context.index.spent_s)
+
+
+def _run_missing_trials(rounds: Rounds) -> None:
+    while True:
+        try:
+            rounds.before_rounds()
+            while needs_another_round(rounds.plan, rounds.rules()) and rounds.run_round():
+                _tell_figures_so_far(rounds)
+            rounds.after_rounds()
+        except RepeatTrialsError as reason:
+            rounds.context.progress.line(f"{rounds.comparison.title}: {reason}")
+        else:
+            return
 
 
 def _prepared(context: ComparisonContext) -> Rounds:

@@ -153,6 +153,10 @@ class Trial(Record):
     work: dict[str, Any] = Field(default_factory=dict)
     #: Where that departs from what was asked.
     notes: list[str] = Field(default_factory=list)
+    #: Why `torch.compile` ran code eagerly. It completes a sentence that starts with that name.
+    eager_fallback: str | None = None
+    #: The tracked files that it showed to be the commands' own output.
+    wrote: list[str] = Field(default_factory=list)
     #: True if it reached the target, so that a shorter job follows it.
     has_shorter: bool = False
     #: The conditions that the harness set, and what the contender said of itself.

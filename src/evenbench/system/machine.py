@@ -17,6 +17,8 @@ from evenbench.system.nvml import visible_gpus
 
 CGROUP = Path("/sys/fs/cgroup")
 BUSY_CORES = 0.5
+#: The device files of AMD's GPUs, which PyTorch also calls cuda, and of Jetsons.
+UNLISTED_GPUS = (Path("/dev/kfd"), Path("/dev/nvgpu"), Path("/dev/nvhost-gpu"))
 _assumed: set[str] = set()
 
 
@@ -76,6 +78,11 @@ def devices() -> list[str]:
     if has_cuda:
         return ["cuda", "cpu"]
     return ["mps", "cpu"] if (platform.system(), platform.machine()) == ("Darwin", "arm64") else ["cpu"]
+
+
+def has_unlisted_gpu() -> bool:
+    """True if there is a GPU that programs may know as cuda, though NVML does not list it."""
+    return any(path.exists() for path in UNLISTED_GPUS)
 
 
 def describe() -> dict[str, Any]:

@@ -22,6 +22,8 @@ SHARE_READING_DUTY = 0.04
 GROWING_DUTY = 0.25
 GROWTH = 1.03
 TIMELINE_POINTS = 200
+#: Without the kernel's mark, samples of a shorter trial say nothing of its peak.
+MIN_SAMPLED_S = 0.1
 
 
 class Resident(NamedTuple):
@@ -52,6 +54,8 @@ class MemoryMeter(Meter):
     def readings(self, processes: TrialProcesses) -> dict[str, Any]:
         ending = processes.tree.exit
         peak = max(self._peak, ending.largest if ending else 0)
+        if ending and not ending.largest and ending.ended - processes.tree.started < MIN_SAMPLED_S:
+            peak = 0
         return {"peak_memory_bytes": peak or None, "processes": self._most_processes, "memory_timeline": self._timeline}
 
     def _measure(self, processes: list[psutil.Process]) -> None:

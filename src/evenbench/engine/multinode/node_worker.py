@@ -11,9 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from evenbench.engine.background import CommandEnding
 from evenbench.engine.context import ComparisonContext, noting_failure
 from evenbench.engine.failures import TrialError, check_for_flood, exit_error
 from evenbench.engine.multinode.coordinator import GATHERING_S, node_variables, port_of, receive, send, splice
+from evenbench.engine.running_trial import TICK_S
 from evenbench.errors import EvenbenchError
 from evenbench.records.trials import Trial
 from evenbench.util.files import read_tail, write_atomically
@@ -54,8 +56,9 @@ def _run(
         _listener(scratch / "socket") as listener,
         context.spawn(contender, trial, scratch, request["checking"], request["env"] | env) as tree,
     ):
-        while not (ending := tree.poll()):
-            ready = select.select([tree.fileno(), control.fileno(), listener.fileno()], [], [], 1)[0]
+        command = CommandEnding(tree, scratch / "log")
+        while not (ending := command.poll()):
+            ready = select.select([tree.fileno(), control.fileno(), listener.fileno()], [], [], TICK_S)[0]
             if control.fileno() in ready:
                 return
             if listener.fileno() in ready:

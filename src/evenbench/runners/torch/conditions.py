@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -24,3 +26,12 @@ def set_conditions(device: str, precision: str, threads: int) -> Any:
     torch.backends.cudnn.benchmark = True
     trial.describe(tf32=tf32, flush_denormals=flushed, cudnn_autotune=True)
     return torch.device(device)
+
+
+def torch_compile(function: Any, **settings: Any) -> Any:
+    """Compile a function for fixed shapes, or exit if it would only be run eagerly under the name of a compiled one."""
+    for switch in ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE"):
+        if os.environ.get(switch) == "1":
+            sys.exit(f"RuntimeError: {switch} switches torch.compile off. Take it out of the contender's `env`")
+    import_module("torch._dynamo").config.suppress_errors = False
+    return torch.compile(function, dynamic=False, **settings)

@@ -12,7 +12,7 @@ import torch
 from evenbench import trial
 from evenbench.runners.foundation_job import Batch, FoundationJob, LazyTensor, checkable
 from evenbench.runners.stepped_job import FP16_LOSS_SCALE
-from evenbench.runners.torch.conditions import HALVES, set_conditions
+from evenbench.runners.torch.conditions import HALVES, set_conditions, torch_compile
 from evenbench.runners.torch.foundation_models import TASKS, TorchTask
 
 BETA_2 = 0.999
@@ -33,7 +33,7 @@ def on_host(tensor: Any) -> Any:
 def compiled(job: FoundationJob, function: Any) -> Any:
     if not job.options["compile"]:
         return function
-    return torch.compile(function, dynamic=False, mode="reduce-overhead" if job.device == "cuda" else None)
+    return torch_compile(function, mode="reduce-overhead" if job.device == "cuda" else None)
 
 
 def fit(job: FoundationJob, task: TorchTask) -> None:

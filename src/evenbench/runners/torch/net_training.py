@@ -11,7 +11,7 @@ from torch import nn
 
 from evenbench import trial
 from evenbench.runners.net_job import NetJob
-from evenbench.runners.torch.conditions import HALVES, set_conditions
+from evenbench.runners.torch.conditions import HALVES, set_conditions, torch_compile
 from evenbench.runners.torch.net_layers import Net
 from evenbench.runners.torch.ranks import join
 
@@ -64,7 +64,7 @@ def train(job: NetJob) -> None:
     if job.options["compile"]:
         mode = "reduce-overhead" if device.type == "cuda" else None
         is_whole = not is_parallel and not job.has("lstm")  # Those two are not traced.
-        loss_function = torch.compile(loss_of, fullgraph=is_whole, dynamic=False, mode=mode)
+        loss_function = torch_compile(loss_of, fullgraph=is_whole, mode=mode)
     trial.describe(compile=job.options["compile"])
 
     for step in trial.steps(job.step_numbers(), weights=model.named_weights, predict=predict):

@@ -20,7 +20,7 @@ from evenbench.shapes.steps.across_sites import check_by_samples
 from evenbench.shapes.steps.largest_batch import largest_batch
 from evenbench.shapes.steps.metrics import MIN_STEPS, loops_of, steady_step_s, step_metrics
 from evenbench.shapes.steps.scaling import add_scaling
-from evenbench.shapes.steps.warnings import cut_short_warning, timing_warnings, turn_bias
+from evenbench.shapes.steps.warnings import cut_short_warning, timing_warnings, trains_out_of_sight, turn_bias
 
 #: A verdict on one of these holds whatever the batch sizes are.
 BATCH_FREE = ("samples_per_s", "cost_per_million_samples_usd", "time_to_quality_s", "cost_to_quality_usd")
@@ -53,6 +53,9 @@ class StepRules(Rules):
     def fill(self, result: Result, contender: Contender, timing: list[Trial], full: list[Trial]) -> None:
         result.primary_metric = "wall_s" if self.ranks_whole_runs else "step_s"
         result.metrics = step_metrics(self.comparison, timing, full)
+        if trains_out_of_sight(contender, full[0]):
+            for name in ("cpu_s", "peak_memory_bytes"):
+                result.metrics.pop(name, None)
         result.target = self.comparison.quality_target
         result.reached_target = reached_target(self.comparison, full)
         result.warnings = timing_warnings(self.index, contender)

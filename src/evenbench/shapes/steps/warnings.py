@@ -44,8 +44,8 @@ def timing_warnings(index: TrialIndex, contender: Contender) -> list[str]:
             "its framework works asynchronously, and it gives neither `sync` nor `weights` to wait on, so "
             "its step time may be too low."
         )
-    if not loops[0].in_tree and contender.nodes == 1:
-        warnings.append("it trains outside the command's process tree, so memory and CPU time miss it.")
+    if trains_out_of_sight(contender, trials[0]):
+        warnings.append("it trains outside the command's process tree, so its memory and CPU time are unknown.")
     if stall := next(filter(None, map(_late_stall, loops)), None):
         warnings.append(stall)
     if drift := next(filter(None, map(_drift, loops_of(index.of(contender, "full")))), None):
@@ -54,6 +54,14 @@ def timing_warnings(index: TrialIndex, contender: Contender) -> list[str]:
     if index.mode == "turns" and 0 < len(gaps) < 3 and max(gaps) < -0.2:
         warnings.append("it ran much faster in turns than alone. Run three rounds or more, or --turns off.")
     return warnings
+
+
+def trains_out_of_sight(contender: Contender, trial: Trial) -> bool:
+    """True if the processes that were metered are not those that trained, as with `docker run` in a command."""
+    if not trial.loop or trial.loop.in_tree or contender.nodes > 1 or "helpers" in trial.facts:
+        return False
+    # A container numbers its processes for itself, and yet they are metered unless a daemon started them.
+    return not contender.image or trial.usage.peak_memory_bytes is None
 
 
 def cut_short_warning(trial: Trial) -> str | None:

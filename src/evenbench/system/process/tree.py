@@ -8,6 +8,7 @@ import select
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,6 +34,21 @@ class Exit:
     largest: int
 
 
+@dataclass(frozen=True)
+class Orphan:
+    """How a process that outlived the command ended."""
+
+    pid: int
+    status: int
+    ended: float
+
+
+def age_s(process: psutil.Process) -> float:
+    if sys.platform == "linux":  # The boot's date is known only to the second.
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - (process.create_time() - psutil.boot_time())
+    return time.time() - process.create_time()
+
+
 class ProcessTree:
     def __init__(
         self,
@@ -43,8 +59,12 @@ class ProcessTree:
         cores: Sequence[int] = (),
         scratch: Path | None = None,
         removal: Sequence[str] = (),
+        awaits_orphans: bool = False,
     ) -> None:
-        """Start the command. When the tree is closed, or the harness dies, `removal` runs and `scratch` is removed."""
+        """Start the command. When the tree is closed, or the harness dies, `removal` runs and `scratch` is removed.
+
+        With `awaits_orphans`, a command that succeeds has no exit until all that it left running has ended.
+        """
         self._watchdog = subprocess.Popen(
             [sys.executable, "-I", "-S", str(WATCHDOG)],
             stdin=subprocess.PIPE,
@@ -57,8 +77,16 @@ class ProcessTree:
         self._reports = self._watchdog.stdout
         self._stopped: list[psutil.Process] = []
         self.exit: Exit | None = None
+        #: Only where orphans are awaited: when the command itself ended, and those of them that have ended since.
+        self.command_ended: float | None = None
+        self.orphans: list[Orphan] = []
         request = {"argv": list(argv), "env": dict(env), "cwd": cwd, "log": log.absolute()}
-        request |= {"cores": list(cores), "scratch": scratch, "removal": list(removal)}
+        request |= {
+            "cores": list(cores),
+            "scratch": scratch,
+            "removal": list(removal),
+            "awaits_orphans": awaits_orphans,
+        }
         try:
             self._requests.write(json.dumps(request, default=str).encode() + b"\n")
             launch = self._read()
@@ -83,18 +111,34 @@ class ProcessTree:
 
     def poll(self, timeout_s: float = 0) -> Exit | None:
         """Wait up to `timeout_s` for the command to end, and return how it did."""
-        if self.exit is None and select.select([self], [], [], timeout_s)[0]:
+        while self.exit is None and select.select([self], [], [], timeout_s)[0]:
             report = self._read()
             if not report:  # Somebody killed the watchdog, so its job falls to us.
                 self._signal_group(signal.SIGKILL)
-            self.exit = Exit(**report) if report else Exit(-signal.SIGKILL, self.started, 0, 0)
+                self.exit = Exit(-signal.SIGKILL, self.started, 0, 0)
+            elif "command_ended" in report:
+                self.command_ended = report["command_ended"]
+            elif "pid" in report:
+                self.orphans.append(Orphan(**report))
+            else:
+                self.exit = Exit(**report)
         return self.exit
 
+    def end_orphans(self) -> None:
+        """Stop waiting for what the command left running, and kill it. The command's own exit follows."""
+        with suppress(OSError):
+            self._requests.write(b"\n")
+
     def processes(self) -> list[psutil.Process]:
-        try:
-            return psutil.Process(self._watchdog.pid).children(recursive=True)
-        except psutil.Error:
-            return []
+        found = []
+        with suppress(psutil.Error):
+            found = psutil.Process(self._watchdog.pid).children(recursive=True)
+        if sys.platform != "linux" and self.command_ended is not None:  # The watchdog can't adopt orphans there.
+            for process in psutil.process_iter():
+                with suppress(OSError):
+                    if os.getpgid(process.pid) == self.pid:
+                        found.append(process)
+        return found
 
     def cpu_seconds(self) -> float:
         """Return the CPU time of the processes that are running now."""
