@@ -123,7 +123,7 @@ def test_pairs_read_alike_however_they_are_separated(content):
 
 def test_pairs_in_an_unknown_layout_are_refused_though_a_line_fits_by_chance():
     with pytest.raises(InputError, match="only 1 of 4 lines"):
-        read_pairs(saved("Human (mean),Word 1,Word 2\n7,tiger,cat\n8,book,paper\n1,king,cabbage\n"))
+        read_pairs(saved("my own 1\n7,tiger,cat\n8,book,paper\n1,king,cabbage\n"))
 
 
 @pytest.fixture(scope="module")

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import csv
 import http.client
-import io
 import math
 import os
 import time
@@ -16,8 +14,11 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from evenbench.errors import InputError
 from evenbench.util import cache
 from evenbench.util.files import short_hash, write_atomically
+from evenbench.util.tables import cells, find_header, lines_of
+from evenbench.util.text import as_utf8
 
 ADDRESS = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master/catalogs"
 #: Newest first. Some clouds' files stayed behind in an older version of the catalog.
@@ -41,10 +42,8 @@ class Offer:
 
 
 def shipped(cloud: str) -> list[Offer]:
-    rows = csv.DictReader(io.StringIO(SHIPPED.read_text(encoding="utf-8")))
-    return [
-        _offer(row, f"evenbench's table, from {row['Source']}", row["Date"]) for row in rows if row["Cloud"] == cloud
-    ]
+    rows = (row for row in _rows(SHIPPED.read_bytes()) if row["cloud"] == cloud)
+    return [_offer(row, f"evenbench's table, from {row['source']}", row["date"]) for row in rows]
 
 
 def published(cloud: str) -> list[Offer]:
@@ -54,12 +53,12 @@ def published(cloud: str) -> list[Offer]:
     paths = [folder / version / f"{cloud}.csv" for version in VERSIONS]
     copies = [path for path in paths if path.exists()]
     if not copies or time.time() - copies[0].stat().st_mtime > FRESH_S:
-        with suppress(OSError, ValueError, csv.Error, http.client.HTTPException):
+        with suppress(OSError, ValueError, InputError, http.client.HTTPException):
             copies = _refresh(address, cloud, folder) or copies
     for copy in copies:
         fetched = date.fromtimestamp(copy.stat().st_mtime).isoformat()
         source = f"SkyPilot's catalog, {copy.parent.name}/{cloud}/vms.csv"
-        with suppress(ValueError, csv.Error):
+        with suppress(InputError):
             return list(_read(copy.read_bytes(), source, fetched))
     return []
 
@@ -83,20 +82,29 @@ def _refresh(address: str, cloud: str, folder: Path) -> list[Path]:
 
 
 def _read(content: bytes, source: str, fetched: str) -> Iterator[Offer]:
-    rows = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=""), restval="")
-    if not {"InstanceType", "Region", "Price"} <= set(rows.fieldnames or ()):
-        raise ValueError("it is no catalog")
-    return (_offer(row, source, fetched) for row in rows)
+    return (_offer(row, source, fetched) for row in _rows(content))
+
+
+def _rows(content: bytes) -> Iterator[dict[str, str]]:
+    """Yield each line's cells by their plain titles. No cell spans lines, so a stray quote costs no other row."""
+    lines = lines_of(as_utf8(content, "the catalog"))
+    header = find_header(lines, lambda found: {"instancetype", "region", "price"} <= set(found.titles))
+    if not header:
+        raise InputError("it is no catalog.")
+    for line in lines[header.index + 1 :]:
+        row = cells(line, header.delimiter)
+        if not any(row[len(header.titles) :]):  # Or its cells have shifted, as by a decimal comma.
+            yield dict.fromkeys(header.titles, "") | dict(zip(header.titles, row, strict=False))
 
 
 def _offer(row: dict[str, str], source: str, dated: str) -> Offer:
     return Offer(
-        instance=row["InstanceType"].strip().lower(),
-        accelerator=row.get("AcceleratorName", "").strip().lower(),
-        accelerators=_positive(row.get("AcceleratorCount", "")),
-        region=row["Region"].strip().lower(),
-        on_demand=_positive(row["Price"]),
-        spot=_positive(row.get("SpotPrice", "")),
+        instance=row["instancetype"].lower(),
+        accelerator=row.get("acceleratorname", "").lower(),
+        accelerators=_positive(row.get("acceleratorcount", "")),
+        region=row["region"].lower(),
+        on_demand=_positive(row["price"]),
+        spot=_positive(row.get("spotprice", "")),
         source=source,
         date=dated,
     )

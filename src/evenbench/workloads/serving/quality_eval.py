@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evenbench.errors import InputError
-from evenbench.util.json_files import contents, first_of, records
+from evenbench.util.json_files import contents, first_of
+from evenbench.util.tables import records_of_either
 
 MAX_QUESTIONS = 10_000
 MAX_BYTES = 2**25
+PROMPT_KEYS = ("prompt", "question")
+ANSWER_KEYS = ("answer", "answers")
 #: Open-ended, since any model completes a well-known fact alike. Stored answers pair by position: only append.
 OPENINGS = (
     "The lighthouse keeper opened the door and found",
@@ -83,14 +86,15 @@ def built_in_questions() -> list[Question]:
 def read_questions(path: Path) -> list[Question]:
     questions = []
     for name, data in contents(path, MAX_BYTES):
-        for place, record in records(name, data):
+        for place, record in records_of_either(name, data, PROMPT_KEYS, ANSWER_KEYS):
             fields = record if isinstance(record, dict) else {}
-            prompt = first_of(fields, "prompt", "question")
-            answer = first_of(fields, "answer", "answers")
+            prompt = first_of(fields, *PROMPT_KEYS)
+            answer = first_of(fields, *ANSWER_KEYS)
             listed = answer if isinstance(answer, list) else [answer]
             answers = [str(value).strip() if isinstance(value, str | int | float) else "" for value in listed]
             if not (isinstance(prompt, str) and prompt.strip() and answers and all(answers)):
-                raise InputError(f'{place}: write it as {{"prompt": "What is 2 + 2?", "answer": "4"}}.')
+                example = '{"prompt": "What is 2 + 2?", "answer": "4"}'
+                raise InputError(f"{place}: write it as {example}, or fill a table's columns `prompt` and `answer`.")
             questions.append(Question(prompt, answers))
     if not 0 < len(questions) <= MAX_QUESTIONS:
         raise InputError(f"{path} holds {len(questions):,} questions. It needs from 1 to {MAX_QUESTIONS:,}.")

@@ -58,7 +58,7 @@ class ServingSettings(Settings):
     latency_limit: Duration | None = None
     percentile: Percentile = Field(99, description="The share of requests that must keep each limit")
 
-    questions: Name | None = Field(None, description="JSONL of prompts and answers, for a check by quality")
+    questions: Name | None = Field(None, description="A file of prompts and answers, for a check by quality")
     answer_tokens: int = Field(16, ge=1, le=100_000, description="The longest reply in the checks")
     quality_margin: Annotated[float, NOT_WORK] = Field(
         0.1, ge=0, le=1, description="How far apart equal qualities may lie"

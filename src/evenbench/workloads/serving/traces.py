@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import csv
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -17,16 +15,22 @@ import numpy as np
 from evenbench.errors import InputError
 from evenbench.loadgen.arrivals import Schedule
 from evenbench.util.json_files import contents, first_of, is_json, records
+from evenbench.util.tables import COMMENT, Header, cells, find_header, lines_of, plain
 from evenbench.workloads.serving.settings import MAX_REQUESTS, MAX_TOKENS
 
 MAX_BYTES = 2**28
-#: Column names, without case, spaces or underscores. They cover Azure's, BurstGPT's and Mooncake's traces.
-TIME = ("timestamp", "time", "seconds", "ats", "arrival", "arrivaltime")
-INPUT = ("inputtokens", "inputlength", "prompttokens", "contexttokens", "requesttokens")
-OUTPUT = ("outputtokens", "outputlength", "completiontokens", "generatedtokens", "responsetokens")
+#: Column names, without case, spaces or underscores. They cover Azure's, BurstGPT's, Mooncake's and Vidur's traces.
+TIME_MS = ("timestampms", "timems", "arrivalms", "arrivaltimems")
+TIME = ("timestamp", "time", "seconds", "ats", "arrival", "arrivaltime", "arrivedat", "timestamps", "times", "datetime")
+INPUT = (
+    *("inputtokens", "inputlength", "prompttokens", "contexttokens", "requesttokens"),
+    *("inputlen", "promptlen", "promptlength", "numprefilltokens"),
+)
+OUTPUT = (
+    *("outputtokens", "outputlength", "completiontokens", "generatedtokens", "responsetokens"),
+    *("outputlen", "numdecodetokens"),
+)
 NO_TIME = "it has no time. Name its column `timestamp`, in seconds or as a date, or `timestamp_ms`"
-#: A spreadsheet's `#DIV/0!` or `#N/A` is no comment.
-COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|sep=)")
 #: A thousand and more in one country, and about one in another.
 AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 #: Seconds from 1970 to beyond the year 5000. A larger time counts something smaller.
@@ -66,51 +70,51 @@ def _read(path: Path, changed_ns: int, size: int) -> Schedule:
 
 
 def _table(name: str, data: bytes) -> Iterator[tuple[str, dict[str, str]]]:
-    header: list[str] = []
-    delimiter = None
-    for number, line in enumerate(data.decode().splitlines(), 1):
-        if not line.strip(" \t,;\xa0") or COMMENT.match(line):
+    lines = lines_of(data)
+    header = find_header(lines, lambda found: _is_header(found, lines))
+    if header:
+        header.check_unique([header.column(names) for names in (TIME_MS + TIME, INPUT, OUTPUT)], name)
+    first = header.index + 1 if header else 0
+    for number, line in enumerate(lines[first:], first + 1):
+        if not line.strip(" \t,;\xa0\r\n") or COMMENT.match(line):
             continue
-        if not header:
-            delimiter = next((mark for mark in "\t;," if mark in line.strip()), None)
         place = f"{name}, line {number}"
-        cells = _cells(line, delimiter)
-        if not header and any(cell[:1].isalpha() for cell in cells):
-            header = cells
-            if not {"timestampms", *TIME} & set(map(_plain, header)):
-                raise InputError(f"{place}: {NO_TIME}, and put that header first.")
+        if not header:
+            yield place, {"time": _lone_time(line, place)}
             continue
-        # Without a header, a comma could as well be a decimal one.
-        if not header and len(cells) > 1:
-            raise InputError(f"{place}: several columns need a header, such as timestamp,input_tokens.")
-        header = header or ["time"]
-        if any(cells[len(header) :]):
+        row = [cell.strip().strip('"') for cell in cells(line, header.delimiter)]
+        if any(row[len(header.titles) :]):
             raise InputError(f"{place}: it has more fields than the header. Write numbers without commas.")
-        yield place, dict(zip(header, cells, strict=False))
+        if header.delimiter == ";":  # Semicolons separate where the comma is the decimal mark.
+            row = [cell.replace(",", ".") for cell in row]
+        if not header.is_repeated_by(row):
+            yield place, dict(zip(header.titles, row, strict=False))
 
 
-def _cells(line: str, delimiter: str | None) -> list[str]:
-    cells = line.split(delimiter) if delimiter else [line]
-    if delimiter and '"' in line:
-        with suppress(csv.Error):
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    # Semicolons separate where the comma is the decimal mark.
-    if delimiter == ";":
-        cells = [cell.replace(",", ".") for cell in cells]
-    return [cell.strip().strip('"') for cell in cells]
+def _is_header(header: Header, lines: list[str]) -> bool:
+    """True if it names a time, and neither is a comment nor has arrivals above it."""
+    if header.column(TIME_MS + TIME) is None or any(line.lstrip()[:1].isdigit() for line in lines[: header.index]):
+        return False
+    return not COMMENT.match(lines[header.index]) or header.titles[0] == ""
 
 
-def _plain(key: str) -> str:
-    return re.sub(r"[\W_]", "", key.lower())
+def _lone_time(line: str, place: str) -> str:
+    """Return the one value on a line of a file with no header."""
+    row = [cell.strip().strip('"') for cell in re.split("[\t;,]", line.strip())]
+    if any(cell[:1].isalpha() for cell in row):
+        raise InputError(f"{place}: {NO_TIME}, and put that header first.")
+    if len(row) > 1:  # A comma could as well be a decimal one.
+        raise InputError(f"{place}: several columns need a header, such as timestamp,input_tokens.")
+    return row[0]
 
 
 def _arrival(record: dict[str, Any]) -> tuple[float, float, float]:
-    fields = {_plain(key): value for key, value in record.items() if value != ""}
-    moment = first_of(fields, "timestampms", *TIME)
+    fields = {plain(key): value for key, value in record.items() if value != ""}
+    moment = first_of(fields, *TIME_MS, *TIME)
     if moment is None:
         raise ValueError(NO_TIME)
     # Mooncake's traces, which `input_length` gives away, count milliseconds.
-    in_ms = "timestampms" in fields or {"timestamp", "inputlength"} <= fields.keys()
+    in_ms = any(key in fields for key in TIME_MS) or {"timestamp", "inputlength"} <= fields.keys()
     return _seconds(str(moment).strip(), in_ms), _length(first_of(fields, *INPUT)), _length(first_of(fields, *OUTPUT))
 
 
