@@ -50,16 +50,18 @@ def random_net(seed):
     reconstructs = seed % 3 == 1 and dice.random() < 0.5
     layers += [{"dense": "inputs" if reconstructs else "classes"}]
     optimizer = dice.choice(["sgd", "sgd", "adam", "adamw"])
+    batch_size = dice.choice([16, 30])
+    nesterov = dice.random() < 0.7
     return {
         "name": f"random-{seed}",
         "layers": layers,
         "data": data,
         **({"loss": "squared_error", "targets": "inputs"} if reconstructs else {}),
-        "batch_size": dice.choice([16, 30]),
+        "batch_size": batch_size,
         "steps": 4,
         "optimizer": optimizer,
         "lr": 0.5 if optimizer == "sgd" else 0.01,
-        "nesterov": dice.random() < 0.7,
+        **({"nesterov": nesterov} if optimizer == "sgd" else {}),
         "weight_decay": dice.choice([0, 0.05]),
         "schedule": dice.choice(["constant", "constant", "constant", "cosine"]),
     }

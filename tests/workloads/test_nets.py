@@ -125,7 +125,7 @@ def test_the_open_division_needs_one_task():
 def test_synthetic_data_must_be_asked_for_and_is_labelled_and_not_graded(home, tmp_path):
     with pytest.raises(InputError, match="synthetic: true"):
         comparison("alexnet")
-    planned = comparison({"name": "cifar10-convnet", "synthetic": True, "samples": 200, "target": 0.5})
+    planned = comparison({"name": "cifar10-convnet", "samples": 200, "target": 0.5}, settings=["synthetic=true"])
     job = workloads()["cifar10-convnet"].job(planned.params, 0, tmp_path)
     assert (planned.title, planned.quality_target, job.grade) == ("cifar10-convnet (synthetic=True)", None, None)
     assert np.load(job.inputs["x_train"]).shape == (200, 32, 32, 3)

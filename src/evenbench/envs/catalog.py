@@ -33,6 +33,8 @@ class Family(BaseModel):
     auto_with: dict[str, dict[str, Any]] = {}
     #: The only values that it can run, for those settings, options and conditions where it is limited.
     only: dict[str, list[Any]] = {}
+    #: The workload's settings, and its own options, that it never reads. One that nobody reads can't be set.
+    ignores: list[str] = []
     #: What its framework can't do, in words, each with the workload's features and the device that ask for it together.
     lacks: dict[str, set[str]] = {}
 

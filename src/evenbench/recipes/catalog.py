@@ -11,7 +11,8 @@ from pydantic import Field, JsonValue
 from evenbench.errors import InputError, SettingError, suggest
 from evenbench.study.document import Document, read_document
 from evenbench.study.schema import Config, Name, Text, fold_keys, validate
-from evenbench.study.site_config import Nodes, Word
+from evenbench.study.site_config import KubernetesConfig, Nodes, Word
+from evenbench.study.spelling import annotations_of, settled
 from evenbench.util.files import typed_path
 from evenbench.util.text import decode
 
@@ -132,7 +133,9 @@ def _stated_fields(document: Document) -> dict[str, Any]:
         described = _document(machine, document.folder, "machines")
         machine = {"name": described.name} | described.data
     if isinstance(machine, dict):
-        fields["machine"] = validate(Machine, {"name": "own"} | fold_keys(machine, ("machine",)), ("machine",))
+        machine = {"name": "own"} | fold_keys(machine, ("machine",))
+        machine["kubernetes"] = settled(machine.get("kubernetes"), annotations_of(KubernetesConfig))
+        fields["machine"] = validate(Machine, machine, ("machine",))
     for key in ("settings", "load"):
         if isinstance(fields.get(key), dict):
             fields[key] = fold_keys(fields[key], (key,))

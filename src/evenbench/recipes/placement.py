@@ -16,6 +16,7 @@ from evenbench.recipes.layout import MAX_NODES, check_nodes
 from evenbench.study.document import Document, fold, merged, parse_yaml
 from evenbench.study.site_config import KINDS, KubernetesConfig, SiteConfig
 from evenbench.study.sites import checked_sites, choose_sites
+from evenbench.study.spelling import as_meant
 from evenbench.workloads import workloads
 
 MOUNT = "/checkpoints"
@@ -163,7 +164,7 @@ def _apply_settings(recipe: Recipe, settings: Sequence[str]) -> None:
                 raise InputError(f"--set {setting}: needs a whole number.")
             recipe.settings[key] = value
         elif key in load_settings:
-            recipe.load[key] = parse_yaml(value, f"--set {setting}")
+            recipe.load[key] = as_meant(parse_yaml(value, f"--set {setting}"), load_settings[key].annotation)
         else:
             raise InputError(
                 f"--set {setting}: unknown setting {key!r}. {suggest(key, [*recipe.settings, *load_settings, 'model'])}"

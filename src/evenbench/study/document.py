@@ -11,6 +11,8 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from evenbench.errors import InputError, SettingError
+from evenbench.study.commas import check_commas
+from evenbench.study.spelling import spelled
 from evenbench.util.text import decode
 
 MAX_BYTES = 128 * 1024
@@ -28,6 +30,8 @@ class Document:
     #: Where commands run and relative paths start.
     folder: Path
     places: dict[KeyPath, str] = field(default_factory=dict)
+    #: True if a program chose the settings, so that one which affects no contender is no mistake.
+    is_generated: bool = False
 
     def mark(self, path: KeyPath, place: str) -> None:
         """Say that a setting, and all under it, now comes from another place."""
@@ -35,11 +39,15 @@ class Document:
         self.places = {key: value for key, value in self.places.items() if key[: len(folded)] != folded}
         self.places[folded] = place
 
+    def place_of(self, path: KeyPath) -> str | None:
+        """Return the line or the flag that a setting came from."""
+        folded = tuple(map(fold, path))
+        known = (self.places.get(folded[:length]) for length in range(len(folded), -1, -1))
+        return next(filter(None, known), None)
+
     def located(self, error: SettingError) -> InputError:
         """Return the error with the line or the flag that its setting came from."""
-        path = tuple(map(fold, error.path))
-        known = (self.places.get(path[:length]) for length in range(len(path), -1, -1))
-        place = next(filter(None, known), None)
+        place = self.place_of(error.path)
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error.path).lstrip(".")
         if place is None or place.startswith("-"):
             return InputError(f"{place}: {error}" if place else str(error))
@@ -52,13 +60,17 @@ def fold(key: Any) -> Any:
 
 
 class PlainConstructor(SafeConstructor):
-    """Builds only what JSON can hold, so a date stays the text that was typed."""
+    """Builds only what JSON can hold, so a date stays the text that was typed. A number keeps its spelling."""
 
     yaml_constructors = {
         tag: construct
         for tag, construct in SafeConstructor.yaml_constructors.items()
         if not str(tag).endswith(("binary", "set", "omap", "pairs"))
     } | dict.fromkeys(("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value"), SafeConstructor.construct_yaml_str)
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        value = super().construct_object(node, deep)
+        return spelled(node.value, value) if isinstance(value, int | float) else value
 
     def construct_scalar(self, node: Any) -> Any:
         """Build a scalar, and join the two escapes as which JSON writes an emoji."""
@@ -86,8 +98,10 @@ def read_document(path: Path, if_empty: str = NO_STUDY, may_be_blank: bool = Fal
 
 
 def parse_yaml(text: str, origin: str) -> Any:
+    """Return the data, which may hold `Spelled` values until `as_meant` or `validate` has seen it."""
     try:
         _check_limits(text, origin)
+        check_commas(_yaml().compose(text), text, origin)
         return _yaml().load(text)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark

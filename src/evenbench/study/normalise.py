@@ -6,11 +6,14 @@ from typing import Any
 
 from evenbench.errors import SettingError, suggest
 from evenbench.study.document import Document, KeyPath
-from evenbench.study.schema import fold_keys
+from evenbench.study.schema import ContenderConfig, StudyConfig, fold_keys
+from evenbench.study.spelling import annotations_of, settled
 from evenbench.workloads import Workload, workloads
 
 #: What a workload with `layers` and a name of the user's own is based on.
 CUSTOM_NET = "net"
+#: Runners' options that are handed on as text.
+TEXT_OPTIONS = {"args": list[str], "conf": dict[str, str], "quantization": str}
 
 
 def normalise(document: Document) -> None:
@@ -26,6 +29,25 @@ def normalise(document: Document) -> None:
     if not isinstance(params, dict):
         raise SettingError(("params",), "needs names and values, as in `params: {lr: 0.01}`.")
     document.data["params"] = {str(key): value for key, value in params.items()}
+
+
+def settle_spelling(study: dict[str, Any]) -> None:
+    """Make each `3.10` text or a number, as its key means it, so that labels have it and it travels as JSON.
+
+    Sites are not sent, and are left to `validate`, which does the same.
+    """
+    settings: dict[str, Any] = dict(TEXT_OPTIONS)
+    for index, mapping in enumerate(study["workloads"]):
+        annotations = annotations_of(workload_of(mapping, ("workloads", index)).settings)
+        study["workloads"][index] = settled(mapping, annotations | {"name": str})
+        settings |= annotations
+    for index, mapping in enumerate(study["contenders"]):
+        nested = {key: settled(mapping[key], settings) for key in mapping.keys() & {"params", "options"}}
+        study["contenders"][index] = settled(mapping | nested, annotations_of(ContenderConfig))
+    if "expect" in study:
+        study["expect"] = settled(study["expect"], {"contender": str, "workload": str})
+    top = {key: value for key, value in study.items() if key != "sites"}
+    study |= settled(top, annotations_of(StudyConfig))
 
 
 def _members(mapping: dict[str, Any]) -> list[dict[str, Any]]:

@@ -12,13 +12,14 @@ from evenbench.study.contenders import DeclaredContender, declared_contenders
 from evenbench.study.divisions import check_open
 from evenbench.study.document import Document
 from evenbench.study.expectations import expectations_of
-from evenbench.study.normalise import workload_of
+from evenbench.study.normalise import settle_spelling, workload_of
 from evenbench.study.resolve import contender_for
 from evenbench.study.schema import ConditionsConfig, StudyConfig, takes_list, validate
 from evenbench.study.scripts import files_of
 from evenbench.study.site_config import ClusterConfig, SiteConfig
 from evenbench.study.sites import checked_sites, prices_of
 from evenbench.study.sweeps import check_size, expand
+from evenbench.study.unused import check_all_used
 from evenbench.study.variants import Place, WorkloadVariant, sized, variants_of, workload_params
 from evenbench.system import machine
 from evenbench.util.files import slug
@@ -39,6 +40,7 @@ def make_plan(document: Document, nodes: int = 1) -> Plan:
 
 
 def _plan(document: Document, nodes: int) -> Plan:
+    settle_spelling(document.data)
     _lift_devices(document.data)
     conditions = {key: document.data[key] for key in ConditionsConfig.model_fields if key in document.data}
     for values in expand(conditions, lambda _: False, ())[0]:
@@ -47,7 +49,7 @@ def _plan(document: Document, nodes: int) -> Plan:
     if not study.contenders:
         example = "evenbench run mnist-mlp -c torch -c jax, or evenbench run --cmd A --cmd B"
         raise SettingError((), f"nothing to compare. List `contenders` in a study, or try: {example}")
-    sites = checked_sites(study.sites, document.folder)
+    sites = checked_sites(document.data["sites"], document.folder)
     if study.each_node and not any(isinstance(site, ClusterConfig) for site in sites):
         raise SettingError(("each_node",), "needs a Slurm or Kubernetes site. Give one, as with --site NAME.")
     place = _place(document, sites, nodes)
@@ -58,7 +60,10 @@ def _plan(document: Document, nodes: int) -> Plan:
         for variant in variants:
             if variant.has_sizes:
                 document.data["workloads"][variant.path[-1]]["size"] = variant.values["size"]
-    comparisons = _comparisons(study, variants, declared, place)
+    planned = _comparisons(study, variants, declared, place)
+    if not document.is_generated:
+        check_all_used(document, declared, planned)
+    comparisons = [comparison for _, comparison in planned]
 
     is_local = [site.kind for site in sites] == ["local"]
     return Plan(
@@ -99,7 +104,7 @@ def _takes_list(key: str) -> bool:
 
 def _comparisons(
     study: StudyConfig, variants: list[WorkloadVariant], declared: list[DeclaredContender], place: Place
-) -> list[Comparison]:
+) -> list[tuple[WorkloadVariant, Comparison]]:
     """Make one for each variant of a workload, and each combination of the scripts' own settings."""
     script_params, script_swept = expand(study.params, lambda _: False, ("params",))
     check_size(len(variants) * len(script_params) * len(declared), ())
@@ -109,7 +114,7 @@ def _comparisons(
         raise SettingError(("params",), f"must hold only text, finite numbers and lists ({error}).") from None
 
     files = {declaration.name: files_of(declaration, place.folder) for declaration in declared}
-    comparisons: list[Comparison] = []
+    comparisons: list[tuple[WorkloadVariant, Comparison]] = []
     for variant in variants:
         workload = variant.workload
         shared = workload_params(variant, {}, variant.path, place)
@@ -141,7 +146,7 @@ def _comparisons(
                 division=study.division,
                 **traits,
             )
-            comparisons.append(comparison)
+            comparisons.append((variant, comparison))
     return comparisons
 
 

@@ -12,6 +12,7 @@ from evenbench.errors import SettingError, suggest
 from evenbench.loadgen.target import Address
 from evenbench.records.plan import Division, Precision
 from evenbench.study.document import KeyPath, fold
+from evenbench.study.spelling import as_meant
 from evenbench.workloads import Duration, Size
 
 PRICE = "US dollars an hour, or CLOUD/INSTANCE[/REGION][/spot]"
@@ -132,6 +133,7 @@ def validate(model: type[Model], given: dict[str, Any], path: KeyPath) -> Model:
         if key not in model.model_fields:
             raise SettingError((*path, key), f"unknown key {key!r}. {suggest(key, model.model_fields)}")
         field = model.model_fields[key]
+        value = as_meant(value, field.annotation)
         if value is None and type(None) not in get_args(field.annotation):
             continue  # A key with nothing after it, as when its items are commented out.
         if isinstance(value, bool) and {int, float} & {field.annotation, *get_args(field.annotation)}:

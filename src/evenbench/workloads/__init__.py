@@ -27,6 +27,7 @@ from evenbench.workloads.contract import (
     Size,
     SteppedJob,
     TrackedWorkload,
+    Unused,
     Workload,
 )
 
@@ -48,6 +49,7 @@ __all__ = [
     "Size",
     "SteppedJob",
     "TrackedWorkload",
+    "Unused",
     "Workload",
 ]
 Kind = TypeVar("Kind", bound=Workload)

@@ -84,6 +84,16 @@ class Footprint:
 
 
 @dataclass(frozen=True)
+class Unused:
+    """Why a setting has no effect."""
+
+    #: Ends the sentence "It affects no contender: …".
+    reason: str
+    #: The setting that makes it so.
+    cause: str | None = None
+
+
+@dataclass(frozen=True)
 class Grading:
     """What a whole job's output is worth."""
 
@@ -127,6 +137,8 @@ class Workload(ABC):
     quality_floor: ClassVar[float | None] = None
     #: True if its field quotes samples or tokens a second beside the step time.
     shows_rate: ClassVar[bool] = False
+    #: The settings that are read of the whole comparison, even where every contender has its own.
+    comparison_keys: ClassVar[tuple[str, ...]] = ("target", "quality_margin")
 
     #: What a study calls it.
     name: str
@@ -185,6 +197,10 @@ class Workload(ABC):
     def warnings(self, params: dict[str, Any]) -> list[str]:
         """Say what was amiss in the prepared data."""
         return []
+
+    def unused(self, contender: Contender) -> dict[str, Unused]:
+        """Return the settings that its other settings leave without effect. One that no contender uses is refused."""
+        return {}
 
     def admit(self, contender: Contender) -> None:  # noqa: B027
         """Raise SettingError if the settings don't fit this contender."""

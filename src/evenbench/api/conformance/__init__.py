@@ -13,6 +13,7 @@ from evenbench.datasets import dataset_registry
 from evenbench.envs.catalog import contender_registry
 from evenbench.errors import InputError, suggest
 from evenbench.study.document import fold, parse_yaml
+from evenbench.study.spelling import as_meant
 from evenbench.util import plugins
 from evenbench.util.progress import Progress
 from evenbench.workloads import workload_registry, workloads
@@ -99,5 +100,5 @@ def _parse_settings(settings: Sequence[str], packages: list[str]) -> dict[str, A
             raise InputError(f"{place}: write KEY=VALUE, as in --set steps=20.")
         if fold(key) not in known:
             raise InputError(f"{place}: no workload that is checked has the setting {key!r}. {suggest(key, known)}")
-        overrides[fold(key)] = parse_yaml(text, place)
+        overrides[fold(key)] = as_meant(parse_yaml(text, place))
     return overrides

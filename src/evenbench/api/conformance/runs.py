@@ -11,10 +11,12 @@ from typing import Any
 from evenbench.api.conformance.outcomes import Outcome, Subject, cause_of
 from evenbench.api.conformance.parts import ANY_FAILURE, missing_settings, short_settings
 from evenbench.api.conformance.samples import SAMPLES, FamilySample
-from evenbench.api.runs import Run, run
+from evenbench.api.runs import Run, run_plan
 from evenbench.envs.catalog import Definition, contender_registry, definitions
 from evenbench.records.checks import Check
 from evenbench.store.run_folder import RunFolder
+from evenbench.study.plan import make_plan
+from evenbench.study.request import Request, document_for
 from evenbench.study.schema import ContenderConfig
 from evenbench.system import machine
 from evenbench.util.files import shell_path
@@ -57,8 +59,9 @@ def check_pair(
     outcomes = []
     try:
         settings = short_settings(workload, sample.settings | sample.write_data(folder) | overrides)
-        study = _study(workload, definition, sample.reference, settings)
-        outcomes = _judge(subject, run(study, folder / "run", progress=progress), sample.reference)
+        document = document_for(Request(_study(workload, definition, sample.reference, settings)))
+        document.is_generated = True
+        outcomes = _judge(subject, run_plan(make_plan(document), folder / "run", progress), sample.reference)
     except ANY_FAILURE as error:
         next_step = f"Mend that; `evenbench run {workload.name} -c {definition.name}` shows it too."
         outcomes = [subject.failed(PROTOCOL, cause_of(error), next_step)]

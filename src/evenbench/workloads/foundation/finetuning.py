@@ -14,11 +14,11 @@ from evenbench.datasets.reviews import IMDB, REVIEWS
 from evenbench.errors import InputError, SettingError
 from evenbench.loadgen.tokenizer import Tokenizer
 from evenbench.models import hub
-from evenbench.records.plan import Checking
+from evenbench.records.plan import Checking, Contender
 from evenbench.util import archives, cache
 from evenbench.util.files import sha256_of, short_hash, slug, typed_path
 from evenbench.util.progress import Progress
-from evenbench.workloads import SteppedJob
+from evenbench.workloads import SteppedJob, Unused
 from evenbench.workloads.foundation import models
 from evenbench.workloads.foundation.labelled_text import labelled_rows
 from evenbench.workloads.foundation.settings import FineTuneSettings
@@ -32,6 +32,8 @@ MAX_CLASSES = 10_000
 MAX_TOKENS = 2**29
 COLUMNS = ("input_ids", "attention_mask", "targets")
 CACHE_KEY_SETTINGS = ("text_column", "label_column", "rows", "held_out", "sequence_length")
+#: Raised whenever a file would give other rows, so that no cached copy of the old ones is used.
+READING = 2
 
 
 class FineTuning(Foundation):
@@ -52,6 +54,9 @@ class FineTuning(Foundation):
             params["architecture"] = "bert"
         check_length(params)
         return params
+
+    def unused(self, contender: Contender) -> dict[str, Unused]:
+        return {"epochs": Unused("`steps` takes its place", "steps")} if contender.params["steps"] else {}
 
     def checking(self, params: dict[str, Any]) -> Checking:
         return Checking(tolerances={"fp32": UPDATES["fp32"]}, needs_own_trial=True)
@@ -90,9 +95,8 @@ def _tokenised(params: dict[str, Any], progress: Progress) -> tuple[Path, dict[s
     source = IMDB.ensure(progress) / REVIEWS if params["data"] == IMDB.name else Path(params["data"])
     tokenizer = hub.tokenizer_file(params["model"], progress)
     with archives.reading(str(source)):
-        key = short_hash(
-            [sha256_of(file) for file in (*archives.files_in(source), tokenizer)], *map(params.get, CACHE_KEY_SETTINGS)
-        )
+        hashes = [sha256_of(file) for file in (*archives.files_in(source), tokenizer)]
+    key = short_hash(READING, hashes, *map(params.get, CACHE_KEY_SETTINGS))
     entry = cache.Entry(CACHE_NAMESPACE, f"{slug(source.name)}-{key}")
     return entry.path, entry.ensure(partial(_tokenise, source, tokenizer, params, progress), progress)
 

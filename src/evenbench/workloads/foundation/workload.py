@@ -9,10 +9,10 @@ import numpy as np
 
 from evenbench.errors import SettingError
 from evenbench.models import hub
-from evenbench.records.plan import Checking, Precision
+from evenbench.records.plan import Checking, Contender, Precision
 from evenbench.util.files import short_hash, typed_path
 from evenbench.util.progress import Progress
-from evenbench.workloads import Footprint, SteppedJob, Workload
+from evenbench.workloads import Footprint, SteppedJob, Unused, Workload
 from evenbench.workloads.foundation import models
 from evenbench.workloads.foundation.footprint import footprint
 from evenbench.workloads.foundation.inputs import CLASSES, synthetic_inputs
@@ -47,6 +47,16 @@ class Foundation(Workload):
         params |= {key: value for key, value in defaults.items() if not params.get(key)}
         check_length(params)
         return params
+
+    def unused(self, contender: Contender) -> dict[str, Unused]:
+        if "architecture" not in contender.params:  # The model's files are on another machine.
+            return {}
+        kind = models.kind_of(contender.params["architecture"])
+        keys = [] if kind == "causal-lm" else ["lora_rank", "new_tokens"]
+        unused = dict.fromkeys(keys, Unused("it is for a causal language model, which `model` is not", "model"))
+        if kind == "image-classifier":
+            unused["sequence_length"] = Unused("`model` reads images", "model")
+        return unused
 
     def gpu_precision(self, params: dict[str, Any]) -> Precision:
         return "bf16" if models.kind_of(params.get("architecture", "")) == "causal-lm" else "fp32"

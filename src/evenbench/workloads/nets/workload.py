@@ -15,7 +15,7 @@ from evenbench.errors import InputError, SettingError
 from evenbench.records.plan import Checking, Contender
 from evenbench.util.files import typed_path
 from evenbench.util.progress import Progress
-from evenbench.workloads import SteppedJob, Workload
+from evenbench.workloads import SteppedJob, Unused, Workload
 from evenbench.workloads.nets import data, grading, schedules
 from evenbench.workloads.nets.declarations import parse
 from evenbench.workloads.nets.layers import Graph, Layer, initial_weights, show
@@ -63,6 +63,24 @@ class NetWorkload(Workload):
         if params["synthetic"]:
             return [f"The data is random, in the shape of {params['data']}, so there is no quality."]
         return []
+
+    def unused(self, contender: Contender) -> dict[str, Unused]:
+        params = contender.params
+        unused: dict[str, Unused] = {}
+        if params["optimizer"] == "sgd":
+            unused |= dict.fromkeys(("beta2", "epsilon"), Unused("it is Adam's, and `optimizer` is sgd", "optimizer"))
+        else:
+            unused["nesterov"] = Unused(f"it is SGD's, and `optimizer` is {params['optimizer']}", "optimizer")
+        if params["schedule"] != "step":
+            why = Unused(f"it is for the schedule `step`, and `schedule` is {params['schedule']}", "schedule")
+            unused |= dict.fromkeys(("decay_every", "decay_by"), why)
+        if params["steps"]:
+            unused["epochs"] = Unused("`steps` takes its place", "steps")
+        if params["synthetic"]:
+            unused |= dict.fromkeys(("target", "grade_every"), Unused("synthetic data is not graded", "synthetic"))
+        if params["data"] in data.PUBLIC or Path(params["data"]).is_dir():
+            unused["channels"] = Unused("it is for `data` in an .npz file", "data")
+        return unused
 
     def features(self, params: dict[str, Any]) -> set[str]:
         layers = _layers(params)

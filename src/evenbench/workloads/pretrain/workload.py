@@ -15,7 +15,7 @@ from evenbench.flops.architectures import built_in
 from evenbench.records.plan import Contender
 from evenbench.util.files import short_hash, typed_path
 from evenbench.util.progress import Progress
-from evenbench.workloads import Job, TrackedWorkload
+from evenbench.workloads import Job, TrackedWorkload, Unused
 from evenbench.workloads.pretrain.model import shape_to_build
 from evenbench.workloads.pretrain.settings import PretrainSettings
 
@@ -66,6 +66,14 @@ class Pretraining(TrackedWorkload):
             raise SettingError(("checkpoint_to",), "is needed on several nodes: a bucket, or a folder that all share.")
         if devices > 1 and any(fault.get("rank", 0) >= devices for fault in params["faults"]):
             raise SettingError(("faults",), f"the ranks are 0 to {devices - 1}.")
+
+    def unused(self, contender: Contender) -> dict[str, Unused]:
+        unused = {}
+        if not contender.params["checkpoint_every"]:
+            unused["checkpoint_mode"] = Unused("nothing is saved without `checkpoint_every`", "checkpoint_every")
+        if _devices(contender) != contender.params["devices"]:
+            unused["devices"] = Unused(f"{contender.use} trains on one device, unlike torch-ddp and torch-fsdp", "use")
+        return unused
 
     def prepare(self, params: dict[str, Any], progress: Progress) -> dict[str, str]:
         return {"architecture": short_hash(asdict(shape_to_build(params)))}

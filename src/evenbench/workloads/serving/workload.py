@@ -9,10 +9,11 @@ from typing import Any
 
 from evenbench.errors import InputError, SettingError
 from evenbench.models import hub
+from evenbench.records.plan import Contender
 from evenbench.records.trials import Trial
 from evenbench.util.files import sha256_of, typed_path
 from evenbench.util.progress import Progress
-from evenbench.workloads import Job, Server, ServiceWorkload
+from evenbench.workloads import Job, Server, ServiceWorkload, Unused
 from evenbench.workloads.serving import prompt_files, quality_eval, traces
 from evenbench.workloads.serving.inputs import inputs_of
 from evenbench.workloads.serving.session import ServingSession
@@ -72,6 +73,18 @@ class Serving(ServiceWorkload):
 
     def warnings(self, params: dict[str, Any]) -> list[str]:
         return inputs_of(params, Progress()).warnings
+
+    def unused(self, contender: Contender) -> dict[str, Unused]:
+        params = contender.params
+        unused: dict[str, Unused] = {}
+        if not params["capacity"]:
+            why = Unused("it is for a search, and `capacity` is off", "capacity")
+            unused |= dict.fromkeys(("resolution", "percentile"), why)
+        if params["trace"] or not (params["rate"] or params["capacity"]):
+            unused["arrivals"] = Unused("it is for a `rate` or a search, with no `trace`", "trace")
+        if contender.is_endpoint:
+            unused["weights"] = Unused("the server at a `url` has loaded its own", "url")
+        return unused
 
     def weights(self, params: dict[str, Any], progress: Progress) -> hub.Weights:
         return hub.weights(params["weights"] or params["model"], progress)

@@ -11,10 +11,10 @@ from pydantic import BeforeValidator, Field
 from safetensors.numpy import save
 
 from evenbench.errors import SettingError
-from evenbench.records.plan import Checking
+from evenbench.records.plan import Checking, Contender
 from evenbench.util.files import short_hash
 from evenbench.util.progress import Progress
-from evenbench.workloads import NOT_WORK, Settings, Size, SteppedJob, Workload
+from evenbench.workloads import NOT_WORK, Settings, Size, SteppedJob, Unused, Workload
 from evenbench.workloads.nets.layers import MAX_PARAMETERS, Graph, Layer, initial_weights
 from evenbench.workloads.nets.sources import DataShape
 from evenbench.workloads.nets.workload import spec_of
@@ -66,6 +66,9 @@ class SparkWorkload(Workload):
 
     def warnings(self, params: dict[str, Any]) -> list[str]:
         return ["The data is random, so there is no quality."]
+
+    def unused(self, contender: Contender) -> dict[str, Unused]:
+        return {"sequence_length": Unused("it is for spark-rnn", "net")} if contender.params["net"] == "mlp" else {}
 
     def local_devices(self, params: dict[str, Any]) -> str | None:
         return "workers" if params["master"] == "local" else None

@@ -9,9 +9,10 @@ from typing import Any
 
 from evenbench.embeddings.vectors import Vectors, read_vectors
 from evenbench.errors import InputError, SettingError, suggest
+from evenbench.records.plan import Contender
 from evenbench.util.files import typed_path
 from evenbench.util.progress import Progress
-from evenbench.workloads import BatchWorkload, GradingError, Job
+from evenbench.workloads import BatchWorkload, GradingError, Job, Unused
 from evenbench.workloads.words.corpus import PUBLIC, Corpus, prepared, require_words
 from evenbench.workloads.words.settings import TextSettings
 
@@ -28,6 +29,7 @@ _in_use: dict[tuple[str, str, int | None], Corpus] = {}
 
 class TextWorkload(BatchWorkload, ABC):
     quality_floor = 0.07
+    comparison_keys = (*BatchWorkload.comparison_keys, "corpus", "tokenizer", "tokens", "min_count")
 
     def resolve(self, settings: TextSettings, folder: Path) -> dict[str, Any]:
         params = settings.model_dump()
@@ -48,6 +50,12 @@ class TextWorkload(BatchWorkload, ABC):
 
     def warnings(self, params: dict[str, Any]) -> list[str]:
         return [f"{Path(params['corpus']).name} {text}" for text in corpus_of(params).warnings]
+
+    def unused(self, contender: Contender) -> dict[str, Unused]:
+        if contender.params["objective"] != "hierarchical":
+            return {}
+        why = Unused("it is for negative sampling, and `objective` is hierarchical", "objective")
+        return dict.fromkeys(("negative", "noise_exponent"), why)
 
     def job(self, params: dict[str, Any], seed: int, folder: Path) -> Job:
         corpus = corpus_of(params)

@@ -21,6 +21,8 @@ _evaluation_sets: dict[tuple[str, ...], EvaluationSet] = {}
 
 
 class Word2vec(TextWorkload):
+    comparison_keys = (*TextWorkload.comparison_keys, "analogies", "similarity", "restrict")
+
     def resolve(self, settings: Any, folder: Path) -> dict[str, Any]:
         analogies = located(settings.analogies, list(ANALOGIES), "analogies", folder)
         similarity = [located(name, list(SIMILARITY), "similarity", folder) for name in settings.similarity]
