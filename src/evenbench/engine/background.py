@@ -44,6 +44,8 @@ class CommandEnding:
         self.ended_idle: str | None = None
         self._helpers: set[int] = set()
         self._first_cpu_s: dict[psutil.Process, float] = {}
+        #: When work was last seen. It stands in where the watchdog can't see a process end, as on macOS.
+        self._seen_at = 0.0
         self._idle_since = math.inf
         self._idle_cpu_s = 0.0
 
@@ -63,16 +65,18 @@ class CommandEnding:
             if _has_failed(orphan, ending.ended):
                 error = exit_error(orphan.status, self._log)
                 raise type(error)(f"{error} (in the background)")
-        return replace(ending, ended=max([ending.ended, *(orphan.ended for orphan in work)]))
+        seen_at = 0.0 if self.ended_idle else self._seen_at
+        return replace(ending, ended=max([ending.ended, seen_at, *(orphan.ended for orphan in work)]))
 
     def _look_at_leftovers(self, command_ended: float, may_idle: bool) -> None:
+        now = time.monotonic()
         leftovers = self._leftovers()
         if not leftovers:
             if self._helpers:
                 self._tree.end_orphans()
             return
         self.awaited = _name(leftovers[0])
-        now = time.monotonic()
+        self._seen_at = now
         cpu_s = {process: _cpu_s(process) for process in leftovers}
         self._first_cpu_s = cpu_s | self._first_cpu_s
         total_s = sum(cpu_s.values())
