@@ -158,3 +158,10 @@ def test_a_providers_key_goes_to_another_server_only_by_name(server, monkeypatch
     url = server(key="made-up-key-123").url
     assert "Put its key in EVENBENCH_API_KEY" in evenbench.load(url, "mock").results[0]["reason"]
     assert evenbench.load(url, "mock", api_key_env="OPENAI_API_KEY", requests=1, output_tokens=2).ok
+
+
+def test_a_short_secret_is_taken_out_of_a_copy_of_the_study():
+    redactor = Redactor()
+    redactor.redact_command("DB_PASSWORD=tiger curl localhost/x?k=open")
+    copy = redactor.redact("{DB_PASSWORD: tiger, animal: tiger}\nurl: localhost/x?k=open # open")
+    assert copy == "{DB_PASSWORD: <secret:DB_PASSWORD>, animal: tiger}\nurl: localhost/x?k=<secret:URL_K> # open"

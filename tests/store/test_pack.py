@@ -7,8 +7,12 @@ import pytest
 from support import ROOT, everything_in, run_study, save_bars, script, write_study
 
 import evenbench
+from evenbench.store.private_names import StandIns
 from evenbench.store.public_copy import pack
 from evenbench.store.run_folder import RunFolder
+from evenbench.store.site_runs import site_folder
+from evenbench.study.plan import make_plan
+from evenbench.study.request import Request, document_for
 from evenbench.util.files import slug
 
 FOLDER = 'Zoë\'s "secret" project'
@@ -122,3 +126,11 @@ def test_nothing_is_overwritten_and_an_unfinished_run_is_refused(cli, run):
     Path(run, "results.json").unlink()
     assert "evenbench resume" in cli("pack", run, "-o", "public", status=2).stderr
     assert not Path("public").exists()
+
+
+def test_a_sites_login_is_hidden_with_the_names_made_from_it():
+    site = "zqalice@box.example.org"
+    plan = make_plan(document_for(Request({"contenders": [{"command": "true"}], "sites": [{"host": site}]})))
+    stand_ins = StandIns([plan], Path("run").absolute())
+    assert stand_ins.hide(f"{site} /scratch/zqalice/x") == "user@box.example.org /home/user/x"
+    assert stand_ins.hide(f"{site_folder(Path(), site)}/run.json") == "sites/user-box-example-org/run.json"

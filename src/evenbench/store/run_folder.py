@@ -164,7 +164,6 @@ class RunFolder:
         self.publish_if_possible()
 
     def add_check(self, check: CheckRound) -> None:
-        check = redactor.redacted(check)
         write_atomically(self.path / "checks" / f"{slug(check.comparison)}.json", check.model_dump_json(indent=1))
         self.checks[check.comparison] = check
 

@@ -32,6 +32,7 @@ IDENTIFYING_FIELDS = {"folder", "files", "python", "id", "comparison", "contende
 IDENTIFYING_FIELDS |= {"use", "workload", "family", "site", "quality_metric", "mode", "swept", "workload_keys"}
 #: Fields whose keys the user chooses, so that none of those is one of the above.
 FREE_FIELDS = {"params", "env", "options", "extra"}
+OPTION = re.compile(r"--[\w-]+")
 
 
 class Redactor:
@@ -71,6 +72,8 @@ class Redactor:
 
     def redact_field(self, key: str, value: Any, typed: bool = True, is_free: bool = False) -> Any:
         """Redact a field of a study or a record, whose key says how it is to be read."""
+        if value is None or isinstance(value, float):  # Most of a trial's record.
+            return value
         if isinstance(value, Mapping):
             is_free = is_free or key in FREE_FIELDS
             # All that stands under `credentials` is secret.
@@ -78,10 +81,10 @@ class Redactor:
             return {name: self.redact_field(outer or str(name), item, typed, is_free) for name, item in value.items()}
         if isinstance(value, list):
             # In a list of arguments, an option names the value that follows it.
-            keys = [key, *(str(item) if re.fullmatch(r"--[\w-]+", str(item)) else key for item in value)]
+            keys = [key, *(item if isinstance(item, str) and OPTION.fullmatch(item) else key for item in value)]
             return [self.redact_field(name, item, typed, is_free) for name, item in zip(keys, value, strict=False)]
-        is_long_number = type(value) is int and value > 999 and "token" not in key.lower()
-        if typed and is_free and is_long_number and is_secret(key, str(value)):
+        is_long_number = typed and is_free and type(value) is int and value > 999
+        if is_long_number and "token" not in key.lower() and is_secret(key, str(value)):
             return self._mark(key, str(value))
         if not isinstance(value, str) or (key in IDENTIFYING_FIELDS and not is_free):
             return value
@@ -131,6 +134,10 @@ class Redactor:
                 self._mark(name, value)
 
     def _known_in(self, text: str) -> Iterator[Found]:
+        present = {value: name for name, value in self._values.items() if value in text}
+        if any(len(value) < MIN_SECRET_LENGTH or name.startswith(QUERY_PREFIX) for value, name in present.items()):
+            # Too plain to be replaced everywhere, they still count in a secret's place, as in a copy of the study.
+            yield from (found for found in secrets_in_text(text, True) if text[found.start : found.end] in present)
         for name, value in list(self._values.items()):
             if name.startswith(QUERY_PREFIX) and re.fullmatch(r"[a-z_-]{1,15}|.{1,7}", value):
                 continue  # Only its place made it a secret.
@@ -166,7 +173,11 @@ def _spellings(value: str) -> list[str]:
         is_distinct = len(value) >= 6 and re.search(r"[A-Za-z]", value) and re.search(r"[^A-Za-z]", value)
         return [value] if is_distinct else []
     raw = value.encode(errors="replace")
-    escaped = [json.dumps(value)[1:-1], repr(value)[1:-1], value.replace("'", "'\\''"), value.replace("'", "'\"'\"'")]
+    escaped = [
+        json.dumps(value)[1:-1],
+        repr(value)[1:-1],
+    ]
+    escaped += [value.replace("'", quoted) for quoted in ("'\\''", "'\"'\"'", "''")]  # By shells, and by YAML.
     # One that was found in a script may have that script's escapes.
     unescaped = re.sub(r"\\(\W)", r"\1", re.sub(r"""'(\\'|"'")'""", "'", value))
     in_addresses = [quote(raw), quote(raw, safe=""), quote(raw, safe="=&%+/:"), quote_plus(raw), unquote(value)]
