@@ -13,6 +13,7 @@ from support import (
     AWKWARD,
     PYTHON,
     by_name,
+    everything_in,
     interrupt_and_resume,
     save_bars,
     script,
@@ -24,6 +25,7 @@ from support import (
 
 import evenbench
 from evenbench.util import cache
+from evenbench.util.files import slug
 from services import BARE_PYTHON, NETWORK, installed, sh, write_program
 
 pytestmark = pytest.mark.slow
@@ -235,3 +237,17 @@ for name in sys.argv[1:]:
 """
     said = sh("unshare", "--net", python, "-c", check, *tasks, env=os.environ | {"HOME": os.getcwd()})
     assert said.splitlines() == [*(f"{name} {name} True" for name, _ in offers), "misspelt refused"]
+
+
+def test_a_site_runs_the_chosen_files_and_its_pack_names_no_secret_and_no_folder(cli, box, tmp_path):
+    files = {"job": 'test "$2" = "$DB_PASSWORD" && test -e a.txt && ! test -e b.log', "a.txt": "", "b.log": "zq3"}
+    for name, text in (files | {".gitignore": "*.log"}).items():
+        Path(name).write_text(text)
+    contender = {"command": f"sh {tmp_path}/job --password zq1\\ a\\$b\\&zq2", "files": [".", "*.log"]}
+    study = write_study(contender | {"env": {"DB_PASSWORD": "zq1 a$b&zq2"}}, sites=[box.site()], rounds=1)
+    cli("run", study, "--out", "run")
+    cli("pack", "run", "-o", "public.zip")
+    assert [name for name, content in everything_in("run") if b"zq" in content] == []
+    folders = [str(tmp_path).encode(), slug(str(tmp_path))[:24].encode()]
+    assert [name for name, content in everything_in("public.zip") if any(word in content for word in folders)] == []
+    assert [row["status"] for row in cli.json("report", "public.zip")["results"]] == ["ok"]

@@ -133,4 +133,5 @@ def test_a_sites_login_is_hidden_with_the_names_made_from_it():
     plan = make_plan(document_for(Request({"contenders": [{"command": "true"}], "sites": [{"host": site}]})))
     stand_ins = StandIns([plan], Path("run").absolute())
     assert stand_ins.hide(f"{site} /scratch/zqalice/x") == "user@box.example.org /home/user/x"
+    assert stand_ins.hide("(cd /home/bob;ls /Users/eve)") == "(cd /home/user;ls /home/user)"
     assert stand_ins.hide(f"{site_folder(Path(), site)}/run.json") == "sites/user-box-example-org/run.json"

@@ -18,7 +18,7 @@ from evenbench.util.files import slug
 
 HOME = "/home/user"
 STUDY = "/study"
-ANY_HOME = r"/(?:home|Users)/[^/\s\"':]+"
+ANY_HOME = r"/(?:home|Users)/[^/\s\"':;,&|<>(){}\[\]$`\\]+"
 #: They name nobody, and are also words in paths that are not a user's.
 COMMON_ACCOUNTS = {"root", "user", "admin", "ubuntu", "debian", "runner", "app", "dev", "test", "git", "python"}
 
