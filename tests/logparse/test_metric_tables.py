@@ -6,6 +6,7 @@ import pytest
 from log_support import assert_gives, date, read, written
 
 from evenbench.errors import InputError
+from evenbench.logparse import scalars
 
 STEPS = range(1, 31)
 START = 1_800_000_000
@@ -45,6 +46,10 @@ TABLES = {
     "W&B's history": json_lines(
         {"_step": step, "_runtime": 2 * step, "loss": 3, "val_loss": None, "eval/f1": float("nan")} for step in STEPS
     ),
+    "a JSON list": json.dumps([{"step": step, "loss": 3, "dt_ms": 2000} for step in STEPS], indent=1),
+    "W&B's dates in milliseconds": json_lines(
+        {"_step": step, "_runtime": 2 * step, "_timestamp": 1000 * (START + 2 * step), "loss": 3} for step in STEPS
+    ),
     "JSON after settings": [
         *json_lines([{"lr": 0.1}]),
         *json_lines({"step": step, "loss": 3, "time": f"{date(2 * step).isoformat()}Z"} for step in STEPS),
@@ -54,7 +59,8 @@ TABLES = {
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_each_table_gives_its_step_time(name):
+def test_each_table_gives_its_step_time(name, monkeypatch):
+    monkeypatch.setattr(scalars, "SAMPLE_ROWS", 20)
     assert_gives(written(TABLES[name]), step_s=2, loss=3, restarts=0)
 
 
@@ -105,6 +111,9 @@ GOOD = TABLES["seconds since 1970"]
         (table("epoch,step,train_loss", lambda step: f"0,{step},3"), "steps but no times.*`step_time_s`"),
         (table("step,time", lambda step: f"{step},{2 * step}"), "`time` has no unit.*`time_s` or `time_ms`"),
         (table("step,timestamp", lambda step: f"{step},{2 * step}"), "`timestamp` has no unit.*`elapsed_s`"),
+        (table("step,timestamp", lambda step: f"{step},{START + step // 10 * 128}.0"), "rounded to float32"),
+        (table("step,elapsed_s", lambda step: f"{step},{2 * step} s"), "no plain numbers"),
+        ('[{"step": 1}, ' + "[" * 10**5, "nested"),
         (json_lines({"step": step, "dt": 150} for step in STEPS), "`dt` has no unit"),
         (table("step,time_s", lambda step: f"{10 * step},2"), "one step's time or that since the row before"),
         (table("step,loss,val_loss,elapsed_s", lambda step: f"{step},3,{step},{9 * step}"), "includes an evaluation"),
@@ -119,7 +128,7 @@ GOOD = TABLES["seconds since 1970"]
         (table("step,date", lambda step: f"{step},01/02/2026 10:00:{step:02}"), "line 2.*not a date"),
         ([*TABLES["W&B's history"], '{"_step": }\n'], "line 31 is not a JSON object"),
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_a_table_in_doubt_gives_no_figure_and_says_why(content, words):
     with pytest.raises(InputError, match=words):

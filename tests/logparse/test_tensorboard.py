@@ -11,7 +11,7 @@ from log_support import assert_gives, read, written
 from services import installed
 
 from evenbench.errors import InputError
-from evenbench.logparse import reading, tensorboard
+from evenbench.logparse import reading, scalars, tensorboard
 
 HERE = Path(__file__).parent
 SAMPLE = HERE / "samples/events"
@@ -33,7 +33,9 @@ def losses(steps, clock=0, tag="loss"):
     return b"".join(scalar(tag, step, clock + 2 * step) for step in steps)
 
 
-def test_the_files_of_a_resumed_job_go_by_their_dates():
+@pytest.mark.parametrize("sample_rows", [4, 2000])
+def test_the_files_of_a_resumed_job_go_by_their_dates(sample_rows, monkeypatch):
+    monkeypatch.setattr(scalars, "SAMPLE_ROWS", sample_rows)
     assert_gives(SAMPLE, **RESUMED)
 
 
@@ -88,6 +90,14 @@ def test_a_validation_that_is_logged_with_its_step_is_no_step_time(step_of):
         if step % 5 == 0:
             events += scalar("val_loss", step_of(step), clock + 0.001)
     assert_gives(written(events), step_s=2)
+
+
+def test_a_scalar_that_is_logged_before_its_step_is_not_the_steps_end():
+    events = (
+        scalar("lr", step, 9 * step) + scalar("loss", step, 9 * step + 2) + scalar("val_loss", step, 9 * step + 9)
+        for step in range(1, 21)
+    )
+    assert_gives(written(b"".join(events)), step_s=2)
 
 
 def test_a_stated_time_comes_before_the_clock():

@@ -38,9 +38,9 @@ EVALUATION = re.compile(r"(?<![a-z])(?:val|valid|validate|validation|eval|evalua
 OFF_STEP = re.compile(r" vs |epoch", re.IGNORECASE)
 #: A number in this span of seconds is a date from 2001 to 2096, in only one of the units.
 EPOCH_S = (1e9, 4e9)
-WHAT_TO_LOG = (
-    "With each step, log `time.time()` as `timestamp`, or the step's own time as `step_time_s` or `step_time_ms`"
-)
+#: A date that has been through float32, as in Lightning's `self.log`, is a multiple of this.
+FLOAT32_DATE_S = 128
+WHAT_TO_LOG = "With each step, log the seconds since the start as `elapsed_s`, or the step's own time as `step_time_s`"
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,12 @@ class Columns:
     clock: TimeColumn | None
     step_time: TimeColumn | None
     epoch: str | None
+    #: A date beside W&B's time so far, which stands still while the job is down.
+    date: TimeColumn | None = None
+
+    def uses(self, name: str) -> bool:
+        times = [column.name for column in (self.clock, self.step_time, self.date) if column]
+        return name in (self.step, self.training, self.loss, self.epoch, *times) or is_evaluation(name)
 
 
 @lru_cache(maxsize=4096)
@@ -104,7 +110,8 @@ def columns_of(rows: Sequence[Row]) -> Columns:
             return Columns(step, "", None, clock, None, None)
         training = loss if loss in figures else next(iter(figures), clock.name)
     assert training
-    return Columns(step, training, loss, clock, step_time, _first_named(names, ("epoch",)))
+    date = _date_column("_timestamp", rows) if clock and plain_name(clock.name) in RUNTIMES else None
+    return Columns(step, training, loss, clock, step_time, _first_named(names, ("epoch",)), date)
 
 
 def _times(names: list[str], rows: Sequence[Row], step: str) -> tuple[TimeColumn | None, TimeColumn | None]:
@@ -120,13 +127,18 @@ def _times(names: list[str], rows: Sequence[Row], step: str) -> tuple[TimeColumn
         match = per_step or SOME_TIME.fullmatch(plain)
         if name == "train/time" and "train/batches" in names:  # Lightning's ThroughputMonitor.
             clocks.append(TimeColumn(name, runs_on=False))
+        elif plain in DATES and max(_numbers(name, rows), default=0) >= EPOCH_S[0]:
+            doubts.append(f"`{name}` is no exact date, as when it is rounded to float32. {WHAT_TO_LOG}")
+        elif plain in DATES and not match:
+            doubts.append(f"`{name}` has no unit, and is no date. Name it `elapsed_s` or `elapsed_ms`")
         elif not match:
-            if plain in DATES:
-                doubts.append(f"`{name}` has no unit, and is no date. Name it `elapsed_s` or `elapsed_ms`")
+            continue
         elif not (match["unit"] or plain.endswith(("seconds", "_s"))):
             doubts.append(f"`{name}` has no unit. Add it to the name, as in `{plain}_s` or `{plain}_ms`")
         elif per_step:
             step_times.append(TimeColumn(name, UNITS[match["unit"]]))
+        elif not _numbers(name, rows):
+            doubts.append(f"`{name}` holds no plain numbers, such as 1234.5. Take units and marks out of its cells")
         elif _mostly_rises(_numbers(name, rows)):
             clocks.append(TimeColumn(name, UNITS[match["unit"] or "s"], runs_on="train" not in plain))
         elif not clocks and _is_every_step(_numbers(step, [row for row in rows if name in row])):
@@ -134,7 +146,7 @@ def _times(names: list[str], rows: Sequence[Row], step: str) -> tuple[TimeColumn
         else:
             doubts.append(
                 f"`{name}` may be one step's time or that since the row before. If it is one step's, name it "
-                f"`step_time_{match['unit'] or 's'}`. Otherwise log `time.time()` as `timestamp`"
+                f"`step_time_{match['unit'] or 's'}`. Otherwise log the time so far as `elapsed_s`"
             )
     if not clocks and not step_times:
         raise InputError(f"its column {doubts[0]}" if doubts else f"it has steps but no times. {WHAT_TO_LOG}")
@@ -146,6 +158,8 @@ def _date_column(name: str, rows: Sequence[Row]) -> TimeColumn | None:
     if not numbers:  # Dates as text.
         return TimeColumn(name, is_date=True) if any(":" in str(row.get(name, "")) for row in rows) else None
     units = [unit for unit in (1, 1e-3, 1e-6, 1e-9) if EPOCH_S[0] <= numbers[0] * unit < EPOCH_S[1]]
+    if units and len(numbers) > 2 and all(number % FLOAT32_DATE_S == 0 for number in numbers) and units[0] == 1:
+        return None
     return TimeColumn(name, units[0], is_date=True) if units else None
 
 

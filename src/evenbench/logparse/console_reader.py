@@ -19,7 +19,8 @@ SAVE_END = re.compile(
 SAVE_SECONDS = re.compile(rb"Finished saving the checkpoint.* ?in " + NUMBER + rb" seconds")
 SAVE_MS = re.compile(rb"save-checkpoint \.+: \([\d.]+, " + NUMBER + rb"\)")
 APART_S = 60
-CHECKPOINT = re.compile(rb"heckpoint[^\r\n]{0,1000}")
+CHECKPOINT_WORD = b"heckpoint"
+CHECKPOINT = re.compile(CHECKPOINT_WORD + rb"[^\r\n]{0,1000}")
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,17 @@ class ConsoleFormat:
         log.times_include_pauses = self.times_include_pauses
         log.is_sampled = self.is_sampled
         log.has_dates = self.has_dates
-        pauses = Pauses(self.pauses, block)
+        # Each search of a block takes time, and most blocks are rid of several by this one.
+        has_checkpoint = CHECKPOINT_WORD in block
+
+        def may_hold(text: bytes | None) -> bool:
+            return bool(text and (has_checkpoint or CHECKPOINT_WORD not in text))
+
+        pauses = Pauses([message for message in self.pauses if may_hold(message.marker)], block)
         # `find` is ten times as quick as a pattern, which so gets only the lines of new steps.
         find = block.find
         marker = self.marker
-        start_message_at = self._next_start(block, 0)
+        start_message_at = self._next_start(block, 0) if may_hold(self.start_message) else -1
         newest_heading = b""
         lines = block.replace(b"\r", b"\n") if b"\r" in block else block
         end = 0
@@ -86,7 +93,8 @@ class ConsoleFormat:
         if start_message_at >= 0:
             log.expect_restart()
         pauses.take_before(len(block), log)
-        _read_saves(block, log)
+        if has_checkpoint:
+            _read_saves(block, log)
 
     def _next_start(self, block: bytes, position: int) -> int:
         return block.find(self.start_message, position) if self.start_message else -1
@@ -105,10 +113,7 @@ class ConsoleFormat:
 
 
 def _read_saves(block: bytes, log: Log) -> None:
-    first = block.find(b"heckpoint")
-    if first < 0:
-        return
-    for match in CHECKPOINT.finditer(block, first):
+    for match in CHECKPOINT.finditer(block, block.find(CHECKPOINT_WORD)):
         line = prefix_of(block, match.start()) + match[0]
         for pattern, moments, choose in ((SAVE_START, log.save_starts, min), (SAVE_END, log.save_ends, max)):
             if found := pattern.search(line):

@@ -38,6 +38,8 @@ def documents_in(blocks: Iterable[bytes], name: str) -> Iterator[Any]:
             if position and "\n" not in text[position:] and not data.endswith(b"}\n"):
                 return  # A last line that is still being written.
             raise InputError(f"{name}, line {error.lineno}: not JSON ({error.msg}). Is it cut short?") from None
+        except RecursionError:
+            raise InputError(f"{name} is nested hundreds of levels deep, which no log is. Check the file.") from None
         following = NOT_BLANK.search(text, end)
         position = following.start() if following else len(text)
         yield from document if isinstance(document, list) else [document]

@@ -21,12 +21,12 @@ from evenbench.logparse.hugging_face import TrainerConsole
 from evenbench.logparse.lines import BLOCK_BYTES, blocks, date_in
 from evenbench.logparse.mlperf import MlPerf
 from evenbench.logparse.scalar_files import log_of
-from evenbench.logparse.scalars import NumberedRow, Scalars, read_scalars
+from evenbench.logparse.scalars import Rows, Scalars, read_scalars
 from evenbench.logparse.serving_results import ServingResult, is_result, read_result
 from evenbench.logparse.settings import OPENING_BYTES, facts_in
 from evenbench.logparse.steps import Log
 from evenbench.logparse.tables import table_in
-from evenbench.logparse.tensorboard import event_rows, is_event_file
+from evenbench.logparse.tensorboard import events_in, is_event_file
 from evenbench.logparse.trainer_state import read_state
 from evenbench.util import archives
 from evenbench.util.progress import Progress
@@ -94,16 +94,16 @@ class JobReader:
     def read(self, name: str, stream: io.BufferedReader) -> None:
         if is_event_file(stream.peek()):
             raw = self._counted(iter(lambda: stream.read(BLOCK_BYTES), b""), name)
-            self._read_scalars("tensorboard", name, event_rows(raw), raw)
+            self._read_scalars(name, events_in(raw), raw)
             return
         rest = self._counted(blocks(stream), name)
         first = next(rest, b"")
         if begins_documents(first):
             self._read_documents(chain([first], rest), name)
             return
-        table = table_in(first, rest)
+        table = table_in(first, rest, name)
         if table and not _reader_of(first):
-            self._read_scalars(table.kind, name, table.rows, rest)
+            self._read_scalars(name, table, rest)
         else:
             self._read_console(first, rest, name)
 
@@ -132,13 +132,13 @@ class JobReader:
             self._progress.status(f"Reading {Path(name).name}: {self._size / 1e6:,.0f} MB")
             yield block
 
-    def _read_scalars(self, kind: str, name: str, rows: Iterator[NumberedRow], unread: Iterator[bytes]) -> None:
+    def _read_scalars(self, name: str, rows: Rows, unread: Iterator[bytes]) -> None:
         try:
             with _naming(name):
                 if scalars := read_scalars(name, rows):
-                    self._scalars[kind].append(scalars)
+                    self._scalars[rows.kind].append(scalars)
         except InputError as error:
-            self._errors.setdefault(kind, error)
+            self._errors.setdefault(rows.kind, error)
             deque(unread, maxlen=0)  # The hash is of whole files.
 
     def _read_console(self, first: bytes, rest: Iterator[bytes], name: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,14 @@ from evenbench.logparse.steps import MAX_STEPS, RESTART_S, TOO_MANY_STEPS
 SAMPLE_ROWS = 2000
 #: A row with the number of its line or record.
 NumberedRow = tuple[int, Row]
+
+
+class Rows(NamedTuple):
+    #: The form of the file.
+    kind: str
+    rows: Iterator[NumberedRow]
+    #: Filled once the columns are chosen. To save time, later rows may lack these scalars.
+    unused: set[str]
 
 
 @dataclass
@@ -50,13 +58,14 @@ class Scalars:
         return bool(self.columns.clock and self.columns.clock.is_date)
 
 
-def read_scalars(file: str, rows: Iterator[NumberedRow]) -> Scalars | None:
-    sample = list(islice(rows, SAMPLE_ROWS))
+def read_scalars(file: str, source: Rows) -> Scalars | None:
+    sample = list(islice(source.rows, SAMPLE_ROWS))
     if not sample:
         return None
     scalars = Scalars(file, columns_of([row for _, row in sample]))
+    source.unused.update(name for _, row in sample for name in row if not scalars.columns.uses(name))
     reader = _RowReader(scalars)
-    for line, row in chain(sample, rows):
+    for line, row in chain(sample, source.rows):
         try:
             reader.take(row)
         except ValueError as error:
@@ -129,11 +138,12 @@ class _RowReader:
         return bool(epoch and _number(row, epoch) > _number(self._last_row, epoch))
 
     def _was_down(self, row: Row, clock: float) -> bool:
-        """Tell whether the job started again since the last row: its time fell, or W&B's lags behind the date."""
+        """Tell whether the job started again since the last row: its time so far fell, or lags behind the date."""
         if not self._scalars.values or self._scalars.is_dated:
             return False
         seconds = clock - self._scalars.values[-2]
-        return seconds < 0 or _number(row, "_timestamp") - _number(self._last_row, "_timestamp") > seconds + RESTART_S
+        date = self._scalars.columns.date
+        return seconds < 0 or _seconds(row, date) - _seconds(self._last_row, date) > seconds + RESTART_S
 
 
 def _number(row: Row, name: str, unit: float = 1) -> float:
@@ -159,7 +169,7 @@ def _seconds(row: Row, column: TimeColumn | None) -> float:
     if not (column.is_date and isinstance(value, str) and ":" in value):
         return _number(row, column.name, column.unit)
     try:
-        date = datetime.fromisoformat(value.strip())
+        date = datetime.fromisoformat(value.strip().replace("/", "-"))
     except ValueError:
         raise ValueError(f"`{column.name}` is {value[:40]!r}, and not a date such as 2026-01-31 23:59:59") from None
     return date.replace(tzinfo=date.tzinfo or UTC).timestamp()

@@ -7,13 +7,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from evenbench.errors import InputError
 from evenbench.logparse.columns import step_column
-from evenbench.logparse.scalars import NumberedRow
+from evenbench.logparse.documents import documents_in
+from evenbench.logparse.scalars import NumberedRow, Rows
 
 #: The header is sought in so many lines, and so many bytes.
 HEADER_LINES = 20
@@ -26,25 +27,35 @@ WANDB_BOUNDS = ("__MIN", "__MAX")
 DECIMAL_COMMA = re.compile(r"\s*-?\d+,\d+(?:[eE][-+]?\d+)?\s*")
 
 
-class Table(NamedTuple):
-    kind: str
-    rows: Iterator[NumberedRow]
-
-
-def table_in(first: bytes, rest: Iterable[bytes]) -> Table | None:
+def table_in(first: bytes, rest: Iterable[bytes], name: str) -> Rows | None:
     """Return the rows of a file whose first block begins a table with a column of steps."""
+    if step_column(_first_keys_of_list(first[:HEADER_BYTES])):
+        items = enumerate(documents_in(chain([first], rest), name), 1)
+        return Rows("jsonl", ((number, _filled(item)) for number, item in items if isinstance(item, dict)), set())
     opening = list(islice(_lines([first[:HEADER_BYTES]]), HEADER_LINES))
     lines = _lines(chain([first], rest))
     for number, line in enumerate(opening):
         if line.lstrip().startswith("{"):
             if step_column(list(_object_in(line) or ())):
-                return Table("jsonl", _json_rows(lines))
+                return Rows("jsonl", _json_rows(lines), set())
             continue
         for delimiter in DELIMITERS:
             names = _header_in(line, delimiter)
-            if len(names) > 1 and step_column([name.rpartition(" - ")[2] for name in names]):
-                return Table("csv", _csv_rows(islice(lines, number, None), number, delimiter))
+            if len(names) > 1 and step_column([column.rpartition(" - ")[2] for column in names]):
+                unused: set[str] = set()
+                return Rows("csv", _csv_rows(islice(lines, number, None), number, delimiter, unused), unused)
     return None
+
+
+def _first_keys_of_list(opening: bytes) -> list[str]:
+    """Return the keys of the first object of a JSON list."""
+    match = re.match(rb"(?:\xef\xbb\xbf)?\s*\[\s*(?=\{)", opening)
+    if not match:
+        return []
+    try:
+        return list(json.JSONDecoder().raw_decode(opening[match.end() :].decode(errors="replace"))[0])
+    except (ValueError, RecursionError):
+        return []
 
 
 def _lines(blocks: Iterable[bytes]) -> Iterator[str]:
@@ -60,11 +71,13 @@ def _header_in(line: str, delimiter: str) -> list[str]:
         return []
 
 
-def _csv_rows(lines: Iterator[str], lines_before: int, delimiter: str) -> Iterator[NumberedRow]:
+def _csv_rows(lines: Iterator[str], lines_before: int, delimiter: str, unused: set[str]) -> Iterator[NumberedRow]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         header = next(reader)
         names = _metric_names([name.strip() for name in header])
+        used = [(place, name) for place, name in enumerate(names) if name]
+        is_narrowed = False
         short_line = None
         for cells in reader:
             line = lines_before + reader.line_num
@@ -77,9 +90,13 @@ def _csv_rows(lines: Iterator[str], lines_before: int, delimiter: str) -> Iterat
             if len(cells) < len(names):  # The last line may still be being written.
                 short_line = line
                 continue
+            if unused and not is_narrowed:
+                used = [(place, name) for place, name in used if name not in unused]
+                is_narrowed = True
+            row = {name: cells[place] for place, name in used if cells[place] not in EMPTY}
             if delimiter == ";":  # Spreadsheets choose it where the comma marks decimals.
-                cells = [cell.replace(",", ".") if DECIMAL_COMMA.fullmatch(cell) else cell for cell in cells]
-            yield line, {name: cell for name, cell in zip(names, cells, strict=False) if name and cell not in EMPTY}
+                row |= {name: cell.replace(",", ".") for name, cell in row.items() if DECIMAL_COMMA.fullmatch(cell)}
+            yield line, row
     except csv.Error as error:
         raise InputError(f"line {lines_before + reader.line_num} is not CSV ({error}). Check its quotes") from None
 
@@ -105,10 +122,14 @@ def _json_rows(lines: Iterator[str]) -> Iterator[NumberedRow]:
         row = _object_in(line)
         if row is not None:
             has_begun = True
-            # NaN, which differs from itself, is how pandas writes that there is no value.
-            yield number, {name: value for name, value in row.items() if value is not None and value == value}
+            yield number, _filled(row)
         elif has_begun and line.lstrip().startswith("{") and line.endswith(("\n", "\r")):
             raise InputError(f"line {number} is not a JSON object. Correct or remove it")
+
+
+def _filled(row: dict[str, Any]) -> dict[str, Any]:
+    # NaN, which differs from itself, is how pandas writes that there is no value.
+    return {name: value for name, value in row.items() if value is not None and value == value}
 
 
 def _object_in(line: str) -> dict[str, Any] | None:

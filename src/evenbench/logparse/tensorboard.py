@@ -9,11 +9,13 @@ from typing import Any
 
 from evenbench.errors import InputError
 from evenbench.logparse.columns import is_evaluation
-from evenbench.logparse.scalars import NumberedRow
+from evenbench.logparse.scalars import NumberedRow, Rows
 
 #: A record is its length, that length's checksum, an event, and the event's checksum.
 HEADER = struct.Struct("<QI")
 FOOTER_BYTES = 4
+#: Scalars further apart get rows of their own, since one may be logged before its step and another after it.
+ROW_S = 0.002
 #: Larger events hold images, graphs and the like, and are passed over unread.
 MAX_EVENT_BYTES = 2**20
 #: The part of TensorFlow's event.proto that holds scalars: each message's fields by name, number and type.
@@ -28,6 +30,12 @@ MESSAGES = {
         ("double_val", 6, "repeated double"),
     ],
 }
+#: An event of one scalar is the date, the step, the summary's key, the tag, the value's key, a float.
+DATE_BYTES = 9
+SUMMARY_KEY = b"\x2a"
+SIMPLE_VALUE_KEY = b"\x15"
+FLOAT_BYTES = 4
+MAX_UNUSED = 2**16
 #: By TensorFlow's numbers for float32 and float64.
 TENSOR_TYPES = {1: struct.Struct("<f"), 2: struct.Struct("<d")}
 
@@ -39,15 +47,25 @@ def is_event_file(opening: bytes) -> bool:
     return bool(_checksum_of(length) == checksum)
 
 
-def event_rows(blocks: Iterable[bytes]) -> Iterator[NumberedRow]:
-    """Yield the scalars of one step together, with the date of the first. An evaluation's have rows of their own."""
+def events_in(blocks: Iterable[bytes]) -> Rows:
+    unused: set[str] = set()
+    return Rows("tensorboard", _rows(blocks, unused), unused)
+
+
+def _rows(blocks: Iterable[bytes], unused: set[str]) -> Iterator[NumberedRow]:
+    """Yield the scalars of one step and one moment together. An evaluation's have rows of their own."""
     from google.protobuf.message import DecodeError
 
     parse = _event_class().FromString
     row: dict[str, Any] = {}
     row_kind = None
     number = 0
+    unused_middles: set[bytes] = set()
     for number, record in enumerate(_records(blocks), 1):
+        # Between the step and the value, all events of one scalar have the same bytes. Parsing takes far longer.
+        middle = record[record.find(SUMMARY_KEY, DATE_BYTES) : -FLOAT_BYTES]
+        if middle in unused_middles:
+            continue
         try:
             event = parse(record)
         except DecodeError:
@@ -55,16 +73,19 @@ def event_rows(blocks: Iterable[bytes]) -> Iterator[NumberedRow]:
         for value in event.summary.value:
             scalar = value.simple_value or _other_scalar(value)
             name, is_evaluated = _name_of(value.tag)
-            if scalar is None or not name:
+            if scalar is None:
+                continue
+            if not name or name in unused:
+                is_alone = len(event.summary.value) == 1 and middle.endswith(value.tag + SIMPLE_VALUE_KEY)
+                if is_alone and len(unused_middles) < MAX_UNUSED:
+                    unused_middles.add(middle)
                 continue
             kind = (event.step, is_evaluated)
-            if kind != row_kind:
+            if kind != row_kind or event.wall_time - row["_timestamp"] > ROW_S:
                 if row:
                     yield number, row
                 row = {"global_step": kind[0], "_timestamp": event.wall_time}
                 row_kind = kind
-            elif is_evaluated:  # It ends with its last figure.
-                row["_timestamp"] = event.wall_time
             row.setdefault(name, scalar)
     if row:
         yield number, row
