@@ -34,8 +34,6 @@ ABOUT_THE_CACHE = ("evenbench data", "evenbench doctor", "evenbench env")
 NOT_RUN = {
     "pip install .": "test_environments.py installs the wheel",
     "make test": "it runs this file",
-    "make test-readme": "it runs the slow tests",
-    "make test-shard": "it runs the slow tests",
     "podman build": "needs Podman; test_images.py builds an exported study",
     "podman run": "needs Podman; test_images.py runs that image",
     "evenbench check-plugin": "needs a plug-in; test_plugin.py runs it on the example and on planted faults",
