@@ -160,4 +160,7 @@ def test_a_contender_that_now_fails_is_a_regression():
 
 
 def test_a_scripts_own_setting_is_part_of_the_code_under_test():
-    assert outcomes(step_s=0.02, params={"workers": 0}) == {"step_s": "regressed"}
+    scripts = [{"name": "net", "command": "true"}]
+    old = write_run("old", {"net": 0.01}, contenders=scripts)
+    new = write_run("new", {"net": 0.02}, seed=1, contenders=scripts, params={"workers": 0})
+    assert {gate.metric: gate.outcome for gate in evenbench.compare(old, new).gates}["step_s"] == "regressed"
