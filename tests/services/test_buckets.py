@@ -33,6 +33,20 @@ def test_a_run_in_a_bucket_is_resumed_reported_and_compared_from_anywhere(cli, s
 
 
 @pytest.mark.slow
+def test_a_second_machine_takes_a_run_over_and_no_round_is_stored_twice(cli, s3, home):
+    url = "s3://runs/taken"
+    waits = 'test -n "$SECOND" || { touch waiting; until test -e go; do sleep 0.1; done; }'
+    first = cli.start("run", write_study({"command": waits}, rounds=3), "--out", url)
+    wait_until(Path("waiting").exists)
+    cli("resume", url, env=os.environ | {"EVENBENCH_HOME": str(home / "second"), "SECOND": "1"})
+    stored = s3.cat(s3.find(url))
+    Path("go").touch()
+    assert "another evenbench has resumed" in first.communicate()[1]
+    assert cli.json("resume", url)["results"][0]["rounds"] == 3
+    assert set(s3.find(url)) == set(stored)
+
+
+@pytest.mark.slow
 def test_a_run_on_a_site_goes_into_a_bucket(cli, s3, box, request):
     study = write_study({"command": "true"}, sites=[box.site()], rounds=1)
     home = request.getfixturevalue("home")

@@ -22,6 +22,7 @@ from evenbench.records.plan import Manifest, Plan
 from evenbench.report import tidy
 from evenbench.shapes import analyse, report_of
 from evenbench.store import origin
+from evenbench.store.bucket import TakenOverError
 from evenbench.store.run_folder import RunFolder
 from evenbench.store.site_runs import parts_of
 from evenbench.study.plan import make_plan
@@ -171,7 +172,7 @@ def complete(folder: RunFolder, progress: Progress) -> Run:
         raise KeyboardInterrupt(go_on) from None
     except OSError as error:
         raise EvenbenchError(f"{explain_os_error(error)}. {go_on}") from None
-    except InputError:
+    except (InputError, TakenOverError):
         raise
     except EvenbenchError as error:
         raise EvenbenchError(f"{error}\n{go_on}") from None

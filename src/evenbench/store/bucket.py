@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PosixPath
@@ -18,6 +19,12 @@ from evenbench.util.files import short_hash, slug, write_atomically
 URL = re.compile(r"(s3|gs):/+(.*)", re.I | re.S)
 EXTRAS = {"s3": "s3", "gs": "gcs"}
 FILES_AT_ONCE = 64
+#: Names the command that may add to the run. A lock would outlive a machine that died, so the latest to start wins.
+WRITER = ".writer"
+
+
+class TakenOverError(EvenbenchError):
+    """Another command now goes on with the run."""
 
 
 class BucketPath(PosixPath):
@@ -32,6 +39,7 @@ class Bucket:
         self.path = BucketPath(f"{scheme}:/{key}")
         self._key = key.strip("/")
         self._known: set[str] = set()
+        self._writer: bytes | None = None
         if "/" not in self._key or re.search(r"[*?\[\]]", key):
             raise InputError(
                 f"{self.path} needs a bucket and a folder without *, ? or [], as in {scheme}://runs/today."
@@ -56,7 +64,7 @@ class Bucket:
             found = self._files.find(self._key, detail=True)
         if len(found) > MAX_FILES or sum(facts["size"] for facts in found.values()) > MAX_BYTES:
             raise InputError(f"{self.path} is over the limit of 4 GiB or {MAX_FILES:,} files. Name one run's folder.")
-        names = [key.removeprefix(f"{self._key}/") for key in found if not key.endswith("/")]
+        names = [key.removeprefix(f"{self._key}/") for key in found if not key.endswith(("/", f"/{WRITER}"))]
         return sorted((name for name in names if not {"..", ""} & set(name.split("/"))), key=_copy_order)
 
     def copy_for(self, manifest: bytes) -> Path:
@@ -84,13 +92,32 @@ class Bucket:
         self._known = set(names)
         return folder
 
+    def take_over(self) -> None:
+        """Become the run's one writer. Any other stops before its next upload."""
+        self._writer = uuid.uuid4().hex.encode()
+        with self._explained():
+            self._files.pipe_file(f"{self._key}/{WRITER}", self._writer)
+
     def push(self, folder: Path, is_final: bool = False) -> None:
         """Upload the new files. Only the pages are written again, as when a failed site is resumed."""
+        if self._writer:
+            self._check_is_the_writer(folder)
         for name in sorted(records_in(folder), key=_copy_order):
             if name not in self._known or (is_final and name.endswith(".html")):
                 with self._explained():
                     self._files.pipe_file(f"{self._key}/{name}", (folder / name).read_bytes())
                 self._known.add(name)
+
+    def _check_is_the_writer(self, folder: Path) -> None:
+        with self._explained():
+            writer = self._files.cat_file(f"{self._key}/{WRITER}")
+        if writer == self._writer:
+            return
+        # The other one runs these trials again, and a later `resume` here must not add them twice.
+        for name in records_in(folder):
+            if name not in self._known and not name.startswith(("sites/", "launches/")):
+                (folder / name).unlink()
+        raise TakenOverError(f"another evenbench has resumed {self.path}, so this one stops.")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

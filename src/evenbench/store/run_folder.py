@@ -25,7 +25,7 @@ from evenbench.records.setups import Setup
 from evenbench.records.stored import DataHashes, Installed, StoredRun
 from evenbench.records.trials import Trial
 from evenbench.store.archive import unpacked
-from evenbench.store.bucket import Bucket
+from evenbench.store.bucket import Bucket, TakenOverError
 from evenbench.store.destinations import STARTING, check_outside_runs
 from evenbench.store.listing import MANIFEST, RESULTS
 from evenbench.store.user_files import keep_files
@@ -113,6 +113,9 @@ class RunFolder:
         except filelock.Timeout:
             raise InputError(f"another evenbench is running {self.path}. Wait for it, or stop it.") from None
         try:
+            if self.bucket:
+                self.bucket.take_over()
+                self.bucket.pull(MANIFEST)
             self.reload()
             (self.path / "logs").mkdir(exist_ok=True)
             yield
@@ -142,6 +145,8 @@ class RunFolder:
         if self.bucket and time.monotonic() > self._publish_at:
             try:
                 self.bucket.push(self.path)
+            except TakenOverError:
+                raise
             except EvenbenchError:
                 self._publish_at = time.monotonic() + RETRY_S
 
