@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import psutil
@@ -158,14 +159,20 @@ if verb == "launch":
     (cloud / "up").write_text(sys.argv[3])
     shutil.copy(task, cloud)
     (cloud / "argv").write_text(" ".join(sys.argv))
+    words = re.search(r"agent.py\\s+(boot(?:\\s+stay)?)", task.read_text())[1].split()
     quiet = dict(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
-    (cloud / "pid").write_text(str(subprocess.Popen([sys.executable, task.with_name("agent.py"), "boot"], **quiet).pid))
+    (cloud / "pid").write_text(str(subprocess.Popen([sys.executable, task.with_name("agent.py"), *words], **quiet).pid))
 elif verb == "down" and (cloud / "up").exists():
     with contextlib.suppress(ProcessLookupError):
         os.killpg(int((cloud / "pid").read_text()), 9)
     (cloud / "up").unlink()
+elif verb == "start":
+    if (cloud / "full").exists():
+        sys.exit("No capacity")
+    (cloud / "stopped").rename(cloud / "up")
 elif verb == "status":
-    print("A note\\n" + json.dumps([{"name": f.read_text(), "status": "UP"} for f in cloud.glob("up")], indent=2))
+    files = [file for file in (cloud / "up", cloud / "stopped") if file.exists()]
+    print("A note\\n" + json.dumps([{"name": f.read_text(), "status": f.name.upper()} for f in files], indent=2))
 """
 
 
@@ -216,13 +223,49 @@ def test_a_pre_empted_cluster_keeps_its_trials(cli, cloud):
     assert kept.items() < stored_trials("run").items()
 
 
+def leave_alone(cli, site):
+    """Launch a job, and follow it no further than its start. Return its process once the job has ended."""
+    contender = {"command": f"until test -e {Path('go').absolute()}; do sleep 0.1; done"}
+    process = cli.start("run", write_study(contender, sites=[site], rounds=2), "--yes", "--out", "run")
+    wait_until(lambda: Path("cloud/pid").exists() and Path("cloud/pid").read_text())
+    agent = psutil.Process(int(Path("cloud/pid").read_text()))
+    process.kill()
+    Path("go").touch()
+    results = job_folder() / "run/results.json"
+    wait_until(results.exists)
+    return agent
+
+
+def test_a_stopped_cluster_keeps_its_records_until_they_are_collected(cli, cloud):
+    leave_alone(cli, cloud)
+    Path("cloud/up").rename("cloud/stopped")
+    assert "`resume` collects" in evenbench.status("run")[0]["words"]
+    Path("cloud/full").touch()
+    refused = cli("resume", "run", status=1, env=os.environ | {"MY_API_KEY": "typed-secret-1"})
+    assert "sky down" in refused.stdout + refused.stderr
+    assert Path("cloud/stopped").exists()
+    Path("cloud/full").unlink()
+    assert cli.json("resume", "run")["results"][0]["rounds"] == 2
+    assert len(list(Path("run/launches").glob("*.ended.json"))) == 1
+    assert not Path("cloud/up").exists() and not Path("cloud/stopped").exists()
+
+
+def test_a_cluster_that_cannot_be_stopped_stays_busy_until_it_is_collected_from(cli, cloud):
+    agent = leave_alone(cli, cloud | {"spot": True, "price": 1})
+    time.sleep(3)
+    assert agent.status() == psutil.STATUS_SLEEPING
+    assert cli.json("resume", "run")["results"][0]["rounds"] == 2
+    assert not Path("cloud/up").exists()
+
+
 def test_skypilot_accepts_the_tasks(cli):
     python = installed("skypilot==0.14.1").python
     offers = [("aws", "g5.xlarge"), ("gcp", "a2-highgpu-1g"), ("azure", "Standard_NC24ads_A100_v4")]
     offers += [("ibm", "bx2-8x32"), ("lambda", "gpu_1x_a10")]
     more = {"kind": "skypilot", "price": 1, "nodes": 2, "disk": "300GB", "spot": True, "region": "a-region"}
     sites = [{"name": name, "cloud": name, "instance": instance} | more for name, instance in offers]
-    tasks = cli.json("run", write_study({"command": "true"}, sites=sites), "--dry-run")["scripts"]
+    on_demand = [site | {"name": f"{site['name']}-on-demand", "spot": False} for site in sites]
+    tasks = cli.json("run", write_study({"command": "true"}, sites=sites + on_demand), "--dry-run")["scripts"]
     tasks["misspelt"] = tasks["aws"].replace("idle_minutes", "idle")
     for name, task in tasks.items():
         Path(f"{name}.task").write_text(task)
@@ -231,12 +274,18 @@ import sys, sky
 for name in sys.argv[1:]:
     try:
         (resources,) = sky.Task.from_yaml(name + ".task").resources
-        print(name, str(resources.cloud).lower(), resources.autostop_config.down)
+        lacks = resources.cloud._unsupported_features_for_resources(resources)
+        cannot_stop = bool({feature.name for feature in lacks} & {"STOP", "AUTOSTOP"}) and not resources.use_spot
+        print(name, str(resources.cloud).lower(), resources.autostop_config.down, cannot_stop)
     except ValueError:
         print(name, "refused")
 """
     said = sh("unshare", "--net", python, "-c", check, *tasks, env=os.environ | {"HOME": os.getcwd()})
-    assert said.splitlines() == [*(f"{name} {name} True" for name, _ in offers), "misspelt refused"]
+    assert said.splitlines() == [
+        *(f"{name} {name} True False" for name, _ in offers),
+        *(f"{name}-on-demand {name} {name == 'lambda'} {name == 'lambda'}" for name, _ in offers),
+        "misspelt refused",
+    ]
 
 
 def test_a_site_runs_the_chosen_files_and_its_pack_names_no_secret_and_no_folder(cli, box, tmp_path):

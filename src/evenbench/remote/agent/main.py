@@ -31,7 +31,7 @@ def main() -> None:
         return
     folder = Path(sys.argv[0]).absolute().parent
     if verb == "boot":
-        sys.exit(not _boot(folder))
+        sys.exit(not _boot(folder, stays="stay" in sys.argv[2:]))
     supervisor = Supervisor(folder)
     if verb == "here":
         command = supervisor.engine_command("here")
@@ -39,8 +39,11 @@ def main() -> None:
     sys.exit(not supervisor.supervise(verb))
 
 
-def _boot(bundle: Path) -> bool:
-    """Unpack the bundle and run its job, on a pod or a rented node. Return whether it finished."""
+def _boot(bundle: Path, stays: bool) -> bool:
+    """Unpack the bundle and run its job, on a pod or a rented node. Return whether it finished.
+
+    A node that would lose its disk once it is idle `stays` busy, so that it can be collected from until the dollar cap.
+    """
     agent_config = json.loads((bundle / AGENT_CONFIG).read_bytes())
     home = home_of(agent_config["home"])
     job = home / "jobs" / agent_config["job"]
@@ -60,6 +63,8 @@ def _boot(bundle: Path) -> bool:
         has_finished = supervisor.supervise("run")
     if agent_config["kind"] == "kubernetes":
         _print_records(job, agent_config["wait_s"])
+    elif stays:
+        time.sleep(max(0.0, agent_config["deadline"] - time.time()))
     return has_finished
 
 

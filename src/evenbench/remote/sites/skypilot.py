@@ -8,7 +8,6 @@ import os
 import shlex
 import shutil
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from evenbench.records.launches import JobStatus
@@ -25,6 +24,8 @@ from evenbench.util import cache
 
 BUNDLE_FOLDER = "~/evenbench-bundle"
 LAUNCHING_S = 3600
+#: SkyPilot can stop these clouds' on-demand machines, which keeps their disks.
+CLOUDS_THAT_STOP = ("aws", "azure", "gcp", "ibm", "oci")
 
 
 class SkyPilotJob(SiteJob[SkyPilotConfig]):
@@ -32,6 +33,7 @@ class SkyPilotJob(SiteJob[SkyPilotConfig]):
 
     def script(self, bundle: Bundle) -> str:
         site = self.site
+        keeps_disk = can_stop(site)
         resources = {
             "infra": "/".join(filter(None, (site.cloud, site.region))),
             "instance_type": site.instance,
@@ -40,12 +42,13 @@ class SkyPilotJob(SiteJob[SkyPilotConfig]):
             "disk_size": site.disk and math.ceil(site.disk / 10**9),
             "image_id": site.image,
             # The backstop, for which an open connection of ours must not count as work.
-            "autostop": {"idle_minutes": idle_s(site) // 60, "down": True, "wait_for": "jobs"},
+            "autostop": {"idle_minutes": idle_s(site) // 60, "down": not keeps_disk, "wait_for": "jobs"},
         }
         task = {"name": self.name, "num_nodes": site.nodes, "resources": without_blanks(resources)}
+        verb = "boot" if keeps_disk else "boot stay"
         task |= {
             "file_mounts": {BUNDLE_FOLDER: str(self._outbox)},
-            "run": f"{shlex.quote(site.python)} {BUNDLE_FOLDER}/agent.py boot",
+            "run": f"{shlex.quote(site.python)} {BUNDLE_FOLDER}/agent.py {verb}",
         }
         return f"# {shlex.join(self._launch_command('task.yaml'))}\n{as_yaml(task)}"
 
@@ -74,6 +77,9 @@ class SkyPilotJob(SiteJob[SkyPilotConfig]):
             reported, is_alive = self._collect()
         except UnreachableError as error:
             state = self._state()
+            if state == "STOPPED":
+                message = "SkyPilot stopped the idle cluster. `resume` collects its records, and takes it down"
+                return JobStatus(state="failed", words=message)
             if state in ("UP", "INIT"):
                 message = f"SkyPilot has the cluster as {state}, but ssh says: {error}"
                 return JobStatus(state="lost" if state == "UP" else "stuck", words=message)
@@ -89,13 +95,25 @@ class SkyPilotJob(SiteJob[SkyPilotConfig]):
 
     def remove(self) -> None:
         if not self.is_done:
-            with suppress(SiteError):
+            try:
                 self._collect()
+            except SiteError:
+                if self._state() == "STOPPED":
+                    self._collect_from_stopped()
         self.close()
         self._sky("down", "--yes", self.name)
         if state := self._state():
             raise UnreachableError(f"SkyPilot still has the cluster {self.name} as {state}, and it may cost money")
         shutil.rmtree(self._outbox, ignore_errors=True)
+
+    def _collect_from_stopped(self) -> None:
+        self.log(f"Starting the stopped cluster {self.name}, to collect its records")
+        autostop = ["--idle-minutes-to-autostop", str(idle_s(self.site) // 60), "--wait-for", "jobs"]
+        try:
+            self._sky("start", "--yes", *autostop, self.name)
+            self._collect()
+        except SiteError as error:
+            raise UnreachableError(f"{error}. Try again, or give its records up with `sky down {self.name}`") from None
 
     def _agent_command(self) -> list[str]:
         return over_ssh(self.name, None, agent_command(self.site.python))  # SkyPilot adds it to the ssh config.
@@ -123,6 +141,11 @@ class SkyPilotJob(SiteJob[SkyPilotConfig]):
     @property
     def _outbox(self) -> Path:
         return cache.home() / "outbox" / self.name
+
+
+def can_stop(site: SkyPilotConfig) -> bool:
+    is_tpu = (site.accelerator or "").lower().startswith("tpu")
+    return site.cloud.lower() in CLOUDS_THAT_STOP and not site.spot and not is_tpu
 
 
 def idle_s(site: SkyPilotConfig) -> int:
