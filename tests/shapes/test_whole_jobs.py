@@ -71,8 +71,15 @@ def test_the_interpolation_is_in_log_time_and_never_past_what_ran():
         return time_to_target(comparison, runs)
 
     assert time_from((16, 0.5), (8, 0.3), (2, 0.1)) == pytest.approx(4)
-    assert time_from((16, 0.5), (8, 0.3)) == 8
+    assert time_from((16, 0.5), (8, 0.3)) is None
     assert time_from((16, 0.1)) is None
+
+
+def test_a_target_that_even_the_shortest_job_reaches_gives_no_time(kin):
+    row = run_study(planted("a"), planted("b", stems_per_epoch=8), workloads=[kin | {"target": 0.5}]).results[1]
+    assert (row["reached_target"], row["primary_metric"]) == (True, "wall_s")
+    assert "time_to_quality_s" not in row["metrics"]
+    assert "Raise `target`" in " ".join(row["warnings"])
 
 
 def test_other_quality_other_counts_and_bad_output_are_not_ranked(kin):

@@ -38,7 +38,9 @@ class WholeJobRules(Rules):
         result.reached_target = reached_target(self.comparison, full)
         shortest = [trial for trial in self.index.of(contender, "full", "short") if not trial.has_shorter]
         if any(self.comparison.reaches_target(grade.quality) for trial in shortest for grade in trial.grades):
-            result.warnings.append("even its shortest job reached the target, so its time to it is an upper bound.")
+            result.warnings.append(
+                "even its shortest job reached the target, so its time to it is not known. Raise `target`."
+            )
         result.warnings += target_warnings(self.comparison, self.index.of(contender, "full"))
 
     def check(self, baseline: Contender, contender: Contender, results: ResultsByName) -> Check:
