@@ -69,6 +69,19 @@ def test_a_command_runs_on_both_nodes_and_the_slowest_sets_the_time():
     assert rows["three"]["reason"] == "it needs 3 nodes, and the site has 2"
 
 
+def test_memory_and_cpu_time_are_those_of_all_nodes():
+    Path("job.py").write_text(
+        "import os, time\n"
+        "if os.environ['NODE_RANK'] == '1':\n"
+        "    held = b'x' * 300_000_000\n"
+        "    while time.process_time() < 2: pass\n"
+    )
+    contender = {"command": "python3 job.py", "nodes": 2}
+    (row,) = evenbench.run({"contenders": [contender], "sites": [HERE | {"nodes": 2}]}, "run", 1).results
+    assert 300e6 < row["metrics"]["peak_memory_bytes"]["value"] < 400e6
+    assert row["metrics"]["cpu_s"]["value"] >= 1.9
+
+
 def test_rejected_and_hopeless_jobs_fail_in_slurms_words(monkeypatch):
     monkeypatch.setenv("SBATCH_PARTITION", "main")
     monkeypatch.setenv("SQUEUE_PARTITION", "urgent")

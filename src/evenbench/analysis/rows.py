@@ -53,6 +53,8 @@ class ResultRow:
     def price(self) -> Price | None:
         if self.contender and self.contender.price:
             return self.contender.price
+        if any(trial.used_other_machines for trial in self.trials):
+            return None
         return self.site.price if self.site else None
 
     @property

@@ -154,6 +154,9 @@ def _group_by_work(judged: list[tuple[StoredRun, Ranking]]) -> list[list[Ranking
 
 
 def _check_prices(rows: list[ResultRow]) -> None:
+    for row in rows:
+        if row.site and row.site.price and not row.price:
+            raise InputError(f"{row.label} used machines that its site's price does not cover. Rank by speed.")
     if unpriced := dict.fromkeys(row.result.site for row in rows if not row.price):
         raise InputError(f"ranking by cost needs a price for {', '.join(unpriced)}. Give --price [SITE=]USD_PER_HOUR.")
 

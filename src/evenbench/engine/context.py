@@ -24,6 +24,7 @@ from evenbench.engine.failures import OutOfMemoryError, TrialError, advice_on_me
 from evenbench.engine.logs import kept_log
 from evenbench.engine.meters import Meter, meter_classes
 from evenbench.engine.multinode.coordinator import NodeCoordinator
+from evenbench.engine.multinode.usage import joint_usage
 from evenbench.engine.probe import probe_s
 from evenbench.engine.running_trial import RunningTrial
 from evenbench.engine.sampler import Sampler
@@ -167,7 +168,7 @@ class ComparisonContext:
         What is `given` becomes `EVENBENCH_` variables, for commands that read no job file.
         """
         env = {f"EVENBENCH_{name.upper()}": str(value) for name, value in (given or {}).items()}
-        meters = [] if trial.kind == "timing" else self._meters(contender)
+        meters = self.meters(contender, trial)
         coordinator = self.coordinator if contender.nodes > 1 else None
         request = {"trial": trial.model_dump(mode="json"), "checking": checking, "env": env}
         request["changes"] = contender.model_dump(mode="json", include={"params", "precision"})
@@ -189,8 +190,11 @@ class ComparisonContext:
                 trial.eager_fallback = fallback_in_log(scratch / "log") or trial.eager_fallback
             if sampler:
                 trial.usage = sampler.usage()
-        if coordinator:
-            trial.notes.append(f"ran on {contender.nodes} nodes; memory, CPU time and energy are the first one's")
+        if other_nodes:
+            trial.usage = joint_usage([trial.usage, *other_nodes.usages], was_graded=bool(trial.grades))
+            trial.notes.append(f"ran on {contender.nodes} nodes")
+        if trial.used_other_machines:
+            trial.usage = Usage(helpers_cpu_s=trial.usage.helpers_cpu_s)
         environment = self.environments[contender.name]
         if environment and environment.image:
             trial.notes.append(
@@ -256,7 +260,10 @@ class ComparisonContext:
             folders |= {model, *(file.resolve().parent for file in model.glob("*") if file.is_symlink())}
         return folders
 
-    def _meters(self, contender: Contender) -> list[Meter]:
+    def meters(self, contender: Contender, trial: Trial) -> list[Meter]:
+        """Make this node's meters for a trial. There are none while steps are timed in turns."""
+        if trial.kind == "timing":
+            return []
         gpus = visible_gpus() if contender.device in (None, "cuda") else []
         limit = self.plan.memory_limit_bytes or int(0.95 * machine.available_memory_bytes())
         return [meter_class(gpus, limit) for meter_class in meter_classes()]

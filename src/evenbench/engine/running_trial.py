@@ -17,6 +17,7 @@ from evenbench.engine.multinode.coordinator import RemoteProcesses
 from evenbench.engine.sampler import Sampler
 from evenbench.records.timelines import Mark
 from evenbench.records.trials import Leg, Loop, Pace, Trial
+from evenbench.system.machine import is_this_machine
 from evenbench.system.process.descriptors import ready
 from evenbench.system.process.tree import Exit, ProcessTree
 from evenbench.util.units import format_seconds
@@ -120,7 +121,8 @@ class RunningTrial:
             self._sleep(min(TICK_S, left_s))
 
     def energy_j(self) -> float | None:
-        return self._sampler.usage().energy_j if self._sampler else None
+        """Return the energy so far. None on several nodes, since the others tell theirs only at the end."""
+        return self._sampler.usage().energy_j if self._sampler and not self._other_nodes else None
 
     def run(self, steps: int, skip: int = 0, describe: bool = False) -> Leg | None:
         """Run `skip` untimed steps and time the next ones. Return None if the script ends before any."""
@@ -303,12 +305,20 @@ class RunningTrial:
         fallback = message.facts.pop("eager_fallback", None)
         if isinstance(fallback, str):
             self.trial.eager_fallback = fallback[:300]
+        hosts = message.facts.pop("helper_hosts", None)
+        if isinstance(hosts, list):
+            self._note_helper_hosts({str(host) for host in hosts})
         self.trial.facts |= message.facts
         external_argument = message.facts.get("helpers")
         if self._sampler and isinstance(external_argument, str):
             self._sampler.processes.external_argument = external_argument
         if len(self.trial.reported | self.trial.better) + len(self.trial.facts) > MAX_FIGURES:
             raise TrialError(f"reported over the limit of {MAX_FIGURES} different figures")
+
+    def _note_helper_hosts(self, hosts: set[str]) -> None:
+        if not self.trial.used_other_machines and not all(map(is_this_machine, hosts)):
+            self.trial.used_other_machines = True
+            self.trial.notes.append("had helpers on other machines, so its memory, CPU time and cost are not known")
 
     def _note_told_pace(self, message: Message) -> None:
         if message.step_s:

@@ -159,6 +159,8 @@ class Trial(Record):
     wrote: list[str] = Field(default_factory=list)
     #: True if it reached the target, so that a shorter job follows it.
     has_shorter: bool = False
+    #: True if machines outside its site worked for it, which no meter reads and no site's price covers.
+    used_other_machines: bool = False
     #: The conditions that the harness set, and what the contender said of itself.
     facts: dict[str, Any] = Field(default_factory=dict)
     #: Cores that other programs used meanwhile.

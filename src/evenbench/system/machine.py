@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import platform
+import socket
 import sys
 import time
 from contextlib import suppress
@@ -135,3 +136,13 @@ def _read(path: Path) -> str:
     with suppress(OSError):
         return path.read_text().strip()
     return ""
+
+
+def is_this_machine(host: str) -> bool:
+    """Return whether a name or an address is this machine's own, which only then can be bound. Nothing is sent."""
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            probe.bind((host.strip("[]"), 0))
+    except (OSError, TypeError, ValueError):
+        return False
+    return True

@@ -15,6 +15,7 @@ from typing import Any
 
 from evenbench.engine.failures import OutOfMemoryError, TrialError
 from evenbench.errors import EvenbenchError
+from evenbench.records.trials import Usage
 from evenbench.system.process.descriptors import lift_file_limit, ready
 from evenbench.util.files import short_hash, write_atomically
 from evenbench.util.progress import Progress
@@ -79,14 +80,17 @@ class RemoteProcesses:
         self._log = log
         self._node_log = node_log
         self.ended = 0.0
+        #: Of each node that has ended.
+        self.usages: list[Usage] = []
 
     def check(self, wait_s: float = 0) -> None:
-        """Collect the logs of the nodes that have ended, and raise TrialError if one has failed."""
+        """Collect the logs and usage of the nodes that have ended, and raise TrialError if one has failed."""
         speaking = ready(self.running.values(), wait_s) if self.running else []
         for node in [node for node, connection in self.running.items() if connection in speaking]:
             if not (news := receive(self.running.pop(node))):
                 raise EvenbenchError(f"node {node} is gone.")
             self.ended = time.monotonic()
+            self.usages.append(Usage.model_validate(news["usage"]))
             if news["whole"]:
                 write_atomically(self._node_log(node), base64.b64decode(news["whole"]))
             if news["failure"] or not news["whole"]:

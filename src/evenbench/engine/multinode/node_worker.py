@@ -16,6 +16,7 @@ from evenbench.engine.context import ComparisonContext, noting_failure
 from evenbench.engine.failures import TrialError, check_for_flood, exit_error
 from evenbench.engine.multinode.coordinator import GATHERING_S, node_variables, port_of, receive, send, splice
 from evenbench.engine.running_trial import TICK_S
+from evenbench.engine.sampler import Sampler
 from evenbench.errors import EvenbenchError
 from evenbench.records.trials import Trial
 from evenbench.util.files import read_tail, write_atomically
@@ -36,8 +37,9 @@ def follow(contexts: list[ComparisonContext], node: int, leader: str, token: str
             kept = context.node_log(trial, node)
             whole = base64.b64encode(kept.read_bytes()).decode() if kept.exists() else None
             tail = read_tail(log) if log.exists() else ""
+            outcome = trial.model_dump(mode="json", include={"failure", "out_of_memory", "usage"})
             with suppress(OSError):
-                send(control, failure=trial.failure, out_of_memory=trial.out_of_memory, whole=whole, log=tail)
+                send(control, **outcome, whole=whole, log=tail)
 
 
 def _run(
@@ -51,23 +53,29 @@ def _run(
     else:
         context.start_file(trial.seed).unlink(missing_ok=True)
     env = node_variables(contender.nodes, node, request["leader"], request["port"])
+    meters = context.meters(contender, trial)
     with (
         context.scratch_for(trial, node) as scratch,
         _listener(scratch / "socket") as listener,
         context.spawn(contender, trial, scratch, request["checking"], request["env"] | env) as tree,
     ):
         command = CommandEnding(tree, scratch / "log")
+        sampler = Sampler(meters, tree) if meters else None
         while not (ending := command.poll()):
+            if sampler and time.monotonic() >= sampler.next_sample:
+                sampler.sample()
             ready = select.select([tree.fileno(), control.fileno(), listener.fileno()], [], [], TICK_S)[0]
             if control.fileno() in ready:
-                return
+                break
             if listener.fileno() in ready:
                 to_first_node = socket.create_connection(control.getpeername()[:2])
                 send(to_first_node, token=token, trial=trial.id)
                 threading.Thread(target=splice, args=[listener.accept()[0], to_first_node], daemon=True).start()
             check_for_flood(scratch / "log")
-        if ending.status:
+        if ending and ending.status:
             raise exit_error(ending.status, scratch / "log")
+    if sampler:
+        trial.usage = sampler.usage()
 
 
 def _listener(path: Path) -> socket.socket:

@@ -6,6 +6,7 @@ import java.io.IOException;
 import java.net.URI;
 import java.nio.file.Files;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -115,6 +116,8 @@ public class OnSpark {
         if (!isLocal) {
             trial.describe(Map.of("helpers", spark.sc().applicationId()));
             awaitCores(spark, workers);
+            var executors = Arrays.stream(spark.sc().statusTracker().getExecutorInfos());
+            trial.describe(Map.of("helper_hosts", executors.map(executor -> executor.host()).toList()));
         }
         return spark;
     }

@@ -32,10 +32,7 @@ def start(master: str, cores: int, conf: dict[str, str]) -> Any:
     if not context.master.startswith("local"):
         trial.describe(helpers=context.applicationId)
         hosts = await_executors(context)
-        trial.describe(executors=len(hosts))
-        if elsewhere := sum(host != context.getConf().get("spark.driver.host") for host in hosts):
-            note = f"had {elsewhere} executors on other machines, which its memory, CPU time and cost leave out"
-            trial.describe(notes=[note])
+        trial.describe(executors=len(hosts), helper_hosts=hosts)
     trial.describe(master=context.master, partitions=context.defaultParallelism)
     return spark
 
