@@ -62,9 +62,19 @@ def test_a_librarys_helper_is_not_waited_for():
     assert (row["status"], row["notes"]) == ("ok", [])
 
 
-def test_an_idle_process_that_ran_beside_the_command_is_ended(impatient):
-    row = row_of("sleep 500 & sleep 0.3")
-    assert row["notes"] == ["left `sleep` idle in the background, which is not in its time"]
+def test_an_idle_server_that_ran_beside_the_command_is_ended(impatient):
+    Path("serve.py").write_text(
+        "import socket\nserver = socket.create_server(('127.0.0.1', 0))\nopen('up', 'w')\nserver.accept()\n"
+    )
+    row = row_of(f"rm -f up; {PYTHON} -S serve.py & until test -e up; do sleep 0.1; done; sleep 0.3")
+    (note,) = row["notes"]
+    assert note.endswith("idle in the background, which is not in its time")
+
+
+def test_work_that_waits_beside_the_command_is_timed_to_its_end(monkeypatch):
+    monkeypatch.setattr(background, "SERVED_IDLE_S", 0.1)
+    assert values_of(row_of("(sleep 1; touch done) & sleep 0.2"))["wall_s"] >= 1
+    assert Path("done").exists()
 
 
 def test_work_that_was_handed_over_and_never_ends_gets_no_time(impatient):

@@ -30,6 +30,12 @@ FAILING = [
     "sh -c 'kill -SEGV $$' | cat",
     "sh -c 'echo BrokenPipeError >&2; exit 1' | cat",
     "false & true & wait",
+    "false --jobs 4 --task skills & wait",
+    "false | cat || exit 1; echo done",
+    "false | cat || { echo failed; exit 2; }",
+    "sh -c 'false | cat'",
+    "X=1 timeout 5 sh -ec \"false | cat; echo 'a b'\" | cat",
+    "sh -c 'false & wait'",
     "for n in 0 1; do (exit $n) | cat & done; wait",
 ]
 PASSING = [
@@ -49,6 +55,13 @@ PASSING = [
     "set -- a b; kind=c; echo $1 $# $kind | cat",
     "f() { echo a; }; f | cat >| out; cat out",
     "echo a & wait",
+    "sleep 9 & kill $!; wait",
+    "false | cat || exit 0",
+    "echo /dev/zero | xargs cat | head -c 1",
+    "sh -c 'false | cat' || echo seen",
+    "sh -c 'echo $0 \"$1\" | cat' a 'b | c'",
+    'v=a; sh -c "echo $v | cat"',
+    "echo sh -c 'false | cat'",
     "false & wait $! || echo seen; wait",
 ]
 

@@ -71,3 +71,21 @@ def test_a_script_needs_no_suffix(command, expected):
     write({"job": "true", "data": "1", "binary": "\0", ".env": "", "env/pyvenv.cfg": "", "env/bin/tool": "#!/bin/sh"})
     write({"tools/train": "#!/usr/bin/env python\nimport helper", "tools/helper.py": ""})
     assert kept(command) == expected
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("sh run.sh", ["model.py", "run.sh", "tools/last.py", "tools/next", "train.py"]),
+        ("python -m pkg", ["pkg/__main__.py", "pkg/part.py"]),
+        ('python "$PWD/train.py"', ["model.py", "train.py"]),
+        ("awk -f sum.awk data", ["sum.awk"]),
+    ],
+)
+def test_scripts_are_found_behind_wrappers_and_in_packages(command, expected):
+    write(
+        {"run.sh": ". ./keys.sh\npython train.py\ntools/next\nsh run.sh\n", "keys.sh": "", "train.py": "import model"}
+    )
+    write({"tools/next": '#!/bin/bash\ncd "$(dirname "$0")"\npython last.py', "tools/last.py": "", "model.py": ""})
+    write({"pkg/__main__.py": "from . import part", "pkg/part.py": "", "sum.awk": "", "data": ""})
+    assert kept(command) == expected

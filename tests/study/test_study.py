@@ -141,7 +141,7 @@ def test_flags_override_the_study():
         ("epoch=2", "Did you mean 'epochs'?"),
         ("halv.lr=1", "Did you mean 'half'?"),
         ("lr", "KEY=VALUE"),
-        ("lr=1,2", "[1,2]"),
+        ("lr=1,2", "[1, 2]"),
     ],
 )
 def test_a_wrong_flag_is_named(setting, message):

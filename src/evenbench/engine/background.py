@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from socket import AF_UNIX
 
 import psutil
 
@@ -86,8 +87,9 @@ class CommandEnding:
         if now - self._idle_since < SERVED_IDLE_S:
             return
         worked_s = total_s - sum(self._first_cpu_s[process] for process in leftovers)
-        was_beside = all(age > now - command_ended + HANDED_OVER_S for age in _ages_of_roots(leftovers))
-        if was_beside and worked_s < command_ended - self._tree.started:
+        least_age_s = now - command_ended + HANDED_OVER_S
+        have_served = all(_may_have_served(root, least_age_s) for root in _roots(leftovers))
+        if have_served and worked_s < command_ended - self._tree.started:
             self.ended_idle = self.awaited
             self._tree.end_orphans()
         elif now - self._idle_since > WORK_IDLE_S:
@@ -116,15 +118,26 @@ def _has_failed(orphan: Orphan, command_ended: float) -> bool:
     return orphan.status != 0 and number != signal.SIGPIPE and not was_killed
 
 
-def _ages_of_roots(processes: list[psutil.Process]) -> list[float]:
-    """Return the ages of those that no other one started. A monitor's loop keeps starting young ones."""
+def _roots(processes: list[psutil.Process]) -> list[psutil.Process]:
+    """Return those that no other one started."""
     pids = {process.pid for process in processes}
-    ages = []
+    roots = []
     for process in processes:
         with suppress(psutil.Error):
             if process.ppid() not in pids:
-                ages.append(age_s(process))
-    return ages
+                roots.append(process)
+    return roots
+
+
+def _may_have_served(root: psutil.Process, least_age_s: float) -> bool:
+    """True for a server that ran beside the command. Any other idle process may be work that waits for something."""
+    with suppress(psutil.Error):
+        sockets = [found for process in (root, *root.children(True)) for found in process.net_connections("all")]
+        listens = any(
+            found.status == psutil.CONN_LISTEN or (found.family == AF_UNIX and found.laddr) for found in sockets
+        )
+        return listens and age_s(root) > least_age_s
+    return False
 
 
 def _cpu_s(process: psutil.Process) -> float:

@@ -32,10 +32,17 @@ BRANCHES = ("do_group", "elif_clause", "else_clause", "case_item")
 #: The grammar stumbles over this after a here-document's marker.
 MERGED_INTO_PIPE = re.compile(rb"(?<=\s)2>&1(?=\s*\|[^|])")
 SET_ERREXIT = re.compile(rb"set\s(?:.*\s)?([-+])(?:[a-z]*e|[a-z]*o\s+errexit)")
-BARE_WAIT = re.compile(r"[;&\n]\s*wait *($|[;&)}\n#])")
+BARE_WAIT = re.compile(r"[;&\n]\s*wait *($|[;&)}\n#'\"])")
 #: A command that names its jobs sees to them itself, and a subshell would take their place.
-NAMES_JOBS = re.compile(r"\$\{?!|kill|\bjobs\b")
-BROKEN_PIPE = re.compile(r"Broken ?pipe|EPIPE", re.I)
+NAMES_JOBS = re.compile(r"\$\{?!|(?:^|[\s;&|(`'\"])(?:kill|jobs)(?=$|[\s;&|)`'\"])")
+BROKEN_PIPE = re.compile(r"Broken ?pipe|EPIPE|SIGPIPE|signal 13\b|status 141\b", re.I)
+#: After `||`, this passes the failure on, and does not deal with it.
+GIVES_UP = re.compile(rb"(?:\{.*[;\n]\s*)?(?:false|exit(?: +(?:[1-9]\d*|\$\?))?)(?:\s*[;\n]\s*\})?", re.S)
+#: All that precedes the quoted command of another shell on this machine.
+INNER_SHELL = re.compile(
+    rb"(?:(?:env|exec|nice|nohup|taskset|timeout|\w+=\S*|-\S+|[\d.,-]+[smh]?) +)*"
+    rb"(?:\S*/)?(?:ba|da)?sh(?P<options>(?: +[-\w]+)* +-[a-z]*c) +"
+)
 
 
 class Stage(NamedTuple):
@@ -44,30 +51,40 @@ class Stage(NamedTuple):
     start: int
     end: int
     job: Node | None = None
+    #: For the argument of a `bash -c`, which has stages of its own: that shell's options.
+    shell_options: bytes = b""
 
 
-def watching_stages(command: str, scratch: Path) -> str:
+def watching_stages(command: str, scratch: Path, exits_on_error: bool = False) -> str:
     """Return a command that does the same, and records its pipelines' failed stages for `check_stages`."""
     watches_jobs = BARE_WAIT.search(command) and not NAMES_JOBS.search(command)
     source = command.encode(errors="surrogateescape")
     program = _parsed(source) if "|" in command or watches_jobs else None
     if program is None:
         return command
-    stages = set(_in_block(program.children, is_decisive=True, exits_on_error=False))
+    stages = set(_in_block(program.children, is_decisive=True, exits_on_error=exits_on_error))
     if watches_jobs:
         for job in [stage.job for stage in stages if stage.job]:
             stages.update(_in_statement(job, is_decisive=True, exits_on_error=False))
     else:
         stages = {stage for stage in stages if not stage.job}
-    insertions = []
+    # Each replaces the bytes from its first to its last position. Of two that start together, the longer opens first.
+    edits = []
     for stage in stages:
+        if stage.shell_options:
+            (inner,) = shlex.split(source[stage.start : stage.end].decode(errors="surrogateescape"))
+            watched = watching_stages(inner, scratch, bool(SET_ERREXIT.match(b"set" + stage.shell_options)))
+            edits.append((stage.start, -stage.end, stage.end, shlex.quote(watched)))
+            continue
         opening = f"trap {shlex.quote(_recording(stage, scratch))} EXIT"
         if re.search(rb"\$\{?\?", source[stage.start : stage.end]):  # Setting a trap resets `$?`.
             opening = f"evenbench_status=$?; {opening}; (exit $evenbench_status) && :"
-        # Of two that start together, the longer must open first.
-        insertions += [(stage.start, -stage.end, f"( {opening}; ( "), (stage.end, 0, " ); exit $? ) ")]
-    for position, _, text in sorted(insertions, reverse=True):
-        source = source[:position] + text.encode(errors="surrogateescape") + source[position:]
+        edits += [
+            (stage.start, -stage.end, stage.start, f"( {opening}; ( "),
+            (stage.end, 0, stage.end, " ); exit $? ) "),
+        ]
+    for start, _, end, text in sorted(edits, reverse=True):
+        source = source[:start] + text.encode(errors="surrogateescape") + source[end:]
     return source.decode(errors="surrogateescape")
 
 
@@ -121,7 +138,11 @@ def _in_block(nodes: list[Node], is_decisive: bool, exits_on_error: bool) -> Ite
 
 def _in_statement(statement: Node, is_decisive: bool, exits_on_error: bool) -> Iterator[Stage]:
     pipelines: list[list[Node]] = [[]]
-    for part in _flattened(statement):
+    parts = list(_flattened(statement))
+    if len(parts) > 2 and parts[-2].type == "||" and GIVES_UP.fullmatch(parts[-1].text or b""):
+        parts = parts[:-2]
+        is_decisive = True
+    for part in parts:
         if part.type == "||":  # It deals with the failure of all that came before.
             pipelines = [[]]
         elif part.type == "&&":
@@ -142,6 +163,8 @@ def _in_statement(statement: Node, is_decisive: bool, exits_on_error: bool) -> I
 
 def _in_compound(node: Node, is_decisive: bool, exits_on_error: bool) -> Iterator[Stage]:
     """Look inside brackets, branches and loops, but not at their conditions."""
+    if node.type == "command" and is_decisive:
+        yield from _quoted_commands(node)
     kinds = [child.type for child in node.children]
     body = []
     if node.type in BLOCKS:
@@ -154,6 +177,18 @@ def _in_compound(node: Node, is_decisive: bool, exits_on_error: bool) -> Iterato
     for child in node.children:
         if child.type in BRANCHES:
             yield from _in_compound(child, is_decisive, exits_on_error)
+
+
+def _quoted_commands(command: Node) -> Iterator[Stage]:
+    """Find the argument of `bash -c`, unless the outer shell fills something into it."""
+    text = command.text or b""
+    for word in command.children:
+        is_literal = word.type == "raw_string" or (
+            word.type == "string" and not re.search(rb"[$`\\]", word.text or b"")
+        )
+        shell = INNER_SHELL.fullmatch(text[: word.start_byte - command.start_byte]) if is_literal else None
+        if shell:
+            yield Stage(word.start_byte, word.end_byte, shell_options=shell["options"])
 
 
 def _flattened(node: Node) -> Iterator[Node]:

@@ -185,7 +185,7 @@ def _parse_value(key: str, text: str, place: str, names_files: bool) -> Any:
     if fold(key) in TEXT_KEYS or (names_files and not text.startswith("[")) or key.startswith("env."):
         return text
     if re.fullmatch(r"[\w.+-]+(,[\w.+-]+)+", text):
-        advice = f"For a sweep, write --set '{key}=[{text}]'. Write a single number without commas."
+        advice = f"For a sweep, write --set '{key}=[{text.replace(',', ', ')}]'. Write a single number without commas."
         raise InputError(f"{place}: the comma is ambiguous. {advice}")
     if "#" in text and not text.startswith(("[", "{", "'", '"')):  # YAML would take the rest for a comment.
         return text

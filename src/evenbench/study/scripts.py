@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from evenbench.study.contenders import DeclaredContender
 from evenbench.study.listed_files import MAX_FILE_BYTES, MAX_FILES, listed_files
@@ -21,29 +22,67 @@ WRAPPERS = re.compile(r"env|exec|time|timeout|nice|nohup|taskset|numactl|stdbuf|
 #: An option, a variable, or a wrapper's number.
 NO_PROGRAM = re.compile(r"-.*|\w+=.*|[\d.,-]+[smh]?", re.S)
 SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin")
+WORKING_FOLDER = re.compile(r"^(\$PWD|\$\{PWD\}|\$\(pwd\))(?=/|$)")
+OWN_FOLDER = re.compile(r"""\$\(dirname +"?\$(0|\{0\}|\{BASH_SOURCE(\[0\])?\})"?\)""")
+MAX_WRAPPER_BYTES = 2**17
+Language = Literal["python", "shell", "other"]
+
+
+class Script(NamedTuple):
+    path: Path
+    language: Language
+    #: Where it is started, and where its imports are looked for.
+    cwd: Path
+    root: Path
+    is_sourced: bool
 
 
 def files_of(contender: DeclaredContender, folder: Path) -> list[str]:
-    """Return its `files`, the scripts that its command runs and the modules beside them that they import."""
-    files = [*listed_files(contender, folder), *_scripts_in(contender.config.command or "", folder)]
+    """Return its `files`, the scripts that it runs, directly or not, and the modules that they import."""
+    scripts = _with_wrapped(_scripts_in(contender.config.command or "", folder), folder)
+    files = list(listed_files(contender, folder))
+    for script in scripts:
+        files += _with_imports(script.path, script.root) if script.language == "python" else [script.path]
     return sorted({os.path.relpath(file, folder) for file in files})
 
 
-def _scripts_in(line: str, here: Path) -> Iterator[Path]:
+def _with_wrapped(scripts: Iterable[Script], folder: Path) -> list[Script]:
+    """Add the scripts in the study's folder that the shell scripts among these run."""
+    found = {script.path: script for script in scripts}
+    wrappers = [script for script in found.values() if script.language == "shell"]
+    for wrapper in wrappers:  # It grows as wrappers are found.
+        if wrapper.path.stat().st_size > MAX_WRAPPER_BYTES:
+            continue
+        for script in _scripts_in(_text_of(wrapper), wrapper.cwd):
+            # A sourced file is often where the keys are.
+            is_wanted = script.path.is_relative_to(folder) and not script.is_sourced
+            if is_wanted and script.path not in found and len(found) < MAX_FILES:
+                found[script.path] = script
+                if script.language == "shell":
+                    wrappers.append(script)
+    return list(found.values())
+
+
+def _text_of(wrapper: Script) -> str:
+    """Return a shell script's text, with its own folder filled in."""
+    own_folder = os.path.relpath(wrapper.path.parent, wrapper.cwd)
+    return OWN_FOLDER.sub(lambda _: own_folder, os.fsdecode(wrapper.path.read_bytes()))
+
+
+def _scripts_in(line: str, here: Path) -> Iterator[Script]:
     for command in simple_commands(line):
         before = ""
         # The program whose arguments these are, or nothing while that is still to come.
         program = ""
-        for word in (word.text for word in command):
-            script = here / (f"{word.replace('.', '/')}.py" if before == "-m" else word)
+        for word in (WORKING_FOLDER.sub(".", word.text) for word in command):
+            file = Path(os.path.normpath(_module_file(here, word) if before == "-m" else here / word))
             if before == "cd":
                 here = here / word
             elif SHELLS.fullmatch(program) and re.fullmatch(r"-[a-z]*c", before):
                 yield from _scripts_in(word, here)
-            elif _is_script(script, word, program):
-                is_python = script.suffix == ".py" or PYTHONS.fullmatch(program) or b"python" in _shebang(script)
-                root = here if before == "-m" else script.parent
-                yield from _with_imports(script, root) if is_python else [script]
+            elif _is_script(file, word, program):
+                root = here if before == "-m" else file.parent
+                yield Script(file, _language(file, program), here, root, is_sourced=before in ("source", "."))
                 program = "a script"
             name = os.path.basename(word)
             if _is_interpreter(name) or not (program or NO_PROGRAM.fullmatch(word) or WRAPPERS.fullmatch(name)):
@@ -53,15 +92,31 @@ def _scripts_in(line: str, here: Path) -> Iterator[Path]:
             before = word
 
 
+def _module_file(here: Path, module: str) -> Path:
+    """Return the file that `python -m` runs."""
+    stem = module.replace(".", "/")
+    main = here / stem / "__main__.py"
+    return main if os.path.isfile(main) else here / f"{stem}.py"
+
+
+def _language(script: Path, program: str) -> Language:
+    if script.suffix == ".py" or PYTHONS.fullmatch(program) or b"python" in _shebang(script):
+        return "python"
+    is_shell = (
+        script.suffix == ".sh" or SHELLS.fullmatch(program) or re.search(rb"\b(ba|da|k|z)?sh\b", _shebang(script))
+    )
+    return "shell" if is_shell else "other"
+
+
 def _is_interpreter(name: str) -> bool:
     return any(names.fullmatch(name) for names in (SHELLS, PYTHONS, OTHER_INTERPRETERS))
 
 
 def _is_script(file: Path, word: str, program: str) -> bool:
-    """True for a `.py` or `.sh` file, and for any other text of the user's that the command runs."""
+    """True for a file with a script's suffix, and for any other text of the user's that the command runs."""
     if not os.path.isfile(file) or not os.access(file, os.R_OK):
         return False
-    if file.suffix in (".py", ".sh"):
+    if file.suffix in (".py", ".sh", ".awk"):
         return True
     if is_secret_file(file.name) or _is_installed(file) or file.stat().st_size > MAX_FILE_BYTES:
         return False

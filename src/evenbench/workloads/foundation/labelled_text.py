@@ -13,8 +13,8 @@ from evenbench.util import json_files, tables
 
 TEXT_COLUMNS = ("text", "sentence", "review", "content", "body", "message")
 LABEL_COLUMNS = ("label", "labels", "class", "category", "sentiment", "target")
-#: What spreadsheets and pandas write for a label that they lack. It would become a class.
-NO_LABEL = re.compile(r"#[A-Z/0]+[!?]|#N/A|NaN|nan")
+#: What spreadsheets, databases and pandas write for a label that they lack. It would become a class.
+NO_LABEL = re.compile(r"#[A-Z/0]+[!?]|#N/A|NaN|nan|NULL|<NA>|\\N")
 
 
 def labelled_rows(path: Path, text_column: str | None, label_column: str | None) -> Iterator[tuple[str, str]]:
