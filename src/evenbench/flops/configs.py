@@ -42,6 +42,7 @@ HARMLESS_WORDS = frozenset(
 HARMLESS_KEYS = frozenset(
     """
     _attn_implementation _attn_implementation_autoset _commit_hash _from_model_config architectures
+    _flash_attn_2_enabled attn_implementation use_flash_attention_2
     chunk_size_feed_forward ep_size initial_context_length is_decoder is_llama_config max_length max_seq_len
     max_sequence_length model_max_length model_type n_ctx n_group num_logits_to_keep output_attentions
     output_hidden_states output_past output_router_logits pretraining_tp problem_type return_dict scoring_func seq_aux

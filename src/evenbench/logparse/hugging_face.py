@@ -26,6 +26,8 @@ class TrainerConsole:
         #: That of the training's bar, which is the one drawn last before a loss is printed.
         self._total: bytes | None = None
         self._early: deque[re.Match[bytes]] = deque(maxlen=100_000)
+        #: A bar that began at 0, and its file. What is printed next tells whether it is an evaluation's.
+        self._new_bar: deque[tuple[int, int, str]] = deque(maxlen=100_000)
         self._last_dict = b""
         self._last_clock = 0
 
@@ -37,22 +39,39 @@ class TrainerConsole:
         log.has_dates = False
         log.times_include_pauses = True
         for match in BAR_OR_DICT.finditer(block):
-            if match[0].startswith(b"Saving"):
-                log.pause()
-            elif match[1] is None:
-                self._take_dict(match[0], log, file)
-            elif self._total is None:
-                self._early.append(match)
-            elif match[2] == self._total:
-                self._take_bar(match, log, file)
+            if self._total is not None or (match[1] is None and not self._early):
+                self._take(match, log, file)
+                continue
+            self._early.append(match)
+            if TRAINING_DICT.match(match[0]):
+                self._total = next((bar[2] for bar in reversed(self._early) if bar[2]), None)
+                while self._early:
+                    self._take(self._early.popleft(), log, file)
 
-    def _take_dict(self, text: bytes, log: Log, file: str) -> None:
-        if self._total is None and self._early and TRAINING_DICT.match(text):
-            self._total = self._early[-1][2]
-            for bar in self._early:
-                if bar[2] == self._total:
-                    self._take_bar(bar, log, file)
-            self._early.clear()
+    def _take(self, match: re.Match[bytes], log: Log, file: str) -> None:
+        if match[1] is not None and match[2] == self._total:
+            step = int(match[1])
+            clock = 3600 * int(match[3] or 0) + 60 * int(match[4]) + int(match[5])
+            if step == 0:
+                self._take_new_bar(log)
+            if step == 0 or self._new_bar:
+                self._new_bar.append((step, clock, file))
+            else:
+                self._take_bar(step, clock, file, log)
+            return
+        if match[0].startswith(b"{'eval_"):
+            self._new_bar.clear()
+        self._take_new_bar(log)
+        if match[0].startswith(b"Saving"):
+            log.pause()
+        elif match[1] is None:
+            self._take_dict(match[0], log)
+
+    def _take_new_bar(self, log: Log) -> None:
+        while self._new_bar:
+            self._take_bar(*self._new_bar.popleft(), log)
+
+    def _take_dict(self, text: bytes, log: Log) -> None:
         if text != self._last_dict:
             self._last_dict = text
             values = {name: number(pattern, text) for name, pattern in FIGURES.items()}
@@ -62,9 +81,7 @@ class TrainerConsole:
                 log.figures["evaluation_s"] = log.figures.get("evaluation_s", 0) + seconds
                 log.pause(seconds)
 
-    def _take_bar(self, bar: re.Match[bytes], log: Log, file: str) -> None:
-        step = int(bar[1])
-        clock = 3600 * int(bar[3] or 0) + 60 * int(bar[4]) + int(bar[5])
+    def _take_bar(self, step: int, clock: int, file: str, log: Log) -> None:
         # The bar of a resumed job may begin at its checkpoint's step.
         if step == 0 or clock == 0 < self._last_clock:
             log.expect_restart()

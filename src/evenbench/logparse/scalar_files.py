@@ -37,6 +37,7 @@ def log_of(files: Iterable[Scalars], framework: str) -> Log:
     _check_is_one_job(training)
     columns = training[0].columns
     log.times_include_pauses = bool(not columns.step_time and columns.clock and columns.clock.runs_on)
+    log.has_gaps = any(scalars.has_epoch_clock for scalars in training)
     log.smoothing = SMOOTHING.get(columns.training, 1)
     if plain_name(columns.step) == "_step" and not columns.step_time:
         log.notes.append("its steps are W&B's `_step`, which counts calls of `log` unless they give `step=`.")

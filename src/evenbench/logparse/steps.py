@@ -50,6 +50,8 @@ class Log:
     notes: list[str] = field(default_factory=list)
     #: False if its clock starts again with the job.
     has_dates: bool = True
+    #: Whether its clock leaves out the time between some lines.
+    has_gaps: bool = False
     #: How many steps each stated time is the trailing mean of.
     smoothing: int = 1
     #: The steps at each start that are left out by default.

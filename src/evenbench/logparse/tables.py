@@ -14,7 +14,8 @@ import msgspec
 from evenbench.errors import InputError
 from evenbench.logparse.columns import step_column
 from evenbench.logparse.documents import documents_in
-from evenbench.logparse.scalars import NumberedRow, Rows
+from evenbench.logparse.layouts import NumberedRow
+from evenbench.logparse.scalars import Rows
 
 #: The header is sought in so many lines, and so many bytes.
 HEADER_LINES = 20
@@ -128,8 +129,17 @@ def _json_rows(lines: Iterator[str]) -> Iterator[NumberedRow]:
 
 
 def _filled(row: dict[str, Any]) -> dict[str, Any]:
-    # NaN, which differs from itself, is how pandas writes that there is no value.
-    return {name: value for name, value in row.items() if value is not None and value == value}
+    """Return a row's values, with those of an inner object as `group/name`."""
+    filled = {}
+    groups = [("", row)]
+    for prefix, group in groups:
+        for name, value in group.items():
+            if type(value) is dict:
+                groups.append((f"{prefix}{name}/", value))
+            # NaN, which differs from itself, is how pandas writes that there is no value.
+            elif value is not None and value == value:
+                filled[prefix + name] = value
+    return filled
 
 
 def _object_in(line: str) -> dict[str, Any] | None:

@@ -9,7 +9,8 @@ from typing import Any
 
 from evenbench.errors import InputError
 from evenbench.logparse.columns import is_evaluation
-from evenbench.logparse.scalars import NumberedRow, Rows
+from evenbench.logparse.layouts import NumberedRow
+from evenbench.logparse.scalars import Rows
 
 #: A record is its length, that length's checksum, an event, and the event's checksum.
 HEADER = struct.Struct("<QI")

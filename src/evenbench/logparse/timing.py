@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from evenbench.errors import InputError
 from evenbench.logparse.steps import Log
+from evenbench.logparse.ticks import timed_lines
 from evenbench.records.imported import Imported
 from evenbench.util.units import count_of, format_seconds
 
@@ -17,6 +18,8 @@ from evenbench.util.units import count_of, format_seconds
 STALL = 2.0
 #: Lines that follow a pause hold some of it if they take this many times the others.
 SLOWED = 1.05
+#: The share of a step time by which a coarse clock may be off.
+MAX_DOUBT = 0.05
 PARTS = 4
 CURVE_POINTS = 200
 NAMED_STALLS = 5
@@ -37,22 +40,23 @@ class Timing:
     """
 
     def __init__(self, log: Log, step_range: StepRange | None) -> None:
-        table = log.table()
+        self._lines = timed_lines(log)
+        table = self._lines.table
         self._log = log
         self.table = table
         step = table["step"]
         self._starts = np.diff(table["attempt"], prepend=-1) > 0
         since = np.diff(step, prepend=0)
-        usual = 1 if self._starts.all() else np.median(since[~self._starts])
+        usual = 1 if self._starts.all() else self._lines.doubt_steps or np.median(since[~self._starts])
         since = np.where(self._starts, np.clip(step, 1, usual), since)
         self.steps = np.where(np.isnan(table["covers"]), since, table["covers"])
         self._clocked = np.where(self._starts, np.nan, np.diff(table["clock"], prepend=np.nan) / self.steps)
+        self._clocked[~self._lines.is_timed] = np.nan
         self._is_stated = not np.isnan(table["stated_s"]).all()
-        self._is_coarse = not self._is_stated and bool((table["clock"] % 1 == 0).all())
         self._with_pauses = table["stated_s"] if self._is_stated else self._clocked
         self.step_s = self._with_pauses
         if not (self.step_s > 0).any():
-            raise InputError(self._without_times())
+            raise InputError(self._too_coarse() if self._lines.doubt_steps else self._without_times())
         # A step that a later attempt did again was lost.
         self._is_kept = step < np.append(np.minimum.accumulate(step[::-1])[::-1][1:], np.inf)
         age = np.arange(len(step)) - np.maximum.accumulate(np.where(self._starts, np.arange(len(step)), 0))
@@ -79,10 +83,26 @@ class Timing:
                 f"{count_of(len(step), 'line')}. Give --steps A:B within them"
             )
         self._step_range = step_range
+        if self._doubt() > MAX_DOUBT:
+            raise InputError(self._too_coarse())
+
+    def _doubt(self) -> float:
+        """Return the share by which joined lines, or a clock in minutes, may put the step time off."""
+        steps = self.steps[self.chosen].sum()
+        if self._lines.doubt_steps:
+            return float(self._lines.doubt_steps / steps)
+        return float(self._lines.tick_s / (steps * self.mean(self.step_s))) if self._lines.tick_s > 1 else 0
+
+    def _too_coarse(self) -> str:
+        unit = "minutes" if self._lines.tick_s > 1 else "seconds"
+        return (
+            f"its clock is in whole {unit}, and the range has too few of them to give a step time within "
+            f"{MAX_DOUBT:.0%}. Give more steps, or log a finer time"
+        )
 
     def _take_out_pauses(self) -> Mask:
         """Take evaluations and saves of a known length out of `step_s`. Return the lines that still hold one."""
-        lines, seconds = self._log.pauses()
+        lines, seconds = self._lines.pause_lines, self._lines.pause_seconds
         holds_pause = np.zeros(len(self.step_s), dtype=bool)
         if not len(lines):
             return holds_pause
@@ -94,7 +114,7 @@ class Timing:
         follows_pause = np.zeros_like(holds_pause)
         follows_pause[lines] = True
         others = self._is_warm & ~follows_pause
-        usual = self.mean(self.step_s, others) if self._is_coarse else self.median(self.step_s, others)
+        usual = self.mean(self.step_s, others) if self._lines.tick_s else self.median(self.step_s, others)
         if self.mean(self.step_s, self._is_warm & follows_pause & ~holds_pause) > SLOWED * usual:
             return follows_pause
         return holds_pause
@@ -124,17 +144,17 @@ class Timing:
         # A trailing mean hides how steps scatter, and smears a stall over several.
         is_smoothed = self._log.smoothing > 1 and bool(np.isfinite(self._clocked).any())
         single = self._clocked if is_smoothed else self.step_s
-        if len(self._log.pauses()[0]):
+        if len(self._lines.pause_lines):
             single = np.where(self._holds_pause, np.nan, single)
             if is_smoothed:  # The clock runs on where the stated timer stops.
-                single[self._log.pauses()[0]] = np.nan
+                single[self._lines.pause_lines] = np.nan
         figures = {
             "steps": self.steps[chosen].sum(),
             "first_logged_step": (step - self.steps + 1)[0],
             "last_logged_step": step[-1],
         }
         known = single[chosen & np.isfinite(single)]
-        if len(known):
+        if len(known) and not self._lines.doubt_steps:  # Joined lines hide how single steps scatter.
             figures |= {
                 "step_median_s": np.median(known),
                 "step_sd_s": known.std(ddof=1) if len(known) > 1 else math.nan,
@@ -158,7 +178,7 @@ class Timing:
             return {"restarts": self._log.restarts}
         median = float(np.median(single[is_warm]))
         seconds = self._seconds(single, median)
-        least_excess_s = 2 if self._is_coarse else 0
+        least_excess_s = 2 * self._lines.tick_s
         excess = np.where(is_warm, seconds - median * self.steps, 0)
         stalled = np.flatnonzero(is_warm & (single > STALL * median) & (excess > least_excess_s))
         figures = {"stalls": len(stalled), "stall_s": excess[stalled].sum(), "restarts": self._log.restarts}
@@ -195,6 +215,8 @@ class Timing:
     def _hides_pauses(self) -> bool:
         """Tell whether it has pauses that neither its times nor its dates show."""
         log = self._log
+        if log.has_gaps:
+            return True
         is_dated = log.has_dates and np.isfinite(self.table["clock"]).any()
         return bool(len(log.pauses()[0])) and not (is_dated or log.times_include_pauses or self._holds_pause.any())
 
