@@ -78,6 +78,20 @@ def test_keys_that_size_no_matrix_change_nothing():
 
 
 @pytest.mark.parametrize(
+    ("model_type", "extras"),
+    [
+        ("phi3", {"full_attn_mod": 1, "interpolate_factor": 1}),
+        ("gpt2", {"predict_special_tokens": True}),
+        ("gpt_bigcode", {"pad_key_length": True}),
+        ("cohere2", {"order_of_interleaved_layers": "local_attn_first"}),
+        ("bloom", {"seq_length": 2048, "attn_implementation": "sdpa"}),
+    ],
+)
+def test_published_configs_have_keys_that_their_model_does_not_read(model_type, extras):
+    assert flops_of({"model_type": model_type} | extras) == flops_of({"model_type": model_type})
+
+
+@pytest.mark.parametrize(
     ("config", "words"),
     [
         (SHAPE, "no `model_type`"),

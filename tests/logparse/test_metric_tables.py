@@ -50,6 +50,28 @@ TABLES = {
     "W&B's dates in milliseconds": json_lines(
         {"_step": step, "_runtime": 2 * step, "_timestamp": 1000 * (START + 2 * step), "loss": 3} for step in STEPS
     ),
+    "MLflow's": table(
+        "key,value,step,timestamp",
+        lambda step: "\r\n".join(f"{metric},{step},{1000 * (START + 2 * step)}" for metric in ("lr,0.1", "loss,3")),
+    ),
+    "nested JSON": json_lines({"step": step, "train": {"loss": 3}, "perf": {"step_time_s": 2}} for step in STEPS),
+    "the newest row first": table("step,loss,elapsed_s", lambda step: f"{step},3,{2 * step}", reversed(STEPS)),
+    "a clock for each epoch": table(
+        "epoch,step,loss,elapsed_s", lambda step: f"{step // 10},{step},3,{2 * (step % 10 + 1)}"
+    ),
+    "a time of day beside a step's time": table(
+        "time,step,loss,step_time_s", lambda step: f"9:{step:02} am,{step},3,2"
+    ),
+    "a counter beside W&B's": json_lines(
+        {"_step": step, "train_step": 10 * step, "_runtime": 20 * step, "loss": 3} for step in STEPS
+    ),
+    "numbered micro-batches": table(
+        "step,micro_step,loss,batch_time_s", lambda row: f"{row // 4},{row % 4},3,0.5", range(4, 124)
+    ),
+    "micro-batches with a clock": table(
+        "step,loss,batch_time_s,elapsed_s", lambda row: f"{row // 4},3,0.5,{row / 2}", range(4, 124)
+    ),
+    "a row for each rank": table("step,rank,loss,step_time_s", lambda row: f"{row // 4},{row % 4},3,2", range(4, 124)),
     "JSON after settings": [
         *json_lines([{"lr": 0.1}]),
         *json_lines({"step": step, "loss": 3, "time": f"{date(2 * step).isoformat()}Z"} for step in STEPS),
@@ -86,6 +108,27 @@ def test_an_evaluation_in_a_steps_row_is_no_step_time(is_before):
         return f"{step},3,{4 if step % 5 == 0 else ''},{2 * step + 30 * evaluations}"
 
     assert_gives(written(table("step,loss,val_loss,elapsed_s", row)), step_s=2)
+
+
+@pytest.mark.parametrize(
+    "evaluation",
+    [{"split": "val", "loss": 4}, {"valLoss": 4}, {"dev_loss": 4}, {"val": {"loss": 4}}],
+    ids=["a label", "camel case", "dev", "nested"],
+)
+def test_an_evaluation_is_known_by_its_other_names(evaluation):
+    rows = []
+    for step in STEPS:
+        clock = 2 * step + 30 * ((step - 1) // 5)
+        rows.append({"step": step, "elapsed_s": clock, "split": "train", "loss": 3})
+        if step % 5 == 0:
+            rows.append({"step": step, "elapsed_s": clock + 30, **evaluation})
+    assert_gives(written(json_lines(rows)), step_s=2, loss=3, stalls=0)
+
+
+@pytest.mark.parametrize(("step_s", "tick_s"), [(0.02, 1), (2, 60)], ids=["seconds", "minutes"])
+def test_a_clock_coarser_than_the_steps_gives_their_time_and_no_stalls(step_s, tick_s):
+    log = table("step,loss,date", lambda step: f"{step},3,{date(step * step_s // tick_s * tick_s)}", range(1, 3001))
+    assert_gives(written(log), step_s=step_s, stalls=0)
 
 
 def test_a_resumed_wandb_run_is_down_while_its_runtime_stands():
@@ -127,8 +170,17 @@ GOOD = TABLES["seconds since 1970"]
         ([*GOOD[:5], '5,"3\n', *GOOD[6:]], "not CSV"),
         (table("step,date", lambda step: f"{step},01/02/2026 10:00:{step:02}"), "line 2.*not a date"),
         ([*TABLES["W&B's history"], '{"_step": }\n'], "line 31 is not a JSON object"),
+        (table("step,loss,batch_time_s", lambda row: f"{row // 3},3,0.5"), "may be a micro-batch's or each rank's"),
+        (table("run,step,loss,step_time_s", lambda row: f"r{row // 16},{row % 16},3,2"), "several runs"),
+        (table("step,loss,step_time_s", lambda row: f"{7 * row % 31},3,2"), "not in the order"),
+        (table("step,loss,elapsed_s", lambda step: f"{step},3,{2 * (step % 5 + 1)}"), "may be one step's time"),
+        (table("step,loss,date", lambda step: f"{step},3,{date(step // 20 * 60)}"), "whole minutes"),
+        (
+            json_lines({"_step": step, "_runtime": step, "train_step": step, "updates": 2 * step} for step in STEPS),
+            "both `train_step` and `updates`",
+        ),
     ],
-    ids=range(19),
+    ids=range(25),
 )
 def test_a_table_in_doubt_gives_no_figure_and_says_why(content, words):
     with pytest.raises(InputError, match=words):

@@ -157,6 +157,12 @@ def test_the_trainers_bar_runs_on_through_pauses(message):
     assert_gives(written(trainer_console(range(1, 46), message, 20)), step_s=2, stalls=0, goodput_fraction=0.5)
 
 
+def test_an_evaluations_bar_as_long_as_the_trainings_is_no_restart():
+    bar = "".join(f"\r| {batch}/99 [00:{batch // 5:02}<00:01]" for batch in range(100))
+    log = trainer_console(range(1, 46), bar + "\n{'eval_loss': 1, 'eval_runtime': 20.0}", 20)
+    assert_gives(written(log), step_s=2, restarts=0)
+
+
 def test_a_resumed_trainers_bar_begins_at_its_checkpoint():
     assert_gives(written([*trainer_console(range(1, 21)), *trainer_console(range(21, 41))]), step_s=2, restarts=1)
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 from evenbench.errors import InputError
@@ -36,7 +36,7 @@ SOME_TIME = re.compile(
     rf"(?:total_)?(?:(?:elapsed|wall|run|train|training)_?)?(?:time|elapsed|clock|duration){UNIT}"
     r"|(?:(?:elapsed|wall|total)_)?seconds|(?:wall|total)_s"
 )
-DATES: tuple[str, ...] = (
+DATES = (
     "_timestamp",
     "timestamp",
     "time_stamp",
@@ -45,8 +45,9 @@ DATES: tuple[str, ...] = (
     "datetime",
     "date_time",
     "date",
+    "created_at",
+    "time",
 )
-DATES += ("created_at", "time")
 #: W&B's seconds since the start.
 RUNTIMES = ("_runtime", "relative_time_process", "relative_time_wall")
 #: Megatron's, which is in seconds.
@@ -211,9 +212,9 @@ def _times(names: list[str], rows: Sequence[Row], step: str) -> tuple[TimeColumn
             step_times.append(TimeColumn(name, UNITS[match["unit"]]))
         elif not numbers_in(name, rows):
             doubts.append(f"`{name}` holds no plain numbers, such as 1234.5. Take units and marks out of its cells")
-        elif _mostly_rises(numbers_in(name, rows)):
+        elif _is_time_so_far(name, rows):
             clocks.append(TimeColumn(name, UNITS[match["unit"] or "s"], runs_on="train" not in plain))
-        elif not clocks and _is_every_step(numbers_in(step, [row for row in rows if name in row])):
+        elif not clocks and _is_own_time(name, rows, step):
             step_times.append(TimeColumn(name, UNITS[match["unit"] or "s"]))
         else:
             doubts.append(
@@ -257,15 +258,28 @@ def numbers_in(name: str, rows: Sequence[Row]) -> list[float]:
     return numbers
 
 
-def _mostly_rises(values: list[float]) -> bool:
-    """Tell a time so far, which falls only at a restart, from steps' own times."""
-    changes = [later - earlier for earlier, later in pairwise(values)]
-    rises = sum(change > 0 for change in changes)
-    falls = sum(change < 0 for change in changes)
+def _is_time_so_far(name: str, rows: Sequence[Row]) -> bool:
+    """Tell whether a time falls only at a restart or with a new epoch."""
+    rises, falls = _rises_and_falls(name, rows)
     if rises >= 8:
         return rises >= 9 * falls
+    values = numbers_in(name, rows)
     return rises >= 2 and not falls and values[-1] >= 2 * values[0]
 
 
-def _is_every_step(steps: list[float]) -> bool:
-    return all(later - earlier <= 1 for earlier, later in pairwise(steps))
+def _is_own_time(name: str, rows: Sequence[Row], step: str) -> bool:
+    """Tell whether every step has a time, and these fall about as often as they rise."""
+    steps = numbers_in(step, [row for row in rows if name in row])
+    rises, falls = _rises_and_falls(name, rows)
+    return all(later - earlier <= 1 for earlier, later in pairwise(steps)) and rises < 8 + 2 * falls
+
+
+def _rises_and_falls(name: str, rows: Sequence[Row]) -> tuple[int, int]:
+    """Count a column's changes within epochs."""
+    epoch = _first_named(sorted({other for row in rows for other in row}), ("epoch",)) or "epoch"
+    timed = [row for row in rows if name in row]
+    epochs = [list(same) for _, same in groupby(timed, lambda row: [whole // 1 for whole in numbers_in(epoch, [row])])]
+    if 2 * len(epochs) > len(timed):  # An epoch has about one row.
+        epochs = [timed]
+    changes = [later - earlier for same in epochs for earlier, later in pairwise(numbers_in(name, same))]
+    return sum(change > 0 for change in changes), sum(change < 0 for change in changes)

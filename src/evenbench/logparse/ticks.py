@@ -46,7 +46,7 @@ def timed_lines(log: Log) -> TimedLines:
     joined = np.searchsorted(kept, lines)
     following = np.minimum(joined + 1, len(kept) - 1)
     paused = np.union1d(joined, following)
-    totals = np.bincount(joined, seconds, len(kept)) + np.bincount(following, 0 * seconds, len(kept))
+    totals = np.bincount(joined, seconds, len(kept)).astype(float)
     doubt_steps = float(np.median(np.diff(table["step"])[~starts[1:]]))
     table = {name: column[kept] for name, column in table.items()}
     return TimedLines(table, paused, totals[paused], is_timed, tick_s, doubt_steps)
