@@ -16,7 +16,8 @@ def joint_usage(usages: list[Usage], was_graded: bool) -> Usage:
     """
     joint: dict[str, Any] = usages[0].model_dump(include={"helpers_cpu_s", "processes"})
     for name in [*metered("peak"), *metered("mean"), *([] if was_graded else metered("total"))]:
-        readings = [reading for usage in usages if (reading := usage.reading(name)) is not None]
+        of_nodes = [usage.reading(name) for usage in usages]
+        readings = [reading for reading in of_nodes if reading is not None]
         if len(readings) == len(usages):
             joint[name] = fmean(readings) if name in metered("mean") else sum(readings)
     return Usage(**joint)
