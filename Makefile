@@ -26,7 +26,7 @@ lint: $(READY)
 	$(BIN)/python tools/plain_code.py
 
 test: $(READY)
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
 
 test-readme: $(READY)
 	$(BIN)/pytest -m "slow and readme" --durations=20

@@ -112,7 +112,9 @@ def test_a_dry_run_prints_each_script_with_values_as_text_and_no_secret(cli, mon
     assert pod["containers"][0]["command"][0] == AWKWARD.replace("$", "$$")
     assert (job["spec"]["suspend"], job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"]) == (True, "q")
     assert shlex.split(task["run"])[0] == AWKWARD
-    assert (task["resources"]["infra"], task["resources"]["autostop"]["down"]) == ("aws/us-east-2", False)
+    assert task["resources"]["infra"] == "aws/us-east-2"
+    # A spot machine can't be stopped, so it stays busy until its records are collected.
+    assert (task["resources"]["autostop"]["down"], shlex.split(task["run"])[-1]) == (True, "stay")
     assert "#SBATCH" in cli("run", "study.yaml", "--dry-run").stdout
     assert text_of(".") == Path("study.yaml").read_text()
 
