@@ -105,6 +105,18 @@ def test_ordinary_text_is_left_alone(text):
     assert Redactor().redact(text) == text
 
 
+def test_a_pods_references_to_secrets_are_kept_and_its_typed_secrets_are_not():
+    reference = {"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": "hf-secret", "key": "HF_TOKEN"}}}
+    plain = {"name": "NCCL_DEBUG", "value": "INFO"}
+
+    def pod(password):
+        env = [reference, plain, {"name": "DB_PASSWORD", "value": password}]
+        container = {"env": env, "envFrom": [{"secretRef": {"name": "team-keys"}}]}
+        return {"container": container, "spec": {"volumes": [{"secret": {"secretName": "team-certificates"}}]}}
+
+    assert Redactor().redact_field("pod", pod("typed in the study")) == pod("<secret:DB_PASSWORD>")
+
+
 def test_a_script_whose_password_is_a_common_word_is_still_reproduced(cli):
     Path("job.sh").write_text("echo postgresql://postgres:postgres@localhost/db > seen\n")
     cli("run", "--cmd", "sh job.sh", "--rounds", 1, "--out", "run")

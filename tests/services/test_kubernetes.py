@@ -135,7 +135,9 @@ def test_an_evicted_pod_keeps_its_trials_and_another_goes_on(cli):
 
 
 def test_a_queued_job_starts_when_it_is_admitted_and_is_cancelled_whole(cli):
-    process = cli.start("run", write_study({"command": "sleep 1"}, sites=[site(queue="q")], rounds=999), "--out", "run")
+    pod = {"container": {"env": [{"name": "DB_PASSWORD", "value": "only-the-launch-has-it"}]}}
+    study = write_study({"command": "sleep 1"}, sites=[site(queue="q", pod=pod)], rounds=999)
+    process = cli.start("run", study, "--out", "run")
     wait_until(lambda: Path("run/launches").exists() and "queue q" in evenbench.status("run")[0]["words"])
     process.kill()
     sh("kubectl", "patch", "job", evenbench.status("run")[0]["job"], '--patch={"spec":{"suspend":false}}')
@@ -145,6 +147,7 @@ def test_a_queued_job_starts_when_it_is_admitted_and_is_cancelled_whole(cli):
         assert cli.json("cancel", "run")["sites"][0]["state"] == "cancelled"
     finally:
         sh("kubectl", "config", "set-context", "--current", "--namespace=default")
+    assert "only-the-launch-has-it" not in text_of("run")
 
 
 def test_a_cluster_with_jobsets_gets_one(cli):

@@ -78,7 +78,10 @@ class Redactor:
             is_free = is_free or key in FREE_FIELDS
             # All that stands under `credentials` is secret.
             outer = key if typed and is_free and is_secret(key, "text") else None
-            return {name: self.redact_field(outer or str(name), item, typed, is_free) for name, item in value.items()}
+            keys_by_name = {name: outer or str(name) for name in value}
+            if typed and is_secret(str(value.get("name")), str(value.get("value", ""))):
+                keys_by_name["value"] = value["name"]  # As a pod's spec lists its variables.
+            return {name: self.redact_field(keys_by_name[name], item, typed, is_free) for name, item in value.items()}
         if isinstance(value, list):
             # In a list of arguments, an option names the value that follows it.
             keys = [key, *(item if isinstance(item, str) and OPTION.fullmatch(item) else key for item in value)]

@@ -17,9 +17,11 @@ SECRET_NAME = re.compile(
     r"|pass(w(or)?d|phrase)$|(^|_)secret_",
     re.I,
 )
-#: Names of a vocabulary's tokens, of counts, and of switches that take no value.
+#: Names of a vocabulary's tokens, of counts, of switches that take no value, and of references to a stored secret.
 HARMLESS_NAME = re.compile(
-    r"(^|_)((pad|eos|bos|unk|sep|cls|mask|stop|start|end|first|last|next|per|max)_token|(no|ask)_password)$", re.I
+    r"(^|_)((pad|eos|bos|unk|sep|cls|mask|stop|start|end|first|last|next|per|max)_token|(no|ask)_password"
+    r"|secret_(name|ref|key_ref|provider_class))$",
+    re.I,
 )
 SECRET_FILE = re.compile(
     r"\.env(\..*)?|\.envrc|.*\.(env|pem|key|p12|pfx|ppk|jks|keystore|keytab|kdbx|kubeconfig|tfvars|tfstate)"

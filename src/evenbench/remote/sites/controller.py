@@ -22,7 +22,7 @@ from evenbench.remote.sites.variables import remote_config, secret_names, variab
 from evenbench.store.listing import RESULTS
 from evenbench.store.run_folder import RunFolder
 from evenbench.store.site_runs import add_launch, cancel_mark, launches_of, site_folder
-from evenbench.study.site_config import SiteConfig
+from evenbench.study.site_config import KubernetesConfig, SiteConfig
 from evenbench.util.files import short_hash, slug
 from evenbench.util.redaction import redactor
 from evenbench.util.units import format_seconds
@@ -116,7 +116,7 @@ class SiteController:
         site = self.site
         earlier = self._launches
         launch = Launch(site=site.name, name=launch_name(manifest, site, len(earlier) + 1), time=time.time())
-        job = self._job(launch)
+        job = self._job(launch, is_new=True)
         self.status = JobStatus(state="queued", words="connecting")
         try:
             with CONNECTING:
@@ -211,6 +211,10 @@ class SiteController:
     def _open_launch(self) -> Launch | None:
         return next((launch for launch in self._launches if not launch.ending), None)
 
-    def _job(self, launch: Launch) -> SiteJob[Any]:
-        site = redactor.restored(self.site.model_copy(update={"env": {}} if self.site.kind != "local" else {}))
-        return job_for(site.model_copy(update=launch.pinned), launch.name, self._inbox, self._log_line)
+    def _job(self, launch: Launch, is_new: bool = False) -> SiteJob[Any]:
+        """Return a launch's job. One that has started can be followed and cancelled without the study's secrets."""
+        site = self.site.model_copy(update={"env": {}} if self.site.kind != "local" else {})
+        if isinstance(site, KubernetesConfig) and not is_new:
+            site = site.model_copy(update={"pod": {}})
+        site = redactor.restored(site).model_copy(update=launch.pinned)
+        return job_for(site, launch.name, self._inbox, self._log_line)
