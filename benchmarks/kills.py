@@ -19,7 +19,7 @@ from common import command, options
 from evenbench.system.process.watchdog import PR_SET_CHILD_SUBREAPER
 
 #: The sleeper leaves the process group, as a daemon does.
-DAEMON = "(setsid sleep 500 &); "
+WITH_DAEMON = "daemon=$(setsid sleep 500 >/dev/null & echo $!); {} && kill $daemon"
 STUDIES = {
     "stepped": {"rounds": 2, "command": command("programs/descent.py", 100)},
     "whole": {"rounds": 5, "command": "sleep 0.1"},
@@ -30,7 +30,7 @@ FAULTS = ("trials lost or changed", "processes left", "runs that ended wrong")
 
 
 def write_study(folder, rounds, command):
-    contenders = [{"name": "a", "command": DAEMON + command}, {"name": "b", "command": command}]
+    contenders = [{"name": "a", "command": WITH_DAEMON.format(command)}, {"name": "b", "command": command}]
     (folder / "study.yaml").write_text(json.dumps({"rounds": rounds, "contenders": contenders}))
 
 

@@ -39,7 +39,8 @@ def stored(run):
 def test_a_signal_during_turns_leaves_nothing_running_and_resume_completes(cli, number, status):
     # The sleeper leaves the process group, as a daemon does.
     contenders = [script(name, sleep=0.005, steps=100) for name in "ab"]
-    contenders[0]["command"] = f"(setsid sleep 500 &); {contenders[0]['command']}"
+    daemon = "daemon=$(setsid sleep 500 >/dev/null & echo $!)"
+    contenders[0]["command"] = f"{daemon}; {contenders[0]['command']} && kill $daemon"
     harness = cli.start("run", write_study(*contenders, rounds=2), "--out", "run")
     tree = wait_until(lambda: tree_with_a_stopped_process(harness))
     before = stored("run")
