@@ -64,22 +64,26 @@ class ConsoleFormat:
         start_message_at = self._next_start(block, 0) if may_hold(self.start_message) else -1
         newest_heading = b""
         lines = block.replace(b"\r", b"\n") if b"\r" in block else block
+        heading_to_marker = 0
+        at = -1
         end = 0
         last_step_end = 0
         while True:
-            at = find(marker, end)
+            at = find(marker, end if end > at else at + 1)
             if at < 0:
                 break
-            start = lines.rfind(b"\n", end, at) + 1 or end
-            end = lines.find(b"\n", at)
-            if end < 0:
-                end = len(block)
             if 0 <= start_message_at < at:
                 log.expect_restart()
                 start_message_at = self._next_start(block, at)
                 newest_heading = b""
+            if newest_heading and block.startswith(newest_heading, at - heading_to_marker):
+                continue  # Another rank's echo, known without a search for its line.
+            start = lines.rfind(b"\n", end, at) + 1 or end
+            end = lines.find(b"\n", at)
+            if end < 0:
+                end = len(block)
             if newest_heading and find(newest_heading, start, end) >= 0 and find(marker, at + 1, end) < 0:
-                continue  # Another rank's echo.
+                continue  # An echo whose figures have other widths.
             for match in self.line.finditer(block, start, end):
                 step = match["step"]
                 pauses.take_before(match.start(), log)
@@ -90,6 +94,7 @@ class ConsoleFormat:
                 last_step_end = match.end()
                 is_newest = step and log.newest == int(step)
                 newest_heading = block[match.start() : match.end("step") + 1] if is_newest else b""
+                heading_to_marker = find(marker, match.start(), end) - match.start()
         if start_message_at >= 0:
             log.expect_restart()
         pauses.take_before(len(block), log)
