@@ -29,7 +29,7 @@ test: $(READY)
 	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
 
 test-readme: $(READY)
-	$(BIN)/pytest -m "slow and readme" --durations=20
+	$(BIN)/pytest -m "slow and readme" --numprocesses 2 --dist loadfile --durations=20
 
 # One of N parts of the other slow tests: make test-shard SHARD=K/N
 test-shard: $(READY)
