@@ -90,7 +90,8 @@ def jobset_kind():
     definition = f"--filename={module['Dir']}/config/components/crd/bases/jobset.x-k8s.io_jobsets.yaml"
     sh("kubectl", "create", definition)
     try:
-        sh("kubectl", "wait", definition, "--for=condition=Established")
+        # It fails at once while the definition has no conditions.
+        await_success("kubectl", "wait", definition, "--for=condition=Established")
         yield
     finally:
         sh("kubectl", "delete", definition)
