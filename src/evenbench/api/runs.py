@@ -76,11 +76,13 @@ def run(
     turns: str | None = None,
     price: str | float | None = None,
     sites: Sequence[str] = (),
+    attach: bool | None = None,
     yes: Consent = False,
     progress: Progress | None = None,
 ) -> Run:
     """Run a study, given as a file's path, a mapping, or the names of workloads. Renting machines needs `yes`."""
     flags = {"rounds": rounds, "budget": budget, "timeout": timeout, "turns": turns, "price": price}
+    flags["attach"] = attach
     plan = make_plan(document_for(Request(study, contenders, commands, settings, sites, flags)))
     return run_plan(plan, None if out is None else Path(out), progress or Progress(), yes)
 

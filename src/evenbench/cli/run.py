@@ -32,6 +32,7 @@ def run(
     price: Annotated[str | None, Option(metavar="PRICE", help="US dollars an hour, or CLOUD/INSTANCE.")] = None,
     profile: Annotated[bool, Option("--profile", help="Also save each framework's profiler trace.")] = False,
     largest_batch: Annotated[bool, Option("--largest-batch", help="Also find the largest batch that fits.")] = False,
+    no_attach: Annotated[bool, Option("--no-attach", help="Leave the commands' Python unhooked.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and install and run nothing.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Rent machines unasked.")] = False,
     as_json: Json = False,
@@ -42,6 +43,7 @@ def run(
 
     flags: dict[str, object] = {"profile": profile or None, "largest_batch": largest_batch or None}
     flags |= {"budget": budget, "rounds": rounds, "timeout": timeout, "turns": turns, "price": price}
+    flags["attach"] = False if no_attach else None
     request = Request(study or (), contenders or (), commands or (), settings or (), sites or (), flags)
     plan = make_plan(document_for(request))
 

@@ -42,6 +42,8 @@ class Contender(Record):
     precision: Precision = "fp32"
     threads: int | None = None
     check: Literal["auto", "quality", "none"] = "auto"
+    #: True if its command's Python is hooked, so that an unedited script is timed by steps and checked.
+    attach: bool = False
     options: dict[str, Any] = {}
     env: dict[str, str] = {}
     #: The comparison's settings, with this contender's own on top.
@@ -94,6 +96,8 @@ class Comparison(Record):
     quality_metric: str = "accuracy"
     quality_target: float | None = None
     quality_margin: float = 0.01
+    #: True if the user gave that margin. It then holds in place of the baseline's scatter over seeds.
+    has_given_margin: bool = False
     #: How far above chance a baseline must be for a match with it to mean anything. None for a fifth of the way up.
     quality_floor: float | None = None
     #: The name of one of `evenbench.shapes`.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from evenbench.errors import SettingError
@@ -56,6 +57,9 @@ def _plan(document: Document, nodes: int) -> Plan:
 
     declared = declared_contenders(study.contenders, conditions, place.folder if place.is_here else None, _takes_list)
     variants = sized(variants_of(study.workloads), place) or [WorkloadVariant()]
+    if study.quality_margin is not None:
+        margin = {"quality_margin": study.quality_margin}
+        variants = [replace(variant, values=margin | variant.values) for variant in variants]
     if len(sites) > 1:  # A lone site plans for itself, and knows its own GPUs.
         for variant in variants:
             if variant.has_sizes:
@@ -127,6 +131,8 @@ def _comparisons(
             paths = [declaration.path for declaration in declared]
             check_open(variant, shared, list(zip(paths, contenders, strict=True)))
         traits = _traits(workload, shared, contenders)
+        if "quality_margin" in variant.values:
+            traits = {"quality_margin": study.quality_margin, "has_given_margin": True} | traits
         known = workload.settings.model_fields if workload else {}
         set_by_contenders = [key for contender in contenders for key in contender.params if key in known]
         workload_keys = list(dict.fromkeys([*shared, *set_by_contenders]))

@@ -52,6 +52,10 @@ def document_for(request: Request) -> Document:
         if request.flags.get("price") is not None:
             for index in range(len(document.data["sites"])):
                 _put(document, ("sites", index, "price"), request.flags["price"], "--price")
+        if request.flags.get("attach") is False:
+            for index, mapping in enumerate(document.data["contenders"]):
+                if "attach" in mapping:
+                    _put(document, ("contenders", index, "attach"), False, "--no-attach")
         for setting in request.settings:
             _apply_setting(document, setting)
     except SettingError as error:

@@ -48,7 +48,8 @@ def contender_for(
         params=params,
         price=priced(config.price, (*declared.path, "price"), "the study") if config.price else None,
         nodes=place.nodes if config.nodes == "all" else config.nodes,
-        **config.model_dump(exclude={"name", "files", "params", "device", "price", "nodes", "devices"}),
+        attach=config.attach and bool(config.command) and (workload is None or workload.shape == "stepped"),
+        **config.model_dump(exclude={"name", "files", "params", "device", "price", "nodes", "devices", "attach"}),
     )
     contender.skip = _reason_to_skip(contender, config, workload, place)
     if workload and not contender.skip:

@@ -50,6 +50,7 @@ Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float 
 Name = Annotated[Text, Field(min_length=1, max_length=4000)]
 Variable = Annotated[Name, AfterValidator(_variable)]
 Fraction = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_fraction, json_schema_input_type=str | float)]
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_fraction, json_schema_input_type=str | float)]
 Turns = Annotated[
     Literal["auto", "off"],
     BeforeValidator(lambda value: {"true": "auto", "on": "auto", "false": "off"}.get(_text(value), value)),
@@ -67,6 +68,7 @@ class ConditionsConfig(Config):
     precision: Precision = "fp32"
     threads: int | None = Field(None, ge=1, description="Cores to run on; by default all that are usable")
     devices: int | None = Field(None, ge=1, description="Train data-parallel on so many, where the workload can")
+    attach: bool = Field(True, description="Hook a command's Python, to time and check a script that is not edited")
 
 
 class ContenderConfig(ConditionsConfig):
@@ -105,6 +107,7 @@ class StudyConfig(ConditionsConfig):
     timeout: Duration | None = Field(None, description="The longest wait for a trial's progress; by default 10m")
     turns: Turns = "auto"
     margin: Fraction = Field(0.03, description="Speeds this close are a tie")
+    quality_margin: Share | None = Field(None, description="How much worse a final quality may be, as 0.02 or 2%")
     memory_limit: Size | None = Field(None, description="Per trial; by default nearly all that is free")
     profile: bool = Field(False, description="Add an untimed trial that saves the framework's own trace")
     largest_batch: bool = Field(False, description="Search for the largest batch that fits in memory")

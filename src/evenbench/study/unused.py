@@ -85,6 +85,8 @@ def _shared_settings(
         why = None
         if key in comparison.workload_keys:
             why = Unused(f"{variant.name} has a setting of that name, which belongs under `workloads`")
+        elif key == "quality_margin":
+            why = Unused("it is a key of the study itself, and no setting of a script")
         elif not contender.command:
             why = Unused("`params` are for scripts, and none has a `command`", "command")
         elif key in declaration.config.params:
@@ -94,7 +96,8 @@ def _shared_settings(
 
 def _own_settings(workload: Workload | None, declaration: DeclaredContender, contender: Contender) -> Iterator[Use]:
     """Follow a contender's own `params`, and its `options` that are not at their defaults."""
-    unused = _unused_settings(workload, contender) if workload else {}
+    of_study = Unused("it holds for the whole study, so it belongs at the top")
+    unused = _unused_settings(workload, contender) if workload else {"quality_margin": of_study}
     for key, value in declaration.config.params.items():
         yield Use((*declaration.path, "params", key), value, unused.get(fold(key)))
     for key, value in contender.options.items():
