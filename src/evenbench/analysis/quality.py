@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.records.metrics import SCORE_UNITS, Better, MetricSpec
+from evenbench.records.plan import Comparison
+from evenbench.records.trials import Trial
 
 
 @dataclass(frozen=True)
@@ -32,19 +34,25 @@ def directions_of(row: ResultRow) -> dict[str, Better]:
 
 def qualities_of(ranking: Ranking, row: ResultRow, said_by_script: dict[str, Better]) -> dict[str, Quality]:
     """Return the workload's quality, and every other figure that is a quality with a direction, or was given one."""
-    trials = row.finished
-    declared = ranking.comparison.metrics if ranking.comparison else []
-    grades = [trial.grades[-1] for trial in trials if trial.grades]
     reports = [ranking.rules.reported_in(trial) for trial in row.full] if ranking.rules else []
+    return qualities_in(ranking.comparison, row.finished, reports, said_by_script) if ranking.comparison else {}
+
+
+def qualities_in(
+    comparison: Comparison, finished: list[Trial], reports: list[dict[str, float]], said_by_script: dict[str, Better]
+) -> dict[str, Quality]:
+    """Find them in some trials' last grades, and in what those trials reported."""
+    grades = [trial.grades[-1] for trial in finished if trial.grades]
     present = dict.fromkeys(name for figures in (*(grade.figures for grade in grades), *reports) for name in figures)
-    known = [spec for spec in map(ranking.metric, present) if spec.is_quality]
-    names = [ranking.quality_metric, *(spec.name for spec in (*declared, *known) if spec.better), *said_by_script]
+    known = [spec for spec in map(comparison.metric, present) if spec.is_quality]
+    with_direction = [spec.name for spec in (*comparison.metrics, *known) if spec.better]
+    names = [comparison.quality_metric, *with_direction, *said_by_script]
 
     qualities = {}
     for name in dict.fromkeys(names):
-        spec = ranking.metric(name)
+        spec = comparison.metric(name)
         values = [grade.figures[name] for grade in grades if name in grade.figures]
-        if name == ranking.quality_metric and grades:
+        if name == comparison.quality_metric and grades:
             values = [grade.quality for grade in grades]
             if not spec.better:  # Unless declared, a grader's quality runs from chance up to 1.
                 spec = spec.model_copy(update={"better": "higher", "unit": "score"})

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from evenbench.analysis.stats import intervals, welch
-from evenbench.records.checks import TensorFigure
+from evenbench.records.checks import TensorFigure, UpdateCheck
 from evenbench.records.metrics import MetricSpec, spec_of
 from evenbench.records.plan import Comparison, Contender
 from evenbench.records.prices import Price
@@ -43,7 +43,12 @@ class ResultRow:
     paid_times: list[float] = field(default_factory=list)
     #: The confidence of its run's paired intervals.
     level: float = 0.95
-    tensors: list[TensorFigure] = field(default_factory=list)
+    #: What its run's check round found, in full.
+    evidence: UpdateCheck | None = None
+
+    @property
+    def tensors(self) -> list[TensorFigure]:
+        return self.evidence.tensors if self.evidence else []
 
     @property
     def is_ranked(self) -> bool:

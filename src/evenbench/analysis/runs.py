@@ -187,7 +187,7 @@ def _ranking(run: StoredRun, rules: Rules, site: Site) -> Ranking:
         row.settings = rules.settings_of(run, contender)
         row.other_settings = other_settings(comparison, contender)
         if rules.checks and name in rules.checks.checks:
-            row.tensors = rules.checks.checks[name].tensors
+            row.evidence = rules.checks.checks[name]
         timed = [trials[name] for trials in rules.rounds] if result.primary_metric in result.metrics else []
         row.times = rules.times(contender, timed, result.primary_metric)
         row.paid_times = rules.paid_times(contender, timed, result.primary_metric)

@@ -34,7 +34,8 @@ class TrialIndex:
         return any(trial.round == number for trial in self.of(contender, kind))
 
     def failure(self, contender: Contender) -> Trial | None:
-        return next((trial for trial in self.all_of(contender) if trial.failure), None)
+        """Return its first trial that failed. One under a seed that the user never chose says nothing of it."""
+        return next((trial for trial in self.all_of(contender) if trial.failure and trial.kind != "seed"), None)
 
     def whole_runs(self, contender: Contender, number: int) -> list[Trial]:
         """Return a round's full trial, and the shortened ones that followed it."""

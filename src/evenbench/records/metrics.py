@@ -126,6 +126,7 @@ TABLE = (
     _row("accuracy", "accuracy", "fraction", "higher", shown="always"),
     _row("explained_variance", "variance explained", "score", "higher", shown="always"),
     _row("loss", "loss", "", "lower"),
+    _row("train_loss", "train loss", "", "lower"),
     _row("perplexity", "perplexity", "", "lower"),
     _row(
         "time_to_quality_s",

@@ -136,11 +136,11 @@ def method(view: View, rank_by: RankBy) -> str | None:
 
 def evidence(view: View) -> list[str]:
     """Say what each `same` covered, once for all the contenders that share it."""
-    groups: dict[tuple[str, str, float], list[ResultRow]] = defaultdict(list)
+    groups: dict[tuple[str, str, float, str | None], list[ResultRow]] = defaultdict(list)
     for row in view.ranking.rows:
         check = row.result.check
         if check.status == "same" and check.covered and check.by:
-            groups[check.by, check.covered, check.tolerance or 0].append(row)
+            groups[check.by, check.covered, check.tolerance or 0, check.agreement].append(row)
     lines = []
     for rows in groups.values():
         worst_error = max(row.result.check.error or 0 for row in rows)

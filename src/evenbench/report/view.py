@@ -21,6 +21,7 @@ from evenbench.report.svg import Chart
 Titled = tuple[str, Grid]
 #: One record for CSV and pandas.
 Flat = dict[str, Any]
+AGREEMENTS = {"exact": "identical", "rounding": "the same to rounding", "precision": "the same in lower precision"}
 
 
 class View:
@@ -71,6 +72,7 @@ class View:
         yield charts.speedups(self.ranking, rank_by)
         yield self.spread_chart()
         yield from self.quality_charts()
+        yield from self.evidence_charts()
         yield charts.cost_against_time(self.ranking)
         yield self.phases_chart()
         yield charts.memory_over_time(self.ranking)
@@ -81,6 +83,10 @@ class View:
         return charts.spread(self.ranking, lambda row: row.times)
 
     def quality_charts(self) -> Iterable[Chart | None]:
+        return []
+
+    def evidence_charts(self) -> Iterable[Chart | None]:
+        """Show how close each contender's work stayed to the baseline's."""
         return []
 
     def phases_chart(self) -> Chart | None:
@@ -112,7 +118,10 @@ class View:
 
     def evidence(self, names: str, check: Check, worst_error: float) -> str:
         """Say what a check that these contenders passed covered."""
-        return f"Same work by {check.by} ({names}): {check.covered}; {self.error_against_limit(check, worst_error)}."
+        parts = [AGREEMENTS.get(check.agreement or ""), check.covered]
+        if check.agreement != "exact":
+            parts.append(self.error_against_limit(check, worst_error))
+        return f"Same work by {check.by} ({names}): {'; '.join(filter(None, parts))}."
 
     def error_against_limit(self, check: Check, worst_error: float) -> str:
         limit = check.tolerance or 0

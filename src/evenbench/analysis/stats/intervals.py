@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from evenbench.records.results import Metric, Source, Speedup, Verdict
 
 #: Raised whenever the same trials could give another verdict.
-METHOD = 2
+METHOD = 3
 #: The round counts at which an adaptive run may stop.
 LOOKS = (3, 5, 8, 12, 20)
 

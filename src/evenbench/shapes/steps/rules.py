@@ -6,9 +6,10 @@ from functools import cached_property
 
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.rules import LEAST_S, ResultsByName, Rules
+from evenbench.analysis.stats.intervals import summarise
 from evenbench.analysis.target import reached_target, target_warnings
 from evenbench.check import DECLARED
-from evenbench.check.quality import check_quality
+from evenbench.check.quality_figures import FinalQuality
 from evenbench.check.settings import with_settings
 from evenbench.check.steps import check_method, check_steps
 from evenbench.records.checks import Check
@@ -17,6 +18,7 @@ from evenbench.records.results import Result
 from evenbench.records.stored import StoredRun
 from evenbench.records.trials import Trial
 from evenbench.shapes.steps.across_sites import check_by_samples
+from evenbench.shapes.steps.final_figures import TRAIN_LOSS, final_losses, shared_figures, trials_over_seeds
 from evenbench.shapes.steps.largest_batch import largest_batch
 from evenbench.shapes.steps.metrics import MIN_STEPS, loops_of, steady_step_s, step_metrics
 from evenbench.shapes.steps.scaling import add_scaling
@@ -27,7 +29,7 @@ BATCH_FREE = ("samples_per_s", "cost_per_million_samples_usd", "time_to_quality_
 
 
 class StepRules(Rules):
-    """Rank on step time, and check by updates or outputs."""
+    """Rank on step time, and check by updates or outputs and by final quality."""
 
     counts_in_suite = True
 
@@ -53,6 +55,8 @@ class StepRules(Rules):
     def fill(self, result: Result, contender: Contender, timing: list[Trial], full: list[Trial]) -> None:
         result.primary_metric = "wall_s" if self.ranks_whole_runs else "step_s"
         result.metrics = step_metrics(self.comparison, timing, full)
+        if losses := final_losses(full):
+            result.metrics.setdefault(TRAIN_LOSS.name, summarise(losses, positive=False))
         if trains_out_of_sight(contender, full[0]):
             for name in ("cpu_s", "peak_memory_bytes"):
                 result.metrics.pop(name, None)
@@ -84,15 +88,24 @@ class StepRules(Rules):
         return add_scaling(ranked, results, times)
 
     def check(self, baseline: Contender, contender: Contender, results: ResultsByName) -> Check:
+        quality = self.final_quality(baseline, contender)
+        return with_settings(quality.check(), self.comparison, baseline, contender) if quality else DECLARED
+
+    def final_quality(self, baseline: Contender, contender: Contender) -> FinalQuality | None:
+        """Pair their final figures, beside what their steps showed. None under `check: none`."""
         method = check_method(self.comparison.checking, baseline, contender)
         if method == "none":
-            return DECLARED
+            return None
+        by_steps = None
         if method == "steps":
-            check = check_steps(self.index, baseline, contender, self.checks)
-        else:
-            full = self.index.of(baseline, "full")
-            check = check_quality(self.comparison, baseline.name, full, results[baseline.name], results[contender.name])
-        return with_settings(check, self.comparison, baseline, contender)
+            by_steps = check_steps(self.index, baseline, contender, self.checks)
+            by_steps = with_settings(by_steps, self.comparison, baseline, contender)
+        # Whole runs go on after the seed trials, and must not open a gap for which none were run.
+        counted = 1 if self.ranks_whole_runs else None
+        expected, found = (self.index.of(each, "full")[:counted] for each in (baseline, contender))
+        over_seeds = trials_over_seeds(baseline, self.index.all_of(baseline))
+        figures = shared_figures(self.comparison, expected, found, over_seeds)
+        return FinalQuality(self.comparison, baseline.name, figures, _can_vary_seeds(baseline), by_steps)
 
     def work_of(self, run: StoredRun, baseline: ResultRow) -> list[object]:
         work = super().work_of(run, baseline)
@@ -110,14 +123,23 @@ class StepRules(Rules):
         return [*work, *sorted(commands)]
 
     def check_by_samples(self, first: Ranking, other: Ranking) -> dict[ResultRow, Check]:
-        return check_by_samples(self.comparison.checking, first, other)
+        checks = check_by_samples(self.comparison.checking, first, other)
+        return {row: self._quality_across_runs(first.ranked[0], row, check).check() for row, check in checks.items()}
 
     def check_across_runs(self, baseline: ResultRow, row: ResultRow) -> Check:
         at_home = row.result.check
-        has_quality = self.comparison.quality_metric in row.result.metrics
-        if at_home.cause == "declared" or (at_home.status == "unchecked" and not has_quality):
+        quality = self._quality_across_runs(baseline, row, None)
+        if at_home.cause == "declared" or (at_home.status == "unchecked" and not quality.figures):
             return at_home
-        return check_quality(self.comparison, baseline.label, baseline.full, baseline.result, row.result)
+        return quality.check()
+
+    def _quality_across_runs(self, baseline: ResultRow, row: ResultRow, by_steps: Check | None) -> FinalQuality:
+        """No seeds can be run any more, so the workload's own figure decides where both have it."""
+        assert baseline.contender
+        over_seeds = trials_over_seeds(baseline.contender, baseline.trials)
+        figures = shared_figures(self.comparison, baseline.full, row.full, over_seeds)
+        figures = [figure for figure in figures if figure.spec.name == self.comparison.quality_metric] or figures
+        return FinalQuality(self.comparison, baseline.label, figures, _can_vary_seeds(baseline.contender), by_steps)
 
     def primary_metric(self, ranked: list[Result]) -> str | None:
         """Rank on samples a second where the batch grows with the devices, since a step then says little."""
@@ -147,3 +169,8 @@ class StepRules(Rules):
         summary.leader = summary.runner_up = summary.lead = summary.lead_verdict = None
         rates = ", ".join(f"{row.label} {rate:,.0f}" for row in ranking.ranked if (rate := row.value("samples_per_s")))
         summary.warnings.append(f"Batch sizes differ, so verdicts on a step name no winner. Samples a second: {rates}.")
+
+
+def _can_vary_seeds(baseline: Contender) -> bool:
+    """A runner takes the trial's seed, and a script's own can be reached only by attaching."""
+    return baseline.attach or not baseline.command

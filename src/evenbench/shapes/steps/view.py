@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
+from evenbench.analysis.quality import directions_of, qualities_of
 from evenbench.analysis.rows import ResultRow
+from evenbench.records.checks import Check
 from evenbench.records.metrics import MetricSpec
 from evenbench.report import charts
 from evenbench.report.cells import Column, columns, filled, metric_grid
 from evenbench.report.svg import Axis, Chart, Rows, seconds
 from evenbench.report.view import Titled, View
 from evenbench.shapes.steps.device_table import device_table
+from evenbench.shapes.steps.evidence_charts import distance_charts, loss_chart
+from evenbench.shapes.steps.final_figures import TRAIN_LOSS, is_about_quality
 from evenbench.shapes.steps.metrics import compile_s
 
 #: What a distributed runner may report of a step.
@@ -19,6 +24,10 @@ PARTS_OF_A_STEP = [
     for part in ("loading", "broadcast", "compute", "aggregation")
 ]
 PHASES = ("start-up", "compiling", "training", "the rest")
+HELD_OUT = re.compile("val|test", re.IGNORECASE)
+#: How many figures of quality the table has at most, beside the training loss, and how many on any terminal.
+MOST_QUALITIES = 4
+ALWAYS_SHOWN = 2
 
 
 class StepView(View):
@@ -29,7 +38,22 @@ class StepView(View):
         is_ranked_on_rate = any(result.primary_metric == "samples_per_s" for result in ranking.results)
         if is_ranked_on_rate or (ranking.comparison and ranking.comparison.shows_rate):
             usual[1:1] = filled(columns("tokens_per_s", "samples_per_s"), ranking.rows)[:1]
-        return usual
+        shown = {column.spec.name for column in usual}
+        return usual + [column for column in self._quality_columns() if column.spec.name not in shown]
+
+    def _quality_columns(self) -> list[Column]:
+        """Return the figures that the check by quality reads, those of held-out data first."""
+        directions = {name: better for row in self.ranking.rows for name, better in directions_of(row).items()}
+        specs = {
+            name: quality.spec
+            for row in self.ranking.rows
+            for name, quality in qualities_of(self.ranking, row, directions).items()
+            if is_about_quality(quality.spec)
+        }
+        ordered = sorted(specs.values(), key=lambda spec: not HELD_OUT.search(spec.name))[:MOST_QUALITIES]
+        if TRAIN_LOSS not in ordered:
+            ordered.append(TRAIN_LOSS)
+        return [Column(spec, optional=position >= ALWAYS_SHOWN) for position, spec in enumerate(ordered)]
 
     def tables(self) -> Iterator[Titled]:
         if devices := device_table(self.ranking):
@@ -43,6 +67,14 @@ class StepView(View):
     def quality_charts(self) -> Iterator[Chart | None]:
         caption = "One full trial each, graded by the harness. Compiling counts; start-up does not."
         return charts.quality_curves(self.ranking, charts.styled(self.ranking), caption)
+
+    def evidence_charts(self) -> Iterator[Chart | None]:
+        yield loss_chart(self.ranking)
+        yield from distance_charts(self.ranking)
+
+    def error_against_limit(self, check: Check, worst_error: float) -> str:
+        # A check by quality gives its margin in its own words, with where that comes from.
+        return "" if check.by == "quality" else super().error_against_limit(check, worst_error)
 
     def phases_chart(self) -> Chart | None:
         bars = {row.label: times for _, row in charts.styled(self.ranking) if (times := _phase_times(row))}

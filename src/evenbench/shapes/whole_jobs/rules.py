@@ -51,7 +51,8 @@ class WholeJobRules(Rules):
         unequal = _unequal_counts(baseline.name, full[0], self.index.of(contender, "full")[0])
         if unequal and method != "quality":
             return unequal
-        return check_quality(self.comparison, baseline.name, full, results[baseline.name], results[contender.name])
+        expected, found = results[baseline.name], results[contender.name]
+        return check_quality(self.comparison, baseline.name, full, expected, found, is_two_sided=True)
 
     def check_across_runs(self, baseline: ResultRow, row: ResultRow) -> Check:
         if row.result.check.cause == "declared":
@@ -59,7 +60,9 @@ class WholeJobRules(Rules):
         unequal = _unequal_counts(baseline.label, baseline.full[0], row.full[0])
         if unequal and row.contender and row.contender.check == "auto":
             return unequal
-        return check_quality(self.comparison, baseline.label, baseline.full, baseline.result, row.result)
+        return check_quality(
+            self.comparison, baseline.label, baseline.full, baseline.result, row.result, is_two_sided=True
+        )
 
     def primary_metric(self, ranked: list[Result]) -> str | None:
         return "time_to_quality_s" if all("time_to_quality_s" in result.metrics for result in ranked) else "wall_s"
