@@ -18,7 +18,7 @@ TWO_THREADS = Variant("two-threads", keys={"threads": 2})
 OF_MLP = [
     *rewrites("fused", "foreach", "gradients-kept-as-zeros", "two-optimisers", "optimiser-in-backward", "accumulation"),
     *rewrites("loader-workers", "persistent-workers", "one-tensor", "normalised-on-the-fly", "evaluated-once"),
-    *rewrites("in-place-relu", "written-out-loss", "torchscript", "compile", "bf16-autocast", "fp16-scaler", "float64"),
+    *rewrites("in-place-relu", "written-out-loss", "fx-graph", "compile", "bf16-autocast", "fp16-scaler", "float64"),
     TWO_THREADS,
     Variant("ddp", launcher=TWO_RANKS),
     Variant("ddp-sharded-optimiser", launcher=TWO_RANKS),

@@ -27,7 +27,7 @@ IN_CLASSIFIER = [
     Bug("decay-an-epoch-early", "huggingface/pytorch-image-models/pull/2753", ["learning-rate"], 61),
     Bug("schedule-remade", "nianticlabs/manydepth/issues/46", ["learning-rate"], 81),
     # The gradient first passes the limit at this step, with the seed that the script sets.
-    Bug("clipped-after-the-step", "jongwook/onsets-and-frames/issues/24", ["gradient-scale"], 32),
+    Bug("clipped-after-the-step", "jongwook/onsets-and-frames/issues/24", ["gradient-scale"], 23),
     Bug("clipped-while-scaled", "Lightning-AI/pytorch-lightning/issues/9599", ["gradient-scale"], 1),
     Bug("reentrant-checkpoint", "huggingface/transformers/issues/26221", ["frozen"], 1),
 ]

@@ -50,7 +50,7 @@ loader = DataLoader(training, batch_size=64, sampler=sampler)
 held_out, answers = torch.from_numpy(images[1280:]), torch.from_numpy(labels[1280:])
 
 model = Net()
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, weight_decay=5e-4)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.2, momentum=0.9, weight_decay=5e-4)
 milestone = 3 if case == "decay-an-epoch-early" else 4
 schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [milestone], gamma=0.1)
 mixed = case == "clipped-while-scaled"

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 case = sys.argv[1]
 BATCH = 64
-SETTINGS = {"lr": 0.1, "momentum": 0.9, "weight_decay": 5e-4}
+SETTINGS = {"lr": 0.15, "momentum": 0.9, "weight_decay": 5e-4}
 dtype = torch.float64 if case == "float64" else torch.float32
 autocast_type = {"bf16-autocast": torch.bfloat16, "fp16-scaler": torch.float16}.get(case)
 has_ranks = case in ("ddp", "ddp-sharded-optimiser")
@@ -102,6 +102,7 @@ in_place = case == "in-place-relu"
 net = nn.Sequential(
     *(nn.Flatten(), nn.Linear(192, 384), nn.ReLU(in_place), nn.Dropout(0.2)),
     *(nn.Linear(384, 256), nn.ReLU(in_place), nn.Dropout(0.2)),
+    *(nn.Linear(256, 256), nn.ReLU(in_place)),
     nn.Linear(256, synthetic.CLASSES),
 ).to(dtype)
 model = net
@@ -109,8 +110,8 @@ if has_ranks:
     distributed.init_process_group("gloo")
     model = nn.parallel.DistributedDataParallel(net)
     torch.manual_seed(1 + distributed.get_rank())
-elif case == "torchscript":
-    model = torch.jit.script(net)
+elif case == "fx-graph":
+    model = torch.fx.symbolic_trace(net)
 elif case == "compile":
     model = torch.compile(net)
 
