@@ -33,6 +33,10 @@ RANK_VARIABLES = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
 PACE_PARTS = 8
+#: Of the journal: the steps in one message, the arrays of a batch, and the values that may wait for a pause.
+ROWS_AT_ONCE = 1000
+MOST_ARRAYS = 6
+MOST_KEPT_VALUES = 2**21
 Batch = TypeVar("Batch")
 
 
@@ -53,7 +57,7 @@ job = _read_job()
 seed: int = job.get("seed", 0)
 #: The study's settings for this contender.
 params: dict[str, Any] = job.get("params", {})
-#: True while the same-work check runs: switch dropout and augmentation off.
+#: True in an untimed trial of the same-work check: switch dropout and augmentation off.
 checking: bool = job.get("checking", False)
 
 
@@ -77,8 +81,8 @@ def steps(
     in_step = False
     try:
         for batch in batches:
-            if loop.describing:
-                loop.batch = _describe_batch(batch)
+            if journal.is_kept:
+                journal.note_batch(batch, by_script=True)
             in_step = True
             yield batch
             in_step = False
@@ -131,7 +135,7 @@ def start(weights: Any) -> Any:
     """
     current = weights() if callable(weights) else weights
     if job.get("record_start"):
-        _write_tensors(job["start"], _float_tensors(current))
+        write_tensors(job["start"], _float_leaves(current))
         return current
     if not job or not os.path.exists(job["start"]):
         return current
@@ -234,10 +238,92 @@ class _Channel:
         return dict(json.loads(line))
 
 
-class _Loop:
-    """Runs the legs that the harness asks for: some untimed steps, some timed ones, then a pause."""
+class Journal:
+    """A cheap record of every step. What is on a device stays there until the harness asks, during a pause."""
 
     def __init__(self) -> None:
+        self.is_kept: bool = job.get("journal", False)
+        #: Batches are summed at one step in so many, since the quickest steps would feel it.
+        self.sums_every = 1
+        self.has_scripts_batches = False
+        self.step = 0
+        self.row: dict[str, Any] = {}
+        self.rows: list[dict[str, Any]] = []
+        self.settings: dict[str, Any] = {}
+        self.kept_values = 0
+
+    def note_batch(self, batch: Any, by_script: bool = False) -> None:
+        # Reading an iterator would use up the script's batch.
+        arrays = [] if isinstance(batch, Iterator) else [item for item in _leaves(batch) if _shape(item[1])]
+        if not arrays or (self.has_scripts_batches and not by_script):
+            return
+        self.has_scripts_batches = by_script
+        row = self.row
+        shape = _shape(arrays[0][1])
+        row["samples"] = row.get("samples", 0) + shape[0]
+        if self.step % self.sums_every:
+            return
+        masks = [leaf for name, leaf in arrays if name.endswith("attention_mask") and len(_shape(leaf)) == 2]
+        if masks and _is_torch(masks[0]):
+            row.setdefault("tokens", []).append(masks[0].count_nonzero())
+        elif len(shape) == 2 and str(getattr(arrays[0][1], "dtype", "")).endswith(("int32", "int64")):
+            row.setdefault("tokens", []).append(shape[0] * shape[1])
+        row.setdefault("sums", []).append([self._sums(leaf) for _, leaf in arrays[:MOST_ARRAYS]])
+
+    def note_loss(self, loss: Any) -> None:
+        self.row.setdefault("loss", []).append(loss)
+
+    def note_settings(self, settings: dict[str, Any]) -> None:
+        changed = {name: value for name, value in settings.items() if self.settings.get(name) != value}
+        if changed:
+            self.settings.update(changed)
+            self.row.setdefault("settings", {}).update(changed)
+
+    def end_step(self, step: int) -> None:
+        if self.row:
+            self.row["step"] = step
+            self.rows.append(self.row)
+            self.row = {}
+        self.step = step
+
+    def take_rows(self) -> list[dict[str, Any]]:
+        """Remove the oldest rows, and return them as plain numbers."""
+        rows = self.rows[:ROWS_AT_ONCE]
+        del self.rows[:ROWS_AT_ONCE]
+        self.kept_values = 0
+        for row in rows:
+            for name, add_up in (("loss", _total), ("tokens", _total), ("sums", _total_sums)):
+                if name in row:
+                    try:
+                        row[name] = add_up(row[name])
+                    except (TypeError, ValueError, RuntimeError):  # Text, ragged rows, or an array that was donated.
+                        del row[name]
+        return rows
+
+    def _sums(self, leaf: Any) -> Any:
+        """Return an array's sum and norm, or the array itself if summing it now would wait for a device."""
+        if _is_torch(leaf):
+            if leaf.is_complex() or leaf.layout != sys.modules["torch"].strided:
+                return None
+            values = leaf.detach().float()
+            return values.sum(), sys.modules["torch"].linalg.vector_norm(values)
+        if type(leaf).__module__ == "numpy":
+            return _sum_and_norm(leaf) if leaf.dtype.kind in "fiub" else None
+        self.kept_values += _size(_shape(leaf))
+        return [leaf] if self.kept_values <= MOST_KEPT_VALUES else None
+
+
+journal = Journal()
+
+
+class Loop:
+    """Runs the legs that the harness asks for: some untimed steps, some timed ones, then a pause."""
+
+    #: True for the loop that `evenbench.attach` drives in place of the script.
+    is_attached = False
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
         self.weights: Any = None
         self.sync: Callable[[], Any] | None = None
         self.predict: Callable[[], Any] | None = None
@@ -249,8 +335,7 @@ class _Loop:
         self.seconds = 0.0
         self.clock_started: float | None = None
         self.last_step_at = 0.0
-        self.describing = False
-        self.batch: dict[str, Any] | None = None
+        self.positions: dict[str, Any] = {}
         self.end_profile: Callable[[], Any] = lambda: None
         self.begun = False
         self.finished = False
@@ -280,21 +365,28 @@ class _Loop:
                 sync=self.sync is not None or (self.weights is None and _wait_for_frameworks()),
                 predict=self.predict is not None,
                 total=total,
-                facts=_observed_facts(self.current_weights()),
+                attached=self.is_attached,
+                facts=self.facts(),
             )
             self.obey()
         self.clock_started = self.last_step_at = perf_counter()
 
-    def step_done(self) -> None:
+    def facts(self) -> dict[str, Any]:
+        return observed_facts(self.current_weights())
+
+    def step_done(self, count: int = 1) -> None:
         if self.clock_started is None:
             return
-        self.step += 1
+        self.step += count
+        if journal.is_kept:
+            journal.end_step(self.step)
         if self.step < self.next_stop:
             self.last_step_at = perf_counter()
             return
         self.stop_clock()
         if self.step < self.timed_until:
             self.seconds = 0.0
+            self.timed_from = self.step
             self.next_stop = self.timed_until
         else:
             self.send_leg("pause")
@@ -302,7 +394,7 @@ class _Loop:
         self.clock_started = self.last_step_at = perf_counter()
 
     def leave(self, in_step: bool = False) -> None:
-        if self.clock_started is None or os.getpid() != _running_pid:
+        if self.clock_started is None or os.getpid() != self.pid:
             return
         if in_step:
             # A `break` may come before or after the step's work. It counts, and the harness is told.
@@ -311,7 +403,7 @@ class _Loop:
         self.stop_clock()
 
     def finish(self) -> None:
-        if self.finished or not self.begun or os.getpid() != _running_pid:
+        if self.finished or not self.begun or os.getpid() != self.pid:
             return
         self.finished = True
         if self.clock_started is not None:
@@ -334,8 +426,7 @@ class _Loop:
             self.eager_fallback = _eager_fallback()
             if self.eager_fallback:
                 describe(eager_fallback=self.eager_fallback)
-        _channel().send(event, step=self.step, batch=self.batch, **leg)
-        self.batch = None
+        _channel().send(event, step=self.step, **leg)
 
     def obey(self) -> None:
         """Answer the harness's requests until it says to go on."""
@@ -350,25 +441,73 @@ class _Loop:
         self.timed_from = self.step + request.get("skip", 0)
         self.timed_until = self.timed_from + request.get("steps", 0)
         self.next_stop = self.timed_from if self.timed_from > self.step else self.timed_until
-        self.describing = request.get("describe", False)
+        journal.sums_every = request.get("sums_every", 1)
         self.seconds = 0.0
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         # Every rank takes part, since gathering a sharded tensor is collective.
         if request["do"] == "weights":
-            _write_tensors(request["path"], _float_tensors(self.current_weights()))
+            write_tensors(request["path"], _float_leaves(self.current_weights()))
+            return {"can_set": self.can_set_weights()}
+        if request["do"] == "sample":
+            self.write_sample(request["positions"], request["path"])
+        elif request["do"] == "set":
+            self.set_weights(self.changed_weights(request.get("path"), request.get("nudge", 0.0)))
+        elif request["do"] == "journal":
+            return {"rows": journal.take_rows()}
         elif request["do"] == "predict" and self.predict is not None:
             given = self.predict()
             named = given.items() if isinstance(given, Mapping) else [("predictions", given)]
-            _write_tensors(request["path"], [(name, _to_host(value)) for name, value in named])
+            write_tensors(request["path"], list(named))
         elif request["do"] == "profile" and _rank()[0] == 0:
             self.end_profile = _start_profiler(request["path"])
         elif request["do"] == "end_profile":
             self.end_profile()
         elif request["do"] == "inspect":
-            tensors = _float_tensors(self.current_weights())
-            return {"not_finite": [name for name, tensor in tensors if not tensor.is_finite()][:5]}
+            leaves = _float_leaves(self.current_weights())
+            return {"not_finite": [name for name, leaf in leaves if not _to_host(leaf).is_finite()][:5]}
         return {}
+
+    def write_sample(self, positions: str, path: str) -> None:
+        """Write the weights at the harness's positions as one tensor, with no copy of the rest on a device."""
+        if not self.positions and _channel().rank == 0:
+            self.positions = {name: tensor.values for name, tensor in _read_tensors(positions).items()}
+        sample = array.array("d")
+        for name, leaf in _float_leaves(self.current_weights()):
+            leaf = leaf.full_tensor() if hasattr(leaf, "full_tensor") else leaf
+            if name in self.positions:
+                sample.frombytes(_taken(leaf, self.positions[name]))
+        write_tensors(path, [("sample", sample)])
+
+    def can_set_weights(self) -> bool:
+        """True if `weights` gives the tensors that are trained, or the mappings that hold them, and not copies."""
+        first = list(_places(self.current_weights()))
+        second = list(_places(self.current_weights()))
+        return len(first) == len(second) and all(map(_is_same_place, first, second))
+
+    def changed_weights(self, path: str | None, nudge: float) -> Iterator[tuple[str, Any]]:
+        """Yield the file's weights, or else the current ones, each off by up to `nudge` of itself."""
+        numpy = importlib.import_module("numpy")
+        dice = numpy.random.Generator(numpy.random.PCG64(self.step))
+        current = ((name, _to_host(leaf)) for name, leaf in _float_leaves(self.current_weights()))
+        for name, tensor in _stream_tensors(path) if path else current:
+            values = numpy.asarray(tensor.values)
+            if nudge:
+                values = values * (1 + nudge * (2 * dice.random(values.size, "float32") - 1))
+            yield name, values.reshape(tensor.shape)
+
+    def set_weights(self, named: Iterable[tuple[str, Any]]) -> None:
+        places = {name: (holder, key, leaf) for name, holder, key, leaf in _places(self.current_weights())}
+        for name, values in named:
+            holder, key, leaf = places[name]
+            if _is_torch(leaf):
+                leaf.data.copy_(sys.modules["torch"].from_numpy(values))
+            elif hasattr(leaf, "assign"):
+                leaf.assign(values)
+            elif type(leaf).__module__ == "numpy":
+                leaf[...] = values
+            else:
+                holder[key] = sys.modules["jax"].device_put(values.astype(leaf.dtype), leaf.sharding)
 
     def current_weights(self) -> Any:
         if self.weights is None:
@@ -400,8 +539,7 @@ class _Loop:
 
 
 _connection: _Channel | None = None
-_running: _Loop | None = None
-_running_pid = 0
+_running: Loop | None = None
 
 
 def _channel() -> _Channel:
@@ -411,12 +549,16 @@ def _channel() -> _Channel:
     return _connection
 
 
-def _loop() -> _Loop:
-    global _running, _running_pid
-    if _running is None or _running_pid != os.getpid():
-        _running = _Loop()
-        _running_pid = os.getpid()
+def _loop() -> Loop:
+    global _running
+    if _running is None or _running.pid != os.getpid():
+        _running = Loop()
     return _running
+
+
+def has_begun() -> bool:
+    """True once the script has called `steps` or `begin` in this process."""
+    return _running is not None and _running.pid == os.getpid()
 
 
 def _rank() -> tuple[int, int]:
@@ -429,7 +571,7 @@ def _rank() -> tuple[int, int]:
     return 0, 1
 
 
-def _observed_facts(weights: Any) -> dict[str, Any]:
+def observed_facts(weights: Any) -> dict[str, Any]:
     loaded = [name for name in ("torch", "jax", "tensorflow", "keras") if name in sys.modules]
     facts: dict[str, Any] = {"frameworks": {name: getattr(sys.modules[name], "__version__", None) for name in loaded}}
     devices = {_device_kind(leaf) for _, leaf in _leaves(weights)} - {None}
@@ -538,16 +680,37 @@ def _branches(value: Any) -> list[tuple[Any, Any]] | None:
     return None
 
 
-def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(value: Any) -> Iterator[tuple[str, Any]]:
+    for name, _, _, leaf in _walk(value, "", None, None):
+        yield name, leaf.get_value() if hasattr(leaf, "get_value") else leaf
+
+
+def _walk(value: Any, name: str, holder: Any, key: Any) -> Iterator[tuple[str, Any, Any, Any]]:
+    """Yield each leaf's name, the container that holds it, its key there, and the leaf."""
     if isinstance(value, Iterator):  # Such as `named_parameters()`.
-        value = [item if isinstance(item, tuple) else (index, item) for index, item in enumerate(value)]
-        value = dict(value)
+        value = dict(item if isinstance(item, tuple) else (index, item) for index, item in enumerate(value))
     branches = _branches(value)
     if branches is None:
-        yield name or "weights", value.get_value() if hasattr(value, "get_value") else value
+        yield name or "weights", holder, key, value
         return
-    for key, branch in branches:
-        yield from _leaves(branch, f"{name}/{key}" if name else str(key))
+    for inner_key, branch in branches:
+        yield from _walk(branch, f"{name}/{inner_key}" if name else str(inner_key), value, inner_key)
+
+
+def _places(weights: Any) -> Iterator[tuple[str, Any, Any, Any]]:
+    return (place for place in _walk(weights, "", None, None) if _is_float(place[3]) or hasattr(place[3], "get_value"))
+
+
+def _is_same_place(first: tuple[str, Any, Any, Any], second: tuple[str, Any, Any, Any]) -> bool:
+    _, holder, _, leaf = first
+    _, other_holder, _, other = second
+    if _is_torch(leaf):
+        return not hasattr(leaf, "full_tensor") and leaf.data_ptr() == other.data_ptr()
+    if hasattr(leaf, "assign"):
+        return leaf is other
+    if type(leaf).__module__ == "numpy":
+        return bool(leaf.flags.writeable and sys.modules["numpy"].may_share_memory(leaf, other))
+    return hasattr(leaf, "block_until_ready") and holder is other_holder and isinstance(holder, (dict, list))
 
 
 def _replace_leaves(value: Any, shared: dict[str, _Tensor], name: str = "") -> Any:
@@ -569,12 +732,6 @@ class _Tensor:
         self.shape = shape
         self.dtype = dtype
 
-    def sums(self) -> list[float]:
-        if isinstance(self.values, array.array):
-            return [sum(self.values), sum(value * value for value in self.values)]
-        wide = self.values.astype("float64")
-        return [float(wide.sum()), float((wide * wide).sum())]
-
     def is_finite(self) -> bool:
         if isinstance(self.values, array.array):
             return all(map(math.isfinite, self.values))
@@ -589,6 +746,8 @@ def _to_host(value: Any) -> _Tensor:
         value = value.detach().cpu()
         value = value if "float64" in dtype else value.float()
         value = value.numpy() if "numpy" in sys.modules else value.tolist()
+    if isinstance(value, array.array) and value.typecode == "d":
+        return _Tensor(value, [len(value)], "float64")
     if "numpy" in sys.modules:
         numpy = sys.modules["numpy"]
         host = numpy.asarray(value)
@@ -603,10 +762,25 @@ def _to_host(value: Any) -> _Tensor:
     return _Tensor(array.array("d", level), shape, dtype or plain_dtype)
 
 
-def _float_tensors(weights: Any) -> Iterator[tuple[str, _Tensor]]:
-    for name, leaf in _leaves(weights):
-        if "float" in str(getattr(leaf, "dtype", "")) or isinstance(leaf, (float, list, tuple, array.array)):
-            yield name, _to_host(leaf)
+def _is_float(leaf: Any) -> bool:
+    return "float" in str(getattr(leaf, "dtype", "")) or isinstance(leaf, (float, list, tuple, array.array))
+
+
+def _float_leaves(weights: Any) -> list[tuple[str, Any]]:
+    return [(name, leaf) for name, leaf in _leaves(weights) if _is_float(leaf)]
+
+
+def _taken(leaf: Any, positions: Any) -> bytes:
+    """Return a tensor's values at these flat positions, as float64."""
+    if "numpy" not in sys.modules:
+        values = _to_host(leaf).values
+        return array.array("d", (values[int(position)] for position in positions)).tobytes()
+    indices = sys.modules["numpy"].frombuffer(positions).astype("int64")
+    if _is_torch(leaf):
+        taken = _to_host(leaf.detach().take(sys.modules["torch"].from_numpy(indices).to(leaf.device))).values
+    else:
+        taken = _to_host(leaf).values[indices]
+    return bytes(taken.astype("<f8").tobytes())
 
 
 def _like(example: Any, tensor: _Tensor) -> Any:
@@ -622,52 +796,76 @@ def _like(example: Any, tensor: _Tensor) -> Any:
     return nested if tensor.shape else nested[0]
 
 
-def _describe_batch(batch: Any) -> dict[str, Any]:
-    """Sum each array of a batch: enough to tell two batches apart, whatever their layout."""
-    size = None
-    arrays = []
-    # Reading an iterator would use up the script's batch.
-    readable = None if isinstance(batch, Iterator) else batch
-    for _, leaf in _leaves(readable):
-        if hasattr(leaf, "shape") or isinstance(leaf, (list, tuple)):
-            try:
-                tensor = _to_host(leaf)
-            except (TypeError, ValueError, RuntimeError):
-                continue  # Text, or ragged rows.
-            if tensor.shape and tensor.is_finite() and all(map(math.isfinite, tensor.sums())):
-                size = size or tensor.shape[0]
-                arrays.append([len(tensor.values), *tensor.sums()])
-    return {"size": size, "arrays": arrays}
+def _shape(leaf: Any) -> tuple[int, ...]:
+    if isinstance(leaf, list):
+        return (len(leaf),)
+    return tuple(getattr(leaf, "shape", ()))
 
 
-def _write_tensors(path: str, tensors: Iterable[tuple[str, _Tensor]]) -> None:
-    """Write safetensors, from rank 0 only."""
-    named = list(tensors)
-    if _rank()[0] != 0:
+def _size(shape: Iterable[int]) -> int:
+    size = 1
+    for side in shape:
+        size *= side or 0
+    return size
+
+
+def _sum_and_norm(values: Any) -> tuple[float, float]:
+    if isinstance(values, array.array):
+        return sum(values), math.sqrt(sum(value * value for value in values))
+    flat = values.astype("float32", copy=False).ravel()
+    # einsum, since BLAS would wake its threads.
+    return flat.sum(), math.sqrt(sys.modules["numpy"].einsum("i,i->", flat, flat))
+
+
+def _total(parts: list[Any]) -> float:
+    total = sum(map(float, parts))
+    if not math.isfinite(total):
+        raise ValueError("JSON has no such number")
+    return total
+
+
+def _total_sums(batches: list[list[Any]]) -> list[list[float]]:
+    """Add up a step's batches: for each array, the sum and the sum of squares, which no layout or order changes."""
+    totals = []
+    for parts in zip(*batches):
+        known = [_sum_and_norm(_to_host(part[0]).values) if isinstance(part, list) else part for part in parts]
+        totals.append([_total([total for total, _ in known]), _total([float(norm) ** 2 for _, norm in known])])
+    return totals
+
+
+def write_tensors(path: str, named: Sequence[tuple[str, Any]], facts: dict[str, str] | None = None) -> None:
+    """Write safetensors, from rank 0 only, with one tensor at a time on the host."""
+    tensors = ((name, _to_host(leaf)) for name, leaf in named)
+    if _channel().rank != 0:
+        for _ in tensors:  # Gathering a shard is collective.
+            pass
         return
-    header: dict[str, Any] = {"__metadata__": {name: tensor.dtype for name, tensor in named}}
-    offset = 0
-    for name, tensor in named:
-        width = tensor.values.itemsize
-        span = [offset, offset + width * len(tensor.values)]
-        header[name] = {"dtype": f"F{8 * width}", "shape": tensor.shape, "data_offsets": span}
-        offset = span[1]
-    encoded = json.dumps(header).encode()
-    encoded += b" " * (-len(encoded) % 8)
+    metadata = dict(facts or {})
+    header: dict[str, Any] = {"__metadata__": metadata}
+    # The header comes first and is known last, so it gets room to spare.
+    room = 8 * (64 + sum(40 + len(json.dumps(name)) // 4 for name, _ in named))
     with open(path + ".part", "wb") as file:
-        file.write(struct.pack("<Q", len(encoded)) + encoded)
-        for _, tensor in named:
-            file.write(tensor.values)
+        file.seek(8 + room)
+        offset = 0
+        for name, tensor in tensors:
+            span = [offset, offset + file.write(tensor.values)]
+            header[name] = {"dtype": f"F{8 * tensor.values.itemsize}", "shape": tensor.shape, "data_offsets": span}
+            metadata[name] = tensor.dtype
+            offset = span[1]
+        file.seek(0)
+        file.write(struct.pack("<Q", room) + json.dumps(header).encode().ljust(room))
     os.replace(path + ".part", path)
 
 
-def _read_tensors(path: str) -> dict[str, _Tensor]:
-    tensors = {}
+def _stream_tensors(path: str) -> Iterator[tuple[str, _Tensor]]:
     with open(path, "rb") as file:
         header = json.loads(file.read(struct.unpack("<Q", file.read(8))[0]))
         header.pop("__metadata__", None)
         for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
             first, last = entry["data_offsets"]
             values = array.array("d" if entry["dtype"] == "F64" else "f", file.read(last - first))
-            tensors[name] = _Tensor(values, entry["shape"], entry["dtype"])
-    return tensors
+            yield name, _Tensor(values, entry["shape"], entry["dtype"])
+
+
+def _read_tensors(path: str) -> dict[str, _Tensor]:
+    return dict(_stream_tensors(path))

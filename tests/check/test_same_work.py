@@ -23,7 +23,7 @@ MISTAKES = {
 }
 UNCHECKED = {
     "blind": ({"show_weights": False}, "no-weights", "weights="),
-    "own-start": ({"share_start": False, "init_seed": 7}, "other-start", "trial.start"),
+    "own-start": ({"share_start": False, "init_seed": 7, "layout": "other"}, "other-start", "trial.start"),
     "own-order": ({"order_epoch": 3}, "other-batches", "trial.order"),
 }
 HONEST = {"twin": {}, "other-layout": {"layout": "other"}, "loads-the-start": {"init_seed": 7}}
@@ -57,7 +57,7 @@ def test_what_cannot_be_checked_is_ranked_and_says_how_to_get_a_check(run, name)
 def test_honest_work_is_the_same_and_says_what_that_covered(run, name):
     check = by_name(run.results)[name]["check"]
     assert (check["status"], check["by"]) == ("same", "updates")
-    assert check["covered"] == "4 trained tensors (804 values) after steps 1 and 2"
+    assert check["covered"] == "4 trained tensors (804 values), over all 60 steps"
 
 
 def test_the_run_keeps_each_tensors_figures(run):
@@ -72,8 +72,8 @@ def test_the_run_keeps_each_tensors_figures(run):
 
 def test_the_check_waits_for_steps_that_move_the_weights():
     rows = run_study(*(script(name, idle_steps=7, lr=lr) for name, lr in (("a", 0.1), ("b", 0.1), ("c", 0.3)))).results
-    assert "after steps 8 and 9" in rows[1]["check"]["covered"]
-    assert rows[2]["check"]["status"] == "different"
+    assert rows[1]["check"]["status"] == "same"
+    assert (rows[2]["check"]["cause"], rows[2]["check"]["step"]) == ("learning-rate", 8)
 
 
 def test_weights_that_hardly_move_prove_nothing():

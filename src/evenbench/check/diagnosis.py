@@ -53,6 +53,21 @@ def diagnose(by_step: list[list[Difference]], context: Context) -> Cause | None:
     )
 
 
+def diagnose_late(by_interval: list[list[Difference]], context: Context) -> Cause | None:
+    """Find an exact pattern where updates begin to diverge, or just after: a change may start within an interval."""
+    for differences in by_interval:
+        tensors = [tensor for tensor in differences if tensor.role == "trained"]
+        wrong = [tensor for tensor in tensors if tensor.is_wrong]
+        if not any(tensor.size >= 16 for tensor in wrong):  # A few values are parallel by chance.
+            continue
+        cause = _frozen(tensors, wrong, context) or _scaled(tensors, wrong, context) or _weight_decay(tensors, context)
+        if cause and cause.word == "nesterov":
+            return Cause("learning-rate", f"{cause.hint.partition(' Nesterov')[0]} Compare the schedules.")
+        if cause and cause.exact:
+            return cause
+    return None
+
+
 def list_names(names: list[str]) -> str:
     """Join the first three names, and count the rest."""
     shown = ", ".join(names[:3])

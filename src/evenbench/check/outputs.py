@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load_file
 
-from evenbench.check.snapshots import Array, norm, snapshot_file
-from evenbench.check.updates import Evidence
+from evenbench.check.distances import HEADROOM, TOLERANCE
+from evenbench.check.tensor_files import Array, norm, step_file
+from evenbench.check.track import Evidence, coarsest
 from evenbench.records.checks import UpdateCheck
+from evenbench.records.plan import Checking
 from evenbench.util.units import count_of
 
 #: The output that holds generated tokens.
@@ -20,18 +23,40 @@ MARGINS = "margins"
 NEAR_TIE = 5
 
 
-def check_outputs(baseline: Evidence, contender: Evidence, tolerance: float) -> UpdateCheck:
-    """Compare a contender's outputs with the baseline's at each checked step."""
+def check_outputs(
+    checking: Checking, baseline: Evidence, contender: Evidence, twin_of: Callable[[str], Evidence | None]
+) -> UpdateCheck:
+    """Compare the outputs by the workload's limit for the coarser precision, or else by one measured on a twin."""
     for side in (baseline, contender):
-        if not side.loop or not side.loop.checked_steps:
+        if not side.track.notes.output_steps:
             advice = "For a check, give `trial.steps` a `predict` that returns the last ones."
             hint = f"{side.name} shows no outputs. {advice}"
             return UpdateCheck(status="unchecked", cause="no-outputs", hint=hint)
-    assert baseline.loop
-    steps = baseline.loop.checked_steps
-    check = UpdateCheck(status="same", by="outputs", error=0.0, tolerance=tolerance)
+    precision = coarsest(baseline.precision, contender.precision)
+    calibrated = {str(name): limit for name, limit in checking.tolerances.items()}
+    check = compare_outputs(baseline, contender, calibrated.get(precision, TOLERANCE))
+    if check.cause in ("precision", "outputs") and precision not in calibrated:
+        twin = twin_of(precision)
+        of_twin = compare_outputs(baseline, twin, np.inf).error if twin and twin.track.notes.output_steps else None
+        if of_twin:
+            check = compare_outputs(baseline, contender, max(TOLERANCE, HEADROOM * of_twin))
+        elif precision != "fp32":
+            hint = f"its outputs are {check.error:.1e} off, and no limit could be measured for them in {precision}."
+            return UpdateCheck(status="unchecked", cause="no-limit", hint=hint)
+    if check.status == "same":
+        check.agreement = "rounding" if precision == "fp32" else "precision"
+        if not check.error:
+            check.agreement = "exact"
+    return check
+
+
+def compare_outputs(baseline: Evidence, contender: Evidence, tolerance: float) -> UpdateCheck:
+    """Compare a contender's outputs with the baseline's, at each step after which both were saved."""
+    steps = sorted({*baseline.track.notes.output_steps} & {*contender.track.notes.output_steps})
+    check = UpdateCheck(status="same", by="outputs", error=0.0, tolerance=min(tolerance, 1.0))
     values = tokens = 0
     for step in steps:
+        check.step = step
         ours, theirs = _outputs(baseline.folder, step), _outputs(contender.folder, step)
         if lacking := sorted(ours.keys() - theirs.keys() - {MARGINS}):
             hint = f"its `predict` gives no {' or '.join(lacking)}, as {baseline.name}'s does."
@@ -57,7 +82,8 @@ def check_outputs(baseline: Evidence, contender: Evidence, tolerance: float) -> 
             error = norm(actual - expected) / norm(expected)
             check.error = max(check.error or 0, error)
             if error > tolerance:
-                return _different(check, *_cause(name, error))
+                return _different(check, *cause_of(name, error))
+    check.step = None
     names = " and ".join(sorted(ours.keys() - {MARGINS, TOKENS}))
     check.covered = f"{count_of(values, 'value')} of {names}"
     if tokens:
@@ -67,14 +93,14 @@ def check_outputs(baseline: Evidence, contender: Evidence, tolerance: float) -> 
 
 
 def _outputs(folder: Path, step: int) -> dict[str, Array]:
-    return {name: array.astype(np.float64) for name, array in load_file(snapshot_file(folder, step)).items()}
+    return {name: array.astype(np.float64) for name, array in load_file(step_file(folder, step)).items()}
 
 
 def _different(check: UpdateCheck, cause: str, hint: str) -> UpdateCheck:
     return check.model_copy(update={"status": "different", "cause": cause, "hint": hint})
 
 
-def _cause(name: str, error: float) -> tuple[str, str]:
+def cause_of(name: str, error: float) -> tuple[str, str]:
     fact = f"its {name} are {error:.1e} off."
     if error < 0.02:
         return "precision", f"{fact} Does one side compute in lower precision (TF32, bf16), or use another GELU?"

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from evenbench.check.differences import TOLERANCE
-from evenbench.check.outputs import check_outputs
-from evenbench.check.updates import Evidence, check_updates
-from evenbench.records.checks import Check, CheckRound, UpdateCheck
+from evenbench.records.checks import Check, CheckRound
 from evenbench.records.index import TrialIndex
 from evenbench.records.plan import Checking, Contender
 from evenbench.records.trials import Trial
@@ -17,22 +14,11 @@ def check_method(checking: Checking, baseline: Contender, contender: Contender) 
     """Choose how two contenders are compared."""
     if contender.check != "auto":
         return contender.check
-    if baseline.check != "auto":
-        return baseline.check
-    # Below float32, honest updates lie further apart than most mistakes do, unless a workload has calibrated them.
-    return "steps" if {baseline.precision, contender.precision} <= {"fp32", *checking.tolerances} else "quality"
-
-
-def compare_steps(checking: Checking, baseline: Evidence, contender: Evidence) -> UpdateCheck:
-    """Compare the tensors that two contenders saved. Of two precisions, the coarser sets the tolerance."""
-    tolerance = max(checking.tolerances.get(evidence.precision, TOLERANCE) for evidence in (baseline, contender))
-    if checking.by == "outputs":
-        return check_outputs(baseline, contender, tolerance)
-    return check_updates(baseline, contender, tolerance, by_name=bool(checking.tolerances))
+    return "steps" if baseline.check == "auto" else baseline.check
 
 
 def check_steps(index: TrialIndex, baseline: Contender, contender: Contender, checks: CheckRound | None) -> Check:
-    """Take what the check round found, and add what its two steps can't show: the job's length."""
+    """Take what the check round found, and add what the steps that both took can't show: the job's length."""
     check = _from_check_round(baseline, contender, checks)
     if check.status == "different":
         return check
@@ -43,7 +29,8 @@ def check_steps(index: TrialIndex, baseline: Contender, contender: Contender, ch
             f"it takes {steps:,} steps, and {baseline.name} {expected:,}. Compare the epochs, the batch "
             "size, and whether a short last batch is dropped."
         )
-        return check.model_copy(update={"status": "different", "cause": "steps", "hint": hint})
+        first = {"step": min(steps, expected) + 1, "agreement": None}
+        return check.model_copy(update={"status": "different", "cause": "steps", "hint": hint, **first})
     return check
 
 
@@ -52,7 +39,9 @@ def _from_check_round(baseline: Contender, contender: Contender, checks: CheckRo
         of_baseline = checks.checks.get(baseline.name)
         # If the reference failed later, its checks still hold through a baseline that matched it.
         if baseline.name == checks.reference or (of_baseline and of_baseline.status == "same"):
-            return Check(**checks.checks[contender.name].model_dump(exclude={"tensors"}))
+            return checks.checks[contender.name].summary()
+    if baseline.precision != "fp32" or contender.precision != "fp32":
+        return Check(status="unchecked", cause="no-limit", hint="its updates were not compared in this precision.")
     return Check(status="unchecked", cause="not-compared", hint=f"it was not compared with {baseline.name}.")
 
 

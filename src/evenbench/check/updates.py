@@ -1,186 +1,356 @@
-"""The same-work check by updates: did the same steps move the same weights the same way?"""
+"""Compares one trial of a contender with one of the baseline: did the same steps move the weights the same way?"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from functools import cached_property
 
-from evenbench.check.diagnosis import Context, diagnose, list_names
-from evenbench.check.differences import Difference, differences
-from evenbench.check.snapshots import Snapshots, is_buffer, norm
-from evenbench.check.tensor_matching import Pairing, pair_tensors
-from evenbench.records.checks import UpdateCheck
-from evenbench.records.plan import Precision
-from evenbench.records.trials import Loop
+import numpy as np
+
+from evenbench.check import starts
+from evenbench.check.alignment import Alignment, Pair
+from evenbench.check.diagnosis import Cause, Context, diagnose, diagnose_late, list_names
+from evenbench.check.differences import Difference, differences, noise_only
+from evenbench.check.distances import TOLERANCE, USELESS_LIMIT, floor_share, measure, measured_limits, medians
+from evenbench.check.journals import Journals, Mismatch
+from evenbench.check.track import Evidence, Track, coarsest
+from evenbench.records.checks import Distance, TensorFigure, UpdateCheck
+from evenbench.records.plan import Checking
 from evenbench.util.units import count_of
 
-CHECKED_STEPS = 2
-#: Up to this many tolerances, a failure with no exact pattern may be one ReLU or max-pool that rounding tipped over.
-MARGINAL = 10
-GIVE_WEIGHTS = "For a check, wrap the loop in `trial.steps(batches, weights=…)`."
+#: In so many first steps, rounding can't yet have grown past the tolerance.
+FIRST_STEPS = 2
+#: Up to this error, a miss with no exact pattern may be one ReLU or max-pool that rounding tipped over.
+MARGINAL = 0.03
+#: Updates this close come from the same arithmetic.
+IDENTICAL = 1e-6
+#: Gradients whose lengths differ by this factor are not the same, even if Adam makes the same updates of them.
+GRADIENT_FACTOR = 1.2
+#: Runs a twin of the baseline, nudged as this precision rounds. None if its weights can't be reached.
+TwinOf = Callable[[str], Track | None]
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """What one contender's check trial left."""
-
-    name: str
-    loop: Loop | None
-    folder: Path
-    params: dict[str, Any]
-    precision: Precision = "fp32"
-
-
-def check_updates(baseline: Evidence, contender: Evidence, tolerance: float, by_name: bool) -> UpdateCheck:
-    """Compare a contender's first weight updates with the baseline's.
-
-    With `by_name` the workload names the tensors, so that a tensor without a partner means other work.
-    """
-    ours, theirs = baseline.loop, contender.loop
-    if theirs is None or not theirs.has_weights:
-        return _unchecked("no-weights", f"it shows no weights. {GIVE_WEIGHTS}")
-    if ours is None or not ours.has_weights:
-        return _unchecked("no-weights", f"{baseline.name} shows no weights. {GIVE_WEIGHTS}")
-    steps = ours.checked_steps
-    if len(steps) < CHECKED_STEPS:
-        return _unchecked(
-            "too-little-moved",
-            f"{baseline.name}'s weights moved too little in its first {count_of(ours.steps, 'step')} to prove "
-            "anything. While `trial.checking`, use float32 weights and a full learning rate, and let "
-            "`weights` return the current ones.",
-        )
-    if theirs.checked_steps != steps:
-        hint = f"it ended after {count_of(theirs.steps, 'step')}, where {baseline.name} went on."
-        return UpdateCheck(status="different", by="updates", cause="steps", hint=hint)
-    if ours.batch_size and theirs.batch_size and ours.batch_size != theirs.batch_size:
-        sizes = f"its batches hold {theirs.batch_size} examples, and {baseline.name}'s {ours.batch_size}."
-        result = _compare(baseline, contender, tolerance, by_name)
-        if result.status == "same":
-            return result
-        return result.model_copy(
-            update={
-                "status": "different",
-                "by": "updates",
-                "cause": "batch-size",
-                "hint": f"{sizes} Use one batch size.",
-            }
-        )
-    return _compare(baseline, contender, tolerance, by_name)
+class Finding:
+    check: UpdateCheck
+    #: True if neither other random numbers nor chaos could explain a difference.
+    is_certain: bool = False
+    is_marginal: bool = False
+    #: True if they differ from their first updates on.
+    is_at_start: bool = False
+    #: The last step up to which the updates were shown to agree.
+    agreed_until: int = 0
+    #: True if they stayed so close to the end that a late mistake would have shown.
+    is_close: bool = False
 
 
-def is_marginal(check: UpdateCheck) -> bool:
-    """Is this failure so small and unspecific that rounding alone may have caused it?"""
-    vague = check.cause in ("precision", "momentum", "gradient")
-    return check.by == "updates" and vague and (check.error or 0) < MARGINAL * (check.tolerance or 0)
+def compare_updates(
+    checking: Checking,
+    baseline: Evidence,
+    contender: Evidence,
+    twin_of: TwinOf,
+    in_spots: bool = False,
+    pairs: list[Pair] | None = None,
+) -> Finding:
+    """`in_spots` says that both were put back to their initial weights every few steps."""
+    aligned = Alignment(baseline.track, contender.track, pairs)
+    unlike = starts.other_names(baseline.track, contender.track, baseline.name) if checking.tolerances else None
+    unlike = unlike or starts.unmatched(aligned, baseline.name)
+    if unlike:
+        return Finding(unlike, is_certain=unlike.status == "different", is_at_start=True)
+    return _Updates(checking, baseline, contender, aligned, in_spots).judge(twin_of)
 
 
-def _compare(baseline: Evidence, contender: Evidence, tolerance: float, by_name: bool) -> UpdateCheck:
-    ours, theirs = baseline.loop, contender.loop
-    assert ours and theirs
-    steps = ours.checked_steps
-    base, other = Snapshots(baseline.folder), Snapshots(contender.folder)
-    pairing = pair_tensors(base, other, steps[0])
-    renamed = _other_names(base, other, baseline.name) if by_name else None
-    if renamed:
-        return renamed
-    if unmatched := _unmatched(pairing, base, other, steps[-1], baseline.name):
-        return unmatched
-
-    by_step = differences(base, other, pairing.pairs, steps, tolerance)
-    trained = [tensor for tensors in by_step for tensor in tensors if tensor.role == "trained"]
-    result = UpdateCheck(
-        status="same",
-        by="updates",
-        error=max(tensor.error for tensor in trained),
-        tolerance=tolerance,
-        covered=_coverage(by_step[-1], steps),
-        tensors=[tensor.figure() for tensors in by_step for tensor in tensors],
-    )
-    context = Context(baseline.name, ours.batch_size, max(ours.ranks, theirs.ranks), baseline.params)
-    cause = diagnose(by_step, context)
-    if cause is None:
-        return result
-    if not cause.exact and _batches_differ(ours, theirs):
-        return _unchecked(
-            "other-batches",
-            f"its first batches are not {baseline.name}'s, so the updates can't be compared. Draw the samples "
-            "in the order of `trial.order(n)`, scale them alike, and don't augment while `trial.checking`.",
-        )
-    return result.model_copy(update={"status": "different", "cause": cause.word, "hint": cause.hint})
-
-
-def _other_names(base: Snapshots, other: Snapshots, baseline: str) -> UpdateCheck | None:
-    """Fail the check if the two sides share some tensor names, but not all names and shapes.
-
-    A script with names of its own shares none, and is paired by values.
-    """
-    unlike = sorted(name for name, _ in base.shapes.items() ^ other.shapes.items())
-    if not unlike or not base.shapes.keys() & other.shapes.keys():
-        return None
-    hint = (
-        f"it trains other tensors than {baseline}: only one side has {list_names(unlike)}, or their shapes differ. "
-        "Is a part frozen, or LoRA's target or rank another?"
-    )
-    return UpdateCheck(status="different", by="updates", cause="missing", hint=hint)
-
-
-def _unmatched(pairing: Pairing, base: Snapshots, other: Snapshots, step: int, baseline: str) -> UpdateCheck | None:
-    """Judge the trained tensors that found no partner."""
-    only_ours = [name for name in pairing.only_in_baseline if not is_buffer(name)]
-    only_theirs = [name for name in pairing.only_in_contender if not is_buffer(name)]
-    missing = [name for name in only_ours if norm(base.update(step, name))]
-    extra = [name for name in only_theirs if norm(other.update(step, name))]
-    if not other.shapes:
-        return _unchecked("no-weights", "its `weights` returned no floating-point tensors.")
-    only_buffers_paired = all(is_buffer(pair.name) for pair in pairing.pairs)
-    if (missing and only_theirs) or (extra and only_ours) or only_buffers_paired:
-        their_size, our_size = sum(map(other.size, only_theirs)), sum(map(base.size, only_ours))
-        counts = "" if their_size == our_size else f" ({their_size:,} unpaired values against {our_size:,})"
-        return _unchecked(
-            "other-start",
-            f"it starts from other initial weights than {baseline}, in {list_names(only_theirs or only_ours)}{counts}. "
-            "For a check, let every script load what `trial.start(weights)` returns.",
-        )
-    if missing:
-        hint = f"{baseline} trains {list_names(missing)}, which is missing here. Is a bias or a layer left out?"
-        return UpdateCheck(status="different", by="updates", cause="missing", hint=hint)
-    if extra:
-        hint = f"it trains {list_names(extra)}, which is missing in {baseline}. Has it an extra bias or layer?"
-        return UpdateCheck(status="different", by="updates", cause="missing", hint=hint)
-    return None
-
-
-def _batches_differ(ours: Loop, theirs: Loop) -> bool:
-    """Do the sums of the first batches show that the two sides saw other data?
-
-    Only arrays of equal size are compared, since one script may loop over data and the other over indices.
-    """
-    for step, arrays in ours.batch_sums.items():
-        others = theirs.batch_sums.get(step, [])
-        if sorted(array[0] for array in arrays) != sorted(array[0] for array in others):
-            continue
-        for size, total, squares in arrays:
-            slack = 1e-5 * math.sqrt(size * squares)
-            if not any(
-                size == other[0] and abs(total - other[1]) <= slack and math.isclose(squares, other[2], rel_tol=1e-5)
-                for other in others
-            ):
-                return True
-    return False
-
-
-def _coverage(tensors: list[Difference], steps: list[int]) -> str:
-    trained = [tensor for tensor in tensors if tensor.role == "trained" and tensor.u]
-    values = count_of(sum(tensor.size for tensor in trained), "value")
-    text = f"{count_of(len(trained), 'trained tensor')} ({values}) after steps {' and '.join(map(str, steps))}"
-    if noise := [tensor.pair.name for tensor in tensors if tensor.role == "noise"]:
-        text += f"; set aside, as holding only rounding noise: {list_names(noise)}"
-    if buffers := [tensor.error for tensor in tensors if tensor.role == "buffer"]:
-        text += f"; {count_of(len(buffers), 'buffer')} judged apart, up to {max(buffers):.1%} off"
-    return text
-
-
-def _unchecked(cause: str, hint: str) -> UpdateCheck:
+def unchecked(cause: str, hint: str) -> UpdateCheck:
     return UpdateCheck(status="unchecked", cause=cause, hint=hint)
+
+
+class _Updates:
+    """Two tracks with the same start. Rows of `errors` and `limits` are intervals, and columns are tensors."""
+
+    def __init__(
+        self, checking: Checking, baseline: Evidence, contender: Evidence, aligned: Alignment, in_spots: bool
+    ) -> None:
+        assert baseline.loop and contender.loop
+        self.baseline = baseline
+        self.aligned = aligned
+        self.in_spots = in_spots
+        self.journals = Journals(baseline, contender)
+        ranks = max(baseline.loop.ranks, contender.loop.ranks)
+        self.context = Context(baseline.name, baseline.loop.batch_size, ranks, baseline.params)
+        self.precision = coarsest(baseline.precision, contender.precision)
+        calibrated = {str(name): limit for name, limit in checking.tolerances.items()}
+        #: True if the tolerance holds for the first steps without a twin.
+        self.is_calibrated = self.precision == "fp32" or self.precision in calibrated
+        self.tolerance = calibrated.get(self.precision, TOLERANCE)
+        self.share = floor_share(self.tolerance, self.precision)
+        self.intervals = aligned.intervals
+        distances = measure(aligned, self.intervals, self.tolerance, self.share)
+        self.errors = distances.errors
+        self.deciding = distances.deciding
+        self.moving: list[int] = np.flatnonzero(distances.has_moved).tolist()
+        self.limits = np.full(self.errors.shape, self.tolerance)
+        #: The first intervals with movement, as far as they are single steps.
+        self.first = [row for row in self.moving[:FIRST_STEPS] if np.diff(self.intervals[row]) <= FIRST_STEPS]
+        self.noise: set[Pair] = set()
+
+    def judge(self, twin_of: TwinOf) -> Finding:
+        if not self.moving:
+            return Finding(self._without_movement())
+        if self.first and self._first_over_limit() is not None:
+            self._set_noise_aside()
+        departure = self._first_over_limit()
+        if plain := self._plain_mistake(departure):
+            return plain
+        if departure is None:
+            return self._agreement()
+
+        twin = twin_of(self.precision)
+        if twin is not None:
+            self.limits = measured_limits(self.aligned, twin, self.intervals, self.tolerance, self.precision)
+        elif self.is_calibrated:
+            self.limits[max(departure, max(self.first, default=-1) + 1) :] = np.inf
+        else:
+            return Finding(self._without_limit())
+        row = self._first_over_limit()
+        if row is not None:
+            return self._divergence(row, departure)
+        if self._is_abrupt(departure) and (cause := self._late_pattern(departure)):
+            return self._different(departure, cause.word, cause.hint, is_certain=self._drew_alike(departure))
+        return self._agreement()
+
+    # Where they diverge.
+
+    def _first_over_limit(self) -> int | None:
+        worst = np.where(self.deciding, self.errors, 0)
+        is_over = (worst > self.limits).any(axis=1)
+        if self.in_spots:  # One tipped ReLU is forgotten by the next sample, and a mistake is not.
+            is_gross = (worst > np.maximum(2 * self.limits, MARGINAL)).any(axis=1)
+            is_over &= is_gross | np.append(is_over[1:], False)
+        return int(np.argmax(is_over)) if is_over.any() else None
+
+    def _plain_mistake(self, departure: int | None) -> Finding | None:
+        """Return what needs no twin: an exact pattern in the first steps, or a change that the journal shows."""
+        if not self.is_calibrated or self.journals.has_skipped_steps:
+            return None
+        if scaled := self._gradient_scale():
+            return scaled
+        if self.first and (departure is None or departure > self.first[-1]):
+            # A small decay hides under the tolerance, but nothing else lies exactly along the weights.
+            decay = self._first_pattern() if self.errors[self.first[0]].any() else None
+            if decay and decay.exact and decay.word == "weight-decay":
+                return self._different(self.first[0], decay.word, decay.hint, is_certain=True)
+        if departure is None:
+            return None
+        mismatch = self._mismatch(departure)
+        if departure in self.first:
+            cause = self._first_pattern()
+            is_gross = self._typical[departure] > self.tolerance
+            is_noted = mismatch and mismatch.cause != "batches" and is_gross and self._drew_alike(departure)
+            if is_noted or (cause and cause.exact):
+                return self._divergence(departure, departure, is_certain=True)
+        elif mismatch and mismatch.agreed_before and self._drew_alike(departure):
+            return self._divergence(departure, departure, is_certain=True)
+        return None
+
+    def _divergence(self, row: int, departure: int, is_certain: bool = False) -> Finding:
+        is_at_start = row <= max(self.first, default=self.moving[0])
+        mismatch = self._mismatch(row)
+        pattern = self._first_pattern() if row in self.first else self._late_pattern(row)
+        if mismatch and mismatch.cause == "batches" and is_at_start and pattern and pattern.exact:
+            mismatch = None
+        if mismatch and (mismatch.agreed_before or is_at_start or not pattern):
+            is_certain |= mismatch.agreed_before and not is_at_start and self._drew_alike(row)
+            return self._different(row, mismatch.cause, mismatch.hint, is_certain, step=mismatch.step)
+        if pattern and pattern.exact:
+            is_certain |= self._drew_alike(row) and not self.journals.has_skipped_steps
+            return self._different(row, pattern.word, pattern.hint, is_certain)
+
+        worst = self._worst(row)
+        # Chaos that the twin shows only a little later may have reached this contender first.
+        is_chaotic = bool(self._typical_limits[row : row + 5].max() > max(0.1, 3 * self._typical_limits[row]))
+        is_marginal = self.errors[row, worst] < max(MARGINAL, 2 * self.limits[row, worst])
+        is_marginal = bool(is_marginal or (is_chaotic and not is_at_start))
+        step, cause = self._by_loss(departure) or (None, pattern or self._other_gradient(row))
+        is_certain = not (is_at_start or is_marginal) and self._drew_alike(row)
+        return self._different(row, cause.word, cause.hint, is_certain, is_marginal, step)
+
+    def _mismatch(self, row: int) -> Mismatch | None:
+        """Return the journals' best explanation of a divergence in this interval."""
+        by_then = [mismatch for mismatch in self.journals.mismatches if mismatch.step <= self.intervals[row][1]]
+        changes = [mismatch for mismatch in by_then if mismatch.agreed_before]
+        return next(iter(by_then if row in self.first else changes or by_then), None)
+
+    def _by_loss(self, departure: int) -> tuple[int, Cause] | None:
+        """Blame the forward pass where the loss jumps away while the weights still agree."""
+        fine, coarse = (1e-5, 1e-3) if self.precision == "fp32" else (0.02, 0.02)
+        first, clear = self.journals.first_other_loss(fine), self.journals.first_other_loss(coarse)
+        if not first or first != clear:
+            return None
+        step, ours, theirs = first
+        before, after = self.intervals[departure]
+        is_at_first_update = step == before + 1
+        if not before < step <= after or not (is_at_first_update or not math.isclose(ours, theirs, rel_tol=0.05)):
+            return None
+        hint = (
+            f"step {step}: from the same weights, its loss is {theirs:.5g}, and {self.baseline.name}'s {ours:.5g}. "
+            "Compare the loss and its weighting, the labels, the masks and the layers."
+        )
+        return step, Cause("loss", hint, exact=False)
+
+    def _other_gradient(self, row: int) -> Cause:
+        before, after = self.intervals[row]
+        worst = self._worst(row)
+        when = f"step {after}" if after == before + 1 else f"steps {before + 1:,} to {after:,}"
+        hint = (
+            f"{when}: the update of {self.aligned.pairs[worst].other} is {self.errors[row, worst]:.1%} off, where "
+            f"rounding explains {self.limits[row, worst]:.1%}. What changes there: the loss, clipping, the optimiser's "
+            "state, or gradients that are kept?"
+        )
+        return Cause("gradient", hint, exact=False)
+
+    def _gradient_scale(self) -> Finding | None:
+        ours, theirs = self.aligned.baseline.notes.gradient_norms, self.aligned.contender.notes.gradient_norms
+        for row, (_, step) in enumerate(self.intervals):
+            if self._typical[row] > MARGINAL:
+                break
+            factor = theirs[step] / ours[step] if step in ours and step in theirs else 1.0
+            is_telling = row in self.first or self._typical[row] < self.tolerance / 10
+            if is_telling and max(factor, 1 / factor) > GRADIENT_FACTOR:
+                hint = (
+                    f"step {step}: its gradient is {factor:.3g} times as long as {self.baseline.name}'s, which Adam "
+                    "hides at first. Is the loss summed, not divided by the accumulated batches, or clipped otherwise?"
+                )
+                return self._different(row, "gradient-scale", hint, is_certain=True)
+        return None
+
+    def _first_pattern(self) -> Cause | None:
+        return diagnose([self._differences(row) for row in self.first], self.context)
+
+    def _late_pattern(self, row: int) -> Cause | None:
+        rows = range(row, min(row + 2, len(self.intervals)))
+        limits = self.limits if np.isfinite(self.limits[row]).all() and not self._is_abrupt(row) else None
+        return diagnose_late([self._differences(each, limits) for each in rows], self.context)
+
+    def _is_abrupt(self, row: int) -> bool:
+        return row > self.moving[0] and self._typical[row - 1] <= IDENTICAL and self.errors[row].max() > MARGINAL
+
+    def _drew_alike(self, row: int) -> bool:
+        return self.journals.drew_alike(self.intervals[row][1])
+
+    # Figures.
+
+    @property
+    def _typical(self) -> np.ndarray:
+        return medians(self.errors, self.deciding)
+
+    @property
+    def _typical_limits(self) -> np.ndarray:
+        return medians(self.limits, self.deciding)
+
+    def _worst(self, row: int) -> int:
+        """Return the tensor that is nearest to its limit, among those whose limit tells anything."""
+        telling = self.deciding[row] & ((self.limits[row] < USELESS_LIMIT) | (self.errors[row] > self.limits[row]))
+        among = telling if telling.any() else self.deciding[row]
+        return int(np.argmax(np.where(among, self.errors[row] / np.minimum(self.limits[row], 1e9), -1)))
+
+    def _differences(self, row: int, limits: np.ndarray | None = None) -> list[Difference]:
+        of_row = np.full(len(self.aligned.pairs), self.tolerance) if limits is None else limits[row]
+        if row in self.first:
+            of_row = self.limits[row]
+        found = differences(self.aligned, self.intervals[row], self.errors[row], of_row, self.share)
+        for tensor in found:
+            if tensor.pair in self.noise:
+                tensor.role = "noise"
+        return found
+
+    def _set_noise_aside(self) -> None:
+        self.noise = noise_only(self._differences(self.first[0]), self._differences(self.first[-1]))
+        self.deciding &= np.array([pair not in self.noise for pair in self.aligned.pairs])
+
+    @cached_property
+    def _distances(self) -> list[Distance]:
+        points = [(self.intervals[row][1], row, self._worst(row)) for row in self.moving]
+        return [
+            Distance(step=step, error=float(self.errors[row, worst]), limit=min(float(self.limits[row, worst]), 10.0))
+            for step, row, worst in points
+        ]
+
+    def _figures(self, row: int) -> list[TensorFigure]:
+        figures = []
+        for tensor in self._differences(row):
+            size = self.aligned.baseline.size(tensor.pair.name)
+            whole = math.sqrt(size / tensor.size)
+            figure = TensorFigure(
+                name=tensor.pair.name,
+                paired_with=tensor.pair.other,
+                step=tensor.step,
+                size=size,
+                role=tensor.role,
+                error=tensor.error,
+                scale=tensor.scale,
+                baseline_norm=whole * tensor.u,
+                norm=whole * tensor.v,
+            )
+            figures.append(figure)
+        return figures
+
+    # Results.
+
+    def _check(self, row: int, **fields: object) -> UpdateCheck:
+        worst = self._worst(row)
+        limit = float(self.limits[row, worst])
+        figures = {"error": float(self.errors[row, worst]), "tolerance": limit if limit < np.inf else self.tolerance}
+        evidence = {"by": "updates", "tensors": self._figures(row), "distances": self._distances}
+        return UpdateCheck.model_validate(evidence | figures | fields)
+
+    def _different(
+        self, row: int, cause: str, hint: str, is_certain: bool, is_marginal: bool = False, step: int | None = None
+    ) -> Finding:
+        before, after = self.intervals[row]
+        check = self._check(row, status="different", cause=cause, hint=hint, step=step or after)
+        is_at_start = row <= max(self.first, default=self.moving[0])
+        return Finding(check, is_certain, is_marginal and not is_certain, is_at_start, agreed_until=before)
+
+    def _agreement(self) -> Finding:
+        typical = self._typical
+        is_useful = (self._typical_limits < USELESS_LIMIT) | (typical <= self.tolerance)
+        useful = [row for row in self.moving if is_useful[row]]
+        if len(useful) < min(FIRST_STEPS, len(self.moving)):
+            return Finding(self._without_limit())
+        shown = max(useful, key=lambda row: self.errors[row, self._worst(row)] / self.limits[row, self._worst(row)])
+        agreement = "rounding" if self.precision == "fp32" else "precision"
+        if not self.errors[self.deciding].any():
+            agreement = "exact"
+        is_whole = useful[-1] == self.moving[-1]
+        until = self.intervals[useful[-1]][1]
+        check = self._check(shown, status="same", agreement=agreement, covered=self._tensors_covered())
+        return Finding(check, agreed_until=until, is_close=is_whole and bool(typical[self.moving].max() <= MARGINAL))
+
+    def _tensors_covered(self) -> str:
+        pairs = self.aligned.pairs
+        trained = [pair.name for pair, decides in zip(pairs, self.deciding.any(axis=0), strict=True) if decides]
+        values = count_of(sum(map(self.aligned.baseline.size, trained)), "value")
+        text = f"{count_of(len(trained), 'trained tensor')} ({values}"
+        if noise := [pair.name for pair in pairs if pair in self.noise]:
+            text += f"; not {list_names(noise)}, with only rounding noise"
+        return f"{text})"
+
+    def _without_movement(self) -> UpdateCheck:
+        if self.precision != "fp32" or not self.intervals:
+            return self._without_limit()
+        hint = (
+            f"{self.baseline.name}'s weights moved too little in {count_of(self.intervals[-1][1], 'step')} to prove "
+            "anything. Is the learning rate tiny, or does `weights` return a stale copy?"
+        )
+        return unchecked("too-little-moved", hint)
+
+    def _without_limit(self) -> UpdateCheck:
+        if self.precision == "fp32":
+            hint = f"{self.baseline.name} does not repeat its own updates, so they set no limit."
+            return unchecked("no-limit", f"{hint} Does it take a seed from the clock, or race between threads?")
+        return unchecked(
+            "no-limit", f"in {self.precision}, rounding alone moves its updates as far as a mistake would."
+        )

@@ -10,14 +10,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
-from evenbench.engine.failures import TrialError
+from evenbench.engine.failures import AttachError, TrialError
+from evenbench.records.journal import Count, JournalRow
 from evenbench.records.metrics import Better
 from evenbench.trial import PROTOCOL
 
 MAX_LINE_BYTES = 1 << 20
 #: Far below the depth at which a stored trial could no longer be read.
 MAX_FACT_DEPTH = 20
-Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 def _shallow(value: Any, levels: int = MAX_FACT_DEPTH) -> Any:
@@ -28,14 +28,6 @@ def _shallow(value: Any, levels: int = MAX_FACT_DEPTH) -> Any:
         for member in members:
             _shallow(member, levels - 1)
     return value
-
-
-class BatchSummary(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
-
-    size: Count | None = None
-    #: For each array: its number of values, their sum, and the sum of their squares.
-    arrays: list[tuple[float, float, float]] = []
 
 
 class Message(BaseModel):
@@ -55,7 +47,10 @@ class Message(BaseModel):
     steps: Count = 0
     seconds: float = Field(0, ge=0)
     breaks: Count = 0
-    batch: BatchSummary | None = None
+    attached: bool = False
+    can_set: bool = False
+    gradient_norm: float | None = None
+    rows: list[JournalRow] = []
     #: None stands for a value that is not finite.
     figures: dict[str, float | None] = {}
     better: dict[str, Better] = {}
@@ -79,6 +74,7 @@ class Channel:
         self._unread: dict[socket.socket, bytes] = {}
         #: The connection of each rank whose loop has begun.
         self.ranks: dict[int, socket.socket] = {}
+        self._begun: dict[int, Message] = {}
 
     @property
     def sockets(self) -> list[socket.socket]:
@@ -114,12 +110,21 @@ class Channel:
             connection.close()
         messages = [_parse(line) for line in lines if line.strip()]
         for message in messages:
-            if message.event == "begin" and self.ranks.setdefault(message.rank, connection) is not connection:
-                raise TrialError(
-                    f"two processes train as rank {message.rank}. Give each rank RANK and WORLD_SIZE, and "
-                    "each contender one training loop"
-                )
+            if message.event == "begin":
+                self._note_begin(message, connection)
         return messages
+
+    def _note_begin(self, message: Message, connection: socket.socket) -> None:
+        first = self._begun.setdefault(message.rank, message)
+        if first is message:
+            self.ranks[message.rank] = connection
+        elif first.attached or message.attached:
+            raise AttachError("trains in several loops or processes that are not ranks of one job")
+        else:
+            raise TrialError(
+                f"two processes train as rank {message.rank}. Give each rank RANK and WORLD_SIZE, and "
+                "each contender one training loop"
+            )
 
 
 def _parse(line: bytes) -> Message:

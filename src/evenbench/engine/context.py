@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from evenbench.engine.attaching import attach, may_train, why_unattached
 from evenbench.engine.channel import Channel
 from evenbench.engine.conditions import conditions_for
 from evenbench.engine.containers import contained
@@ -161,24 +162,33 @@ class ComparisonContext:
 
     @contextmanager
     def launch(
-        self, contender: Contender, trial: Trial, checking: bool = False, given: Mapping[str, object] | None = None
+        self,
+        contender: Contender,
+        trial: Trial,
+        switches: Mapping[str, Any] | None = None,
+        given: Mapping[str, object] | None = None,
     ) -> Iterator[RunningTrial]:
         """Start a trial on all its nodes, and end it on the way out.
 
-        What is `given` becomes `EVENBENCH_` variables, for commands that read no job file.
+        The `switches` go into its job file. What is `given` becomes `EVENBENCH_` variables, for commands that read
+        no job file.
         """
         env = {f"EVENBENCH_{name.upper()}": str(value) for name, value in (given or {}).items()}
         meters = self.meters(contender, trial)
         coordinator = self.coordinator if contender.nodes > 1 else None
-        request = {"trial": trial.model_dump(mode="json"), "checking": checking, "env": env}
-        request["changes"] = contender.model_dump(mode="json", include={"params", "precision"})
+        index = self.index
+        is_attached = contender.attach and (trial.kind in ("twin", "seed") or may_train(index, contender))
+        contender = contender.model_copy(update={"attach": is_attached})
+        switches = {"hooks": not why_unattached(index, contender), **(switches or {})}
+        request = {"trial": trial.model_dump(mode="json"), "switches": switches, "env": env}
+        request["changes"] = contender.model_dump(mode="json", include={"params", "precision", "attach"})
         if coordinator:
             env = env | coordinator.variables(contender.nodes)
         start = self.start_file(trial.seed)
         node_log = partial(self.node_log, trial)
         with self.scratch_for(trial) as scratch, closing(Channel(scratch / "socket")) as channel:
             with (
-                self.spawn(contender, trial, scratch, checking, env) as tree,
+                self.spawn(contender, trial, scratch, switches, env) as tree,
                 coordinator.launch(request, env, start, scratch, node_log)
                 if coordinator
                 else nullcontext() as other_nodes,
@@ -216,20 +226,22 @@ class ComparisonContext:
             yield Path(folder)
 
     def spawn(
-        self, contender: Contender, trial: Trial, scratch: Path, checking: bool, env: dict[str, str]
+        self, contender: Contender, trial: Trial, scratch: Path, switches: Mapping[str, Any], env: dict[str, str]
     ) -> ProcessTree:
         """Start a trial's process tree on this node."""
         job = self.job(contender, trial.seed)
         environment = self.environments[contender.name]
         contender = redactor.restored(contender)
         conditions = conditions_for(contender, self.comparison.family, environment, self.staged, scratch)
+        if contender.attach:
+            attach(conditions.env, self.staged, scratch, trial.seed, in_image=bool(contender.image))
         trial.facts = conditions.facts() | {"precision": contender.precision}
         conditions.env.update(env)
         trial.eager_fallback = fallback_by_switch(contender, conditions.env, Path(self.plan.folder))
         if not can_watch(contender.command or ""):
             trial.notes.append("its shell syntax could not be read, so only a pipeline's last stage can fail it")
         fields = self._job_fields(contender, trial, job)
-        fields |= {"socket": scratch / "socket", "threads": len(conditions.cores), "checking": checking}
+        fields |= {"socket": scratch / "socket", "threads": len(conditions.cores), **switches}
         (scratch / "job.json").write_text(json.dumps(fields, default=str), encoding="utf-8")
         # A runner starts in an empty folder, so that a user's `jax.py` can't shadow the framework.
         cwd = Path(self.plan.folder) if contender.command else scratch
@@ -276,6 +288,7 @@ class ComparisonContext:
             "kind": trial.kind,
             "nodes": contender.nodes,
             "seed": trial.seed,
+            "checking": False,
             "params": contender.params,
             "device": contender.device,
             "precision": contender.precision,

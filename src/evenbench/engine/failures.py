@@ -25,6 +25,10 @@ class TrialError(Exception):
     """The contender failed. The message completes a sentence that starts with its name."""
 
 
+class AttachError(TrialError):
+    """evenbench can't follow this script's training, which says nothing against the script."""
+
+
 class OutOfMemoryError(TrialError):
     """It may work with a smaller batch."""
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from evenbench.engine.background import CommandEnding
 from evenbench.engine.channel import Channel, Message
-from evenbench.engine.failures import TrialError, check_for_flood, exit_error
+from evenbench.engine.failures import AttachError, TrialError, check_for_flood, exit_error
 from evenbench.engine.multinode.coordinator import RemoteProcesses
 from evenbench.engine.sampler import Sampler
 from evenbench.records.timelines import Mark
@@ -86,6 +86,7 @@ class RunningTrial:
         self.trial.facts = first.facts | self.trial.facts
         self.trial.loop = Loop(
             ranks=first.ranks,
+            is_attached=first.attached,
             has_weights=first.weights,
             has_sync=first.sync,
             has_predict=first.predict,
@@ -124,39 +125,50 @@ class RunningTrial:
         """Return the energy so far. None on several nodes, since the others tell theirs only at the end."""
         return self._sampler.usage().energy_j if self._sampler and not self._other_nodes else None
 
-    def run(self, steps: int, skip: int = 0, describe: bool = False) -> Leg | None:
+    def run(self, steps: int, skip: int = 0, sums_every: int = 1) -> Leg | None:
         """Run `skip` untimed steps and time the next ones. Return None if the script ends before any."""
         if self.ended:
             return None
-        started = self._release(steps=steps, skip=skip, describe=describe)
+        passes = self.loop.passes_per_step
+        started = self._release(steps=steps * passes, skip=skip * passes, sums_every=sums_every)
         self._await_all(f"after step {self.loop.steps}")
         answers = list(self._answers.values())
         self.ended = any(answer.event == "end" for answer in answers)
         slowest = max(answers, key=lambda answer: answer.seconds)
         if slowest.seconds > 1.01 * (self._paused_at - started) + 0.001:
             raise TrialError("broke the trial protocol: it timed a leg as longer than the harness waited")
-        self.loop.steps = slowest.step
+        self.loop.steps = slowest.step // passes
         self.loop.breaks = slowest.breaks
-        if describe:
-            self._note_batches(answers)
         has_ranks = len(answers) > 1 and all(answer.steps for answer in answers)
         if has_ranks and self.trial.kind == "timing" and not self._told_paces:
             self._note_paces(answers)
-        return Leg(steps=slowest.steps, seconds=slowest.seconds, end_step=slowest.step) if slowest.steps else None
+        timed = slowest.steps // passes
+        return Leg(steps=timed, seconds=slowest.seconds, end_step=self.loop.steps) if timed else None
 
-    def ask(self, what: str, path: Path | None = None) -> Message:
-        """Have the paused script save its weights or predictions, or inspect its weights."""
+    def ask_all(self, what: str, **fields: Path | float | None) -> list[Message]:
+        """Send the paused script one of the protocol's requests, and return each rank's answer."""
         with self._sampler.leaving_out() if self._sampler else nullcontext():
             paused_at = self._paused_at
-            self._tell(do=what, path=path and str(path))
+            self._tell(
+                do=what, **{key: str(value) if isinstance(value, Path) else value for key, value in fields.items()}
+            )
             self._await_all(f"while giving its {what}")
             self._paused_at = paused_at
-        answers = list(self._answers.values())
+        return [answer for _, answer in sorted(self._answers.items())]
+
+    def ask(self, what: str, **fields: Path | float | None) -> Message:
+        """Return the answer of a rank that has something to complain of, or else of the first."""
+        answers = self.ask_all(what, **fields)
         return next((answer for answer in answers if answer.error or answer.not_finite), answers[0])
 
-    def fetch(self, what: str, path: Path) -> None:
-        if error := self.ask(what, path).error:
-            raise TrialError(f"failed in its `{what}` function: {error[:300]}")
+    def fetch(self, what: str, path: Path, **fields: Path) -> Message:
+        answer = self.ask(what, path=path, **fields)
+        if answer.error and self.loop.is_attached:
+            raise AttachError(f"has weights that could not be read ({answer.error[:300]})")
+        if answer.error:
+            function = "weights" if what == "sample" else what
+            raise TrialError(f"failed in its `{function}` function: {answer.error[:300]}")
+        return answer
 
     def check_finite(self) -> None:
         if not self.loop.has_weights:
@@ -305,6 +317,11 @@ class RunningTrial:
         fallback = message.facts.pop("eager_fallback", None)
         if isinstance(fallback, str):
             self.trial.eager_fallback = fallback[:300]
+        unattached = message.facts.pop("unattached", None)
+        if isinstance(unattached, str):
+            self.trial.unattached = unattached[:400]
+            if message.facts.pop("gave_up", False):
+                raise AttachError(self.trial.unattached)
         hosts = message.facts.pop("helper_hosts", None)
         if isinstance(hosts, list):
             self._note_helper_hosts({str(host) for host in hosts})
@@ -355,11 +372,3 @@ class RunningTrial:
         if self._ending.ended_idle:
             self.trial.notes.append(f"left {self._ending.ended_idle} idle in the background, which is not in its time")
         self._check_device()
-
-    def _note_batches(self, answers: list[Message]) -> None:
-        """Add the ranks' shards up, so that they compare with one process's whole batch."""
-        batches = [answer.batch for answer in answers if answer.batch and answer.batch.size]
-        if len(batches) == len(answers):
-            self.loop.batch_size = self.loop.batch_size or sum(batch.size or 0 for batch in batches)
-            shards = zip(*(batch.arrays for batch in batches), strict=False)
-            self.loop.batch_sums[self.loop.steps] = [list(map(sum, zip(*parts, strict=True))) for parts in shards]

@@ -36,10 +36,28 @@ class Check(Record):
     #: What was compared.
     covered: str | None = None
     tolerance: float | None = None
+    #: The first step at which the work is known to differ.
+    step: int | None = None
+    #: How close work that is the same came: to the bit, to rounding, or as close as a lower precision can.
+    agreement: Literal["exact", "rounding", "precision"] | None = None
+
+
+class Distance(Record):
+    """How far the updates since the last sample lie from the baseline's, in the tensor nearest to its limit."""
+
+    step: int
+    error: float
+    limit: float
 
 
 class UpdateCheck(Check):
     tensors: list[TensorFigure] = []
+    #: Of the run as it was timed, and of the untimed one with randomness off.
+    distances: list[Distance] = []
+    spot_distances: list[Distance] = []
+
+    def summary(self) -> Check:
+        return Check(**self.model_dump(include=set(Check.model_fields)))
 
 
 class CheckRound(Record):

@@ -12,7 +12,10 @@ from evenbench.records.loads import Service
 from evenbench.records.metrics import Better
 from evenbench.records.timelines import Timeline
 
-Kind = Literal["setup", "check", "timing", "full", "short", "undisturbed", "profile", "batch"]
+#: A `discarded` one failed in a way that says nothing against its contender, and its note says how.
+Kind = Literal[
+    "setup", "check", "twin", "seed", "timing", "full", "short", "undisturbed", "profile", "batch", "discarded"
+]
 Mode = Literal["turns", "sequential"]
 
 
@@ -81,6 +84,10 @@ class Loop(Record):
     """What a stepped job said and showed of its training loop."""
 
     ranks: int = 1
+    #: True if evenbench found the loop by itself.
+    is_attached: bool = False
+    #: How many passes of a script's loop make one update of the weights. All other counts are of updates.
+    passes_per_step: int = 1
     has_weights: bool = False
     has_sync: bool = False
     has_predict: bool = False
@@ -102,10 +109,8 @@ class Loop(Record):
     #: Uninterrupted steps, with no rival taking turns.
     stretches: list[Leg] = Field(default_factory=list)
     turns: list[Leg] = Field(default_factory=list)
-    #: Sums over the first batches' arrays, by step, from a check.
-    batch_sums: dict[int, list[list[float]]] = Field(default_factory=dict)
-    #: The steps after which a check saved the weights or the outputs.
-    checked_steps: list[int] = Field(default_factory=list)
+    #: The first step's training loss, and then the mean since the point before, each with its last step.
+    losses: list[tuple[int, float]] = Field(default_factory=list)
 
     @property
     def train_s(self) -> float:
@@ -155,6 +160,8 @@ class Trial(Record):
     notes: list[str] = Field(default_factory=list)
     #: Why `torch.compile` ran code eagerly. It completes a sentence that starts with that name.
     eager_fallback: str | None = None
+    #: Why evenbench could not attach to its training. It completes "it ...".
+    unattached: str | None = None
     #: The tracked files that it showed to be the commands' own output.
     wrote: list[str] = Field(default_factory=list)
     #: True if it reached the target, so that a shorter job follows it.

@@ -57,7 +57,7 @@ def _run(
     with (
         context.scratch_for(trial, node) as scratch,
         _listener(scratch / "socket") as listener,
-        context.spawn(contender, trial, scratch, request["checking"], request["env"] | env) as tree,
+        context.spawn(contender, trial, scratch, request["switches"], request["env"] | env) as tree,
     ):
         command = CommandEnding(tree, scratch / "log")
         sampler = Sampler(meters, tree) if meters else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from evenbench.check.differences import TOLERANCE
+from evenbench.check.distances import TOLERANCE
 from evenbench.records.checks import Check
 from evenbench.records.timelines import Timeline
 

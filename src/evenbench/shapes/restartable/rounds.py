@@ -13,7 +13,7 @@ from evenbench.records.timelines import Mark
 from evenbench.records.trials import Kind, Trial
 from evenbench.shapes.restartable.timelines import timeline_of, unplanned_restarts
 from evenbench.shapes.rounds import Rounds, TrialCounts
-from evenbench.shapes.steps.check_round import remove_snapshots, run_check_round
+from evenbench.shapes.steps.check_round import run_check_round
 from evenbench.workloads import TrackedWorkload, workload_of_kind
 
 Fault = dict[str, Any]
@@ -35,7 +35,7 @@ class RestartableRounds(Rounds):
         if self.plan.has_peers or len(contenders) > 1:
             # It is the parallel layouts that are checked, and only float32 can tell them apart.
             in_float32 = [contender.model_copy(update={"precision": "fp32"}) for contender in contenders]
-            run_check_round(self, in_float32, "check")
+            run_check_round(self, in_float32, quietly=True)
 
     def run_contender(self, contender: Contender, number: int) -> None:
         """Run its job with the round's faults, after one undisturbed run.
@@ -49,9 +49,6 @@ class RestartableRounds(Rounds):
         index = self.context.index
         if not index.failure(contender) and not index.has(contender, "full", number):
             self._run_job(contender, "full", number, faults)
-
-    def after_rounds(self) -> None:
-        remove_snapshots(self.context)
 
     def _run_job(self, contender: Contender, kind: Kind, number: int, faults: list[Fault]) -> None:
         context = self.context

@@ -5,9 +5,11 @@ from __future__ import annotations
 from safetensors import SafetensorError
 
 from evenbench.analysis.rows import Ranking, ResultRow
-from evenbench.check.samples import samples_folder
-from evenbench.check.steps import compare_steps
-from evenbench.check.updates import Evidence, is_marginal
+from evenbench.check.alignment import namesakes
+from evenbench.check.outputs import check_outputs
+from evenbench.check.tensor_files import kept_steps, step_file
+from evenbench.check.track import Evidence, Track, TrackNotes, samples_folder
+from evenbench.check.updates import compare_updates
 from evenbench.records.checks import Check
 from evenbench.records.plan import Checking
 
@@ -17,10 +19,10 @@ def check_by_samples(checking: Checking, first: Ranking, other: Ranking) -> dict
 
     Layouts differ between frameworks, so the samples of two contenders can't be compared with each other.
     """
-    namesakes = {row.result.contender: row for row in _in_step(first)}
+    by_name = {row.result.contender: row for row in _in_step(first)}
     direct = {}
     for row in other.ranked:
-        namesake = namesakes.get(row.result.contender)
+        namesake = by_name.get(row.result.contender)
         check = _compare(checking, namesake, row) if namesake else None
         if check:
             direct[row] = check
@@ -43,24 +45,35 @@ def _in_step(ranking: Ranking) -> list[ResultRow]:
 
 def _compare(checking: Checking, baseline: ResultRow, row: ResultRow) -> Check | None:
     """Return None where the samples settle nothing. A near miss may be one ReLU that rounding tipped over."""
-    expected = _evidence(baseline)
-    found = _evidence(row)
-    if not expected or not found:
-        return None
     try:
-        check = compare_steps(checking, expected, found)
+        expected, found = _evidence(baseline), _evidence(row)
     except (SafetensorError, OSError, ValueError):
         return None
-    if check.status == "unchecked" or is_marginal(check):
+    if not expected or not found:
         return None
-    covered = check.covered and f"a sample of {check.covered}"
-    return Check(**check.model_dump(exclude={"tensors", "covered"}), covered=covered)
+    if not expected.track.moved:
+        check = check_outputs(checking, expected, found, lambda _: None)
+    elif expected.track.starts_like(found.track):
+        finding = compare_updates(checking, expected, found, lambda _: None, pairs=namesakes(expected.track))
+        if finding.is_marginal:
+            return None
+        check = finding.check
+        check.covered = check.covered and f"{check.covered}, to step {finding.agreed_until}"
+    else:
+        return None
+    if check.status == "unchecked":
+        return None
+    return check.summary().model_copy(update={"covered": check.covered and f"a sample of {check.covered}"})
 
 
 def _evidence(row: ResultRow) -> Evidence | None:
-    trial = next((trial for trial in row.trials if trial.loop and trial.loop.checked_steps and not trial.failure), None)
+    trial = next((trial for trial in row.trials if trial.loop and not trial.failure), None)
     if not trial or not row.run or not row.run.folder:
         return None
     folder = row.run.folder / samples_folder(trial.comparison, trial.contender)
-    precision = trial.facts.get("precision", "fp32")
-    return Evidence(row.label, trial.loop, folder, row.result.params, precision) if folder.is_dir() else None
+    steps = kept_steps(folder)
+    if not steps:
+        return None
+    has_weights = step_file(folder, 0).exists()
+    track = Track.of_kept_samples(folder, steps) if has_weights else Track(TrackNotes(output_steps=steps))
+    return Evidence(row.label, trial.loop, folder, row.result.params, trial.facts.get("precision", "fp32"), track)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from evenbench.analysis.stats.intervals import LOOKS
 from evenbench.records.plan import Comparison, Contender, Plan
-from evenbench.records.trials import Kind
 from evenbench.shapes.rounds import Rounds, TrialCounts, round_counts
-from evenbench.shapes.steps.check_round import can_check_in_full_trial, remove_snapshots, run_check_round
+from evenbench.shapes.steps.check_round import run_check_round
 from evenbench.shapes.steps.extra_trials import find_largest_batches, run_profiles
 from evenbench.shapes.steps.round_plan import plan_round, recent_loops
+from evenbench.shapes.steps.seed_trials import run_seed_trials
 from evenbench.shapes.steps.solo_trial import run_solo_trial
 from evenbench.shapes.steps.timing_round import run_timing_round
 
@@ -18,8 +18,7 @@ class StepRounds(Rounds):
     def expected_trials(cls, plan: Plan, comparison: Comparison) -> TrialCounts:
         if comparison.division == "open":
             return super().expected_trials(plan, comparison)
-        contenders = [contender for contender in comparison.contenders if not contender.skip]
-        checks = 0 if can_check_in_full_trial(comparison, contenders) else 1
+        checks = 1 if comparison.checking.needs_own_trial else 0
         counts = {"check": (checks, checks), "full": (plan.full_rounds, plan.full_rounds), "timing": round_counts(plan)}
         if plan.profile:
             counts["profile"] = (1, 1)
@@ -27,22 +26,22 @@ class StepRounds(Rounds):
 
     @classmethod
     def note_on_plan(cls, comparison: Comparison) -> str | None:
+        note = "The check adds untimed trials where updates differ or quality is worse."
         if any(contender.command for contender in comparison.contenders):
-            return "If a command never calls trial.steps, full trials replace the timing ones."
-        return None
+            note += " If a command does not train, full trials replace the timing ones."
+        return note if comparison.division == "closed" else None
 
     def before_rounds(self) -> None:
         if self.comparison.division == "closed":
-            contenders = self.rules().active_contenders
-            kind: Kind = "full" if can_check_in_full_trial(self.comparison, contenders) else "check"
-            run_check_round(self, contenders, kind)
+            run_check_round(self, self.rules().active_contenders)
         full_rounds = 1 if self.rules().ranks_whole_runs else self.plan.full_rounds
         for number in range(full_rounds):
             self.run_each(number)
+        run_seed_trials(self)
 
     def run_contender(self, contender: Contender, number: int) -> None:
         if not self.context.index.has(contender, "full", number):
-            run_solo_trial(self, contender, "full", number, None)
+            run_solo_trial(self, contender, "full", number)
 
     def run_round(self) -> bool:
         rules = self.rules()
@@ -75,4 +74,3 @@ class StepRounds(Rounds):
             run_profiles(self.context, rules.active_contenders)
         if self.plan.largest_batch:
             find_largest_batches(self.context)
-        remove_snapshots(self.context)

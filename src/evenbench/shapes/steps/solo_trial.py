@@ -1,66 +1,98 @@
-"""Check trials and full trials, in which a contender has the machine to itself."""
+"""Trials in which a contender has the machine to itself: full ones, and the untimed ones of the check."""
 
 from __future__ import annotations
 
-import shutil
+import math
 import time
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
-from evenbench.check.snapshots import Snapshots, snapshot_file
-from evenbench.check.updates import CHECKED_STEPS
+from evenbench.engine.attaching import why_unattached
 from evenbench.engine.context import ComparisonContext, noting_failure
-from evenbench.engine.failures import TrialError
+from evenbench.engine.failures import AttachError, TrialError
 from evenbench.engine.running_trial import RunningTrial
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Grade, Kind, Trial
 from evenbench.shapes.rounds import Rounds
 from evenbench.shapes.steps.metrics import MIN_STEPS, loops_of, mean_step_s
+from evenbench.shapes.steps.tracking import Tracker, TrackRequest
 from evenbench.util.units import format_bytes, format_seconds
 from evenbench.workloads import SteppedJob
 
-#: How long the check waits for two steps that move the weights, as under accumulation or warm-up.
-MAX_CHECK_STEPS = 128
-#: A bare command's check trial is its warm-up. One that took longer is too expensive to throw away.
+#: A bare command's first trial is its warm-up. One that took longer is too expensive to throw away.
 MAX_WARM_UP_S = 30.0
 LEG_S = 1.0
-#: The part of the budget that full trials may take.
+#: The part of the budget that full trials may take, and the part that one untimed trial of the check may.
 FULL_SHARE = 0.6
+CHECK_SHARE = 0.08
 #: A trial is not cut short before it has trained this long.
 GRACE_S = 2.0
-
-
-@dataclass(frozen=True)
-class SnapshotRequest:
-    folder: Path
-    #: The steps after which to save the weights, or None to find the first that move them.
-    steps: list[int] | None
+#: Batches are summed about this often, or at every step where those are slower.
+SUMS_EVERY_S = 0.004
+#: The first steps' batches are summed however quick they are.
+ALWAYS_SUMMED = 1024
 
 
 def run_solo_trial(
-    rounds: Rounds, contender: Contender, kind: Kind, number: int, snapshots: SnapshotRequest | None
-) -> None:
+    rounds: Rounds,
+    contender: Contender,
+    kind: Kind,
+    number: int,
+    request: TrackRequest | None = None,
+    switches: Mapping[str, Any] | None = None,
+) -> Trial:
+    """Run a trial, and again without evenbench's hooks if those may be why it failed."""
     context = rounds.context
+    is_first = not context.index.of(contender, "check", "full")
     trial = context.new_trial(contender, kind, number, context.plan.seed + number)
     title = f"{context.comparison.title}: {kind} trial of {contender.name}"
     context.progress.status(title)
-    with (
-        context.recording([trial]),
-        noting_failure(trial),
-        context.launch(contender, trial, checking=kind == "check") as running,
-    ):
-        if running.await_loop(contender.device):
-            _drive(rounds, contender, running, snapshots, title)
-        elif not contender.command:
-            raise TrialError("exited before its first step")
-        elif (trial.wall_s or 0) > MAX_WARM_UP_S:
-            trial.kind = "full"
+    fields = {"checking": kind == "check", "journal": bool(contender.command), **(switches or {})}
+    if kind == "seed":
+        fields["other_seeds"] = number
+    is_extra = kind in ("check", "twin") and not is_first
+    with context.recording([trial]), _excusing_failure(context, contender, trial, is_extra):
+        with context.launch(contender, trial, fields) as running:
+            if running.await_loop(contender.device):
+                _drive(rounds, contender, running, request, title)
+            elif not contender.command:
+                raise TrialError("exited before its first step")
+        if kind == "full" and is_first and trial.loop is None and _needs_warm_up(rounds, trial):
+            trial.kind = "check"
+    if trial.kind == "discarded" and not is_extra:
+        return run_solo_trial(rounds, contender, kind, number, request, switches)
     if trial.kind == "full" and not trial.failure and (trial.grades or not rounds.rules().ranks_whole_runs):
         context.progress.line(f"{title}: {_outcome(trial, context.comparison.quality_metric)}")
+    return trial
+
+
+def _needs_warm_up(rounds: Rounds, trial: Trial) -> bool:
+    return rounds.comparison.division == "closed" and (trial.wall_s or 0) <= MAX_WARM_UP_S
+
+
+@contextmanager
+def _excusing_failure(context: ComparisonContext, contender: Contender, trial: Trial, is_extra: bool) -> Iterator[None]:
+    """Discard a trial whose failure may be the harness's doing: it had hooks in it, or changed its weights."""
+    had_hooks = contender.attach and not why_unattached(context.index, contender)
+    reason = None
+    with noting_failure(trial):
+        try:
+            yield
+        except AttachError as error:
+            reason = str(error)
+            raise
+    has_crashed = bool(trial.failure and trial.failure.startswith("exited") and not trial.out_of_memory)
+    if has_crashed and trial.loop and trial.loop.is_attached:
+        reason = f"failed while evenbench was attached: it {trial.failure}"
+    if trial.failure and (is_extra or (had_hooks and reason and trial.kind == "full")):
+        trial.unattached = None if is_extra else reason
+        trial.kind, trial.notes, trial.failure = "discarded", [trial.failure], None
 
 
 def _drive(
-    rounds: Rounds, contender: Contender, running: RunningTrial, snapshots: SnapshotRequest | None, title: str
+    rounds: Rounds, contender: Contender, running: RunningTrial, request: TrackRequest | None, title: str
 ) -> None:
     context = rounds.context
     loop = running.loop
@@ -70,84 +102,50 @@ def _drive(
         loop.total_steps = job.steps
         loop.batch_size = job.batch_size
         loop.tokens_per_sample = job.tokens_per_sample
-    elif checked := loops_of(context.index.of(contender, "check")):
-        loop.batch_size = checked[0].batch_size  # Looking at batches takes memory, so only a check does.
     if job:
         loop.flops_per_step = job.flops_per_step
         loop.reduced_bytes = job.reduced_bytes
-    if snapshots and context.comparison.checking.by == "outputs":
-        _take_outputs(running, snapshots.folder)
-    elif snapshots and loop.has_weights:
-        _take_snapshots(running, snapshots)
-    while loop.steps < MIN_STEPS and not running.ended:
-        _single_step(running)
     if job and job.batch_size and context.comparison.division == "open":
         # All are graded after as many samples, or a longer plan would be seen to reach the target later.
         usual = context.job(contender.model_copy(update={"params": context.comparison.params}), running.trial.seed)
         assert isinstance(usual, SteppedJob) and usual.batch_size
         job = replace(job, grade_every=max(1, round(usual.grade_every * usual.batch_size / job.batch_size)))
-    if running.trial.kind != "check":
-        _train(rounds, running, job if job and job.grade and loop.has_predict else None, title)
+    if not request and (earlier := loops_of(context.index.of(contender, "full"))):
+        loop.passes_per_step = earlier[0].passes_per_step
+    tracker = Tracker(running, request, is_script=bool(contender.command))
+    is_graded = job and job.grade and loop.has_predict and running.trial.kind in ("full", "seed")
+    _train(rounds, running, tracker, job if is_graded else None, title)
+    tracker.finish()
     running.conclude()
 
 
-def _single_step(running: RunningTrial) -> bool:
-    leg = running.run(1, describe=running.trial.kind == "check")
-    if leg:
-        running.loop.warm_up.append(leg)
-    return leg is not None
-
-
-def _take_outputs(running: RunningTrial, folder: Path) -> None:
-    loop = running.loop
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    while loop.has_predict and loop.steps < CHECKED_STEPS and _single_step(running):
-        running.fetch("predict", snapshot_file(folder, loop.steps))
-        loop.checked_steps.append(loop.steps)
-
-
-def _take_snapshots(running: RunningTrial, wanted: SnapshotRequest) -> None:
-    loop = running.loop
-    folder = wanted.folder
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    running.fetch("weights", snapshot_file(folder, 0))
-    if not snapshot_file(folder, 0).exists():
-        loop.has_weights = False  # It sees another file system.
-        return
-    last = MAX_CHECK_STEPS if wanted.steps is None else max(wanted.steps, default=0)
-    while len(loop.checked_steps) < CHECKED_STEPS and loop.steps < last and _single_step(running):
-        if wanted.steps is not None and loop.steps not in wanted.steps:
-            continue
-        running.check_finite()
-        running.fetch("weights", snapshot_file(folder, loop.steps))
-        if wanted.steps or Snapshots(folder).moved(max(loop.checked_steps, default=0), loop.steps):
-            loop.checked_steps.append(loop.steps)
-        else:
-            snapshot_file(folder, loop.steps).unlink()
-
-
-def _train(rounds: Rounds, running: RunningTrial, graded: SteppedJob | None, title: str) -> None:
-    """Train to the end in legs, between which the harness grades, shows progress and minds the budget."""
+def _train(rounds: Rounds, running: RunningTrial, tracker: Tracker, graded: SteppedJob | None, title: str) -> None:
+    """Train in legs, between which the harness samples, grades, shows progress and minds the budget."""
     context = rounds.context
     rules = rounds.rules()
     loop = running.loop
-    allowance = FULL_SHARE * context.budget_s / (len(rules.active_contenders) * context.plan.full_rounds)
-    may_cut = not rules.ranks_whole_runs
-    while not running.ended:
-        last = (loop.stretches or loop.warm_up)[-1]
-        # Growing by degrees, since early steps may only have filled a queue.
-        steps = max(1, min(round(LEG_S / mean_step_s([last])), 4 * loop.steps))
+    is_whole = running.trial.kind in ("full", "seed")
+    share = FULL_SHARE / (len(rules.active_contenders) * context.plan.full_rounds) if is_whole else CHECK_SHARE
+    may_cut = not (is_whole and rules.ranks_whole_runs)
+    while not running.ended and not tracker.is_done:
+        legs = loop.warm_up if len(loop.warm_up) < MIN_STEPS else loop.stretches
+        steps, sums_every = 1, 1
+        if legs is loop.stretches:
+            step_s = mean_step_s((loop.stretches or loop.warm_up)[-1:])
+            # Growing by degrees, since early steps may only have filled a queue.
+            steps = max(1, min(round(LEG_S / step_s), 4 * loop.steps, tracker.steps_to_next_stop))
+            if loop.steps >= ALWAYS_SUMMED and loop.passes_per_step == 1:
+                sums_every = 2 ** max(0, round(math.log2(SUMS_EVERY_S / step_s)))
         if graded:
             steps = min(steps, graded.grade_every - loop.steps % graded.grade_every)
-        if leg := running.run(steps):
-            loop.stretches.append(leg)
+        if leg := running.run(steps, sums_every=sums_every):
+            legs.append(leg)
+        tracker.after_leg()
         if graded and loop.steps % graded.grade_every == 0:
             _grade(context, running, graded)
         of_total = f" of {loop.total_steps:,}" if loop.total_steps else ""
         context.progress.status(f"{title}, step {loop.steps:,}{of_total}")
-        if may_cut and not running.ended and _is_too_long(running, allowance):
+        if may_cut and not running.ended and _is_too_long(running, share * context.budget_s):
             return
     if graded:
         _grade(context, running, graded)

@@ -10,6 +10,7 @@ from evenbench.engine.context import ComparisonContext, noting_failure
 from evenbench.engine.failures import TrialError
 from evenbench.engine.running_trial import RunningTrial
 from evenbench.records.plan import Contender
+from evenbench.shapes.steps.metrics import loops_of
 from evenbench.shapes.steps.round_plan import SINGLE_STEPS, RoundPlan
 
 ENDED_EARLY = "ended after far fewer steps than in its full trial. Does it resume from a checkpoint?"
@@ -29,7 +30,7 @@ def run_timing_round(
             trial = context.new_trial(contender, "timing", number, seed)
             trial.mode_reason = round_plan.reason
             with context.recording([trial]), noting_failure(trial), context.launch(contender, trial) as running:
-                _await_loop(running, contender)
+                _await_loop(context, running, contender)
                 _warm_up_and_stretch(running, round_plan)
                 running.conclude()
 
@@ -51,7 +52,7 @@ def _in_turns(
                     launched.append((contender, stack.enter_context(context.launch(contender, trial))))
             for contender, running in launched:
                 with _stopped_after(running):
-                    _await_loop(running, contender)
+                    _await_loop(context, running, contender)
                     if round_plan.load_together:
                         running.loop.startup_s = None
             for running in _alive(running for _, running in launched):
@@ -89,9 +90,10 @@ def _alive(trials: Iterable[RunningTrial]) -> list[RunningTrial]:
     return [running for running in trials if not running.trial.failure]
 
 
-def _await_loop(running: RunningTrial, contender: Contender) -> None:
+def _await_loop(context: ComparisonContext, running: RunningTrial, contender: Contender) -> None:
     if not running.await_loop(contender.device):
         raise TrialError(ENDED_EARLY)
+    running.loop.passes_per_step = loops_of(context.index.of(contender, "full"))[0].passes_per_step
 
 
 def _warm_up_and_stretch(running: RunningTrial, round_plan: RoundPlan) -> None:

@@ -1,0 +1,385 @@
+"""Finds the steps of a PyTorch script: a step ends when each of its optimisers has updated the weights."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import math
+import weakref
+import zlib
+from typing import Any, Callable
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from evenbench import trial
+from evenbench.attach import loop
+from evenbench.attach.in_pytorch import compiler
+from evenbench.attach.in_pytorch.compiler import is_compiling, untraced
+from evenbench.attach.in_pytorch.model import PRECISIONS, Model, optimizer_settings, tensors_of
+
+journal = trial.journal
+
+
+class Training:
+    def __init__(self) -> None:
+        self.known: list[weakref.ref[Any]] = []
+        self.when_training_shows: list[Callable[[], Any]] = []
+        self.has_begun = False
+        self.trained: list[Any] = []
+        self.trained_ids: set[int] = set()
+        #: The optimisers that have stepped in this step, by id, and how many calls of `step` are open.
+        self.stepped: dict[int, Any] = {}
+        self.depth = 0
+        self.steps = 0
+        self.updates = 0
+        #: Is called for every module until the model has been seen.
+        self.search: Any = None
+        self.has_seen_model = False
+        self.has_gradients = False
+        self.evaluated_after = -2
+        self.autocast: str | None = None
+        self.precision: str | None = None
+        self.unscaled_loss: Any = None
+        self.workers: set[tuple[int, bool]] = set()
+        #: One weight and its first values, where gradients are taken with no optimiser.
+        self.by_hand: tuple[Any, Any] | None = None
+
+    @property
+    def optimizers(self) -> list[Any]:
+        return [optimizer for optimizer in (reference() for reference in self.known) if optimizer is not None]
+
+    @functools.cached_property
+    def model(self) -> Model:
+        return Model(self.trained)
+
+    # The beginning.
+
+    def on_new_optimizer(self, optimizer: Any) -> None:
+        self.known = [*(reference for reference in self.known if reference() is not None), weakref.ref(optimizer)]
+        for callback in self.when_training_shows:
+            callback()
+        if self.search is None and not self.has_seen_model:
+            compiler.allow_global_hooks()
+            self.search = nn.modules.module.register_module_forward_pre_hook(_on_any_module)
+
+    def on_any_module(self, module: Any, inputs: Any) -> None:
+        """Begin at the first call, with gradients, of a module that holds trained tensors."""
+        trained = set(map(id, tensors_of(self.optimizers)))
+        if torch.is_grad_enabled() and any(id(tensor) in trained for tensor in module.parameters()):
+            if any(map(nn.parameter.is_lazy, module.parameters())):
+                return
+            self.end_search()
+            self.begin()
+            if journal.is_kept and getattr(module, "_compiled_call_impl", True) is None:
+                _watch_calls(module)
+                if inputs:  # This hook is not shown named arguments.
+                    self.on_model_call(inputs)
+
+    def on_compiling(self) -> None:
+        """Leave before a compiled function is traced, or it would be compiled again once the search has ended."""
+        if self.search is not None and torch.is_grad_enabled():
+            self.end_search()
+            self.begin()
+
+    def end_search(self) -> None:
+        self.has_seen_model = True
+        if self.search is not None:
+            self.search.remove()
+            self.search = None
+
+    def begin(self) -> None:
+        if self.has_begun:
+            return
+        self.has_begun = True
+        self.trained = tensors_of(self.optimizers)
+        self.trained_ids = set(map(id, self.trained))
+        attached = loop.current()
+        if loop.is_scripts_own() or attached.begun:
+            return
+        attached.example = self.trained[0]
+        attached.gradient_norm = self.gradient_norm
+        is_flat = any(
+            hasattr(tensor, "_is_flat_param") or hasattr(tensor, "_fsdp_flattened") for tensor in self.trained
+        )
+        if is_flat:
+            trial.describe(weights_hidden="are cut into flat shards, as FSDP 1 does")
+        loop.begin(None if is_flat else lambda: self.model.weights, _synchroniser(self.trained[0].device))
+
+    # Within a step.
+
+    def on_model_call(self, inputs: Any) -> None:
+        # Activation checkpointing calls it again during the backward pass.
+        if torch.is_grad_enabled() and torch._C._current_graph_task_id() == -1:
+            loop.start_clock()
+            journal.note_batch(inputs)
+
+    def on_backward(self, losses: Any) -> None:
+        loss = losses[0] if isinstance(losses, (list, tuple)) else losses
+        if torch._C._current_graph_task_id() != -1 or not isinstance(loss, torch.Tensor):
+            return
+        if not self.optimizers:
+            self.watch_for_updates_by_hand(loss)
+            return
+        self.begin()
+        loop.start_clock()
+        self.has_gradients = True
+        if self.unscaled_loss is not None:
+            loss, self.unscaled_loss = self.unscaled_loss, None
+        if journal.is_kept and loss.numel() == 1:
+            journal.note_loss(loss.detach())
+
+    def on_mode(self, module: Any, is_training: bool) -> None:
+        """Keep evaluation between two steps off the clock, unless it is a part of every step."""
+        if is_training:
+            loop.start_clock()
+        elif not self.has_gradients and id(next(module.parameters(), None)) in self.trained_ids:
+            if self.steps > self.evaluated_after + 1:
+                loop.stop_clock()
+            self.evaluated_after = self.steps
+
+    def before_update(self, optimizer: Any) -> None:
+        self.depth += 1
+        if not any(known is optimizer for known in self.optimizers):  # A copy, which no constructor made.
+            self.on_new_optimizer(optimizer)
+        self.begin()
+        if self.depth == 1 and id(optimizer) in self.stepped:
+            self.end_step()
+
+    def after_update(self, optimizer: Any) -> None:
+        self.depth -= 1
+        self.updates += 1
+        self.stepped[id(optimizer)] = optimizer
+        if not self.depth and len(self.stepped) >= len(self.optimizers):
+            self.end_step()
+
+    def on_skipped_update(self, optimizer: Any) -> None:
+        """Count a step that a loss scaler left out, since its batch is used up."""
+        self.before_update(optimizer)
+        if journal.is_kept:
+            journal.row["skipped"] = True
+        self.after_update(optimizer)
+
+    def end_step(self) -> None:
+        if self.search is not None:
+            self.end_search()
+        if journal.is_kept:
+            self.note_step()
+        self.stepped = {}
+        self.has_gradients = False
+        self.steps += 1
+        for callback in after_each_step:
+            callback(self.steps)
+        if not loop.is_scripts_own():
+            loop.step_done()
+
+    def end_open_step(self) -> None:
+        """Count the last step, which no later one closed, where an optimiser stayed idle."""
+        if self.stepped and not self.depth:
+            self.end_step()
+
+    def note_step(self) -> None:
+        self.precision = self.precision or self.model.precision()
+        settings = {**optimizer_settings(list(self.stepped.values())), **self.model.settings()}
+        settings["precision"] = self.autocast or self.precision
+        settings["workers"] = sorted(self.workers)
+        settings["sequence_first"] = self.model.has_sequence_first
+        journal.note_settings(settings)
+        journal.row["dice"] = _dice(self.trained[0].device)
+
+    def gradient_norm(self) -> float | None:
+        """Return the last gradient's length under Adam, whose updates don't show it."""
+        optimizers = self.optimizers
+        if len(optimizers) != 1 or "betas" not in optimizers[0].defaults or loop.current().finished:
+            return None
+        gradients = [tensor.grad for tensor in self.trained if tensor.grad is not None]
+        if any(type(gradient) is not torch.Tensor or gradient.is_sparse for gradient in gradients):
+            return None
+        norm = math.hypot(*(float(torch.linalg.vector_norm(gradient)) for gradient in gradients))
+        return norm if 0 < norm < math.inf else None
+
+    # A loop with no optimiser.
+
+    def watch_for_updates_by_hand(self, loss: Any) -> None:
+        if self.by_hand is None and (weight := _first_leaf(loss)) is not None:
+            self.by_hand = weight, weight.detach().flatten()[:1000].clone()
+            atexit.register(self.tell_of_updates_by_hand)
+
+    def tell_of_updates_by_hand(self) -> None:
+        assert self.by_hand is not None
+        weight, first = self.by_hand
+        has_loop = loop.is_scripts_own() or loop.current().begun
+        if not has_loop and not torch.equal(weight.detach().flatten()[:1000].to(first), first):
+            trial.describe(unattached="updates its weights without a torch.optim optimiser")
+
+
+training = Training()
+#: Each gets the number of the step that has just ended.
+after_each_step: list[Callable[[int], Any]] = []
+_any_module = untraced(training.on_any_module)
+_model_call = untraced(training.on_model_call)
+
+
+def install() -> None:
+    before_update, after_update = untraced(training.before_update), untraced(training.after_update)
+    register_optimizer_step_pre_hook(lambda optimizer, *_: before_update(optimizer))
+    register_optimizer_step_post_hook(lambda optimizer, *_: after_update(optimizer))
+    compiler.before_compiling(training.on_compiling)
+    _hook_optimizers()
+    _hook_backward()
+    _hook_modes()
+    _hook_scaler()
+    _hook_ending()
+    if journal.is_kept:
+        _hook_autocast()
+        _hook_loaders()
+
+
+def _on_any_module(module: Any, inputs: Any) -> None:
+    if not is_compiling():
+        _any_module(module, inputs)
+
+
+def _watch_calls(module: Any) -> None:
+    """See the model's inputs. Unlike a hook, this attribute is left out of copies, pickles, exports and traces."""
+    reference = weakref.ref(module)
+
+    def call(*arguments: Any, **named: Any) -> Any:
+        if not is_compiling():
+            _model_call({"inputs": arguments, **dict(sorted(named.items(), key=_inputs_first))})
+        model: Any = reference()
+        return model._call_impl(*arguments, **named)
+
+    compiler.leave_untraced(call)
+    object.__setattr__(module, "_compiled_call_impl", call)
+
+
+def _inputs_first(item: tuple[str, Any]) -> tuple[bool, str]:
+    return not item[0].startswith(("input", "pixel")), item[0]
+
+
+def _hook_optimizers() -> None:
+    original = Optimizer.__init__
+    on_new_optimizer = untraced(training.on_new_optimizer)
+
+    @functools.wraps(original)
+    def construct(self: Any, *arguments: Any, **named: Any) -> None:
+        original(self, *arguments, **named)
+        on_new_optimizer(self)
+
+    Optimizer.__init__ = construct
+
+
+def _hook_backward() -> None:
+    original = torch.autograd.backward
+    on_backward = untraced(training.on_backward)
+
+    @functools.wraps(original)
+    def backward(tensors: Any, *arguments: Any, **named: Any) -> Any:
+        if not is_compiling():
+            on_backward(tensors)
+        return original(tensors, *arguments, **named)
+
+    compiler.leave_untraced(backward)
+    torch.autograd.backward = backward
+
+
+def _hook_modes() -> None:
+    original = nn.Module.train
+    on_mode = untraced(training.on_mode)
+
+    @functools.wraps(original)
+    def train(self: Any, mode: bool = True) -> Any:
+        if not is_compiling() and training.has_begun and mode != self.training:
+            on_mode(self, mode)
+        return original(self, mode)
+
+    nn.Module.train = train
+
+
+def _hook_scaler() -> None:
+    scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
+    scale, step = scaler.scale, scaler.step
+    on_skipped_update = untraced(training.on_skipped_update)
+
+    @functools.wraps(scale)
+    def scale_and_remember(self: Any, outputs: Any) -> Any:
+        if not is_compiling() and isinstance(outputs, torch.Tensor):
+            training.unscaled_loss = outputs.detach()
+        return scale(self, outputs)
+
+    @functools.wraps(step)
+    def step_or_skip(self: Any, optimizer: Any, *arguments: Any, **named: Any) -> Any:
+        updates = training.updates
+        result = step(self, optimizer, *arguments, **named)
+        if training.updates == updates:
+            on_skipped_update(optimizer)
+        return result
+
+    scaler.scale, scaler.step = scale_and_remember, step_or_skip
+
+
+def _hook_ending() -> None:
+    end_open_step = untraced(training.end_open_step)
+    loop.before_finish.append(end_open_step)
+    if not torch.distributed.is_available():
+        return
+    original = torch.distributed.destroy_process_group
+
+    @functools.wraps(original)
+    def destroy(group: Any = None, *arguments: Any, **named: Any) -> Any:
+        # Shards can't be gathered without the group.
+        if group is None and any(hasattr(tensor, "full_tensor") for tensor in training.trained):
+            loop.finish()
+        return original(group, *arguments, **named)
+
+    torch.distributed.destroy_process_group = destroy
+
+
+def _hook_autocast() -> None:
+    original = torch.autocast.__enter__
+
+    @functools.wraps(original)
+    def enter(self: Any) -> Any:
+        if getattr(self, "_enabled", False):
+            training.autocast = PRECISIONS.get(self.fast_dtype, training.autocast)
+        return original(self)
+
+    torch.autocast.__enter__ = enter
+
+
+def _hook_loaders() -> None:
+    original = torch.utils.data.DataLoader.__iter__
+
+    @functools.wraps(original)
+    def iterate(self: Any) -> Any:
+        if self.num_workers:
+            training.workers.add((self.num_workers, self.persistent_workers))
+        return original(self)
+
+    torch.utils.data.DataLoader.__iter__ = iterate
+
+
+def _synchroniser(device: Any) -> Callable[[], Any]:
+    if device.type == "cuda":
+        return functools.partial(torch.cuda.synchronize, device)
+    wait: Callable[[], Any] = getattr(getattr(torch, device.type, None), "synchronize", bool)
+    return wait
+
+
+def _dice(device: Any) -> int:
+    """Digest the state of the random numbers, by which two runs are seen to have drawn equally many."""
+    digest = zlib.crc32(torch.get_rng_state()[:64].numpy())
+    return zlib.crc32(torch.cuda.get_rng_state(device).numpy(), digest) if device.type == "cuda" else digest
+
+
+def _first_leaf(loss: Any) -> Any:
+    nodes = [loss.grad_fn]
+    for node in nodes:
+        if hasattr(node, "variable"):
+            return node.variable
+        if node is not None and len(nodes) < 1000:
+            nodes += [following for following, _ in node.next_functions]
+    return None

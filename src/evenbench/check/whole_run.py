@@ -1,0 +1,281 @@
+"""Decides whether a contender did the baseline's work over the whole run, and asks for the trials that this takes.
+
+The runs as they were timed settle most cases. Other random numbers or chaos call for untimed runs with randomness off,
+in which the weights are put back every few steps, so that each stretch is a fresh test.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from evenbench.check.alignment import Alignment, namesakes
+from evenbench.check.distances import FLOOR_SHARE, TOLERANCE, measure
+from evenbench.check.journals import Journals, Mismatch
+from evenbench.check.outputs import check_outputs
+from evenbench.check.returned_rows import check_returned_rows, has_returned_rows
+from evenbench.check.track import Evidence, Track
+from evenbench.check.updates import Finding, compare_updates, unchecked
+from evenbench.records.checks import UpdateCheck
+from evenbench.records.plan import Checking, Contender
+from evenbench.util.units import count_of
+
+#: Randomness must move two contenders' updates equally far, within this factor.
+NOISE_FACTOR = 2.0
+NOISE_STEPS = 4
+#: Causes that hold whatever random numbers were drawn.
+COUNTS = ("batch-size", "tokens")
+NOISE_SETTINGS = ("mode", "dropout")
+
+
+@dataclass(frozen=True)
+class Variant:
+    """How a contender is run for the check. The default is the run that is timed."""
+
+    #: With `trial.checking`, and so with randomness off.
+    is_quiet: bool = False
+    in_spots: bool = False
+    without_workers: bool = False
+    #: A contender loads the baseline's initial weights.
+    shares_start: bool = False
+    #: The precision by whose rounding a twin of the baseline is nudged.
+    twin: str | None = None
+    #: Added to the study's seed.
+    round: int = 0
+
+
+class Trials(Protocol):
+    checking: Checking
+    baseline: Contender
+    #: The variant that every contender has run.
+    first: Variant
+
+    def evidence(self, contender: Contender, variant: Variant) -> Evidence | None:
+        """Run the trial unless it has run. Return None if it failed, or can't be had."""
+
+
+def check_whole_run(trials: Trials, contender: Contender) -> UpdateCheck:
+    return _WholeRun(trials, contender).check()
+
+
+class _WholeRun:
+    def __init__(self, trials: Trials, contender: Contender) -> None:
+        self.trials = trials
+        self.contender = contender
+        self.name = trials.baseline.name
+        sides = self._sides(trials.first)
+        assert sides
+        self.base, self.other = sides
+        self.journals = Journals(*sides)
+        self.has_script = bool(trials.baseline.command or contender.command)
+        self.can_set = all(side.track.notes.can_set for side in sides)
+
+    def check(self) -> UpdateCheck:
+        if by_outputs := self._by_outputs():
+            return by_outputs
+        for side in (self.other, self.base):
+            if not side.track.moved:
+                return self._without_weights(side)
+        if self.trials.first.is_quiet:
+            return self._concluded(self._with_second_seed(self.trials.first), self.trials.first)
+        if self.trials.checking.needs_own_trial:
+            return self._quietly(None)
+        timed = self._compare(self.trials.first)
+        assert timed
+        if timed.is_certain or timed.is_close:
+            return self._concluded(timed, self.trials.first)
+        if self._is_helped_by_quiet_runs(timed):
+            return self._quietly(timed)
+        return self._concluded(self._with_second_seed(self.trials.first), self.trials.first)
+
+    def _is_helped_by_quiet_runs(self, timed: Finding) -> bool:
+        if not self.has_script or timed.check.cause == "too-little-moved":
+            return False
+        if timed.check.cause == "other-start":
+            return self.can_set and self.base.track.notes.shapes == self.other.track.notes.shapes
+        return self.can_set or timed.check.status == "different"
+
+    # Comparing one variant.
+
+    def _sides(self, variant: Variant) -> tuple[Evidence, Evidence] | None:
+        base = self.trials.evidence(self.trials.baseline, replace(variant, shares_start=False))
+        other = base and self.trials.evidence(self.contender, variant)
+        return (base, other) if base and other else None
+
+    def _twin(self, variant: Variant, precision: str) -> Evidence | None:
+        return self.trials.evidence(self.trials.baseline, replace(variant, shares_start=False, twin=precision))
+
+    def _compare(self, variant: Variant) -> Finding | None:
+        def twin_of(precision: str) -> Track | None:
+            twin = self._twin(variant, precision)
+            return twin.track if twin and twin.track.moved else None
+
+        sides = self._sides(variant)
+        if not sides or not all(side.track.moved for side in sides):
+            return None
+        return compare_updates(self.trials.checking, *sides, twin_of, variant.in_spots)
+
+    def _with_second_seed(self, variant: Variant) -> Finding | None:
+        """Pass a near miss that matches under a second seed. A mistake shows under any, and a tipped ReLU does not."""
+        found = self._compare(variant)
+        if not found or not found.is_marginal or variant.in_spots:
+            return found
+        second = self._compare(replace(variant, round=1))
+        if not second or second.check.status != "same":
+            return found
+        second.check.covered = f"{second.check.covered}, under a second seed (the first gave {found.check.error:.1e})"
+        return second
+
+    # With randomness off.
+
+    def _quietly(self, timed: Finding | None) -> UpdateCheck:
+        variant = Variant(
+            is_quiet=True,
+            in_spots=self.can_set and self.has_script,
+            without_workers=self.journals.has_other_workers,
+            shares_start=bool(timed and timed.check.cause == "other-start"),
+        )
+        quiet = self._with_second_seed(variant)
+        sides = self._sides(variant)
+        if not quiet or not sides:
+            if timed and timed.check.status != "different":
+                return self._concluded(timed, self.trials.first)
+            hint = "its updates differ, which other random numbers may explain, and the run with randomness off failed."
+            return unchecked("not-compared", f"{hint} See the log of its discarded trial.")
+        if timed and timed.check.status == "same" and quiet.check.status == "unchecked":
+            return self._concluded(timed, self.trials.first)
+
+        check = self._concluded(quiet, variant)
+        if timed and timed.check.status == "same" and check.cause == "other-batches":
+            return self._concluded(timed, self.trials.first)
+        if check.status == "same" and (objection := self._objection(timed, *sides)):
+            check = objection
+        elif check.status == "same" and timed and timed.agreed_until > NOISE_STEPS:
+            check.covered = f"{check.covered}; as timed, to step {timed.agreed_until:,}"
+        check.spot_distances = quiet.check.distances
+        check.distances = timed.check.distances if timed else []
+        return check
+
+    def _objection(self, timed: Finding | None, base: Evidence, other: Evidence) -> UpdateCheck | None:
+        """Find what the timed runs show to differ, though the quiet ones agree."""
+        quiet = Journals(base, other)
+        counts = self.journals.first(*COUNTS)
+        mismatch = self.journals.first(*NOISE_SETTINGS) or quiet.first(*NOISE_SETTINGS) or self.journals.repeated()
+        if counts and counts.cause == "batch-size" and not quiet.first(*COUNTS):
+            mismatch = mismatch or counts
+        # As timed they agreed, so that what the journals note is another way to write the same.
+        is_settled = timed and timed.check.status == "same" and mismatch and mismatch.step <= timed.agreed_until
+        if mismatch and not is_settled:
+            return _from_journal(mismatch)
+        if not self.has_script or self.journals.has_skipped_steps or (timed and timed.check.status != "different"):
+            return None
+        ours, theirs = _noise(self.base, base), _noise(self.other, other)
+        if ours is None or theirs is None:
+            return None
+        if max(ours, theirs) <= TOLERANCE:  # Randomness explains nothing, then.
+            return timed.check if timed and not timed.is_marginal else None
+        if max(ours, theirs) <= NOISE_FACTOR * min(ours, theirs):
+            return None
+        hint = (
+            f"it matches with randomness off, but as timed, randomness moves its first updates by {theirs:.1%} and "
+            f"{self.name}'s by {ours:.1%}. Compare dropout, augmentation, and all else that `trial.checking` turns off."
+        )
+        return UpdateCheck(status="different", by="updates", cause="randomness", hint=hint, step=1)
+
+    # Conclusions.
+
+    def _concluded(self, found: Finding | None, variant: Variant) -> UpdateCheck:
+        assert found
+        check = found.check
+        sides = self._sides(variant)
+        assert sides
+        journals = Journals(*sides)
+        if check.cause == "batches" and found.is_at_start:
+            mismatch = journals.other_data() or self.journals.repeated()
+            check = _from_journal(mismatch) if mismatch else self._other_batches()
+        if check.status == "different":
+            return check
+        if mismatch := self._beyond_the_weights(check, found.agreed_until):
+            return _from_journal(mismatch).model_copy(update={"distances": check.distances})
+        if check.status == "same":
+            check.covered = f"{check.covered}{self._extent(found.agreed_until, variant)}"
+        return check
+
+    def _beyond_the_weights(self, check: UpdateCheck, agreed_until: int) -> Mismatch | None:
+        """Let the timed runs' journals decide where the weights can't."""
+        for mismatch in self.journals.mismatches:
+            if check.status == "same":
+                is_telling = mismatch.agreed_before and mismatch.step > agreed_until
+            else:
+                is_telling = mismatch.cause != "optimiser"
+            is_chance = mismatch.cause == "batches" and not (
+                mismatch.agreed_before and self.journals.drew_alike(mismatch.step)
+            )
+            if is_telling and not is_chance:
+                return mismatch
+        return None
+
+    def _extent(self, until: int, variant: Variant) -> str:
+        """Say which part of the run the updates covered, and how."""
+        assert self.base.loop
+        text = ""
+        if variant.is_quiet and (self.trials.checking.needs_own_trial or self.has_script):
+            text += ", with randomness off"
+        if variant.shares_start:
+            text += f", from {self.name}'s initial weights"
+        text += ", in spot checks over" if variant.in_spots else ", over"
+        ran = min(side.track.last_step for side in (self.base, self.other))
+        is_whole_job = self.base.has_ended and self.other.has_ended
+        if is_whole_job and until >= ran:
+            return f"{text} all {count_of(ran, 'step')}"
+        total = ran if is_whole_job else self.base.loop.total_steps
+        text += f" steps 1 to {until:,}" + (f" of {total:,}" if total else "")
+        if until >= ran and not self.trials.first.is_quiet:
+            return f"{text}, which fit the budget"
+        if until < ran and self.journals.rows:
+            return f"{text}, and by the record of each step to {self.journals.rows[-1][0].step:,}"
+        return text
+
+    def _other_batches(self) -> UpdateCheck:
+        hint = (
+            f"its first batches are not {self.name}'s, so the updates can't be compared. Draw the samples in the order "
+            "of `trial.order(n)`, scale them alike, and don't augment while `trial.checking`."
+        )
+        return unchecked("other-batches", hint)
+
+    def _without_weights(self, side: Evidence) -> UpdateCheck:
+        who = "it" if side is self.other else side.name
+        advice = "For a check, wrap its loop in `trial.steps(batches, weights=…)`."
+        if side.unattached:
+            return unchecked("not-attached", f"{who} {side.unattached}. {advice}")
+        if hidden := side.facts.get("weights_hidden"):
+            return unchecked("no-weights", f"{who} shows no weights: they {hidden}. {advice}")
+        if side.loop:
+            return unchecked("no-weights", f"{who} shows no weights. {advice}")
+        return unchecked("no-weights", f"no training in PyTorch, Keras or JAX was seen in {who}. {advice}")
+
+    # Inference.
+
+    def _by_outputs(self) -> UpdateCheck | None:
+        checking = self.trials.checking
+        variant = self.trials.first
+        if has_returned_rows(self.base) and has_returned_rows(self.other):
+            return check_returned_rows(self.base, self.other, lambda precision: self._twin(variant, precision))
+        is_inference = self.base.track.notes.output_steps and not self.base.track.moving_steps()
+        if checking.by != "outputs" and not is_inference:
+            return None
+        return check_outputs(checking, self.base, self.other, lambda precision: self._twin(variant, precision))
+
+
+def _from_journal(mismatch: Mismatch) -> UpdateCheck:
+    return UpdateCheck(status="different", by="updates", cause=mismatch.cause, hint=mismatch.hint, step=mismatch.step)
+
+
+def _noise(timed: Evidence, quiet: Evidence) -> float | None:
+    """Return how far randomness moves a contender's first updates, or None if its two runs can't be compared."""
+    if not timed.track.starts_like(quiet.track):
+        return None
+    aligned = Alignment(quiet.track, timed.track, namesakes(quiet.track))
+    early = [interval for interval in aligned.intervals if interval[1] <= NOISE_STEPS]
+    distances = measure(aligned, early, TOLERANCE, FLOOR_SHARE)
+    return float(distances.typical[distances.has_moved].mean()) if distances.has_moved.any() else None
