@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from evenbench.callbacks.keras import FitClock
+from evenbench.callbacks.fit_clock import FitClock, ScriptsLoop
 
 
 class StepCounter(keras.callbacks.CallbackList):
@@ -15,7 +15,8 @@ class StepCounter(keras.callbacks.CallbackList):
 
     def __init__(self, model: Any, weights: Callable[[Any], Any], predict: Callable[[Any], Any] | None) -> None:
         super().__init__(add_history=True, model=model)
-        self.clock = FitClock(self, weights, predict)
+        graded = (lambda: predict(self.model)) if predict else None
+        self.clock = FitClock(self, weights, ScriptsLoop(graded))
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         """Do nothing: nobody reads the step's logs, so they are not fetched."""

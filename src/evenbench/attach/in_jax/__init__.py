@@ -1,0 +1,1 @@
+"""The hooks into JAX. They are imported only after the script has imported it."""
