@@ -116,7 +116,7 @@ def test_different_commands_of_two_runs_are_never_ranked_together():
 
 def test_the_headline_claims_only_what_the_data_shows():
     clear = {"accuracy": {"slow": 0.99, "quick": 0.95}, "peak": {"slow": 9e8, "quick": 5e8}, "price": 1}
-    headline = sentences.headline(view_of(write_run("clear", PAIR, **clear)), "time")
+    headline = sentences.headline(view_of(write_run("clear", PAIR, quality_margin=0.05, **clear)), "time")
     assert headline.startswith("quick is the fastest, cheapest and leanest; slow is the most accurate")
     close = {"accuracy": {"a": 0.955, "b": 0.95}, "peak": {"a": 5.2e8, "b": 5e8}, "price": 1, "noise": 0.2}
     view = view_of(write_run("close", {"a": 0.01, "b": 0.0105}, **close))
@@ -199,7 +199,7 @@ def test_a_zipped_run_reads_like_its_folder(cli):
 
 
 def test_a_winner_that_misses_the_target_is_not_recommended_without_saying_so():
-    view = view_of(write_run("run", PAIR, accuracy={"slow": 0.95, "quick": 0.85}, price=1))
+    view = view_of(write_run("run", PAIR, accuracy={"slow": 0.95, "quick": 0.85}, price=1, quality_margin=0.2))
     said = [
         sentences.headline(view, "time"),
         sentences.answer(view, "time"),
