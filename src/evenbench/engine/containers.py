@@ -48,6 +48,8 @@ def contained(
     } | conditions.env
     lines = [f"export {shlex.quote(f'{name}={value}')}" for name, value in env.items() if name != "PYTHONPATH"]
     lines.append(f'export PYTHONPATH={shlex.quote(env["PYTHONPATH"])}"${{PYTHONPATH:+:$PYTHONPATH}}"')
+    if "EVENBENCH_TOOLS" in env:  # The image's PATH is known only inside.
+        lines.append('export PATH="$EVENBENCH_TOOLS:$PATH"')
     command = shlex.join(conditions.argv)
     if contender.command and image.runtime != "apptainer":
         lines += [f"{command} || exit", AWAIT_BACKGROUND]

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evenbench.engine.attaching import attach, may_train, why_unattached
+from evenbench.engine.attaching import attach, may_train, trained, why_unattached
 from evenbench.engine.channel import Channel
 from evenbench.engine.conditions import conditions_for
 from evenbench.engine.containers import contained
@@ -31,6 +31,7 @@ from evenbench.engine.running_trial import RunningTrial
 from evenbench.engine.sampler import Sampler
 from evenbench.engine.shell_pipelines import can_watch
 from evenbench.engine.tracked_files import TrackedFiles
+from evenbench.engine.writes.private_writes import PrivateWrites, private_writes
 from evenbench.envs import Environment
 from evenbench.records.index import TrialIndex
 from evenbench.records.plan import Comparison, Contender, Plan
@@ -225,14 +226,40 @@ class ComparisonContext:
         ):
             yield Path(folder)
 
+    @contextmanager
     def spawn(
         self, contender: Contender, trial: Trial, scratch: Path, switches: Mapping[str, Any], env: dict[str, str]
+    ) -> Iterator[ProcessTree]:
+        """Start a trial's process tree on this node, and end it on the way out."""
+        job = self.job(contender, trial.seed)
+        has_trained = any(map(trained, (trial, *self.index.all_of(contender))))
+        contender = redactor.restored(contender)
+        study = Path(self.plan.folder)
+        # Only the first node learns whether a command trained.
+        may_apply = not has_trained and (contender.nodes == 1 or self.coordinator is not None)
+        # What is written to the rest of an image is lost with its container.
+        reached = {study, *self._folders(contender, job)} if contender.image else {Path("/")}
+        applied = reached if may_apply else set()
+        with (
+            private_writes(contender, trial, study, self.scratch, scratch, has_trained) as writes,
+            self._start(contender, trial, scratch, switches, env, writes) as tree,
+            writes.settling(tree, applied) if writes else nullcontext(),
+        ):
+            yield tree
+
+    def _start(
+        self,
+        contender: Contender,
+        trial: Trial,
+        scratch: Path,
+        switches: Mapping[str, Any],
+        env: dict[str, str],
+        writes: PrivateWrites | None,
     ) -> ProcessTree:
-        """Start a trial's process tree on this node."""
         job = self.job(contender, trial.seed)
         environment = self.environments[contender.name]
-        contender = redactor.restored(contender)
-        conditions = conditions_for(contender, self.comparison.family, environment, self.staged, scratch)
+        as_run = contender.model_copy(update={"command": writes.command()}) if writes else contender
+        conditions = conditions_for(as_run, self.comparison.family, environment, self.staged, scratch)
         if contender.attach:
             attach(conditions.env, self.staged, scratch, trial.seed, in_image=bool(contender.image))
         trial.facts = conditions.facts() | {"precision": contender.precision}
@@ -242,19 +269,27 @@ class ComparisonContext:
             trial.notes.append("its shell syntax could not be read, so only a pipeline's last stage can fail it")
         fields = self._job_fields(contender, trial, job)
         fields |= {"socket": scratch / "socket", "threads": len(conditions.cores), **switches}
+        if writes:
+            fields["writes"] = writes.prepare(conditions.env, self.staged)
         (scratch / "job.json").write_text(json.dumps(fields, default=str), encoding="utf-8")
         # A runner starts in an empty folder, so that a user's `jax.py` can't shadow the framework.
         cwd = Path(self.plan.folder) if contender.command else scratch
         if environment and environment.image:
-            conditions = contained(
-                conditions, environment.image, contender, scratch, cwd, self._folders(contender, job)
-            )
-        # A container does its own waiting, and what its runtime leaves behind is no work.
-        awaits_orphans = bool(contender.command) and not conditions.removal
-        log = scratch / "log"
+            folders = self._folders(contender, job) | ({writes.folder} if writes else set())
+            conditions = contained(conditions, environment.image, contender, scratch, cwd, folders)
         try:
             return ProcessTree(
-                conditions.argv, conditions.env, cwd, log, conditions.cores, scratch, conditions.removal, awaits_orphans
+                conditions.argv,
+                conditions.env,
+                cwd,
+                scratch / "log",
+                conditions.cores,
+                scratch,
+                conditions.removal,
+                # A container does its own waiting, and what its runtime leaves behind is no work.
+                awaits_orphans=bool(contender.command) and not conditions.removal,
+                private=writes.folder if writes else None,
+                view=writes.view() if writes else None,
             )
         except LaunchError as error:
             raise TrialError(f"could not be started: {error}") from None

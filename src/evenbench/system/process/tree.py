@@ -60,10 +60,14 @@ class ProcessTree:
         scratch: Path | None = None,
         removal: Sequence[str] = (),
         awaits_orphans: bool = False,
+        private: Path | None = None,
+        view: Mapping[str, Any] | None = None,
     ) -> None:
-        """Start the command. When the tree is closed, or the harness dies, `removal` runs and `scratch` is removed.
+        """Start the command.
 
+        When the tree is closed, or the harness dies, `removal` runs, and `scratch` and `private` are removed.
         With `awaits_orphans`, a command that succeeds has no exit until all that it left running has ended.
+        `view` has the arguments of `mount_namespace.enter`.
         """
         self._watchdog = subprocess.Popen(
             [sys.executable, "-I", "-S", str(WATCHDOG)],
@@ -86,6 +90,8 @@ class ProcessTree:
             "scratch": scratch,
             "removal": list(removal),
             "awaits_orphans": awaits_orphans,
+            "private": private,
+            "view": view,
         }
         try:
             self._requests.write(json.dumps(request, default=str).encode() + b"\n")

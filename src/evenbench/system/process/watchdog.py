@@ -14,6 +14,8 @@ import select
 import signal
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -204,22 +206,51 @@ def watchdog_peak_bytes() -> int:
         return next(int(line.split()[1]) * 1024 for line in status if line.startswith(b"VmHWM"))
 
 
+@contextmanager
+def own_view_of_files(view: dict[str, Any] | None) -> Iterator[None]:
+    """Enter the command's mount namespace ourselves, so that neither its making nor its end is timed."""
+    if view is None:
+        yield
+        return
+    sys.path.append(os.path.dirname(__file__))
+    namespace = __import__("mount_namespace")
+    try:
+        old_root = namespace.enter(**view)
+    except OSError as error:
+        report(error=f"its writes could not be contained ({error})")
+        sys.exit(1)
+    try:
+        yield
+    finally:
+        namespace.leave(old_root)
+
+
+def remove_folder(folder: str) -> None:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.exists(folder):  # A command may have left read-only folders in it.
+        import subprocess
+
+        subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True, cwd="/")
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def main() -> None:
     line = sys.stdin.buffer.readline()
     if not line.endswith(b"\n"):
         return
     request = json.loads(line)
     try:
-        watch(request)
+        with own_view_of_files(request["view"]):
+            watch(request)
     finally:
         if request["removal"]:
             import subprocess
 
             subprocess.run(request["removal"], capture_output=True, cwd="/")
-        if request["scratch"]:
-            import shutil
-
-            shutil.rmtree(request["scratch"], ignore_errors=True)
+        for folder in filter(None, (request["scratch"], request["private"])):
+            remove_folder(folder)
 
 
 if __name__ == "__main__":

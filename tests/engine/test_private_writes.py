@@ -1,0 +1,223 @@
+"""A training trial reads the user's files and never changes them, with a mount namespace and without one."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support import PYTHON, by_name, run_study, trials_of, wait_until, write_study
+
+from evenbench.engine.writes import places
+from evenbench.engine.writes.command_text import CommandText
+
+LOOP = """
+import numpy as np
+from evenbench import trial
+weights = {"w": np.zeros(4)}
+for step in trial.steps(range(40), weights=lambda: weights):
+    weights["w"] += 1
+"""
+#: It fails if it finds an earlier trial's files, or can't read back its own.
+CARELESS = """
+import glob, os, shutil, sqlite3, tempfile
+from pathlib import Path
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+outside = Path(os.environ["OUTSIDE"])
+assert Path("../data.txt").read_text() == Path("link").read_text() == "data"
+assert sorted(os.listdir("out")) == ["best.safetensors", "old"] and not os.path.exists("runs")
+for path in (Path("link"), outside / "fixed.txt", Path.home() / "notes.txt"):
+    before = path.read_text()
+    with open(path, "a") as file:
+        file.write("+")
+    assert path.read_text() == before + "+"
+assert Path("../data.txt").read_text() == "data+"
+save_file({"w": np.ones(2)}, "out/best.safetensors")
+assert load_file("out/best.safetensors")["w"].sum() == 2
+database = sqlite3.connect("../runs.db")
+database.execute("insert into runs values (2)")
+database.commit()
+assert database.execute("select count(*) from runs").fetchone() == (2,)
+os.rename("out/old", "out/older")
+assert Path("out/older/1.txt").read_text() == "1" and not os.path.exists("out/old")
+os.makedirs("runs/1")
+with tempfile.NamedTemporaryFile("w", delete=False) as file:
+    file.write("new")
+os.replace(file.name, "runs/1/last.txt")
+assert glob.glob("runs/*/*.txt") == ["runs/1/last.txt"]
+shutil.rmtree("out")
+os.mkdir("out")
+assert os.listdir("out") == []
+"""
+
+
+@pytest.fixture(params=["namespace", "python"])
+def containment(request, monkeypatch, project):
+    if request.param == "namespace" and not places.overlay_place(project, project):
+        pytest.skip("this machine allows no overlay in a mount namespace")
+    monkeypatch.setenv("EVENBENCH_CONTAINMENT", request.param)
+    return request.param
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The user's files. Runs go beside them, to `../../run`."""
+    user = tmp_path / "user"
+    files = {"data.txt": "data", "outside/fixed.txt": "fixed", "home/notes.txt": "notes", "project/log": "old log"}
+    for name, text in (files | {"project/out/best.safetensors": "best", "project/out/old/1.txt": "1"}).items():
+        (user / name).parent.mkdir(parents=True, exist_ok=True)
+        (user / name).write_text(text)
+    (user / "project/link").symlink_to("../data.txt")
+    with closing(sqlite3.connect(user / "runs.db")) as database:
+        database.executescript("create table runs (id); insert into runs values (1)")
+    monkeypatch.chdir(user / "project")
+    return user / "project"
+
+
+def state():
+    """Everything that the user has, but for compiled modules."""
+    paths = [path for path in Path("..").rglob("*") if "__pycache__" not in path.parts]
+    return {str(path): (path.lstat().st_mode, path.is_file() and path.read_bytes()) for path in paths}
+
+
+def study_of(*commands, **keys):
+    env = {"OUTSIDE": os.path.abspath("../outside"), "HOME": os.path.abspath("../home"), "HF_HOME": "../../hub"}
+    env |= keys.pop("env", {})
+    contenders = [
+        {"name": f"c{number}", "command": text, "env": env, "threads": 1} for number, text in enumerate(commands)
+    ]
+    return run_study(*contenders, out="../../run", **{"rounds": 0, **keys})
+
+
+def run_unharmed(*commands, **keys):
+    before = state()
+    rows = study_of(*commands, **keys).results
+    assert state() == before
+    return rows
+
+
+def assert_trained(rows):
+    assert [(row["status"], row["reason"]) for row in rows] == [("ok", None)] * len(rows)
+    assert all("step_s" in row["metrics"] for row in rows)
+
+
+def test_trials_read_back_their_writes_and_leave_none(containment):
+    Path("train.py").write_text(CARELESS + LOOP)
+    wrapped = "rm -rf out; mkdir out && cp link out/copy; rm -f log; echo a >> log; grep -qx a log && "
+    Path("quiet.py").write_text(f"assert open('out/copy').read() == 'data'\n{LOOP}")
+    assert_trained(run_unharmed(f"{PYTHON} train.py > log 2>&1", f"{wrapped}{PYTHON} quiet.py | tee ../data.txt"))
+
+
+@pytest.mark.slow
+def test_trials_in_turns_do_not_see_each_others_files(containment):
+    Path("train.py").write_text(CARELESS + LOOP.replace("40", "4000"))
+    assert_trained(run_unharmed(f"{PYTHON} train.py", f"{PYTHON} train.py --other", rounds=2))
+    assert "turns" in {trial["mode"] for trial in trials_of("../../run")}
+
+
+def test_a_trial_that_fails_before_it_trains_does_no_harm(containment):
+    Path("train.py").write_text(f"open('../data.txt', 'w')\nraise ValueError('a typo')\n{LOOP}")
+    (row,) = run_unharmed(f"rm -r out; {PYTHON} train.py")
+    assert "a typo" in row["reason"]
+
+
+def test_a_killed_run_does_no_harm_and_leaves_no_private_folder(containment, cli):
+    script = "import time\nfrom evenbench import trial\nopen('log', 'w')\n"
+    Path("train.py").write_text(
+        script + "open(trial.job['output'], 'w').write(trial.job['writes']['folder'])\ntime.sleep(99)"
+    )
+    study = write_study({"command": f"rm -r out; {PYTHON} train.py"})
+    before = state()
+    harness = cli.start("run", study, "--out", "../../run")
+    folder = Path(wait_until(lambda: "".join(path.read_text() for path in Path("../../run").glob("scratch/*/output"))))
+    assert folder.is_dir()
+    harness.kill()
+    wait_until(lambda: not folder.exists(), 20)
+    assert state() == before
+
+
+@pytest.mark.parametrize("first_line", ["", "def unused(): import torch"])
+def test_a_command_that_does_not_train_ends_as_if_it_wrote_in_place(containment, first_line):
+    Path("job.py").write_text(
+        f"{first_line}\n"
+        "import os, shutil\n"
+        "open('link', 'a').write('+')\n"
+        "if os.path.exists('out/old'):\n"
+        "    os.rename('out/old', 'moved')\n"
+        "    shutil.rmtree('out')\n"
+        "    os.makedirs('out/new')\n"
+        "    os.symlink('moved/1.txt', 'latest')\n"
+        "    os.chmod('../outside/fixed.txt', 0o700)\n"
+        "    os.remove('../runs.db')\n"
+    )
+    assert study_of(f"{PYTHON} job.py && echo ran >> log", rounds=1).ok
+    assert (Path("../data.txt").read_text(), Path("log").read_text()) == ("data++", "old logran\nran\n")
+    assert os.listdir("out") == ["new"] and Path("latest").read_text() == "1" and Path("link").is_symlink()
+    assert Path("../outside/fixed.txt").stat().st_mode & 0o777 == 0o700 and not Path("../runs.db").exists()
+
+
+def test_downloads_and_compiled_modules_are_made_once(containment):
+    Path("model.py").write_text("")
+    Path("train.py").write_text(
+        "import os, time, model\n"
+        "for folder in ('data/digits', os.path.expanduser('~/.cache/torch/hub')):\n"
+        "    if not os.path.exists(folder):\n"
+        "        print('fetching', os.path.basename(folder))\n"
+        "        os.makedirs(folder)\n"
+        "        open(folder + '/all.bin', 'wb').write(bytes(99_999))\n"
+        "    assert os.path.getsize(folder + '/all.bin') == 99_999\n"
+        "os.mkdir('results')\n"
+        "open('results/start.bin', 'wb').write(bytes(99_999))\n"
+        "time.sleep(0.05)\n" + LOOP
+    )
+    env = {"XDG_CACHE_HOME": "", "TORCH_HOME": "", "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": ""}
+    assert_trained(study_of(f"{PYTHON} train.py", rounds=1, env=env).results)
+    logs = [Path("../../run", trial["log"]).read_text() for trial in trials_of("../../run")]
+    assert len(logs) > 1 and "".join(logs) == "fetching digits\nfetching hub\n"
+    assert Path("../home/.cache/torch/hub/all.bin").exists() and list(Path("__pycache__").glob("model.*.pyc"))
+    assert not Path("data").exists()
+
+
+def test_without_a_namespace_a_write_that_cannot_be_redirected_is_stopped_and_named(project, monkeypatch):
+    monkeypatch.setenv("EVENBENCH_CONTAINMENT", "python")
+    Path("train.py").write_text(LOOP)
+    Path("raw.py").write_text(f"import io\nio.FileIO('out/best.safetensors', 'w')\n{LOOP}")
+    Path("run.sh").write_text(f"{PYTHON} train.py > ../data.txt\n")
+    commands = {
+        f"{PYTHON} raw.py": "out/best.safetensors",
+        "sh run.sh": "../data.txt",
+        f"sed -i s/old/new/ log; {PYTHON} train.py": "sed -i s/old/new/ log",
+        f"{PYTHON} train.py && aws s3 sync out s3://mine/out": "s3://mine/out",
+    }
+    rows = by_name(run_unharmed(*commands))
+    for number, path in enumerate(commands.values()):
+        assert path in rows[f"c{number}"]["reason"] and "contain" in rows[f"c{number}"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("command", "is_plain", "imports_framework"),
+    [
+        ("nice -n 5 gzip -k x | wc -c > y", True, False),
+        ("sh plain.sh", True, False),
+        ("echo $(python prepare.py)", False, False),
+        ("trap 'make' EXIT", False, False),
+        ("$PROGRAM", False, False),
+        ("sh missing.sh", False, False),
+        ("bash -c 'sh run.sh'", False, True),
+        ("python -m models.main", False, True),
+    ],
+)
+def test_what_a_command_may_do_is_read_from_its_files(command, is_plain, imports_framework):
+    Path("models").mkdir()
+    Path("models/main.py").write_text("from .net import Net")
+    Path("models/net.py").write_text("import os, torch")
+    Path("prepare.py").write_text("import json")
+    Path("plain.sh").write_text("sleep 1; sh plain.sh")
+    Path("run.sh").write_text("timeout 5m python models/main.py")
+    text = CommandText.of(command, Path.cwd())
+    assert (text.is_plain, text.imports_framework) == (is_plain, imports_framework)
