@@ -84,6 +84,9 @@ elif args.style == "split":
     compiled_update = jax.jit(update)
     for x, y in batches:
         params, state = compiled_update(params, state, gradient(params, x, y)[1])
+elif args.style == "tree-map":
+    for x, y in batches:
+        params = jax.tree.map(lambda w, g: w - args.rate * g, params, gradient(params, x, y)[1])
 elif args.style == "unseen":
     for x, y in batches:
         gradients = gradient(params, x, y)[1]

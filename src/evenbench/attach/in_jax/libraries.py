@@ -73,13 +73,13 @@ def _watching_updates(apply_updates: Any) -> Any:
 def _noting_settings(name: str, make: Any) -> Any:
     def make_noting(*args: Any, **kwargs: Any) -> Any:
         optimiser = make(*args, **kwargs)
-        training.uses_optax = True
         given = inspect.signature(make).bind(*args, **kwargs)
         given.apply_defaults()
         settings = _settings(name, given.arguments)
 
         @functools.wraps(optimiser.update)
         def update(*args: Any, **kwargs: Any) -> Any:
+            training.uses_optax = True
             training.see_optimiser(settings)
             return optimiser.update(*map(training.replaced, args), **kwargs)
 
