@@ -24,7 +24,7 @@ from evenbench import trial
 trial.report(val_loss=1)
 writer = SummaryWriter("board")
 run = wandb.init(mode="disabled")
-for step in range(3):
+for step in trial.steps(range(3)):
     writer.add_scalar("Accuracy/test", torch.tensor(step / 4), step)
     writer.add_scalar("lr", 0.1, step)
     wandb.log({"val_loss": 5, "test": {"f1": step / 8}, "bleu": float("nan"), "confusion_acc": [[1, 2]]})

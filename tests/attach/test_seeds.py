@@ -43,6 +43,7 @@ if __name__ == "__main__":
 FRAMEWORK = """
 from evenbench import trial
 {}
+list(trial.steps(range(5)))  # A command that does not train is left unattached.
 trial.report(unseeded=unseeded, own=own, accuracy=0.9 - trial.params.get("drop", 0))
 """
 FRAMEWORKS = {
