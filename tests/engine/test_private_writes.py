@@ -1,9 +1,9 @@
 """A training trial reads the user's files and never changes them, with a mount namespace and without one."""
 
 import os
+import socket
 import sqlite3
 import subprocess
-import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -122,10 +122,11 @@ def test_trials_in_turns_do_not_see_each_others_files(containment):
 
 def test_a_trial_that_fails_before_it_trains_does_no_harm(containment):
     Path("train.py").write_text(f"open('../data.txt', 'w')\nraise ValueError('a typo')\n{LOOP}")
-    (row,) = run_unharmed(f"rm -r out; {PYTHON} train.py")
+    (row,) = run_unharmed(f"rm -r out; {PYTHON} train.py > log 2>&1")
     assert "a typo" in row["reason"]
 
 
+@pytest.mark.slow
 def test_a_killed_run_does_no_harm_and_leaves_no_private_folder(containment, cli):
     script = "import time\nfrom evenbench import trial\nopen('log', 'w')\n"
     Path("train.py").write_text(
@@ -141,7 +142,7 @@ def test_a_killed_run_does_no_harm_and_leaves_no_private_folder(containment, cli
     assert state() == before
 
 
-@pytest.mark.parametrize("first_line", ["", "def unused(): import torch"])
+@pytest.mark.parametrize("first_line", [pytest.param("", marks=pytest.mark.slow), "def unused(): import torch"])
 def test_a_command_that_does_not_train_ends_as_if_it_wrote_in_place(containment, first_line):
     Path("job.py").write_text(
         f"{first_line}\n"
@@ -194,6 +195,10 @@ def test_without_a_namespace_a_write_that_cannot_be_redirected_is_stopped_and_na
         f"sed -i s/old/new/ log; {PYTHON} train.py": "sed -i s/old/new/ log",
         f"{PYTHON} train.py && aws s3 sync out s3://mine/out": "s3://mine/out",
     }
+    # Without ctypes there is no Landlock, as on macOS.
+    Path("bare").mkdir()
+    Path("bare/ctypes.py").write_text("raise ImportError")
+    commands[f"PYTHONPATH=$PYTHONPATH:bare {PYTHON} raw.py"] = "can't contain: '" + os.path.abspath("out/best")
     rows = by_name(run_unharmed(*commands))
     for number, path in enumerate(commands.values()):
         assert path in rows[f"c{number}"]["reason"] and "contain" in rows[f"c{number}"]["reason"]
@@ -221,3 +226,94 @@ def test_what_a_command_may_do_is_read_from_its_files(command, is_plain, imports
     Path("run.sh").write_text("timeout 5m python models/main.py")
     text = CommandText.of(command, Path.cwd())
     assert (text.is_plain, text.imports_framework) == (is_plain, imports_framework)
+
+
+@pytest.mark.slow
+def test_an_unprivileged_user_with_a_disk_mounted_inside_the_study(project):
+    if subprocess.run("unshare -Urm unshare --map-user=1000 true", shell=True).returncode:
+        pytest.skip("this machine allows no user namespaces")
+    Path("a disk, too").mkdir()
+    on_disk = "assert os.getuid() == 1000 and os.path.ismount(trial.job['writes']['folder'])\n"
+    on_disk += "assert open('a disk, too/file').read() == 'mine\\n'\nopen('a disk, too/file', 'w')\n"
+    Path("train.py").write_text(CARELESS.partition("shutil.rmtree")[0] + LOOP + on_disk)
+    env = {"OUTSIDE": "../outside", "HOME": os.path.abspath("../home")}
+    write_study({"command": f"{PYTHON} train.py > log", "env": env}, rounds=0)
+    before = state()
+    harness = f"unshare --map-user=1000 --map-group=1000 {PYTHON} -m evenbench run study.yaml --out ../../run"
+    mounted = f'd="a disk, too"; mount -t tmpfs disk "$d"; echo mine > "$d/file"; {harness} && grep mine "$d/file"'
+    done = subprocess.run(["unshare", "-Urm", "sh", "-c", mounted], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert state() == before
+
+
+@pytest.mark.slow
+def test_a_service_is_reached_by_its_socket(containment):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX) as service:
+        service.bind(f"{folder}/socket")
+        service.listen()
+        Path("train.py").write_text(f"import socket\nsocket.socket(socket.AF_UNIX).connect('{folder}/socket')\n{LOOP}")
+        assert_trained(run_unharmed(f"{PYTHON} train.py"))
+
+
+NATIVE_WRITERS = {
+    "torch": """
+import os, torch
+model = torch.nn.Linear(2, 2)
+optimiser = torch.optim.SGD(model.parameters(), 0.1)
+for (batch,) in torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.ones(8, 2)), num_workers=1):
+    model(batch).sum().backward()
+    optimiser.step()
+os.mkdir("runs")
+for path in ("out/old/1.txt", "link", "runs/last.pt"):
+    torch.save(model.state_dict(), path)
+    assert torch.equal(torch.load(path, mmap=True)["bias"], model.bias)
+""",
+    "keras-tensorflow": """
+import keras, numpy as np, tensorflow as tf
+model = keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(np.ones((8, 2)), np.ones(8), batch_size=1, verbose=0)
+for path in ("out/last.keras", "out/last.h5"):
+    model.save(path)
+    keras.models.load_model(path, compile=False)
+with tf.io.gfile.GFile("link", "a") as file:
+    file.write("+")
+assert tf.io.gfile.GFile("../data.txt").read() == "data+"
+tf.io.gfile.rmtree("out/old")
+assert not tf.io.gfile.exists("out/old")
+value = tf.Variable(3.0)
+manager = tf.train.CheckpointManager(tf.train.Checkpoint(value=value), "out/checkpoints", max_to_keep=1)
+manager.save()
+manager.save()
+value.assign(0.0)
+tf.train.Checkpoint(value=value).restore(tf.train.latest_checkpoint("out/checkpoints")).expect_partial()
+assert value.numpy() == 3 and len(tf.io.gfile.glob("out/checkpoints/*.index")) == 1
+tf.summary.create_file_writer("logs/first").close()
+assert len(tf.io.gfile.listdir("logs/first")) == 1
+""",
+    "jax": """
+import os, orbax.checkpoint as ocp
+"""
+    + LOOP
+    + """
+options = ocp.CheckpointManagerOptions(max_to_keep=1)
+with ocp.CheckpointManager(os.path.abspath("out/orbax"), options=options) as manager:
+    assert manager.latest_step() is None
+    for step in (1, 2):
+        manager.save(step, args=ocp.args.StandardSave(weights))
+    manager.wait_until_finished()
+    assert manager.restore(2, args=ocp.args.StandardRestore(weights))["w"][0] == 40
+""",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("use", NATIVE_WRITERS)
+def test_the_frameworks_own_writers_are_contained(containment, use):
+    Path("train.py").write_text(NATIVE_WRITERS[use])
+    packages = ["flax==0.12.8"] if use == "jax" else []
+    before = state()
+    contender = {"use": use, "packages": packages, "command": "python train.py", "threads": 1}
+    assert_trained(run_study(contender, rounds=0, out="../../run").results)
+    assert state() == before
+    assert not any(trial.get("unattached") for trial in trials_of("../../run"))

@@ -137,7 +137,7 @@ class _Files:
         given = "." if path is None else path
         folder = _path_of(given) if isinstance(given, int) else os.fspath(given)
         place = self._view.find(folder)
-        if not (place.is_written or place.is_gone or place.has_removals or posix.getcwd().startswith(self._view.files)):
+        if not (place.is_written or place.is_gone or place.has_removals or place.is_diverted):
             return posix.scandir(given)
         return _Listing(_Entry(folder, name, isinstance(given, int)) for name in self.listdir(folder))
 

@@ -53,6 +53,7 @@ def redirect(view: View) -> None:
     paths = _Paths(view)
     for function, position, name, kind in FUNCTIONS:
         wrap(function, partial(_with_path, getattr(paths, kind), position, name))
+    wrap(f"{TF_CHECKPOINT}:Checkpoint._write", _write_checkpoint)
     wrap("h5py._hl.files:File.__init__", paths.open_hdf5)
     for module in ("sqlite3.dbapi2", "sqlite3"):
         wrap(f"{module}:connect", partial(_with_path, paths.database, 0, "database"))
@@ -67,6 +68,12 @@ def redirect(view: View) -> None:
 
 def _is_local(path: Any) -> bool:
     return isinstance(path, (str, bytes, os.PathLike)) and "://" not in os.fsdecode(path) and bool(os.fspath(path))
+
+
+def _write_checkpoint(function: Any, checkpoint: Any, file_prefix: Any, *arguments: Any, **options: Any) -> Any:
+    """Return the script's name for it, which TensorFlow goes on to record relative to the script's folder."""
+    written = function(checkpoint, file_prefix, *arguments, **options)
+    return os.fsdecode(file_prefix) if isinstance(written, str) and _is_local(file_prefix) else written
 
 
 def _with_path(

@@ -28,6 +28,8 @@ class Place(NamedTuple):
     is_gone: bool = False
     #: True if the trial has removed something beneath it.
     has_removals: bool = False
+    #: True if the way to it led through a link or a folder that only the trial has.
+    is_diverted: bool = False
 
 
 class View:
@@ -50,8 +52,9 @@ class View:
     def find(self, path: Any, follow: bool = True) -> Place:
         """Follow a path through the view, link by link."""
         path = os.fsdecode(path)
-        waiting = self.named(os.path.join(posix.getcwd(), path) if path[:1] != "/" else path).split("/")[::-1]
-        trail = [Place("", is_written=True, has_removals=True)]
+        waiting = (path if path.startswith("/") else f"{posix.getcwd()}/{path}").split("/")[::-1]
+        trail = [Place("/", is_written=True, has_removals=True)]
+        is_diverted = False
         links = 0
         while waiting:
             name = waiting.pop()
@@ -63,14 +66,17 @@ class View:
             if place.path in ("/proc", "/dev/fd"):  # Their links lead to pipes and sockets, which have no path.
                 return Place("/".join([place.path, *waiting[::-1]]))
             actual = self.actual(place)
-            if (follow or waiting) and links < MAX_LINKS and stat.S_ISLNK(_mode(actual)):
+            is_diverted = is_diverted or actual != place.path or place.path == self.files
+            if place.path == self.files:  # Private paths come back to us, as the names of open files do.
+                trail = trail[:1]
+            elif (follow or waiting) and links < MAX_LINKS and stat.S_ISLNK(_mode(actual)):
                 links += 1
-                target = self.named(posix.readlink(actual))
+                target = posix.readlink(actual)
                 trail = trail[:1] if target.startswith("/") else trail
                 waiting += target.split("/")[::-1]
             else:
                 trail.append(place)
-        return trail[-1] if len(trail) > 1 else trail[0]._replace(path="/")
+        return trail[-1]._replace(is_diverted=is_diverted)
 
     def actual(self, place: Place) -> str:
         """Return where a place's content is. A folder that is both real and written counts as the real one."""
@@ -87,8 +93,8 @@ class View:
     def for_reading(self, path: Any, follow: bool = True) -> Any:
         if not os.fspath(path):
             return path
-        actual = self.actual(self.find(path, follow))
-        return actual if actual.startswith(self._folder) or posix.getcwd().startswith(self.files) else path
+        place = self.find(path, follow)
+        return self.actual(place) if place.is_diverted else path
 
     def for_writing(self, path: Any, keeps_content: bool = True, follow: bool = True) -> str:
         """Return the path to write to, after giving the trial its own copy of what is there."""

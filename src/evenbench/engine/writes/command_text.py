@@ -41,7 +41,8 @@ class CommandText:
     folder: Path
     #: The words of each program that it starts, without wrappers such as `nice`.
     programs: list[list[str]] = field(default_factory=list)
-    #: The files that its scripts and inner shells write with `>`.
+    #: The files that it writes with `>`, and those of them that its scripts and inner shells do.
+    outputs: list[str] = field(default_factory=list)
     inner_outputs: list[str] = field(default_factory=list)
     is_understood: bool = True
     _sources: list[str] = field(default_factory=list)
@@ -91,8 +92,10 @@ class CommandText:
         for node in nodes_under(root):
             if node.type == "command":
                 self._note_program(_without_wrappers(_words_of(node)))
+        outputs = [text_of(target) for operator, target in file_redirects(root) if ">" in operator]
+        self.outputs += outputs
         if is_inner:
-            self.inner_outputs += [text_of(target) for operator, target in file_redirects(root) if ">" in operator]
+            self.inner_outputs += outputs
 
     def _note_program(self, words: list[str]) -> None:
         if not words:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.engine.attaching import trained
-from evenbench.engine.failures import TrialError
+from evenbench.engine.failures import TrialError, exit_error
 from evenbench.engine.writes import downloads, places, shell_tools
 from evenbench.engine.writes.applying import apply_writes, share_caches
 from evenbench.engine.writes.command_text import CommandText
@@ -113,7 +113,7 @@ class PrivateWrites:
         try:
             yield
         except TrialError as error:
-            raise self._explained(error) from None
+            raise self._explained(error, tree) from None
         finally:
             downloads.drop_if_changed(self.kept, started_at)
         if not self.folder.is_dir() or self.trial.failure:
@@ -156,8 +156,21 @@ class PrivateWrites:
             lines = (self.folder / "services/notes").read_text(encoding="utf-8").splitlines()
             self.trial.notes += list(dict.fromkeys(lines))[:MAX_NOTES]
 
-    def _explained(self, error: TrialError) -> TrialError:
+    def _keep_redirected_output(self, log: Path) -> bool:
+        """Add the end of what it wrote with `>` to its log, since those files are about to go."""
+        paths = (os.path.realpath(self.study / name.strip("'\"")) for name in dict.fromkeys(self.text.outputs))
+        written = [Path(f"{self.folder}/files{path}") for path in paths]
+        tails = "".join(read_tail(file) for file in written if file.is_file())
+        with log.open("a", encoding="utf-8") as output:
+            output.write(tails)
+        return bool(tails)
+
+    def _explained(self, error: TrialError, tree: ProcessTree) -> TrialError:
         log = self.scratch / "log"
+        status = tree.exit.status if tree.exit else None
+        # The watchdog has removed both folders if the tree was closed.
+        if self.folder.is_dir() and status and self._keep_redirected_output(log):
+            error = exit_error(status, log) if str(error).startswith("exited") else error
         stopped = STOPPED_BY_MOUNT if self.has_namespace else STOPPED_BY_LANDLOCK
         if not log.exists() or not stopped.search(read_tail(log, 2000)):
             return error
