@@ -26,7 +26,9 @@ def test_contenders_take_turns_with_the_waiting_trees_stopped():
         "for _ in trial.steps(range(200)):\n"
         "    time.sleep(0.005)\n"
     )
-    run = run_study(*({"name": mark, "command": f"{PYTHON} loop.py", "params": {"mark": mark}} for mark in "ab"))
+    contenders = [{"name": mark, "command": f"{PYTHON} loop.py", "params": {"mark": mark}} for mark in "ab"]
+    # Attached trials would each write to a file of their own.
+    run = run_study(*contenders, attach=False)
     loops = [trial["loop"] for trial in trials_of(run.path) if trial["kind"] == "timing"]
     first, second = ([(leg["steps"], leg["end_step"]) for leg in loop["turns"]] for loop in loops)
     assert first == second

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from functools import partial
 from typing import Any, Callable
 
@@ -44,7 +45,6 @@ FUNCTIONS = (
     ("tensorflow.python.saved_model.save:save_and_return_nodes", 1, "export_dir", "prefix"),
     ("tensorflow.python.saved_model.load:load_partial", 0, "export_dir", "read"),
     ("tensorflow.python.training.py_checkpoint_reader:NewCheckpointReader", 0, "filepattern", "checkpoint"),
-    (f"{TF_CHECKPOINT}:TrackableSaver.save", 1, "file_prefix", "prefix"),
     (f"{TF_CHECKPOINT}:TrackableSaver.restore", 1, "save_path", "checkpoint"),
 )
 
@@ -53,7 +53,7 @@ def redirect(view: View) -> None:
     paths = _Paths(view)
     for function, position, name, kind in FUNCTIONS:
         wrap(function, partial(_with_path, getattr(paths, kind), position, name))
-    wrap(f"{TF_CHECKPOINT}:Checkpoint._write", _write_checkpoint)
+    wrap(f"{TF_CHECKPOINT}:TrackableSaver.save", paths.save_checkpoint)
     wrap("h5py._hl.files:File.__init__", paths.open_hdf5)
     for module in ("sqlite3.dbapi2", "sqlite3"):
         wrap(f"{module}:connect", partial(_with_path, paths.database, 0, "database"))
@@ -68,12 +68,6 @@ def redirect(view: View) -> None:
 
 def _is_local(path: Any) -> bool:
     return isinstance(path, (str, bytes, os.PathLike)) and "://" not in os.fsdecode(path) and bool(os.fspath(path))
-
-
-def _write_checkpoint(function: Any, checkpoint: Any, file_prefix: Any, *arguments: Any, **options: Any) -> Any:
-    """Return the script's name for it, which TensorFlow goes on to record relative to the script's folder."""
-    written = function(checkpoint, file_prefix, *arguments, **options)
-    return os.fsdecode(file_prefix) if isinstance(written, str) and _is_local(file_prefix) else written
 
 
 def _with_path(
@@ -128,6 +122,17 @@ class _Paths:
             if os.path.exists(path + suffix):
                 self.update(path + suffix)
         return f"file:{self.update(path)}{mark}{query}" if is_uri else self.update(path)
+
+    def save_checkpoint(self, function: Any, saver: Any, file_prefix: Any, *arguments: Any, **options: Any) -> Any:
+        """Return the script's name for it, which TensorFlow goes on to record relative to the script's folder."""
+        if not _is_local(file_prefix):
+            return function(saver, file_prefix, *arguments, **options)
+        named = os.fsdecode(file_prefix)
+        private = self.prefix(named)
+        written = function(saver, private, *arguments, **options)
+        if not hasattr(written, "numpy"):
+            return written
+        return sys.modules["tensorflow"].constant(os.fsdecode(written.numpy()).replace(private, named, 1))
 
     def open_hdf5(self, function: Any, file: Any, name: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
         find = {"r": self.read, "w": self.create}.get(mode, self.update)
