@@ -99,7 +99,7 @@ def test_a_direction_that_is_neither_fails_the_script_with_the_choices():
 
 def graded_by(name, declared, qualities, target=None, out="run"):
     """A made-up run of a workload whose grader gives this metric. Its grades rise towards each final one."""
-    write_run(out, dict.fromkeys(qualities, 0.01), accuracy=qualities)
+    write_run(out, dict.fromkeys(qualities, 0.01), accuracy=qualities, quality_margin=1)
     manifest = json.loads(Path(out, "run.json").read_text())
     manifest["plan"]["comparisons"][0] |= {"quality_metric": name, "metrics": declared, "quality_target": target}
     Path(out, "run.json").write_text(json.dumps(manifest))

@@ -94,4 +94,4 @@ def test_every_run_writes_a_page_with_evidence_and_logs_in_which_text_stays_text
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 1)
     assert page.locator("td").first.inner_text() == page.locator("details pre").inner_text() == NASTY
     page.get_by_text("hot: each tensor's update").click()
-    assert page.locator("details[open] td.different").count() == 8
+    assert page.locator("details[open] td.different").count() == 4

@@ -165,7 +165,7 @@ def _shifting_class(original: Any) -> Any:
         def __instancecheck__(cls, value: Any) -> bool:
             return isinstance(value, original) if cls is RandomState else super().__instancecheck__(value)
 
-    class RandomState(original, metaclass=CountsOriginals):  # type: ignore[misc]
+    class RandomState(original, metaclass=CountsOriginals):
         def __init__(self, seed: Any = None) -> None:
             super().__init__(shifted(seed))
 
