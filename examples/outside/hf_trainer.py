@@ -6,8 +6,6 @@ import tempfile
 import torch
 from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainingArguments, set_seed
 
-from evenbench.callbacks.transformers import TrialCallback  # evenbench
-
 parser = argparse.ArgumentParser()
 parser.add_argument("--lr", type=float, default=1e-3)
 parser.add_argument("--epochs", type=int, default=3)
@@ -34,6 +32,5 @@ with tempfile.TemporaryDirectory() as output_dir:
         eval_dataset=texts[:128],
         compute_metrics=lambda result: {"accuracy": (result.predictions.argmax(1) == result.label_ids).mean()},
     )
-    trainer.add_callback(TrialCallback())  # evenbench
     trainer.train()
     print(f"accuracy {trainer.evaluate()['eval_accuracy']:.3f}")

@@ -5,8 +5,6 @@ import argparse
 import keras
 import numpy as np
 
-from evenbench.callbacks.keras import TrialCallback  # evenbench
-
 parser = argparse.ArgumentParser()
 parser.add_argument("--lr", type=float, default=1e-3)
 parser.add_argument("--epochs", type=int, default=5)
@@ -27,6 +25,5 @@ model = keras.Sequential(
 model.compile(keras.optimizers.Adam(args.lr), "sparse_categorical_crossentropy", metrics=["accuracy"])
 
 callbacks = [keras.callbacks.EarlyStopping(patience=3)]
-callbacks.append(TrialCallback())  # evenbench
 history = model.fit(x, y, batch_size=64, epochs=args.epochs, validation_split=0.2, callbacks=callbacks)
 print(f"accuracy {history.history['val_accuracy'][-1]:.3f}")

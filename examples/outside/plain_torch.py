@@ -6,8 +6,6 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from evenbench import trial  # evenbench
-
 parser = argparse.ArgumentParser()
 parser.add_argument("--lr", type=float, default=0.05)
 parser.add_argument("--epochs", type=int, default=5)
@@ -24,7 +22,7 @@ criterion = nn.CrossEntropyLoss()
 
 for epoch in range(args.epochs):
     model.train()
-    for inputs, labels in trial.steps(loader, weights=model.state_dict):  # evenbench
+    for inputs, labels in loader:
         optimizer.zero_grad()
         loss = criterion(model(inputs), labels)
         loss.backward()

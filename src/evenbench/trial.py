@@ -109,10 +109,10 @@ def begin(
         _loop().enter(weights, sync, predict, total)
 
 
-def step_done() -> None:
-    """Count one step of a loop that a library owns."""
+def step_done(count: int = 1) -> None:
+    """Count one step of a loop that a library owns, or as many as one call has taken."""
     if _running is not None:
-        _running.step_done()
+        _running.step_done(count)
 
 
 def end() -> None:
@@ -490,7 +490,8 @@ class Loop:
         numpy = importlib.import_module("numpy")
         dice = numpy.random.Generator(numpy.random.PCG64(self.step))
         current = ((name, _to_host(leaf)) for name, leaf in _float_leaves(self.current_weights()))
-        for name, tensor in _stream_tensors(path) if path else current:
+        tensors = _stream_tensors(path) if path else current
+        for name, tensor in tensors:
             values = numpy.asarray(tensor.values)
             if nudge:
                 values = values * (1 + nudge * (2 * dice.random(values.size, "float32") - 1))

@@ -18,14 +18,18 @@ OUTSIDE = ROOT / "examples/outside"
 STEPS = {"plain_torch": 320, "keras_fit": 320, "hf_trainer": 96}
 
 
-def joining_lines(name):
-    return [line for line in (OUTSIDE / f"{name}.py").read_text().splitlines() if line.endswith("# evenbench")]
+#: The library of its callback, and the text that gains it.
+CALLBACKS = {
+    "keras_fit": ("keras", "callbacks=callbacks", "callbacks=[*callbacks, TrialCallback()]"),
+    "hf_trainer": ("transformers", "Trainer(", "Trainer(callbacks=[TrialCallback()],"),
+}
 
 
-@pytest.mark.parametrize("name", STEPS)
-def test_a_script_joins_in_two_lines(name):
-    lines = (OUTSIDE / f"{name}.py").read_text().lower().splitlines()
-    assert len(joining_lines(name)) == sum("trial" in line or "evenbench" in line for line in lines) == 2
+def joined(name):
+    library, old, new = CALLBACKS[name]
+    source = (OUTSIDE / f"{name}.py").read_text()
+    assert old in source and "evenbench" not in source
+    return f"from evenbench.callbacks.{library} import TrialCallback\n{source.replace(old, new)}"
 
 
 @pytest.mark.slow
@@ -51,11 +55,10 @@ def test_a_copy_is_the_same_work_and_another_rate_is_not(name):
 def test_without_the_harness_a_callback_changes_nothing(name, use, weights):
     python = prepare_environment(Contender(name=use, use=use), None, Progress()).python
     env = os.environ | {"PYTHONPATH": str(stage([], Progress())), "KERAS_BACKEND": "jax"}
-    joined = [*(OUTSIDE / f"{name}.py").read_text().splitlines(), f"print([one.tolist() for one in {weights}])"]
-    bare = [line for line in joined if line not in joining_lines(name)]
+    ending = f"print([one.tolist() for one in {weights}])"
     printed = [
-        subprocess.check_output([python, "-c", "\n".join(lines), "--epochs", "1"], env=env).splitlines()[-1]
-        for lines in (joined, bare)
+        subprocess.check_output([python, "-c", source + ending, "--epochs", "1"], env=env).splitlines()[-1]
+        for source in (joined(name), (OUTSIDE / f"{name}.py").read_text())
     ]
     assert printed[0] == printed[1] and len(printed[0]) > 10_000
 

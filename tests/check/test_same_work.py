@@ -1,10 +1,12 @@
 """The check and its diagnosis, through real trials of a NumPy script."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 from planted_mistakes import is_right, outcomes
-from support import by_name, run_study, script
+from support import PYTHON, by_name, run_study, script, trials_of
 
 MISTAKES = {
     "summed": ({"summed": True}, "summed-loss", "The batch holds 16 examples"),
@@ -19,6 +21,8 @@ MISTAKES = {
     "batch": ({"batch": 32}, "batch-size", "32 examples"),
     "steps": ({"steps": 30}, "steps", "30 steps"),
     "noise": ({"noise": 0.05}, "precision", "small noise"),
+    "late-frozen": ({"frozen": "w1", "from_step": 41}, "frozen", "w1 did not move"),
+    "augmented": ({"jitter": 0.3}, "randomness", "matches with randomness off"),
     "idle": ({"idle_steps": 100}, "no-update", "no tensor moved"),
 }
 UNCHECKED = {
@@ -27,13 +31,31 @@ UNCHECKED = {
     "own-order": ({"order_epoch": 3}, "other-batches", "trial.order"),
 }
 HONEST = {"twin": {}, "other-layout": {"layout": "other"}, "loads-the-start": {"init_seed": 7}}
+ACCUMULATING = """
+import sys, numpy as np
+from evenbench import trial
+parts, random = int(sys.argv[1]), np.random.default_rng(0)
+weight, inputs, gradient = random.normal(size=(16, 4)), random.normal(size=(50 * parts, 64 // parts, 16)), 0
+for number, x in enumerate(trial.steps(inputs, weights=lambda: {"weight": weight}), 1):
+    gradient += x.T @ (x @ weight) / 64
+    if number % parts == 0:
+        weight -= 0.01 * gradient
+        gradient = 0
+"""
+INFERRING = """
+import sys, numpy as np
+from evenbench import trial
+outputs = {}
+for step in trial.steps(range(1, 31), predict=lambda: outputs):
+    outputs["scores"] = np.arange(8.0) * (-1 if step >= int(sys.argv[1]) else 1)
+"""
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     cases = {name: case[0] for name, case in (MISTAKES | UNCHECKED).items()} | HONEST
     contenders = (script(name, **params) for name, params in cases.items())
-    return run_study(script("base"), *contenders, out=tmp_path_factory.mktemp("run"))
+    return run_study(script("base"), *contenders, quality_margin=0.5, out=tmp_path_factory.mktemp("run"))
 
 
 @pytest.mark.parametrize("name", MISTAKES)
@@ -68,6 +90,52 @@ def test_the_run_keeps_each_tensors_figures(run):
         ("w2", "head/0"),
         ("b2", "head/1"),
     }
+
+
+def test_a_late_mistake_is_placed_and_its_distances_are_kept(run):
+    assert by_name(run.results)["late-frozen"]["check"]["step"] == 48
+    distances = json.loads(next((run.path / "checks").iterdir()).read_text())["checks"]["late-frozen"]["distances"]
+    assert [point["step"] for point in distances if point["error"] > point["limit"]] == [48, 56, 60]
+
+
+def test_other_random_numbers_are_checked_with_randomness_off_and_by_their_strength():
+    cases = {"base": (0.3, 0), "other-draws": (0.3, 1), "weaker": (0.03, 1), "none": (0, 0)}
+    rows = run_study(*(script(name, jitter=size, jitter_seed=seed) for name, (size, seed) in cases.items()), rounds=0)
+    other_draws, *others = (row["check"] for row in rows.results[1:])
+    assert other_draws["status"] == "same" and "with randomness off" in other_draws["covered"]
+    assert [check["cause"] for check in others] == ["randomness", "randomness"]
+
+
+def test_other_initial_weights_are_replaced_for_the_check():
+    own_start = {"share_start": False, "init_seed": 7}
+    rows = run_study(script("base"), script("own", **own_start), script("hot", lr=0.1, **own_start), rounds=0).results
+    assert rows[1]["check"]["status"] == "same" and "from base's initial weights" in rows[1]["check"]["covered"]
+    assert rows[2]["check"]["cause"] == "learning-rate"
+
+
+def test_accumulation_is_the_same_work_and_is_timed_by_updates():
+    Path("train.py").write_text(ACCUMULATING)
+    run = run_study(*({"name": str(parts), "command": f"{PYTHON} train.py {parts}"} for parts in (1, 4)))
+    assert run.results[1]["check"]["covered"].endswith("over all 50 steps")
+    loops = [trial["loop"] for trial in trials_of(run.path)]
+    assert len({loop["steps"] for loop in loops}) == 2, "one count for the full trials, and one for the timing ones"
+    assert {loop["batch_size"] for loop in loops} - {None} == {64}
+
+
+def test_a_job_that_does_not_fit_the_budget_says_which_part_was_checked():
+    long = {"steps": 10_000, "total": 10_000, "sleep": 0.01}
+    check = run_study(script("a", **long), script("b", **long), rounds=0, budget="2s").results[1]["check"]
+    assert check["status"] == "same"
+    assert re.search(r"over steps 1 to \d+ of 10,000, which fit the budget", check["covered"])
+
+
+def test_inference_is_checked_by_what_predict_returns():
+    Path("infer.py").write_text(INFERRING)
+    rows = run_study(*({"command": f"{PYTHON} infer.py {first}"} for first in (99, 98, 20)), rounds=0).results
+    assert [(row["check"]["status"], row["check"]["by"], row["check"]["step"]) for row in rows[1:]] == [
+        ("same", "outputs", None),
+        ("different", "outputs", 20),
+    ]
 
 
 def test_the_check_waits_for_steps_that_move_the_weights():

@@ -16,11 +16,10 @@ from safetensors.numpy import save_file
 from support import by_name, script
 
 import evenbench
-from evenbench.check.outputs import check_outputs
-from evenbench.check.snapshots import snapshot_file
-from evenbench.check.updates import Evidence
+from evenbench.check.outputs import compare_outputs
+from evenbench.check.tensor_files import step_file
+from evenbench.check.track import Evidence, Track, TrackNotes
 from evenbench.errors import InputError
-from evenbench.records.trials import Loop
 from evenbench.workloads.foundation.labelled_text import labelled_rows
 from evenbench.workloads.foundation.models import CONFIGS
 
@@ -117,10 +116,10 @@ def test_greedy_tokens_may_part_only_at_a_near_tie(changes, cause):
     def evidence(name, **own):
         arrays = {"logits": [1, 2], "tokens": [[1, 2, 3]], "margins": [[1, 1e-6, 1]]} | own
         Path(name).mkdir()
-        save_file({key: np.array(value, "float32") for key, value in arrays.items()}, snapshot_file(Path(name), 1))
-        return Evidence(name, Loop(startup_s=0, checked_steps=[1]), Path(name), {}, "fp32")
+        save_file({key: np.array(value, "float32") for key, value in arrays.items()}, step_file(Path(name), 1))
+        return Evidence(name, None, Path(name), {}, track=Track(TrackNotes(output_steps=[1])))
 
-    check = check_outputs(evidence("a"), evidence("b", **changes), 3e-5)
+    check = compare_outputs(evidence("a"), evidence("b", **changes), 3e-5)
     assert (check.status, check.cause) == ("different" if cause else "same", cause)
 
 

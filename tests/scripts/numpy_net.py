@@ -29,13 +29,16 @@ def forward(x):
 
 
 def train(x, y, step):
+    if get("jitter") and not trial.checking:
+        x = x + np.random.default_rng([get("jitter_seed", 0), step]).normal(0, get("jitter"), x.shape).astype("float32")
     hidden, scores = forward(x)
     back = np.exp(scores) / np.exp(scores).sum(1, keepdims=True) - np.eye(4, dtype="float32")[y]
     back = back if get("summed") else back / len(x)
     inner = back @ weights["w2"].T * (1 - hidden**2)
     gradients = {"w1": x.T @ inner, "b1": inner.sum(0), "w2": hidden.T @ back, "b2": back.sum(0)}
     for name, gradient in gradients.items():
-        if name != get("frozen") and step >= get("idle_steps", 0):
+        is_frozen = name == get("frozen") and step >= get("from_step", 1) - 1
+        if not is_frozen and step >= get("idle_steps", 0):
             gradient = gradient + get("decay", 0) * weights[name]
             gradient = gradient * random.normal(1, get("noise", 0), gradient.shape).astype("float32")
             velocity[name] = momentum * velocity[name] + gradient

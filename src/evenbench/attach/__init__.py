@@ -5,10 +5,10 @@ It runs in the user's environment, so it needs only Python 3.8 and imports no fr
 
 from __future__ import annotations
 
-import os
 from importlib import import_module
 
 from evenbench import trial
+from evenbench.attach.imports import when_imported
 
 #: Each has an `install`. These keep a trial repeatable and the user's work safe, whatever else fails.
 ALWAYS = ("writes", "trackers", "seeds", "figures")
@@ -17,6 +17,10 @@ HOOKS = ("pytorch", "keras", "jax")
 
 
 def install() -> None:
-    for name in ALWAYS + HOOKS if trial.job["hooks"] else ALWAYS:
-        if os.path.exists(os.path.join(os.path.dirname(__file__), f"{name}.py")):
+    for name in ALWAYS:
+        import_module(f"{__name__}.{name}").install()
+    if trial.job["hooks"]:
+        for name in HOOKS:
             import_module(f"{__name__}.{name}").install()
+        for framework in ("torch", "keras", "tf_keras", "jax"):
+            when_imported(framework, lambda _: trial.describe(hooked=True))

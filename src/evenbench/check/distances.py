@@ -24,6 +24,9 @@ HEADROOM = 4.0
 STEADY_COUNT = 256
 #: A limit takes in the twin's distances this many samples earlier and later.
 NEIGHBOURS = 2
+#: Adam's first updates hold little but signs. A lower precision flips a few, and a twin may by chance flip none.
+SIGN_LIKE_STEPS = 2
+FLIPS = 8
 #: Under a looser limit, hardly any mistake would show.
 USELESS_LIMIT = 0.6
 
@@ -90,4 +93,7 @@ def measured_limits(
     for index, interval in enumerate(reached):
         first = max(0, index - NEIGHBOURS) if forgets else 0
         limits[rows[interval]] = np.maximum(tolerance, HEADROOM * errors[first : index + NEIGHBOURS + 1].max(axis=0))
+    if precision != "fp32":
+        first_rows = [rows[reached[index]] for index in np.flatnonzero(of_twin.has_moved)[:SIGN_LIKE_STEPS]]
+        limits[first_rows] = np.hypot(limits[first_rows], 2 * np.sqrt(FLIPS / aligned.counts))
     return limits

@@ -18,6 +18,7 @@ SETTINGS = {
     "frozen": ("frozen", "the number of its frozen weights is", "Compare `requires_grad` or `trainable`."),
     "dropout": ("dropout", "its dropout rate is", "Compare the layers' rates."),
     "dropout_drawn": ("dropout", "the dropout that it applies is", "Compare the rates, and their `training` flags."),
+    "randomness": ("randomness", "its random layers are", "Compare the noise and the augmentation."),
     "learning_rate": ("learning-rate", "its learning rate is", "Compare the schedules, and when they are stepped."),
     "weight_decay": ("weight-decay", "its weight decay is", "Compare the optimisers' groups."),
     "optimiser": ("optimiser", "its optimiser is", "Compare the optimisers."),
@@ -63,7 +64,7 @@ class Journals:
 
     @cached_property
     def has_other_workers(self) -> bool:
-        return last_setting(self.baseline, "workers", []) != last_setting(self.contender, "workers", [])
+        return bool(last_setting(self.baseline, "workers", []) != last_setting(self.contender, "workers", []))
 
     def drew_alike(self, step: int) -> bool:
         """False if the two are known to have drawn other random numbers by this step."""

@@ -26,14 +26,18 @@ def kept_steps(folder: Path) -> list[int]:
 
 class TensorFile:
     def __init__(self, path: Path) -> None:
-        self._file: Any = safe_open(path, "numpy")
-        shapes = {name: tuple(self._file.get_slice(name).get_shape()) for name in self._file.offset_keys()}
+        file = self._file = _open(path)
+        shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.offset_keys()}
         self.shapes: dict[str, tuple[int, ...]] = {name: shape for name, shape in shapes.items() if math.prod(shape)}
-        #: The types that the tensors had in the contender.
-        self.dtypes: dict[str, str] = self._file.metadata() or {}
+        #: The types that the tensors had in the contender, and any other notes.
+        self.dtypes: dict[str, str] = file.metadata() or {}
 
     def __getitem__(self, name: str) -> Array:
         return without_masks(self._file.get_tensor(name))
+
+
+def _open(path: Path) -> Any:
+    return safe_open(path, "numpy")
 
 
 def without_masks(values: Array) -> Array:

@@ -14,7 +14,7 @@ from evenbench.check.alignment import Alignment, Pair
 from evenbench.check.diagnosis import Cause, Context, diagnose, diagnose_late, list_names
 from evenbench.check.differences import Difference, differences, noise_only
 from evenbench.check.distances import TOLERANCE, USELESS_LIMIT, floor_share, measure, measured_limits, medians
-from evenbench.check.journals import Journals, Mismatch
+from evenbench.check.journals import Journals, Mismatch, last_setting
 from evenbench.check.track import Evidence, Track, coarsest
 from evenbench.records.checks import Distance, TensorFigure, UpdateCheck
 from evenbench.records.plan import Checking
@@ -26,8 +26,12 @@ FIRST_STEPS = 2
 MARGINAL = 0.03
 #: Updates this close come from the same arithmetic.
 IDENTICAL = 1e-6
+#: In one step, rounding does not change a loss by this share.
+LEAP = 1e-4
 #: Gradients whose lengths differ by this factor are not the same, even if Adam makes the same updates of them.
 GRADIENT_FACTOR = 1.2
+#: Past this factor, what else differs in the updates hardly matters.
+GROSS_GRADIENT_FACTOR = 10
 #: Runs a twin of the baseline, nudged as this precision rounds. None if its weights can't be reached.
 TwinOf = Callable[[str], Track | None]
 
@@ -42,6 +46,8 @@ class Finding:
     is_at_start: bool = False
     #: The last step up to which the updates were shown to agree.
     agreed_until: int = 0
+    #: The last step up to which they were within the tolerance, with no need of a twin.
+    close_until: int = 0
     #: True if they stayed so close to the end that a late mistake would have shown.
     is_close: bool = False
 
@@ -117,7 +123,8 @@ class _Updates:
         row = self._first_over_limit()
         if row is not None:
             return self._divergence(row, departure)
-        if self._is_abrupt(departure) and (cause := self._late_pattern(departure)):
+        cause = self._late_pattern(departure) if self._is_abrupt(departure) else None
+        if cause:
             return self._different(departure, cause.word, cause.hint, is_certain=self._drew_alike(departure))
         return self._agreement()
 
@@ -125,7 +132,7 @@ class _Updates:
 
     def _first_over_limit(self) -> int | None:
         worst = np.where(self.deciding, self.errors, 0)
-        is_over = (worst > self.limits).any(axis=1)
+        is_over = np.asarray((worst > self.limits).any(axis=1))
         if self.in_spots:  # One tipped ReLU is forgotten by the next sample, and a mistake is not.
             is_gross = (worst > np.maximum(2 * self.limits, MARGINAL)).any(axis=1)
             is_over &= is_gross | np.append(is_over[1:], False)
@@ -151,9 +158,28 @@ class _Updates:
             is_noted = mismatch and mismatch.cause != "batches" and is_gross and self._drew_alike(departure)
             if is_noted or (cause and cause.exact):
                 return self._divergence(departure, departure, is_certain=True)
-        elif mismatch and mismatch.agreed_before and self._drew_alike(departure):
+        elif mismatch and self._is_plain_change(mismatch):
             return self._divergence(departure, departure, is_certain=True)
-        return None
+        return self._break_from_identity(departure)
+
+    def _is_plain_change(self, mismatch: Mismatch) -> bool:
+        """Other random numbers may explain other batches, but no setting that changes before they are drawn."""
+        by_step = mismatch.step if mismatch.cause in ("batches", "tokens") else mismatch.step - 1
+        return mismatch.agreed_before and self.journals.drew_alike(by_step)
+
+    def _break_from_identity(self, departure: int) -> Finding | None:
+        """Two runs that agree to the bit don't part by rounding in one leap, however chaotic they are."""
+        row = int(np.argmax(np.where(self.deciding, self.errors, 0).any(axis=1)))
+        first, clear = self.journals.first_other_loss(0), self.journals.first_other_loss(LEAP)
+        if row <= self.moving[0] or not first or first != clear or first[0] <= self.intervals[row][0]:
+            return None
+        step = first[0]
+        if not self.journals.drew_alike(step) or self._mismatch(row):
+            return None
+        # Another loss shows at its own step, and another update at the next.
+        cause = self._late_pattern(departure) or self._other_gradient(departure)
+        found_step, cause = self._by_loss(departure) or (max(step - 1, self.intervals[row][0] + 1), cause)
+        return self._different(departure, cause.word, cause.hint, is_certain=True, step=found_step)
 
     def _divergence(self, row: int, departure: int, is_certain: bool = False) -> Finding:
         is_at_start = row <= max(self.first, default=self.moving[0])
@@ -162,7 +188,7 @@ class _Updates:
         if mismatch and mismatch.cause == "batches" and is_at_start and pattern and pattern.exact:
             mismatch = None
         if mismatch and (mismatch.agreed_before or is_at_start or not pattern):
-            is_certain |= mismatch.agreed_before and not is_at_start and self._drew_alike(row)
+            is_certain |= not is_at_start and self._is_plain_change(mismatch)
             return self._different(row, mismatch.cause, mismatch.hint, is_certain, step=mismatch.step)
         if pattern and pattern.exact:
             is_certain |= self._drew_alike(row) and not self.journals.has_skipped_steps
@@ -173,7 +199,8 @@ class _Updates:
         is_chaotic = bool(self._typical_limits[row : row + 5].max() > max(0.1, 3 * self._typical_limits[row]))
         is_marginal = self.errors[row, worst] < max(MARGINAL, 2 * self.limits[row, worst])
         is_marginal = bool(is_marginal or (is_chaotic and not is_at_start))
-        step, cause = self._by_loss(departure) or (None, pattern or self._other_gradient(row))
+        vague = self._scaled_gradient(row, GROSS_GRADIENT_FACTOR) or pattern or self._other_gradient(row)
+        step, cause = self._by_loss(departure) or (None, vague)
         is_certain = not (is_at_start or is_marginal) and self._drew_alike(row)
         return self._different(row, cause.word, cause.hint, is_certain, is_marginal, step)
 
@@ -212,19 +239,29 @@ class _Updates:
         return Cause("gradient", hint, exact=False)
 
     def _gradient_scale(self) -> Finding | None:
-        ours, theirs = self.aligned.baseline.notes.gradient_norms, self.aligned.contender.notes.gradient_norms
-        for row, (_, step) in enumerate(self.intervals):
-            if self._typical[row] > MARGINAL:
+        """Find gradients of another length while the updates are still close, as Adam keeps them."""
+        if "adam" not in str(last_setting(self.baseline, "optimiser", "")).lower():
+            return None
+        for row, typical in enumerate(self._typical):
+            if typical > MARGINAL:
                 break
-            factor = theirs[step] / ours[step] if step in ours and step in theirs else 1.0
-            is_telling = row in self.first or self._typical[row] < self.tolerance / 10
-            if is_telling and max(factor, 1 / factor) > GRADIENT_FACTOR:
-                hint = (
-                    f"step {step}: its gradient is {factor:.3g} times as long as {self.baseline.name}'s, which Adam "
-                    "hides at first. Is the loss summed, not divided by the accumulated batches, or clipped otherwise?"
-                )
-                return self._different(row, "gradient-scale", hint, is_certain=True)
+            is_telling = row in self.first or typical < self.tolerance / 10
+            cause = self._scaled_gradient(row, GRADIENT_FACTOR) if is_telling else None
+            if cause:
+                return self._different(row, cause.word, cause.hint, is_certain=True)
         return None
+
+    def _scaled_gradient(self, row: int, least_factor: float) -> Cause | None:
+        step = self.intervals[row][1]
+        ours, theirs = self.aligned.baseline.notes.gradient_norms, self.aligned.contender.notes.gradient_norms
+        factor = theirs[step] / ours[step] if step in ours and step in theirs else 1.0
+        if max(factor, 1 / factor) <= least_factor:
+            return None
+        hint = (
+            f"step {step}: its gradient is {factor:.3g} times as long as {self.baseline.name}'s. Is the loss summed, "
+            "or not divided by the accumulated batches? Is the gradient clipped otherwise, or before it is unscaled?"
+        )
+        return Cause("gradient-scale", hint)
 
     def _first_pattern(self) -> Cause | None:
         return diagnose([self._differences(row) for row in self.first], self.context)
@@ -327,11 +364,14 @@ class _Updates:
         is_whole = useful[-1] == self.moving[-1]
         until = self.intervals[useful[-1]][1]
         check = self._check(shown, status="same", agreement=agreement, covered=self._tensors_covered())
-        return Finding(check, agreed_until=until, is_close=is_whole and bool(typical[self.moving].max() <= MARGINAL))
+        is_close = is_whole and bool(typical[self.moving].max() <= MARGINAL)
+        apart = [row for row in self.moving if typical[row] > self.tolerance]
+        close_until = self.intervals[apart[0]][0] if apart else until
+        return Finding(check, agreed_until=until, close_until=close_until, is_close=is_close)
 
     def _tensors_covered(self) -> str:
         pairs = self.aligned.pairs
-        trained = [pair.name for pair, decides in zip(pairs, self.deciding.any(axis=0), strict=True) if decides]
+        trained = [pairs[index].name for index in np.flatnonzero(self.deciding.any(axis=0))]
         values = count_of(sum(map(self.aligned.baseline.size, trained)), "value")
         text = f"{count_of(len(trained), 'trained tensor')} ({values}"
         if noise := [pair.name for pair in pairs if pair in self.noise]:

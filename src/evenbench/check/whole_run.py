@@ -25,7 +25,7 @@ NOISE_FACTOR = 2.0
 NOISE_STEPS = 4
 #: Causes that hold whatever random numbers were drawn.
 COUNTS = ("batch-size", "tokens")
-NOISE_SETTINGS = ("mode", "dropout")
+NOISE_SETTINGS = ("mode", "dropout", "randomness")
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,8 @@ class _WholeRun:
         check = self._concluded(quiet, variant)
         if timed and timed.check.status == "same" and check.cause == "other-batches":
             return self._concluded(timed, self.trials.first)
-        if check.status == "same" and (objection := self._objection(timed, *sides)):
+        objection = self._objection(timed, *sides) if check.status == "same" else None
+        if objection:
             check = objection
         elif check.status == "same" and timed and timed.agreed_until > NOISE_STEPS:
             check.covered = f"{check.covered}; as timed, to step {timed.agreed_until:,}"
@@ -164,7 +165,7 @@ class _WholeRun:
         if counts and counts.cause == "batch-size" and not quiet.first(*COUNTS):
             mismatch = mismatch or counts
         # As timed they agreed, so that what the journals note is another way to write the same.
-        is_settled = timed and timed.check.status == "same" and mismatch and mismatch.step <= timed.agreed_until
+        is_settled = timed and timed.check.status == "same" and mismatch and mismatch.step <= timed.close_until
         if mismatch and not is_settled:
             return _from_journal(mismatch)
         if not self.has_script or self.journals.has_skipped_steps or (timed and timed.check.status != "different"):

@@ -317,6 +317,7 @@ class RunningTrial:
         fallback = message.facts.pop("eager_fallback", None)
         if isinstance(fallback, str):
             self.trial.eager_fallback = fallback[:300]
+        self.trial.was_hooked |= bool(message.facts.pop("hooked", False))
         unattached = message.facts.pop("unattached", None)
         if isinstance(unattached, str):
             self.trial.unattached = unattached[:400]

@@ -112,6 +112,11 @@ class Loop(Record):
     #: The first step's training loss, and then the mean since the point before, each with its last step.
     losses: list[tuple[int, float]] = Field(default_factory=list)
 
+    def count_in_updates(self, passes_per_step: int) -> None:
+        self.passes_per_step = passes_per_step
+        self.steps //= passes_per_step
+        self.total_steps = self.total_steps and self.total_steps // passes_per_step
+
     @property
     def train_s(self) -> float:
         return sum(leg.seconds for leg in self.warm_up + self.stretches)
@@ -160,6 +165,8 @@ class Trial(Record):
     notes: list[str] = Field(default_factory=list)
     #: Why `torch.compile` ran code eagerly. It completes a sentence that starts with that name.
     eager_fallback: str | None = None
+    #: True if evenbench's hooks were in a framework that it imported.
+    was_hooked: bool = False
     #: Why evenbench could not attach to its training. It completes "it ...".
     unattached: str | None = None
     #: The tracked files that it showed to be the commands' own output.

@@ -190,9 +190,11 @@ class Training:
         journal.row["dice"] = _dice(self.trained[0].device)
 
     def gradient_norm(self) -> float | None:
-        """Return the last gradient's length under Adam, whose updates don't show it."""
+        """Return the last gradient's length, which Adam's updates don't show."""
         optimizers = self.optimizers
-        if len(optimizers) != 1 or "betas" not in optimizers[0].defaults or loop.current().finished:
+        if len(optimizers) != 1 or loop.current().finished:
+            return None
+        if optimizers[0].defaults.get("nesterov"):  # Which may add the momentum to the gradients in place.
             return None
         gradients = [tensor.grad for tensor in self.trained if tensor.grad is not None]
         if any(type(gradient) is not torch.Tensor or gradient.is_sparse for gradient in gradients):
@@ -203,7 +205,8 @@ class Training:
     # A loop with no optimiser.
 
     def watch_for_updates_by_hand(self, loss: Any) -> None:
-        if self.by_hand is None and (weight := _first_leaf(loss)) is not None:
+        weight = _first_leaf(loss) if self.by_hand is None else None
+        if weight is not None:
             self.by_hand = weight, weight.detach().flatten()[:1000].clone()
             atexit.register(self.tell_of_updates_by_hand)
 

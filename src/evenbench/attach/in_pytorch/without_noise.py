@@ -16,7 +16,7 @@ from evenbench.attach.in_pytorch.training import after_each_step, training
 
 DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 #: The rates that this step asked for.
-_rates = set()
+_rates: "set[float]" = set()
 _note_rate = compiler.untraced(lambda rate: _rates.add(float(rate)))
 
 

@@ -94,7 +94,7 @@ class CheckTrials:
         folder = self._folder(contender, variant, is_for_peers)
         if folder not in self._known:
             trial = self._stored(folder) or self._run(contender, variant, folder, is_for_peers)
-            self._known[folder] = trial and self._evidence_of(contender, trial, folder)
+            self._known[folder] = self._evidence_of(contender, trial, folder) if trial else None
         return self._known[folder]
 
     def keep_samples(self, contender: Contender) -> None:
@@ -107,7 +107,8 @@ class CheckTrials:
         kept = self.context.run.path / samples_folder(self.context.comparison.id, contender.name)
         if moving := found.track.moving_steps():
             found.track.keep_samples(kept, moving[:FIRST_STEPS])
-        for step in [] if moving else found.track.notes.output_steps[:FIRST_STEPS]:
+            return
+        for step in found.track.notes.output_steps[:FIRST_STEPS]:
             write_atomically(step_file(kept, step), step_file(found.folder, step).read_bytes())
 
     def _folder(self, contender: Contender, variant: Variant, is_for_peers: bool = False) -> Path:
@@ -140,7 +141,7 @@ class CheckTrials:
             switches["outputs"] = str(rows_file(folder))
         if variant.twin:
             original = self.evidence(contender, replace(variant, twin=None))
-            nudging = original and self._nudging(original, variant, folder)
+            nudging = self._nudging(original, variant, folder) if original else None
             if original is None or nudging is None:
                 return None
             switches |= nudging
@@ -165,8 +166,9 @@ class CheckTrials:
         has_script = any(each.command for each in self.contenders)
         if is_for_peers or self.first.is_quiet or (variant.is_quiet and not has_script):
             last_step = RUNNERS_QUIET_STEPS
-        elif variant != self.first and (timed := self.evidence(self.baseline, self.first)):
-            last_step = timed.track.last_step
+        elif variant != self.first:
+            timed = self.evidence(self.baseline, self.first)
+            last_step = timed.track.last_step if timed else None
         has_rival = any(check_method(self.checking, self.baseline, other) == "steps" for other in self.contenders[1:])
         return TrackRequest(
             folder,

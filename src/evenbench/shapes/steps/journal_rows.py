@@ -27,7 +27,8 @@ def of_whole_steps(rows: list[JournalRow], passes: int) -> list[JournalRow]:
     if passes == 1:
         return rows
     groups = itertools.groupby(rows, key=lambda row: math.ceil(row.step / passes))
-    return [_added_up(parts, step) for step, group in groups if len(parts := list(group)) == passes]
+    by_step = {step: list(group) for step, group in groups}
+    return [_added_up(parts, step) for step, parts in by_step.items() if len(parts) == passes]
 
 
 def loss_curve(rows: list[JournalRow]) -> list[tuple[int, float]]:

@@ -84,7 +84,7 @@ def _excusing_failure(context: ComparisonContext, contender: Contender, trial: T
             reason = str(error)
             raise
     has_crashed = bool(trial.failure and trial.failure.startswith("exited") and not trial.out_of_memory)
-    if has_crashed and trial.loop and trial.loop.is_attached:
+    if has_crashed and trial.was_hooked:
         reason = f"failed while evenbench was attached: it {trial.failure}"
     if trial.failure and (is_extra or (had_hooks and reason and trial.kind == "full")):
         trial.unattached = None if is_extra else reason
@@ -110,9 +110,12 @@ def _drive(
         usual = context.job(contender.model_copy(update={"params": context.comparison.params}), running.trial.seed)
         assert isinstance(usual, SteppedJob) and usual.batch_size
         job = replace(job, grade_every=max(1, round(usual.grade_every * usual.batch_size / job.batch_size)))
-    if not request and (earlier := loops_of(context.index.of(contender, "full"))):
-        loop.passes_per_step = earlier[0].passes_per_step
-    tracker = Tracker(running, request, is_script=bool(contender.command))
+    earlier = loops_of(context.index.of(contender, "full"))
+    if earlier:
+        loop.count_in_updates(earlier[0].passes_per_step)
+    # In a script's own loop, several passes may make one update.
+    counts_passes = bool(contender.command) and not loop.is_attached and not earlier
+    tracker = Tracker(running, request, keeps_journal=bool(contender.command), counts_passes=counts_passes)
     is_graded = job and job.grade and loop.has_predict and running.trial.kind in ("full", "seed")
     _train(rounds, running, tracker, job if is_graded else None, title)
     tracker.finish()

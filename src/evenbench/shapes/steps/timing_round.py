@@ -13,14 +13,17 @@ from evenbench.records.plan import Contender
 from evenbench.shapes.steps.metrics import loops_of
 from evenbench.shapes.steps.round_plan import SINGLE_STEPS, RoundPlan
 
-ENDED_EARLY = "ended after far fewer steps than in its full trial. Does it resume from a checkpoint?"
+ENDED_EARLY = "ended after far fewer steps than in its full trial. Does it stop by the clock, or resume?"
 
 
 def run_timing_round(
     context: ComparisonContext, order: list[Contender], number: int, round_plan: RoundPlan, title: str
 ) -> None:
     # Only the baseline can make the weights of `trial.start`, and it may start last. So those are reused.
-    seed = context.plan.seed + (0 if context.start_file(context.plan.seed).exists() else number)
+    has_start = context.start_file(context.plan.seed).exists()
+    # An unedited script is timed on the very run that was checked. Under another seed it might stop sooner.
+    is_attached = any(loop.is_attached for loop in loops_of(context.index.trials))
+    seed = context.plan.seed + (0 if has_start or is_attached else number)
     if round_plan.turns:
         _in_turns(context, order, number, seed, round_plan, title)
         return
@@ -93,7 +96,7 @@ def _alive(trials: Iterable[RunningTrial]) -> list[RunningTrial]:
 def _await_loop(context: ComparisonContext, running: RunningTrial, contender: Contender) -> None:
     if not running.await_loop(contender.device):
         raise TrialError(ENDED_EARLY)
-    running.loop.passes_per_step = loops_of(context.index.of(contender, "full"))[0].passes_per_step
+    running.loop.count_in_updates(loops_of(context.index.of(contender, "full"))[0].passes_per_step)
 
 
 def _warm_up_and_stretch(running: RunningTrial, round_plan: RoundPlan) -> None:

@@ -53,17 +53,18 @@ def start_file_in(folder: Path) -> Path:
 
 
 class Tracker:
-    def __init__(self, running: RunningTrial, request: TrackRequest | None, is_script: bool) -> None:
+    def __init__(
+        self, running: RunningTrial, request: TrackRequest | None, keeps_journal: bool, counts_passes: bool
+    ) -> None:
         """Without a request it only collects the journal."""
         self.running = running
         self.loop = running.loop
         self.request = request or TrackRequest(Path(), is_graded=True, wants_weights=False)
         self._is_stored = request is not None
-        self._keeps_journal = is_script
+        self._keeps_journal = keeps_journal
         self.track = Track()
         self.is_done = False
-        #: In a script's own loop, several passes may make one update.
-        self._counts_passes = is_script and not self.loop.is_attached
+        self._counts_passes = counts_passes
         self._positions: dict[str, Array] = {}
         self._can_sample = True
         #: The sample as the harness last saw or left it, and the sum of the updates until then.
@@ -210,9 +211,7 @@ class Tracker:
         if passes == 1 or third - second != passes or first % passes or self.loop.steps % passes:
             return
         loop = self.loop
-        loop.passes_per_step = passes
-        loop.steps //= passes
-        loop.total_steps = loop.total_steps and loop.total_steps // passes
+        loop.count_in_updates(passes)
         seconds = [leg.seconds for leg in loop.warm_up + loop.stretches]
         loop.stretches = []
         loop.warm_up = [
