@@ -58,13 +58,23 @@ def test_a_mistake_is_named_with_its_step():
     assert finding(checks["dropout"]) == ("different", "dropout", 1)
 
 
-def test_one_script_is_the_same_work_on_every_backend_and_in_keras_2():
+def test_one_script_is_compared_across_backends_and_with_keras_2():
     arguments = "--shuffle --dropout 0.2 --noise 0.1 --unbuilt"
     uses = {"jax": "keras-jax", "torch": "keras-torch", "tensorflow": "keras-tensorflow", "keras2": "keras2"}
     checks, steps = checks_of(**{name: f"{use} {arguments}" for name, use in uses.items()})
     assert steps == dict.fromkeys(uses, STEPS)
+    # On TensorFlow, Keras 3.16 shuffles arrays once and keeps that order in every epoch.
+    assert finding(checks.pop("tensorflow")) == ("different", "batches", 7)
     assert statuses(checks) == dict.fromkeys(checks, "same")
     assert all("randomness off" in check["covered"] for check in checks.values())
+
+
+def test_tensorflow_does_the_work_of_jax_where_nothing_is_shuffled():
+    checks, _ = checks_of(
+        jax="keras-jax --noise 0.1", tensorflow="keras-tensorflow --noise 0.1", noisier="keras-jax --noise 0.12"
+    )
+    assert checks["tensorflow"]["status"] == "same"
+    assert finding(checks["noisier"]) == ("different", "randomness", 1)
 
 
 @pytest.mark.parametrize(

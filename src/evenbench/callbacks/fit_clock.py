@@ -19,8 +19,7 @@ class ScriptsLoop:
         trial.begin(weights, sync, self.predict, total)
 
     def step_done(self, count: int = 1) -> None:
-        if trial.has_begun():
-            trial._loop().step_done(count)
+        trial.step_done(count)
 
     def stop_clock(self) -> None:
         trial.end()
@@ -157,8 +156,12 @@ def waiter(owner: Any, last_result: Callable[[], Any]) -> Callable[[], Any]:
 
 
 def named_variables(variables: Any) -> dict[str, Any]:
+    """Name variables by layer, alike in Keras 2 and 3, of which only one puts a Sequential's name in front."""
+    paths = [getattr(variable, "path", variable.name).partition(":")[0].split("/") for variable in variables]
+    while paths and all(len(path) > 2 and path[0] == paths[0][0] for path in paths):
+        paths = [path[1:] for path in paths]
     named: dict[str, Any] = {}
     for index, variable in enumerate(variables):
-        name = getattr(variable, "path", variable.name)
+        name = "/".join(paths[index])
         named[f"{name}.{index}" if name in named else name] = variable
     return named

@@ -72,6 +72,10 @@ class Compiled:
         elif inference.is_checked(role):
             inference.note(role, self._roles.statics.without(args, kwargs), result)
 
+    def clear_cache(self) -> None:
+        self._compilations = 0
+        self._function.clear_cache()
+
     def trace(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._ahead_of_time("trace", args, kwargs)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -27,7 +28,8 @@ class Role:
     has_device_axis: bool = False
     #: The positions or keywords of the arguments that are data.
     batch: list[int | str] = field(default_factory=list)
-    loss: int | None = None
+    #: Which member of the result holds the loss, if that is a tuple, and which of its leaves the loss is.
+    loss: tuple[int | None, int] | None = None
     #: For a function that only runs a model: its results, and the shapes of all that it takes.
     outputs: list[int] = field(default_factory=list)
     argument_shapes: set[tuple[int, ...]] = field(default_factory=set, compare=False)
@@ -41,8 +43,12 @@ class Role:
         return self.takes_gradient or bool(self.new_weights)
 
 
-def find_role(traced: Any, arguments: Any, has_device_axis: bool, differentiated: set[int]) -> Role:
-    """Read a trace. `differentiated` has the ids of the arrays whose gradient another function has just taken."""
+def find_role(traced: Any, arguments: Any, has_device_axis: bool, differentiated: set[int], models: list[Any]) -> Role:
+    """Read a trace.
+
+    differentiated: the ids of the arrays whose gradient another function has just taken.
+    models: the shapes of each tree whose gradient has been traced.
+    """
     graph = Graph(traced.jaxpr.jaxpr)
     leaves = jax.tree_util.tree_flatten_with_path(arguments)[0]
     if len(leaves) != len(graph.arguments):
@@ -51,7 +57,7 @@ def find_role(traced: Any, arguments: Any, has_device_axis: bool, differentiated
     role = Role(takes_gradient=graph.takes_gradient, has_device_axis=has_device_axis)
     handed = {index for index, (_, leaf) in enumerate(leaves) if id(leaf) in differentiated}
     updated = _updated(graph, handed)
-    role.weights = list(updated) or _differentiated(graph, paths)
+    role.weights = list(updated) or _one_model(graph, _differentiated(graph, paths), models)
     role.new_weights = list(updated.values())
     role.names = names_of([paths[index] for index in role.weights])
     first_axis = 1 if has_device_axis else 0
@@ -103,9 +109,21 @@ def _differentiated(graph: Graph, paths: list[Any]) -> list[int]:
     gradients = {shape_of(result) for result, origin in zip(graph.results, graph.origins) if origin.from_gradient}
     by_argument: dict[Any, list[int]] = {}
     for index in sorted(graph.differentiated):
-        if is_float(graph.arguments[index]) and shape_of(graph.arguments[index]) in gradients:
+        result = graph.successor(index)
+        is_statistic = result is not None and graph.origins[result].versions[index] > 0
+        if is_float(graph.arguments[index]) and shape_of(graph.arguments[index]) in gradients and not is_statistic:
             by_argument.setdefault(_argument(paths[index]), []).append(index)
     return max(by_argument.values(), key=len, default=[])
+
+
+def _one_model(graph: Graph, leaves: list[int], models: list[Any]) -> list[int]:
+    """Leave out what only lies beside the weights in their argument, such as frozen statistics."""
+    shapes = tuple(shape_of(graph.arguments[index]) for index in leaves)
+    for model in sorted(models, key=len, reverse=True):
+        for first in range(len(shapes) - len(model) + 1):
+            if len(model) > 1 and shapes[first : first + len(model)] == model:
+                return leaves[first : first + len(model)]
+    return leaves
 
 
 def _argument(path: Any) -> int | str:
@@ -136,13 +154,18 @@ def _inputs(graph: Graph, paths: list[Any], role: Role) -> int | None:
     return next((index for index in reversed(alone) if shape_of(graph.arguments[index])[:1] in rows), None)
 
 
+@lru_cache(maxsize=None)
+def _name_of(dtype: Any) -> str:
+    return str(dtype)  # NumPy takes microseconds for it.
+
+
 def is_random_key(value: Any) -> bool:
-    dtype = str(getattr(value, "dtype", ""))
+    dtype = _name_of(getattr(value, "dtype", ""))
     return dtype.startswith("key") or (dtype == "uint32" and shape_of(value)[-1:] == (2,))
 
 
-def _loss(graph: Graph, results: Any, role: Role) -> int | None:
-    """Return the first figure that the forward pass gives, or the first such that is called a loss."""
+def _loss(graph: Graph, results: Any, role: Role) -> tuple[int | None, int] | None:
+    """Find the first figure that the forward pass gives, or the first such that is called a loss."""
     paths = [path for path, _ in jax.tree_util.tree_flatten_with_path(results)[0]]
     first_axis = 1 if role.has_device_axis else 0
     is_scanned = role.updates_per_call > 1
@@ -156,4 +179,11 @@ def _loss(graph: Graph, results: Any, role: Role) -> int | None:
     ]
     named = [index for index in figures if "loss" in jax.tree_util.keystr(paths[index]).lower()]
     predicted = [index for index in figures if graph.origins[index].from_product]
-    return next(iter(named or predicted or figures), None)
+    if not figures:
+        return None
+    loss = (named or predicted or figures)[0]
+    if type(results) is not tuple:
+        return None, loss
+    # Flattening the weights as well would take longer than all else that a step notes.
+    member = paths[loss][0].idx
+    return member, sum(path[0].idx == member for path in paths[:loss])

@@ -85,7 +85,9 @@ class Roles:
             return Role()  # The call itself raises it, where the script expects it.
         if traced.jaxpr not in _roles_by_trace:
             arguments = self.statics.without(args, kwargs)
-            role = find_role(traced, arguments, self.has_device_axis, training.differentiated_ids())
+            role = find_role(
+                traced, arguments, self.has_device_axis, training.differentiated_ids(), list(training.names)
+            )
             role.settings.update(training.collect_settings(role.takes_gradient))
             _roles_by_trace[traced.jaxpr] = role
         return _roles_by_trace[traced.jaxpr]

@@ -43,6 +43,8 @@ class Training:
     def __init__(self) -> None:
         #: By the shapes of their weights. A GAN has two.
         self.models: dict[Any, Weights] = {}
+        #: Of the names that the harness was first shown.
+        self.order: list[str] = []
         self.names: dict[Any, list[str]] = {}
         self.replacements: dict[int, tuple[Any, Any]] = {}
         #: The settings that hooks saw since they were last collected.
@@ -63,22 +65,32 @@ class Training:
 
     def before(self, role: Role, arguments: Any) -> None:
         """Get ready for a call that takes a gradient, updates weights, or both."""
+        if self.is_left_to_others():
+            return
         if self.is_evaluating:
             self.is_evaluating = False
             loop.start_clock()
-        if role.weights and not self.models:
+        # The gradient of a single array is as often that of an input, so then only an update shows the weights.
+        if not self.models and (role.new_weights or len(role.weights) > 1):
             self.models[role.shapes] = Weights(self.unused_names(role), arguments, role.weights, role.has_device_axis)
             self.begin()
         if trial.journal.is_kept and role.batch and role.updates_per_call == 1:
             _note_batch(role, arguments)
+
+    def is_left_to_others(self) -> bool:
+        """True where another framework's hooks count the steps, and JAX only takes the odd gradient."""
+        return not self.begun and loop.current().begun
 
     def begin(self) -> None:
         self.begun = True
         loop.begin(self.weights, self.wait, self.set_weights)
 
     def after(self, role: Role, arguments: Any, result: Any) -> None:
+        if self.is_left_to_others():
+            return
         if trial.journal.is_kept and role.loss is not None:
-            self.losses.append(jax.tree_util.tree_leaves(result)[role.loss])
+            member, leaf = role.loss
+            self.losses.append(jax.tree_util.tree_leaves(result if member is None else result[member])[leaf])
         self.settings.update(role.settings)
         if role.new_weights:
             self.updated(role, arguments, result)
@@ -90,8 +102,8 @@ class Training:
 
     def updated(self, role: Role, arguments: Any, result: Any) -> None:
         self.differentiated = None
-        if not self.calls:  # What the first gradient was taken of was only a guess at the weights.
-            self.models = {shapes: model for shapes, model in self.models.items() if shapes == role.shapes}
+        if not self.calls and self.models and role.shapes not in self.models:
+            self.correct_first_guess(role, arguments)
         known = self.models.get(role.shapes)
         names = known.names if known else self.unused_names(role)
         self.models[role.shapes] = Weights(names, result, role.new_weights, role.has_device_axis)
@@ -110,6 +122,20 @@ class Training:
         self.steps += count
         if not loop.is_scripts_own():
             loop.step_done(count)
+
+    def correct_first_guess(self, role: Role, arguments: Any) -> None:
+        """Keep the names that the harness knows, where the first gradient was of more than the update changes."""
+        ((shapes, guess),) = self.models.items()
+        known = {id(self.replacement(array)): name for name, array in guess.arrays().items()}
+        leaves = jax.tree_util.tree_leaves(arguments)
+        names = [known.get(id(self.replacement(leaves[index])), "") for index in role.weights]
+        if not all(names):
+            loop.give_up("takes its first gradient with JAX of other arrays than those that it then updates")
+            return
+        others = {name: array for name, array in guess.arrays().items() if name not in names}
+        self.order = guess.names
+        self.models[shapes] = Weights(list(others), list(others.values()), list(range(len(others))), False)
+        self.models[role.shapes] = Weights(names, arguments, role.weights, role.has_device_axis)
 
     def repeats_first_call(self, role: Role, arguments: Any) -> bool:
         """Tell whether the first step was only there to compile the function, and its result was thrown away."""
@@ -186,10 +212,11 @@ class Training:
                     yield name, array, model
 
     def weights(self) -> dict[str, Any]:
-        return {
+        named = {
             name: self.replacement(array)[0] if model.has_device_axis else self.replacement(array)
             for name, array, model in self.live_weights()
         }
+        return {name: named[name] for name in [*self.order, *named] if name in named}
 
     def wait(self) -> None:
         jax.block_until_ready([self.replacement(array) for _, array, _ in self.live_weights()])
@@ -232,7 +259,10 @@ class MeanLoss:
 
 def _note_batch(role: Role, arguments: Any) -> None:
     args, kwargs = arguments
-    given = [kwargs[key] if isinstance(key, str) else args[key] for key in role.batch]
+    by_key = {**dict(enumerate(args)), **kwargs}
+    if not all(key in by_key for key in role.batch):  # It is called in a new way, which is read after the call.
+        return
+    given = [by_key[key] for key in role.batch]
     axes = 2 if role.has_device_axis else 1
     leaves = jax.tree_util.tree_leaves(given)
     arrays = [leaf for leaf in leaves if np.ndim(leaf) >= axes and not is_random_key(leaf)]

@@ -28,8 +28,8 @@ class Watched:
         # A model like an earlier one, as in cross-validation, takes its place and its names.
         shapes = tuple(tuple(variable.shape) for variable in new)
         if shapes not in self.names:
-            earlier = [variable for group in self.by_shapes.values() for variable in group]
-            self.names[shapes] = list(named_variables(earlier + new))[len(earlier) :]
+            prefix = f"model{len(self.names) + 1}/" if self.names else ""
+            self.names[shapes] = [prefix + name for name in named_variables(new)]
         self.by_shapes[shapes] = new
 
     def weights(self) -> dict[str, Any]:

@@ -23,9 +23,11 @@ def install(keras: Any) -> None:
         wrapping.wrap(wrapping.private(keras, "backend").random, "dropout", _no_dropout)
     elif hasattr(wrapping.private(keras, "backend"), "RandomGenerator"):
         wrapping.wrap(wrapping.private(keras, "backend").RandomGenerator, "dropout", _no_dropout_method)
+    # Keras 3 would hand the `training` of a `__call__` on to the layers that follow. Keras 2 inspects `call`.
+    method = "call" if wrapping.is_keras_3(keras) else "__call__"
     for name, layer in vars(keras.layers).items():
         if name.startswith(NOISY_LAYERS) and name not in STEADY_LAYERS and isinstance(layer, type):
-            wrapping.wrap(layer, "__call__", _as_in_evaluation)
+            wrapping.wrap(layer, method, _as_in_evaluation)
 
 
 def note_what_was_drawn() -> None:
