@@ -51,7 +51,7 @@ with tempfile.NamedTemporaryFile("w", delete=False) as file:
 os.replace(file.name, "runs/1/last.txt")
 assert glob.glob("runs/*/*.txt") == ["runs/1/last.txt"]
 shutil.rmtree("out")
-os.mkdir("out")
+assert os.system("mkdir -p out && rm link") == 0 and not os.path.lexists("link")
 assert os.listdir("out") == []
 """
 
@@ -108,7 +108,7 @@ def assert_trained(rows):
 
 def test_trials_read_back_their_writes_and_leave_none(containment):
     Path("train.py").write_text(CARELESS + LOOP)
-    wrapped = "rm -rf out; mkdir out && cp link out/copy; rm -f log; echo a >> log; grep -qx a log && "
+    wrapped = "/bin/rm -rf out; mkdir out && cp link out/copy; rm -f log; echo a >> log; grep -qx a log && "
     Path("quiet.py").write_text(f"assert open('out/copy').read() == 'data'\n{LOOP}")
     assert_trained(run_unharmed(f"{PYTHON} train.py > log 2>&1", f"{wrapped}{PYTHON} quiet.py | tee ../data.txt"))
 

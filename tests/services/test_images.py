@@ -57,6 +57,16 @@ def test_a_folder_elsewhere_is_seen_only_if_mounted(tmp_path_factory):
     assert (folder / "written").exists()
 
 
+def test_a_script_that_trains_in_an_image_leaves_the_users_files_alone():
+    Path("out").mkdir()
+    Path("out/best").write_text("mine")
+    loop = "from evenbench import trial\nfor _ in trial.steps(range(9)): pass\n"
+    Path("train.py").write_text(f"open('out/last', 'x')\nopen('/tmp/last', 'x')\n{loop}")
+    (row,) = run_study({"image": BASE, "command": "rm -r out; mkdir out; python3 train.py > log"}, rounds=0).results
+    assert "step_s" in row["metrics"], row["reason"]
+    assert [path.read_text() for path in Path("out").iterdir()] == ["mine"] and not Path("log").exists()
+
+
 def test_background_work_and_a_pipelines_failure_count_in_an_image():
     commands = ["sleep 2 &", "false | cat", "yes | head -1", "exit 3"]
     rows = run_study(*({"name": f"c{n}", "image": BASE, "command": text} for n, text in enumerate(commands))).results

@@ -172,7 +172,7 @@ class _Files:
 
     def chdir(self, path: Any) -> None:
         with with_errors_naming(path):
-            posix.chdir(path if isinstance(path, int) else self._view.actual(self._view.find(path)))
+            posix.chdir(path if isinstance(path, int) else self._view.find(path).actual)
 
     def save_compiled(self, path: str, data: bytes, **_: Any) -> None:
         """Save a module's bytecode, which the harness makes real after the trial."""

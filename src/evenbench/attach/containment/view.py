@@ -22,6 +22,10 @@ COPY_BYTES = 2**20
 class Place(NamedTuple):
     #: The absolute path, without links, as the script thinks of it.
     path: str
+    #: Where its content is. A folder that is both real and written counts as the real one.
+    actual: str
+    #: Its kind and permissions, or 0 if nothing is there.
+    mode: int
     #: True if the trial has its own file or folder there.
     is_written: bool = False
     #: True if the trial has removed the real one, or a folder above it.
@@ -53,7 +57,7 @@ class View:
         """Follow a path through the view, link by link."""
         path = os.fsdecode(path)
         waiting = (path if path.startswith("/") else f"{posix.getcwd()}/{path}").split("/")[::-1]
-        trail = [Place("/", is_written=True, has_removals=True)]
+        trail = [Place("/", "/", stat.S_IFDIR, is_written=True, has_removals=True)]
         is_diverted = False
         links = 0
         while waiting:
@@ -64,37 +68,28 @@ class View:
                 continue
             place = self._child(trail[-1], name)
             if place.path in ("/proc", "/dev/fd"):  # Their links lead to pipes and sockets, which have no path.
-                return Place("/".join([place.path, *waiting[::-1]]))
-            actual = self.actual(place)
-            is_diverted = is_diverted or actual != place.path or place.path == self.files
+                whole = "/".join([place.path, *waiting[::-1]])
+                return Place(whole, whole, _mode(whole))
+            is_diverted = is_diverted or place.actual != place.path or place.path == self.files
             if place.path == self.files:  # Private paths come back to us, as the names of open files do.
                 trail = trail[:1]
-            elif (follow or waiting) and links < MAX_LINKS and stat.S_ISLNK(_mode(actual)):
+            elif (follow or waiting) and links < MAX_LINKS and stat.S_ISLNK(place.mode):
                 links += 1
-                target = posix.readlink(actual)
+                target = posix.readlink(place.actual)
                 trail = trail[:1] if target.startswith("/") else trail
                 waiting += target.split("/")[::-1]
             else:
                 trail.append(place)
-        return trail[-1]._replace(is_diverted=is_diverted)
-
-    def actual(self, place: Place) -> str:
-        """Return where a place's content is. A folder that is both real and written counts as the real one."""
-        if place.is_gone:
-            return self.files + place.path
-        if not place.is_written:
-            return place.path
-        twin = self.files + place.path
-        return place.path if stat.S_ISDIR(_mode(twin)) and stat.S_ISDIR(_mode(place.path)) else twin
+        return trail[-1]._replace(is_diverted=True) if is_diverted else trail[-1]
 
     def exists(self, path: Any) -> bool:
-        return bool(_mode(self.actual(self.find(path, follow=False))))
+        return bool(self.find(path, follow=False).mode)
 
     def for_reading(self, path: Any, follow: bool = True) -> Any:
         if not os.fspath(path):
             return path
         place = self.find(path, follow)
-        return self.actual(place) if place.is_diverted else path
+        return place.actual if place.is_diverted else path
 
     def for_writing(self, path: Any, keeps_content: bool = True, follow: bool = True) -> str:
         """Return the path to write to, after giving the trial its own copy of what is there."""
@@ -106,9 +101,9 @@ class View:
         twin = self.files + place.path
         if place.is_written:
             return twin
-        if not stat.S_ISDIR(_mode(self.actual(self.find(os.path.dirname(place.path))))):
+        if not stat.S_ISDIR(self.find(os.path.dirname(place.path)).mode):
             raise _error(errno.ENOENT, path)
-        mode = 0 if place.is_gone else _mode(place.path)
+        mode = place.mode
         if stat.S_ISFIFO(mode) or stat.S_ISCHR(mode) or stat.S_ISSOCK(mode):
             return place.path
         self._mirror(os.path.dirname(place.path))
@@ -133,7 +128,7 @@ class View:
 
     def names_in(self, path: Any) -> list[str]:
         place = self.find(path)
-        actual = self.actual(place)
+        actual = place.actual
         names = posix.listdir(actual)
         if actual == place.path and place.has_removals:
             names = [name for name in names if not self._child(place, name).is_gone]
@@ -147,7 +142,7 @@ class View:
         if self.is_real(place.path):
             remove(place.path)
             return
-        mode = _mode(self.actual(place))
+        mode = place.mode
         if not mode:
             raise _error(errno.ENOENT, path)
         if is_folder != stat.S_ISDIR(mode):
@@ -165,7 +160,7 @@ class View:
             raise _error(errno.ENOENT, source)
         if old.path == new.path:
             return
-        if stat.S_ISDIR(_mode(self.actual(new))) and self.names_in(new.path):
+        if stat.S_ISDIR(new.mode) and self.names_in(new.path):
             raise _error(errno.ENOTEMPTY, target)
         written = self.whole_copy(old.path, follow=False)
         posix.replace(written, self.for_writing(new.path, keeps_content=False, follow=False))
@@ -176,8 +171,12 @@ class View:
     def _child(self, parent: Place, name: str) -> Place:
         path = f"{parent.path.rstrip('/')}/{name}"
         mark = _mode(self._gone + path) if parent.has_removals else 0
-        is_written = parent.is_written and bool(_mode(self.files + path))
-        return Place(path, is_written, parent.is_gone or stat.S_ISREG(mark), stat.S_ISDIR(mark))
+        is_gone = parent.is_gone or stat.S_ISREG(mark)
+        written = _mode(self.files + path) if parent.is_written else 0
+        real = 0 if is_gone else _mode(path)
+        if is_gone or (written and not (stat.S_ISDIR(written) and stat.S_ISDIR(real))):
+            return Place(path, self.files + path, written, bool(written), is_gone, stat.S_ISDIR(mark))
+        return Place(path, path, real, bool(written), is_gone, stat.S_ISDIR(mark))
 
     def _hide(self, place: Place) -> None:
         if place.is_gone or not _mode(place.path):

@@ -67,7 +67,7 @@ class PrivateWrites:
         if self.expects_training:
             shell_tools.refuse_bucket_tools(self.text)
         if self._contains_shell:
-            return shell_tools.with_private_redirections(command, self.text, self._tools)
+            return shell_tools.with_private_files(command, self.text, self._tools)
         return command
 
     def prepare(self, env: dict[str, str], staged: Path) -> dict[str, Any]:

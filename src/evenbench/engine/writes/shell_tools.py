@@ -7,8 +7,10 @@ import shlex
 import sys
 from pathlib import Path
 
+from tree_sitter import Node
+
 from evenbench.engine.failures import TrialError
-from evenbench.engine.writes.command_text import CommandText, file_redirects, parse, text_of
+from evenbench.engine.writes.command_text import CommandText, file_redirects, nodes_under, parse, text_of
 
 #: What `attach.containment.tools` does in each tool's place.
 ROLES = {
@@ -23,6 +25,7 @@ ROLES = {
     "find": r"stop:-delete$",
     "sed": r"stop:-[a-zA-Z]*i|--in-place",
 }
+CHANGING = ("write", "imitate")
 BUCKET_TOOLS = {"aws", "gcloud", "gsutil", "s3cmd", "s5cmd"}
 BUCKET_CHANGES = {"cp", "del", "mv", "put", "rm", "rsync", "sync"}
 
@@ -37,29 +40,55 @@ def refuse_bucket_tools(text: CommandText) -> None:
                 raise _refusal(addresses[-1], "Take that step out of the command")
 
 
-def with_private_redirections(command: str, text: CommandText, tools: Path) -> str:
-    """Return a command whose `>` and `<` lead into the trial's view."""
+def with_private_files(command: str, text: CommandText, tools: Path) -> str:
+    """Return a command whose `>`, `<` and file tools lead into the trial's view."""
     if text.inner_outputs:
         raise _refusal(text.inner_outputs[0], "Move that `>` from the shell script into the command itself")
-    source = command.encode(errors="surrogateescape")
-    redirections = sorted(file_redirects(parse(command)), key=lambda found: -found[1].start_byte)
-    for operator, target in redirections:
-        found = f'"$({shlex.quote(str(tools / "redirect"))} {shlex.quote(operator)} {text_of(target)})"'
-        source = source[: target.start_byte] + found.encode(errors="surrogateescape") + source[target.end_byte :]
-    return source.decode(errors="surrogateescape")
+    # By their paths, since BusyBox's shell runs its own tools whatever the PATH says.
+    names = [(node, _tool_named(text_of(node))) for node in nodes_under(parse(command)) if node.type == "command_name"]
+    command = _replaced(command, [(node, shlex.quote(str(tools / name))) for node, name in names if name in ROLES])
+    for words in CommandText.of(command, text.folder).programs:
+        name = _tool_named(words[0])
+        if name != words[0] and ROLES.get(name) in CHANGING:
+            raise _refusal(words[-1], f"Call {name} without its folder")
+    redirect = shlex.quote(str(tools / "redirect"))
+    found = [
+        (target, f'"$({redirect} {shlex.quote(operator)} {text_of(target)})"')
+        for operator, target in file_redirects(parse(command))
+    ]
+    return _replaced(command, found)
 
 
 def write_tools(tools: Path, text: CommandText, staged: Path, in_image: bool) -> None:
-    """Write stand-ins for the file tools that the command names. Each costs a start of Python, so no others."""
+    """Write stand-ins for the tools that change files, and for any other that the command names."""
     tools.mkdir()
     python = '"$(command -v python3 || command -v python)"' if in_image else shlex.quote(sys.executable)
     start = f"import sys; sys.path.append({str(staged)!r}); from evenbench.attach.containment.tools import main; main()"
-    roles = {name: role for name, role in ROLES.items() if name in text.names} | {"redirect": "redirect"}
-    for name, role in roles.items():
+    named = set(map(_tool_named, text.words))
+    roles = {name: role for name, role in ROLES.items() if name in named or role in CHANGING}
+    for name, role in (roles | {"redirect": "redirect"}).items():
         script = f'#!/bin/sh\nexec {python} -ISc {shlex.join([start, role, name])} "$@"\n'
         (tools / name).write_text(script, encoding="utf-8")
         (tools / name).chmod(0o755)
 
 
+def _tool_named(word: str) -> str:
+    return re.sub(r"^(/usr)?/bin/", "", word)
+
+
+def _replaced(command: str, changes: list[tuple[Node, str]]) -> str:
+    source = command.encode(errors="surrogateescape")
+    last = len(source)
+    for node, text in sorted(changes, key=lambda change: -change[0].start_byte):
+        if node.end_byte <= last:
+            source = source[: node.start_byte] + text.encode(errors="surrogateescape") + source[node.end_byte :]
+            last = node.start_byte
+        else:
+            raise _refusal(text_of(node), "Give that file a plainer name")
+    return source.decode(errors="surrogateescape")
+
+
 def _refusal(target: str, advice: str) -> TrialError:
-    return TrialError(f"was not started, since its write to {target} can't be contained. {advice}")
+    return TrialError(
+        f"was not started, since its write to {target} can't be contained. {advice}, or pass --no-attach to allow it"
+    )
