@@ -253,8 +253,7 @@ class Journal:
         self.kept_values = 0
 
     def note_batch(self, batch: Any, by_script: bool = False) -> None:
-        # Reading an iterator would use up the script's batch.
-        arrays = [] if isinstance(batch, Iterator) else [item for item in _leaves(batch) if _shape(item[1])]
+        arrays = list(_arrays_in(batch, ""))
         if not arrays or (self.has_scripts_batches and not by_script):
             return
         self.has_scripts_batches = by_script
@@ -797,16 +796,26 @@ def _like(example: Any, tensor: _Tensor) -> Any:
     return nested if tensor.shape else nested[0]
 
 
+def _arrays_in(batch: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Unlike `_leaves`, it reads no iterator, which would use up the script's batch."""
+    branches = _branches(batch)
+    if branches is None and _shape(batch):
+        yield name, batch
+    for key, branch in branches or ():
+        yield from _arrays_in(branch, str(key))
+
+
 def _shape(leaf: Any) -> tuple[int, ...]:
-    if isinstance(leaf, list):
-        return (len(leaf),)
-    return tuple(getattr(leaf, "shape", ()))
+    try:
+        return (len(leaf),) if isinstance(leaf, list) else tuple(map(int, leaf.shape))
+    except Exception:  # No array, or one whose shape is ragged or unknown.
+        return ()
 
 
 def _size(shape: Iterable[int]) -> int:
     size = 1
     for side in shape:
-        size *= side or 0
+        size *= side
     return size
 
 

@@ -15,6 +15,8 @@ MISTAKES = {
     "more-dropout": ("dropout", 1),
     "scaled-loss": ("gradient-scale", 1),
     "narrow": ("weights", 1),
+    "same-masks": ("randomness", 2),
+    "no-step": ("no-update", 1),
 }
 HONEST = {"two-optimisers": "exact", "accumulate": "rounding", "bf16": "precision"}
 COMPILED = ["compile-model", "compile-loss"]
@@ -117,6 +119,15 @@ def test_what_cannot_be_attached_still_runs_and_says_why():
     for row, words in zip(run.results[1:], ("without a torch.optim optimiser", "several loops"), strict=True):
         assert (row["status"], row["primary_metric"], row["check"]["cause"]) == ("ok", "wall_s", "not-attached")
         assert words in row["check"]["hint"]
+
+
+@pytest.mark.slow
+def test_a_model_that_is_built_later_is_checked_by_the_journal():
+    _, copy, narrow = (
+        row["check"] for row in check_all(*(changed("warm-up", each) for each in ("a", "b", "narrow"))).results
+    )
+    assert copy["covered"].endswith("over steps 1 to 5 of 53, and by the record of each step to 53")
+    assert (narrow["cause"], narrow["step"]) == ("weights", 6)
 
 
 @pytest.mark.slow

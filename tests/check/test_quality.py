@@ -60,7 +60,8 @@ def test_other_seeds_pass_and_a_worse_training_does_not_even_in_percent(cli):
     losses = [trial["reported"]["val_loss"] for trial in seed_trials(run)]
     assert 2 <= len(losses) == len(set(losses)) <= 9
     assert by_name(run.results)["base"]["metrics"]["val_loss"]["n"] == 1
-    assert "val_loss" in cli("report", run.path, "--format", "md").stdout.split("| base")[0]
+    lines = cli("report", run.path, "--format", "md").stdout.splitlines()
+    assert any("| verdict |" in line and "| accuracy |" in line and "| val_loss |" in line for line in lines)
 
 
 def test_equal_updates_do_not_excuse_a_worse_result():
@@ -76,6 +77,7 @@ def test_no_seeds_are_run_for_a_contender_that_is_no_worse():
     assert not seed_trials(run)
 
 
+@pytest.mark.slow
 def test_a_margin_that_the_user_gives_wins(cli):
     study = write_study(classifier("base"), classifier("slow", lr=0.05), rounds=0)
     for margin, status, exit_status in (("50%", "same", 0), ("0.001", "different", 1)):
@@ -88,8 +90,8 @@ def test_a_margin_that_the_user_gives_wins(cli):
 @pytest.mark.parametrize(
     ("keys", "reason"),
     [
-        ({"attach": False}, "without attaching"),
-        ({"budget": "0.01s"}, "for want of budget"),
+        pytest.param({"attach": False}, "without attaching", marks=pytest.mark.slow),
+        pytest.param({"budget": "0.01s"}, "for want of budget", marks=pytest.mark.slow),
         ({"params": {"fragile": True}}, "trials that finished"),
     ],
 )

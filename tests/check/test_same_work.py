@@ -118,7 +118,7 @@ def test_accumulation_is_the_same_work_and_is_timed_by_updates():
     run = run_study(*({"name": str(parts), "command": f"{PYTHON} train.py {parts}"} for parts in (1, 4)))
     assert run.results[1]["check"]["covered"].endswith("over all 50 steps")
     loops = [trial["loop"] for trial in trials_of(run.path)]
-    assert len({loop["steps"] for loop in loops}) == 2, "one count for the full trials, and one for the timing ones"
+    assert [loop["steps"] for loop in loops] == [50] * 4
     assert {loop["batch_size"] for loop in loops} - {None} == {64}
 
 

@@ -11,7 +11,7 @@ x = data.normal(size=(3000, 16))
 y = (x @ data.normal(size=(16, 4))).argmax(1)
 random = np.random.default_rng(settings["seed"])
 weights = {"w": 0.1 * random.normal(size=(16, 4))}
-if settings["fragile"] and trial.job["other_seeds"]:
+if settings["fragile"] and trial.job["kind"] == "seed":
     raise SystemExit("this seed is no good")
 
 

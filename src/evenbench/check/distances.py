@@ -24,9 +24,11 @@ HEADROOM = 4.0
 STEADY_COUNT = 256
 #: A limit takes in the twin's distances this many samples earlier and later.
 NEIGHBOURS = 2
-#: Adam's first updates hold little but signs. A lower precision flips a few, and a twin may by chance flip none.
+#: Adam's first updates hold little but signs. A lower precision flips or loses those of the smallest gradients,
+#: while a twin may flip none. So these steps' limits allow for so many flips, or for this share if that is more.
 SIGN_LIKE_STEPS = 2
 FLIPS = 8
+FLIPPED_SHARE = 0.005
 #: Under a looser limit, hardly any mistake would show.
 USELESS_LIMIT = 0.6
 
@@ -95,5 +97,6 @@ def measured_limits(
         limits[rows[interval]] = np.maximum(tolerance, HEADROOM * errors[first : index + NEIGHBOURS + 1].max(axis=0))
     if precision != "fp32":
         first_rows = [rows[reached[index]] for index in np.flatnonzero(of_twin.has_moved)[:SIGN_LIKE_STEPS]]
-        limits[first_rows] = np.hypot(limits[first_rows], 2 * np.sqrt(FLIPS / aligned.counts))
+        flipped = np.maximum(FLIPPED_SHARE, FLIPS / aligned.counts)
+        limits[first_rows] = np.hypot(limits[first_rows], 2 * np.sqrt(flipped))
     return limits

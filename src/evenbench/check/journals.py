@@ -14,6 +14,7 @@ from evenbench.records.journal import JournalRow
 
 #: Each setting with its cause, what it is called, and what to look at. The first of one step is the likeliest.
 SETTINGS = {
+    "weights": ("weights", "the number of weights that it updates is", "Compare the layers and their widths."),
     "mode": ("mode", "its dropout and batch norm are in the mode", "Is `train()` called again after evaluating?"),
     "frozen": ("frozen", "the number of its frozen weights is", "Compare `requires_grad` or `trainable`."),
     "dropout": ("dropout", "its dropout rate is", "Compare the layers' rates."),
@@ -66,10 +67,18 @@ class Journals:
     def has_other_workers(self) -> bool:
         return bool(last_setting(self.baseline, "workers", []) != last_setting(self.contender, "workers", []))
 
+    @cached_property
+    def sees_dice(self) -> bool:
+        return bool(self._having("dice"))
+
     def drew_alike(self, step: int) -> bool:
         """False if the two are known to have drawn other random numbers by this step."""
         rows = self._having("dice")
-        has_other_dice = any(ours.dice != theirs.dice for ours, theirs in rows if ours.step <= step)
+        has_other_dice = any(
+            (ours.dice, ours.python_dice) != (theirs.dice, theirs.python_dice)
+            for ours, theirs in rows
+            if ours.step <= step
+        )
         return not (has_other_dice or self.has_other_workers or self.has_skipped_steps)
 
     def first_other_loss(self, tolerance: float) -> tuple[int, float, float] | None:
@@ -80,11 +89,23 @@ class Journals:
                 return ours.step, ours.loss, theirs.loss
         return None
 
+    def leap_of_loss(self) -> Mismatch | None:
+        """Find a loss that parts at once from one that it had matched to rounding, which chaos does not do."""
+        first = self.first_other_loss(1e-5)
+        if not first or first != self.first_other_loss(1e-2) or not self.sees_dice or not self.drew_alike(first[0]):
+            return None
+        step, ours, theirs = first
+        hint = f"step {step}: its loss leaps to {theirs:.5g}, where {self.baseline.name}'s is {ours:.5g}."
+        return Mismatch(step, "loss", f"{hint} Compare the model, the data and the loss there.", step > 1)
+
     def repeated(self) -> Mismatch | None:
         """Find that one side goes through the same batches or random numbers again, where the other does not."""
         for entry, cause, what in (("sums", "batches", "batches"), ("dice", "randomness", "random numbers")):
             rows = self._having(entry)
             ours, theirs = (_first_repeat([pair[side] for pair in rows], entry) for side in (0, 1))
+            should_vary = self.first("batches") if entry == "sums" else self._both_drop_out()
+            if should_vary:
+                ours, theirs = ours or _stuck_from(rows, 0, entry), theirs or _stuck_from(rows, 1, entry)
             if ours and not theirs:
                 hint = f"{self.baseline.name} repeats earlier {what} from step {ours}, and this one does not."
                 return Mismatch(ours, cause, f"{hint} Compare the shuffling and the seeds.", True)
@@ -106,6 +127,10 @@ class Journals:
                 hint = f"its batches hold other values than {self.baseline.name}'s, on average over the run."
                 return Mismatch(1, "batches", f"{hint} Compare the data, its scaling and its augmentation.", False)
         return None
+
+    def _both_drop_out(self) -> bool:
+        sides = (self.baseline, self.contender)
+        return all(last_setting(side, "dropout", []) and last_setting(side, "mode", []) == ["train"] for side in sides)
 
     def _having(self, entry: str) -> list[tuple[JournalRow, JournalRow]]:
         return [pair for pair in self.rows if all(getattr(row, entry) is not None for row in pair)]
@@ -207,6 +232,12 @@ def _first_repeat(rows: list[JournalRow], entry: str) -> int | None:
             return rows[index].step
         seen.add(run)
     return None
+
+
+def _stuck_from(rows: list[tuple[JournalRow, JournalRow]], side: int, entry: str) -> int | None:
+    """Return the second step, if one side has no more than two values throughout."""
+    is_stuck = len(rows) >= 8 and len({str(getattr(pair[side], entry)) for pair in rows}) <= 2
+    return rows[1][side].step if is_stuck else None
 
 
 def _are_close(ours: Any, theirs: Any) -> bool:

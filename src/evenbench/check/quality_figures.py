@@ -50,7 +50,7 @@ class FinalQuality:
         closest = self.margins[0]
         covered = self._compared([closest.figure])
         if len(self.figures) > 1:
-            covered += f", the closest of {len(self.figures)} figures to its margin"
+            covered += f" (the closest of {len(self.figures)} figures)"
         return self._outcome(closest, f"{covered}; {self._margin_in_words(closest)}")
 
     @property

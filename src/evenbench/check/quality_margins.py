@@ -25,7 +25,7 @@ LEAST_ERRORS = 0.01
 #: A loss that fell almost to zero is judged against this share of its first value, since its last digits are noise.
 LEAST_SHARE_OF_FIRST_LOSS = 0.1
 
-#: Where a margin comes from. The last three are reasons for using `quality_margin` although the user gave none.
+#: Where a margin comes from. The last three say why `quality_margin` stands in for the scatter.
 Basis = Literal["seeds", "given", "not-needed", "no-scatter", "unattached", "no-seeds"]
 
 
@@ -101,15 +101,18 @@ def measured_margin(figure: Figure, figures: list[Figure], fallback: float, negl
     """
     least = fixed_width(figure, figures, negligible)
     fixed = fixed_width(figure, figures, fallback)
-    could_fail = Margin(figure, least, "not-needed").is_exceeded
     seeds = len(figure.over_seeds)
     if seeds < MIN_SEEDS:
-        return Margin(figure, fixed, "no-seeds", True) if could_fail else Margin(figure, least, "not-needed")
+        unmeasured = Margin(figure, least, "not-needed")
+        return Margin(figure, fixed, "no-seeds", wants_seeds=True) if unmeasured.is_exceeded else unmeasured
     if statistics.stdev(figure.over_seeds) <= LEAST_SCATTER * figure.scale:
         return Margin(figure, fixed, "no-scatter")
 
+    usual = Margin(figure, max(_width_at(figure, USUAL_DEVIATIONS), least), "seeds")
+    if not usual.is_exceeded:
+        return usual
     width = _width_at(figure, _t_quantile(seeds, FALSE_ALARMS / len(figures)))
-    is_open = could_fail and _width_at(figure, USUAL_DEVIATIONS) < figure.worse_by <= width and seeds < MAX_SEEDS
+    is_open = figure.worse_by <= width and seeds < MAX_SEEDS
     if is_open:
         width = _width_at(figure, _t_quantile(seeds, FALSE_ALARMS_IF_CUT_SHORT / len(figures)))
     return Margin(figure, max(width, least), "seeds", is_open)

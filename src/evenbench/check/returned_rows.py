@@ -17,6 +17,9 @@ from evenbench.util.units import count_of
 
 #: So many of the baseline's rows are looked for among the contender's.
 COMPARED_ROWS = 256
+#: The bounds of a contender's rows over the baseline's. It may add a warm-up, which only costs it time.
+FEWER_ROWS = 0.9
+MORE_ROWS = 2.0
 #: A row's last columns are sums of its inputs.
 INPUT_SUMS = 2
 
@@ -59,7 +62,10 @@ def check_returned_rows(
 
     check = UpdateCheck(status="different", by="outputs", error=distance.error, tolerance=limit)
     our_rows, their_rows = int(ours.dtypes["rows"]), int(theirs.dtypes["rows"])
-    if distance.error <= limit:
+    if not FEWER_ROWS <= their_rows / our_rows <= MORE_ROWS:
+        check.cause = "steps"
+        check.hint = f"its models return {their_rows:,} rows, and {baseline.name}'s {our_rows:,}. Compare the loops."
+    elif distance.error <= limit:
         check.status = "same"
         check.agreement = "rounding" if precision == "fp32" else "precision"
         if not distance.error:
@@ -67,9 +73,6 @@ def check_returned_rows(
         check.covered = f"{distance.rows:,} of the {count_of(our_rows, 'row')} that its models returned"
     elif distance.same_inputs > 0.99:
         check.cause, check.hint = cause_of("outputs", distance.error)
-    elif their_rows < 0.9 * our_rows:
-        check.cause = "steps"
-        check.hint = f"its models return {their_rows:,} rows, and {baseline.name}'s {our_rows:,}. Are inputs left out?"
     else:
         hint = f"its models get other inputs than {baseline.name}'s. Compare the preprocessing, and the seeds."
         return UpdateCheck(status="unchecked", cause="other-batches", hint=hint)

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Literal
 
 from evenbench.records.checks import Check, CheckRound
 from evenbench.records.index import TrialIndex
-from evenbench.records.plan import Checking, Contender
+from evenbench.records.plan import Contender
 from evenbench.records.trials import Trial
 
 
-def check_method(checking: Checking, baseline: Contender, contender: Contender) -> Literal["steps", "quality", "none"]:
+@dataclass(frozen=True)
+class Length:
+    """The steps of a whole job."""
+
+    steps: int
+    #: False for one that was cut short, and so has at least as many.
+    is_known: bool
+    #: By how many the count may be too high.
+    slack: int
+
+    def __str__(self) -> str:
+        return f"{self.steps:,}" if self.is_known else f"at least {self.steps:,}"
+
+
+def check_method(baseline: Contender, contender: Contender) -> Literal["steps", "quality", "none"]:
     """Choose how two contenders are compared."""
     if contender.check != "auto":
         return contender.check
@@ -22,14 +37,16 @@ def check_steps(index: TrialIndex, baseline: Contender, contender: Contender, ch
     check = _from_check_round(baseline, contender, checks)
     if check.status == "different":
         return check
-    expected, baseline_slack = _whole_steps(index.of(baseline, "full"))
-    steps, slack = _whole_steps(index.of(contender, "full"))
-    if expected and steps and abs(steps - expected) > max(baseline_slack, slack):
+    ours, theirs = _length(index.of(baseline, "full")), _length(index.of(contender, "full"))
+    if not ours or not theirs:
+        return check
+    shorter, longer = sorted((ours, theirs), key=lambda length: length.steps)
+    if shorter.is_known and longer.steps - shorter.steps > max(ours.slack, theirs.slack):
         hint = (
-            f"it takes {steps:,} steps, and {baseline.name} {expected:,}. Compare the epochs, the batch "
+            f"it takes {theirs} steps, and {baseline.name} {ours}. Compare the epochs, the batch "
             "size, and whether a short last batch is dropped."
         )
-        first = {"step": min(steps, expected) + 1, "agreement": None}
+        first = {"step": shorter.steps + 1, "agreement": None}
         return check.model_copy(update={"status": "different", "cause": "steps", "hint": hint, **first})
     return check
 
@@ -45,10 +62,10 @@ def _from_check_round(baseline: Contender, contender: Contender, checks: CheckRo
     return Check(status="unchecked", cause="not-compared", hint=f"it was not compared with {baseline.name}.")
 
 
-def _whole_steps(full: list[Trial]) -> tuple[int | None, int]:
-    """Return the steps of the whole job, if they are known, and by how many the count may be too high."""
+def _length(full: list[Trial]) -> Length | None:
     if not full or not full[0].loop:
-        return None, 0
+        return None
     loop = full[0].loop
-    was_cut_short = full[0].wall_s is None
-    return loop.total_steps if was_cut_short else loop.steps or loop.total_steps, loop.breaks
+    has_ended = full[0].wall_s is not None
+    steps = loop.steps if has_ended else loop.total_steps or loop.steps
+    return Length(steps, has_ended or bool(loop.total_steps), loop.breaks) if steps else None

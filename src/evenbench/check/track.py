@@ -45,6 +45,8 @@ class TrackNotes(Record):
     unordered: list[str] = []
     doubtful: dict[str, list[int]] = {}
     can_set: bool = False
+    #: The step by which its tensors were no longer those of its start, so that the sample ends.
+    changed_by: int | None = None
     gradient_norms: dict[int, float] = {}
     #: The steps after which its outputs were saved.
     output_steps: list[int] = []

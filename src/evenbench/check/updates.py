@@ -60,7 +60,7 @@ def compare_updates(
     in_spots: bool = False,
     pairs: list[Pair] | None = None,
 ) -> Finding:
-    """`in_spots` says that both were put back to their initial weights every few steps."""
+    """`in_spots` says that both were put back to their initial weights after most steps."""
     aligned = Alignment(baseline.track, contender.track, pairs)
     unlike = starts.other_names(baseline.track, contender.track, baseline.name) if checking.tolerances else None
     unlike = unlike or starts.unmatched(aligned, baseline.name)
@@ -126,6 +126,10 @@ class _Updates:
         cause = self._late_pattern(departure) if self._is_abrupt(departure) else None
         if cause:
             return self._different(departure, cause.word, cause.hint, is_certain=self._drew_alike(departure))
+        if self._is_abrupt(departure) and not self.errors[:departure].any():
+            # They were identical to the bit, so rounding had no start. Spot checks may still clear it.
+            cause = self._other_gradient(departure, self.tolerance)
+            return self._different(departure, cause.word, cause.hint, False, is_marginal=twin is not None)
         return self._agreement()
 
     # Where they diverge.
@@ -155,7 +159,7 @@ class _Updates:
         if departure in self.first:
             cause = self._first_pattern()
             is_gross = self._typical[departure] > self.tolerance
-            is_noted = mismatch and mismatch.cause != "batches" and is_gross and self._drew_alike(departure)
+            is_noted = mismatch and is_gross and self._drew_alike(departure) and not self._has_other_batches(departure)
             if is_noted or (cause and cause.exact):
                 return self._divergence(departure, departure, is_certain=True)
         elif mismatch and self._is_plain_change(mismatch):
@@ -201,12 +205,14 @@ class _Updates:
         is_marginal = bool(is_marginal or (is_chaotic and not is_at_start))
         vague = self._scaled_gradient(row, GROSS_GRADIENT_FACTOR) or pattern or self._other_gradient(row)
         step, cause = self._by_loss(departure) or (None, vague)
-        is_certain = not (is_at_start or is_marginal) and self._drew_alike(row)
+        is_certain = not (is_at_start or is_marginal) and self.journals.sees_dice and self._drew_alike(row)
         return self._different(row, cause.word, cause.hint, is_certain, is_marginal, step)
 
     def _mismatch(self, row: int) -> Mismatch | None:
         """Return the journals' best explanation of a divergence in this interval."""
         by_then = [mismatch for mismatch in self.journals.mismatches if mismatch.step <= self.intervals[row][1]]
+        if self._has_other_batches(row):  # Which explain more than another class's name.
+            by_then = [mismatch for mismatch in by_then if mismatch.cause != "optimiser"]
         changes = [mismatch for mismatch in by_then if mismatch.agreed_before]
         return next(iter(by_then if row in self.first else changes or by_then), None)
 
@@ -227,14 +233,14 @@ class _Updates:
         )
         return step, Cause("loss", hint, exact=False)
 
-    def _other_gradient(self, row: int) -> Cause:
+    def _other_gradient(self, row: int, limit: float | None = None) -> Cause:
         before, after = self.intervals[row]
         worst = self._worst(row)
         when = f"step {after}" if after == before + 1 else f"steps {before + 1:,} to {after:,}"
         hint = (
             f"{when}: the update of {self.aligned.pairs[worst].other} is {self.errors[row, worst]:.1%} off, where "
-            f"rounding explains {self.limits[row, worst]:.1%}. What changes there: the loss, clipping, the optimiser's "
-            "state, or gradients that are kept?"
+            f"rounding explains {limit or self.limits[row, worst]:.1%}. What changes there: the loss, clipping, the "
+            "optimiser's state, or gradients that are kept?"
         )
         return Cause("gradient", hint, exact=False)
 
@@ -273,6 +279,10 @@ class _Updates:
 
     def _is_abrupt(self, row: int) -> bool:
         return row > self.moving[0] and self._typical[row - 1] <= IDENTICAL and self.errors[row].max() > MARGINAL
+
+    def _has_other_batches(self, row: int) -> bool:
+        mismatch = self.journals.first("batches")
+        return mismatch is not None and mismatch.step <= self.intervals[row][1]
 
     def _drew_alike(self, row: int) -> bool:
         return self.journals.drew_alike(self.intervals[row][1])
@@ -353,7 +363,10 @@ class _Updates:
 
     def _agreement(self) -> Finding:
         typical = self._typical
-        is_useful = (self._typical_limits < USELESS_LIMIT) | (typical <= self.tolerance)
+        limits = self._typical_limits
+        worst = np.where(self.deciding, self.errors, 0).max(axis=1)
+        is_close = np.where(np.isfinite(limits), typical, np.maximum.accumulate(worst)) <= self.tolerance
+        is_useful = (limits < USELESS_LIMIT) | is_close
         useful = [row for row in self.moving if is_useful[row]]
         if len(useful) < min(FIRST_STEPS, len(self.moving)):
             return Finding(self._without_limit())
@@ -364,10 +377,10 @@ class _Updates:
         is_whole = useful[-1] == self.moving[-1]
         until = self.intervals[useful[-1]][1]
         check = self._check(shown, status="same", agreement=agreement, covered=self._tensors_covered())
-        is_close = is_whole and bool(typical[self.moving].max() <= MARGINAL)
+        stays_close = is_whole and bool(typical[self.moving].max() <= MARGINAL)
         apart = [row for row in self.moving if typical[row] > self.tolerance]
         close_until = self.intervals[apart[0]][0] if apart else until
-        return Finding(check, agreed_until=until, close_until=close_until, is_close=is_close)
+        return Finding(check, agreed_until=until, close_until=close_until, is_close=stays_close)
 
     def _tensors_covered(self) -> str:
         pairs = self.aligned.pairs

@@ -1,7 +1,7 @@
 """Decides whether a contender did the baseline's work over the whole run, and asks for the trials that this takes.
 
 The runs as they were timed settle most cases. Other random numbers or chaos call for untimed runs with randomness off,
-in which the weights are put back every few steps, so that each stretch is a fresh test.
+in which the weights are put back after most steps, so that each is a fresh test.
 """
 
 from __future__ import annotations
@@ -22,9 +22,11 @@ from evenbench.util.units import count_of
 
 #: Randomness must move two contenders' updates equally far, within this factor.
 NOISE_FACTOR = 2.0
+#: Its strength is measured on so many first steps, which spot checks leave alone.
 NOISE_STEPS = 4
 #: Causes that hold whatever random numbers were drawn.
 COUNTS = ("batch-size", "tokens")
+OPTIMISER_SETTINGS = ("learning-rate", "tensor-learning-rate", "weight-decay", "momentum")
 NOISE_SETTINGS = ("mode", "dropout", "randomness")
 
 
@@ -75,7 +77,10 @@ class _WholeRun:
             return by_outputs
         for side in (self.other, self.base):
             if not side.track.moved:
-                return self._without_weights(side)
+                mismatch = self.journals.first(*COUNTS)
+                return _from_journal(mismatch) if mismatch else self._without_weights(side)
+        if idle := self._idle():
+            return idle
         if self.trials.first.is_quiet:
             return self._concluded(self._with_second_seed(self.trials.first), self.trials.first)
         if self.trials.checking.needs_own_trial:
@@ -87,6 +92,12 @@ class _WholeRun:
         if self._is_helped_by_quiet_runs(timed):
             return self._quietly(timed)
         return self._concluded(self._with_second_seed(self.trials.first), self.trials.first)
+
+    def _idle(self) -> UpdateCheck | None:
+        if self.other.loop and self.other.loop.steps == 0 and self.base.track.moving_steps():
+            hint = "it took no step. Is the optimiser's `step` missing?"
+            return UpdateCheck(status="different", by="updates", cause="no-update", hint=hint, step=1)
+        return None
 
     def _is_helped_by_quiet_runs(self, timed: Finding) -> bool:
         if not self.has_script or timed.check.cause == "too-little-moved":
@@ -170,7 +181,27 @@ class _WholeRun:
             return _from_journal(mismatch)
         if not self.has_script or self.journals.has_skipped_steps or (timed and timed.check.status != "different"):
             return None
-        ours, theirs = _noise(self.base, base), _noise(self.other, other)
+        if timed and not timed.is_at_start and not any(side.loop and side.loop.is_attached for side in (base, other)):
+            return self._late_objection(timed, base, other)
+        ours, theirs = _noise(self.base, base, 0, NOISE_STEPS), _noise(self.other, other, 0, NOISE_STEPS)
+        return self._other_noise(timed, ours, theirs, 1)
+
+    def _late_objection(self, timed: Finding, base: Evidence, other: Evidence) -> UpdateCheck | None:
+        """Tell random numbers that only fell out of step from a script's own noise that changed late."""
+        noisy = self._sides(Variant(in_spots=True)) if self.can_set else None
+        if not noisy:
+            return None if timed.is_marginal else timed.check
+        after = timed.check.step or timed.agreed_until
+        last = max(after, self._steps_of_both)
+        ours, theirs = (
+            _noise(noisy[0], base, timed.agreed_until, last),
+            _noise(noisy[1], other, timed.agreed_until, last),
+        )
+        return self._other_noise(timed, ours, theirs, after)
+
+    def _other_noise(
+        self, timed: Finding | None, ours: float | None, theirs: float | None, step: int
+    ) -> UpdateCheck | None:
         if ours is None or theirs is None:
             return None
         if max(ours, theirs) <= TOLERANCE:  # Randomness explains nothing, then.
@@ -178,10 +209,10 @@ class _WholeRun:
         if max(ours, theirs) <= NOISE_FACTOR * min(ours, theirs):
             return None
         hint = (
-            f"it matches with randomness off, but as timed, randomness moves its first updates by {theirs:.1%} and "
+            f"it matches with randomness off, but as timed, randomness moves its updates by {theirs:.1%} and "
             f"{self.name}'s by {ours:.1%}. Compare dropout, augmentation, and all else that `trial.checking` turns off."
         )
-        return UpdateCheck(status="different", by="updates", cause="randomness", hint=hint, step=1)
+        return UpdateCheck(status="different", by="updates", cause="randomness", hint=hint, step=step)
 
     # Conclusions.
 
@@ -196,7 +227,10 @@ class _WholeRun:
             check = _from_journal(mismatch) if mismatch else self._other_batches()
         if check.status == "different":
             return check
-        if mismatch := self._beyond_the_weights(check, found.agreed_until):
+        mismatch = self._beyond_the_weights(check, found.agreed_until) or self._changed_tensors()
+        if check.status == "same" and found.close_until < found.agreed_until and not journals.first("optimiser"):
+            mismatch = mismatch or journals.first(*OPTIMISER_SETTINGS)  # A loose limit would hide a small change.
+        if mismatch:
             return _from_journal(mismatch).model_copy(update={"distances": check.distances})
         if check.status == "same":
             check.covered = f"{check.covered}{self._extent(found.agreed_until, variant)}"
@@ -214,7 +248,20 @@ class _WholeRun:
             )
             if is_telling and not is_chance:
                 return mismatch
-        return None
+        leap = self.journals.leap_of_loss()
+        return leap if leap and leap.agreed_before and leap.step > agreed_until else None
+
+    def _changed_tensors(self) -> Mismatch | None:
+        ours, theirs = self.base.track.notes.changed_by, self.other.track.notes.changed_by
+        step = min(filter(None, (ours, theirs)), default=0)
+        if ours == theirs or step > self._steps_of_both:
+            return None
+        who = "it" if step == theirs else self.name
+        return Mismatch(step, "missing", f"by step {step}, only {who} has dropped or replaced a tensor.", True)
+
+    @property
+    def _steps_of_both(self) -> int:
+        return min(side.loop.steps for side in (self.base, self.other) if side.loop)
 
     def _extent(self, until: int, variant: Variant) -> str:
         """Say which part of the run the updates covered, and how."""
@@ -225,7 +272,7 @@ class _WholeRun:
         if variant.shares_start:
             text += f", from {self.name}'s initial weights"
         text += ", in spot checks over" if variant.in_spots else ", over"
-        ran = min(side.track.last_step for side in (self.base, self.other))
+        ran = self._steps_of_both
         is_whole_job = self.base.has_ended and self.other.has_ended
         if is_whole_job and until >= ran:
             return f"{text} all {count_of(ran, 'step')}"
@@ -272,11 +319,11 @@ def _from_journal(mismatch: Mismatch) -> UpdateCheck:
     return UpdateCheck(status="different", by="updates", cause=mismatch.cause, hint=mismatch.hint, step=mismatch.step)
 
 
-def _noise(timed: Evidence, quiet: Evidence) -> float | None:
-    """Return how far randomness moves a contender's first updates, or None if its two runs can't be compared."""
+def _noise(timed: Evidence, quiet: Evidence, first: int, last: int) -> float | None:
+    """Return how far randomness moves a contender's updates between two steps, or None if that can't be told."""
     if not timed.track.starts_like(quiet.track):
         return None
     aligned = Alignment(quiet.track, timed.track, namesakes(quiet.track))
-    early = [interval for interval in aligned.intervals if interval[1] <= NOISE_STEPS]
-    distances = measure(aligned, early, TOLERANCE, FLOOR_SHARE)
+    between = [(before, after) for before, after in aligned.intervals if first <= before and after <= last]
+    distances = measure(aligned, between, TOLERANCE, FLOOR_SHARE)
     return float(distances.typical[distances.has_moved].mean()) if distances.has_moved.any() else None

@@ -65,6 +65,8 @@ class RunningTrial:
         self.marks: list[Mark] = []
         #: The last step in its output, where that is read.
         self.logged_step: int | None = None
+        #: The ranks that were let go on to their exit while others still worked.
+        self.gone: set[int] = set()
         self._paused_at = 0.0
         self._paused_s = 0.0
         self._hosts: dict[int, str] = {}
@@ -161,13 +163,12 @@ class RunningTrial:
         answers = self.ask_all(what, **fields)
         return next((answer for answer in answers if answer.error or answer.not_finite), answers[0])
 
-    def fetch(self, what: str, path: Path, **fields: Path) -> Message:
-        answer = self.ask(what, path=path, **fields)
+    def fetch(self, what: str, path: Path) -> Message:
+        answer = self.ask(what, path=path)
         if answer.error and self.loop.is_attached:
             raise AttachError(f"has weights that could not be read ({answer.error[:300]})")
         if answer.error:
-            function = "weights" if what == "sample" else what
-            raise TrialError(f"failed in its `{function}` function: {answer.error[:300]}")
+            raise TrialError(f"failed in its `{what}` function: {answer.error[:300]}")
         return answer
 
     def check_finite(self) -> None:
@@ -196,7 +197,8 @@ class RunningTrial:
     def _let_go(self, ranks: list[int]) -> None:
         for rank in ranks:
             self._channel.send(rank, do="run", steps=TO_THE_END)
-            del self._answers[rank]
+            if self._answers.pop(rank).event == "end":
+                self.gone.add(rank)
 
     def _check_device(self) -> None:
         device = self._device
@@ -218,7 +220,7 @@ class RunningTrial:
 
     def _tell(self, **request: Any) -> None:
         self._answers = {}
-        for rank in self._channel.ranks:
+        for rank in self._channel.ranks.keys() - self.gone:
             self._channel.send(rank, **request)
 
     def _await_all(self, when: str) -> None:
@@ -241,7 +243,8 @@ class RunningTrial:
             check_for_flood(self.log)
             if ending and ending.status != 0:
                 raise exit_error(ending.status or 0, self.log)
-            if self._answers and len(self._answers) >= (count or next(iter(self._answers.values())).ranks):
+            awaited = count or next((answer.ranks for answer in self._answers.values()), 0)
+            if self._answers and len(self._answers) >= awaited - len(self.gone):
                 self._paused_at = now
                 return True
             if ending:

@@ -20,6 +20,8 @@ class JournalRow(Record):
     sums: list[tuple[float, float]] | None = None
     #: Equal for equal states of the framework's random numbers.
     dice: int | None = None
+    #: The same for the global ones of Python and NumPy.
+    python_dice: int | None = None
     #: True if a loss scaler left the update out.
     skipped: bool = False
     #: Those that changed at this step.

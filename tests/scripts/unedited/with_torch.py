@@ -11,6 +11,13 @@ from torch.utils.data import DataLoader, TensorDataset
 changes = sys.argv[1:]
 x = torch.randn(512, 16)
 y = (x @ torch.randn(16, 4)).argmax(1)
+if "warm-up" in changes:
+    small = nn.Linear(16, 4)
+    warming = torch.optim.SGD(small.parameters(), lr=0.1)
+    for _ in range(5):
+        small(x).square().mean().backward()
+        warming.step()
+    del warming
 parts = 4 if "accumulate" in changes else 1
 loader = DataLoader(TensorDataset(x, y), batch_size=32 // parts, shuffle=True)
 width = 8 if "narrow" in changes else 64
@@ -44,8 +51,10 @@ for epoch in range(3):
     for index, (inputs, labels) in enumerate(loader, 1):
         if epoch == 2 and "late-labels" in changes:
             labels = labels.roll(1)
+        if "same-masks" in changes:
+            torch.manual_seed(0)
         (loss_of(inputs, labels) / (parts * (8 if "scaled-loss" in changes else 1))).backward()
-        if index % parts:
+        if index % parts or "no-step" in changes:
             continue
         for optimizer in optimizers:
             optimizer.step()

@@ -62,7 +62,7 @@ class Model:
 def optimizer_settings(optimizers: list[Any]) -> dict[str, Any]:
     """Give each setting's distinct values, which no grouping of tensors changes. None is read from a device."""
     groups = [group for optimizer in optimizers for group in optimizer.param_groups if group["params"]]
-    settings: dict[str, Any] = {"optimiser": sorted({type(optimizer).__name__ for optimizer in optimizers})}
+    settings: dict[str, Any] = {"weights": sum([tensor.numel() for tensor in tensors_of(optimizers)])}
     for name, key in (("learning_rate", "lr"), ("weight_decay", "weight_decay"), ("adam_epsilon", "eps")):
         values = [group[key] for group in groups if key in group]
         if all(isinstance(value, (int, float)) or getattr(value, "is_cpu", False) for value in values):

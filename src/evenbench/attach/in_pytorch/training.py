@@ -5,6 +5,8 @@ from __future__ import annotations
 import atexit
 import functools
 import math
+import random
+import sys
 import weakref
 import zlib
 from typing import Any, Callable
@@ -25,7 +27,7 @@ journal = trial.journal
 
 class Training:
     def __init__(self) -> None:
-        self.known: list[weakref.ref[Any]] = []
+        self.known: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.when_training_shows: list[Callable[[], Any]] = []
         self.has_begun = False
         self.trained: list[Any] = []
@@ -33,6 +35,9 @@ class Training:
         #: The optimisers that have stepped in this step, by id, and how many calls of `step` are open.
         self.stepped: dict[int, Any] = {}
         self.depth = 0
+        #: One optimiser may only wrap another, as ZeRO's does. The names are of those that do the work.
+        self.innermost: Any = None
+        self.kinds: set[str] = set()
         self.steps = 0
         self.updates = 0
         #: Is called for every module until the model has been seen.
@@ -49,7 +54,7 @@ class Training:
 
     @property
     def optimizers(self) -> list[Any]:
-        return [optimizer for optimizer in (reference() for reference in self.known) if optimizer is not None]
+        return list(self.known.values())
 
     @functools.cached_property
     def model(self) -> Model:
@@ -58,7 +63,9 @@ class Training:
     # The beginning.
 
     def on_new_optimizer(self, optimizer: Any) -> None:
-        self.known = [*(reference for reference in self.known if reference() is not None), weakref.ref(optimizer)]
+        self.known[id(optimizer)] = optimizer
+        if self.has_begun and journal.is_kept and self.trained_ids.isdisjoint(map(id, tensors_of([optimizer]))):
+            self.has_seen_model = False  # A later model, as in cross-validation, has batches to note too.
         for callback in self.when_training_shows:
             callback()
         if self.search is None and not self.has_seen_model:
@@ -120,7 +127,7 @@ class Training:
         loss = losses[0] if isinstance(losses, (list, tuple)) else losses
         if torch._C._current_graph_task_id() != -1 or not isinstance(loss, torch.Tensor):
             return
-        if not self.optimizers:
+        if not self.known:
             self.watch_for_updates_by_hand(loss)
             return
         self.begin()
@@ -142,7 +149,8 @@ class Training:
 
     def before_update(self, optimizer: Any) -> None:
         self.depth += 1
-        if not any(known is optimizer for known in self.optimizers):  # A copy, which no constructor made.
+        self.innermost = optimizer
+        if id(optimizer) not in self.known:  # A copy, which no constructor made.
             self.on_new_optimizer(optimizer)
         self.begin()
         if self.depth == 1 and id(optimizer) in self.stepped:
@@ -152,7 +160,9 @@ class Training:
         self.depth -= 1
         self.updates += 1
         self.stepped[id(optimizer)] = optimizer
-        if not self.depth and len(self.stepped) >= len(self.optimizers):
+        if optimizer is self.innermost:
+            self.kinds.add(type(optimizer).__name__)
+        if not self.depth and len(self.stepped) >= len(self.known):
             self.end_step()
 
     def on_skipped_update(self, optimizer: Any) -> None:
@@ -168,6 +178,8 @@ class Training:
         if journal.is_kept:
             self.note_step()
         self.stepped = {}
+        self.kinds = set()
+        self.innermost = None
         self.has_gradients = False
         self.steps += 1
         for callback in after_each_step:
@@ -184,10 +196,12 @@ class Training:
         self.precision = self.precision or self.model.precision()
         settings = {**optimizer_settings(list(self.stepped.values())), **self.model.settings()}
         settings["precision"] = self.autocast or self.precision
+        settings["optimiser"] = sorted(self.kinds)
         settings["workers"] = sorted(self.workers)
         settings["sequence_first"] = self.model.has_sequence_first
         journal.note_settings(settings)
         journal.row["dice"] = _dice(self.trained[0].device)
+        journal.row["python_dice"] = _python_dice()
 
     def gradient_norm(self) -> float | None:
         """Return the last gradient's length, which Adam's updates don't show."""
@@ -376,6 +390,15 @@ def _dice(device: Any) -> int:
     """Digest the state of the random numbers, by which two runs are seen to have drawn equally many."""
     digest = zlib.crc32(torch.get_rng_state()[:64].numpy())
     return zlib.crc32(torch.cuda.get_rng_state(device).numpy(), digest) if device.type == "cuda" else digest
+
+
+def _python_dice() -> int:
+    state = random.getstate()[1]
+    numbers = [state[0], state[-1]]
+    if "numpy.random" in sys.modules:
+        of_numpy = sys.modules["numpy.random"].get_state(legacy=False)["state"]
+        numbers += [of_numpy["key"][0], of_numpy["pos"]] if "key" in of_numpy else []
+    return hash(tuple(map(int, numbers))) % 2**32
 
 
 def _first_leaf(loss: Any) -> Any:

@@ -48,7 +48,7 @@ class LogRules(Rules):
             result.mode = None
 
     def check(self, baseline: Contender, contender: Contender, results: ResultsByName) -> Check:
-        method = check_method(self.comparison.checking, baseline, contender)
+        method = check_method(baseline, contender)
         if method == "none":
             return DECLARED
         if method == "steps":  # A log has no updates, which leaves the settings.

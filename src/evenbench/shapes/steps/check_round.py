@@ -15,7 +15,7 @@ from evenbench.check.alignment import Pair
 from evenbench.check.diagnosis import list_names
 from evenbench.check.distances import NUDGES
 from evenbench.check.returned_rows import has_returned_rows, rows_file
-from evenbench.check.steps import check_method
+from evenbench.check.steps import check_method, check_steps
 from evenbench.check.tensor_files import step_file
 from evenbench.check.track import Evidence, Track, samples_folder
 from evenbench.check.updates import FIRST_STEPS, compare_updates
@@ -42,24 +42,26 @@ def run_check_round(rounds: Rounds, contenders: list[Contender], quietly: bool =
     """
     context = rounds.context
     comparison = context.comparison
-    if comparison.id in context.run.checks:
+    if comparison.id in context.run.checks or not contenders:
         return
     trials = CheckTrials(rounds, contenders, Variant(is_quiet=quietly))
     ran = trials.run_first()
     if not ran:
         return
     checks = {}
-    for contender in ran[1:]:
-        if check_method(comparison.checking, trials.baseline, contender) == "steps":
-            context.progress.status(f"{comparison.title}: comparing {contender.name} with {trials.baseline.name}")
-            checks[contender.name] = _checked(trials, contender)
+    compared = [other for other in ran[1:] if check_method(trials.baseline, other) == "steps"]
+    for contender in compared:
+        context.progress.status(f"{comparison.title}: comparing {contender.name} with {trials.baseline.name}")
+        checks[contender.name] = _checked(trials, contender)
     if context.plan.has_peers:
         for contender in ran:
             trials.keep_samples(contender)
-    _note_agreement(trials, [contender for contender in ran if contender.name in checks], checks)
-    context.run.add_check(CheckRound(comparison=comparison.id, reference=trials.baseline.name, checks=checks))
-    for name, check in checks.items():
-        context.progress.line(f"{comparison.title}: {name} against {trials.baseline.name}: {check.status}")
+    _note_agreement(trials, compared, checks)
+    found = CheckRound(comparison=comparison.id, reference=trials.baseline.name, checks=checks)
+    context.run.add_check(found)
+    for contender in compared:
+        status = check_steps(context.index, trials.baseline, contender, found).status
+        context.progress.line(f"{comparison.title}: {contender.name} against {trials.baseline.name}: {status}")
     remove_tracks(context)
 
 
@@ -169,7 +171,7 @@ class CheckTrials:
         elif variant != self.first:
             timed = self.evidence(self.baseline, self.first)
             last_step = timed.track.last_step if timed else None
-        has_rival = any(check_method(self.checking, self.baseline, other) == "steps" for other in self.contenders[1:])
+        has_rival = any(check_method(self.baseline, other) == "steps" for other in self.contenders[1:])
         return TrackRequest(
             folder,
             reference=start_file_in(of_baseline) if is_matched else None,

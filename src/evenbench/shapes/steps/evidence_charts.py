@@ -62,9 +62,11 @@ def _distance_chart(row: ResultRow, style: int, distances: Sequence[Distance], w
     if diverged_at:
         x = plane.x(diverged_at)
         plane.line(f"line thin dashed {colour(style)}", (x, plane.top), (x, plane.bottom))
-        is_on_the_right = x > (plane.left + plane.right) / 2
         label = f"diverges at step {diverged_at:,}"
-        plane.text(max(x, 110), plane.top - 5, label, "end" if is_on_the_right else "start")
+        if x > (plane.left + plane.right) / 2:
+            plane.text(x, plane.top - 5, label, "end")
+        else:  # Above the plot it would run into the axis's title.
+            plane.text(x + 6, plane.top + 11, label, "start")
     plane.draw([Series(row.label, style, errors)])
     if any(each.error < FLOOR for each in distances):
         caption += f" Identical updates are drawn at {_power(FLOOR)}."

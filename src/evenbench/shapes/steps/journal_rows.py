@@ -13,11 +13,11 @@ LOSS_POINTS = 100
 
 
 def of_all_ranks(by_rank: list[list[JournalRow]]) -> list[JournalRow]:
-    if len(by_rank) == 1:
-        return by_rank[0]
+    if len(by_rank) <= 1:
+        return next(iter(by_rank), [])
     rows = [_added_up(parts, parts[0].step) for parts in zip(*by_rank, strict=False)]
     for row, first in zip(rows, by_rank[0], strict=False):
-        row.settings, row.dice = first.settings, first.dice
+        row.settings, row.dice, row.python_dice = first.settings, first.dice, first.python_dice
         if row.loss is not None:
             row.loss /= len(by_rank)
     return rows
@@ -39,7 +39,8 @@ def loss_curve(rows: list[JournalRow]) -> list[tuple[int, float]]:
 
 
 def _added_up(parts: Sequence[JournalRow], step: int) -> JournalRow:
-    row = JournalRow(step=step, dice=parts[-1].dice, skipped=any(part.skipped for part in parts))
+    row = JournalRow(step=step, skipped=any(part.skipped for part in parts))
+    row.dice, row.python_dice = parts[-1].dice, parts[-1].python_dice
     for name in ("samples", "tokens", "loss"):
         values = [getattr(part, name) for part in parts]
         if None not in values:

@@ -93,7 +93,7 @@ class StepRules(Rules):
 
     def final_quality(self, baseline: Contender, contender: Contender) -> FinalQuality | None:
         """Pair their final figures, beside what their steps showed. None under `check: none`."""
-        method = check_method(self.comparison.checking, baseline, contender)
+        method = check_method(baseline, contender)
         if method == "none":
             return None
         by_steps = None

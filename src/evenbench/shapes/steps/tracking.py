@@ -15,6 +15,7 @@ from evenbench.check.tensor_files import Array, TensorFile, step_file, without_m
 from evenbench.check.tensor_matching import sample_alone, sample_like
 from evenbench.check.track import Track, next_sampled_step
 from evenbench.check.updates import FIRST_STEPS
+from evenbench.check.whole_run import NOISE_STEPS
 from evenbench.engine.failures import TrialError
 from evenbench.engine.running_trial import RunningTrial
 from evenbench.records.journal import JournalRow
@@ -22,10 +23,10 @@ from evenbench.records.trials import Leg
 from evenbench.shapes.steps.journal_rows import loss_curve, of_all_ranks, of_whole_steps
 from evenbench.trial import ROWS_AT_ONCE
 
-#: How many passes of a script's loop are sampled singly, at most, to see how many make one update.
-MOST_SINGLE_PASSES = 128
-#: In spot checks the initial weights are put back after so many steps, before chaos can build up.
-SPOT_STEPS = 4
+#: The most passes of a script's loop that are seen to make one update.
+MOST_SINGLE_PASSES = 256
+#: One step in so many of the spot checks starts where the last ended, for gradients that are zero at the start.
+SPOT_CYCLE = 4
 MOST_JOURNAL_ROWS = 200_000
 
 
@@ -70,22 +71,22 @@ class Tracker:
         #: The sample as the harness last saw or left it, and the sum of the updates until then.
         self._last = self._moved = np.zeros(0)
         self._next_sample = 1
-        self._rows: list[list[JournalRow]] = [[] for _ in range(self.loop.ranks)]
+        self._rows: dict[int, list[JournalRow]] = {}
         if self.loop.has_weights and self.request.wants_weights and not self.request.by_outputs:
             self._take_start()
 
     @property
     def steps_to_next_stop(self) -> int:
-        steps = self._next_sample - self.loop.steps
-        if self.request.in_spots:
-            steps = min(steps, SPOT_STEPS - self.loop.steps % SPOT_STEPS)
-        return max(1, steps)
+        return 1 if self.request.in_spots else max(1, self._next_sample - self.loop.steps)
 
     def after_leg(self) -> None:
-        self._collect_journal()
+        if 0 in self.running.gone:  # It writes the samples.
+            self._positions = {}
         step = self.loop.steps
         is_due = step >= self._next_sample or self.running.ended
-        is_reset = self.request.in_spots and step % SPOT_STEPS == 0 and not self.running.ended
+        is_reset = self.request.in_spots and step >= NOISE_STEPS and step % SPOT_CYCLE != 1 and not self.running.ended
+        if is_due or not self.request.in_spots:
+            self._collect_journal()
         if self._positions and (is_due or is_reset) and step not in self.track.moved:
             self._note_updates(is_kept=is_due)
             if is_reset or (self.request.nudge and not self.request.in_spots and not self.running.ended):
@@ -98,7 +99,8 @@ class Tracker:
         """Sample the last step that ran, and store the track."""
         if self._positions and self.loop.steps not in self.track.moved:
             self._note_updates(is_kept=True)
-        rows = of_whole_steps(of_all_ranks(self._rows), self.loop.passes_per_step)
+        self._collect_journal()
+        rows = of_whole_steps(of_all_ranks([rows for _, rows in sorted(self._rows.items())]), self.loop.passes_per_step)
         self.track.notes.journal = rows
         self.loop.losses = loss_curve(rows)
         sizes = [row.samples for row in rows if row.samples]
@@ -146,7 +148,7 @@ class Tracker:
         path = self.request.folder / "sample.safetensors"
         path.unlink(missing_ok=True)
         if self._can_sample:
-            answer = self.running.fetch("sample", path, positions=self.request.folder / "positions.safetensors")
+            answer = self.running.ask("sample", path=path, positions=self.request.folder / "positions.safetensors")
             if answer.gradient_norm:
                 self.track.notes.gradient_norms[self.loop.steps] = answer.gradient_norm
             self._can_sample = path.exists()
@@ -168,6 +170,7 @@ class Tracker:
         sample = self._sample()
         if sample.shape != self._last.shape:  # The model has changed, so the track ends here.
             self._positions = {}
+            self.track.notes.changed_by = self.loop.steps
             return
         self._moved = self._moved + (sample - self._last)
         self._last = sample
@@ -189,7 +192,8 @@ class Tracker:
         step = self.loop.steps
         if self._counts_passes and self._positions:
             moving = self.track.moving_steps()
-            if len(moving) <= FIRST_STEPS and step < MOST_SINGLE_PASSES and not self.running.ended:
+            last_single = max(MOST_SINGLE_PASSES, 3 * min(moving, default=0))
+            if len(moving) <= FIRST_STEPS and step < last_single and not self.running.ended:
                 self._next_sample = step + 1
                 return
             self._counts_passes = False
@@ -208,6 +212,8 @@ class Tracker:
         """Go over to counting updates, if the weights move once in so many passes, as under accumulation."""
         first, second, third = moving[:3]
         passes = second - first
+        if first - 1 not in self.track.moved:  # It counts several updates at once.
+            return
         if passes == 1 or third - second != passes or first % passes or self.loop.steps % passes:
             return
         loop = self.loop
@@ -240,7 +246,8 @@ class Tracker:
     def _collect_journal(self) -> None:
         while self._keeps_journal:
             answers = self.running.ask_all("journal")
-            for rows, answer in zip(self._rows, answers, strict=False):
+            for answer in answers:
+                rows = self._rows.setdefault(answer.rank, [])
                 rows += answer.rows[: max(0, MOST_JOURNAL_ROWS - len(rows))]
             if all(len(answer.rows) < ROWS_AT_ONCE for answer in answers):
                 return

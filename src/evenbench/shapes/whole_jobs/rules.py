@@ -44,7 +44,7 @@ class WholeJobRules(Rules):
         result.warnings += target_warnings(self.comparison, self.index.of(contender, "full"))
 
     def check(self, baseline: Contender, contender: Contender, results: ResultsByName) -> Check:
-        method = check_method(self.comparison.checking, baseline, contender)
+        method = check_method(baseline, contender)
         if method == "none":
             return DECLARED
         full = self.index.of(baseline, "full")
