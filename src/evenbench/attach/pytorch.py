@@ -20,7 +20,7 @@ def _hook(torch: ModuleType) -> None:
     if torch.__version__.startswith(("0.", "1.")):
         _give_up_on_training(torch.optim.Optimizer)
         return
-    import_module("evenbench.attach.in_pytorch.training").install()
+    import_module("evenbench.attach.in_pytorch.hooks").install()
     if loop.wants_outputs:
         import_module("evenbench.attach.in_pytorch.inference").install()
     if trial.checking:

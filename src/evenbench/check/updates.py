@@ -5,31 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from evenbench.check import starts
 from evenbench.check.alignment import Alignment, Pair
-from evenbench.check.diagnosis import Cause, Context, diagnose, diagnose_late, list_names
-from evenbench.check.differences import Difference, differences, noise_only
-from evenbench.check.distances import TOLERANCE, USELESS_LIMIT, floor_share, measure, measured_limits, medians
+from evenbench.check.course import FIRST_STEPS, MARGINAL, Course
+from evenbench.check.diagnosis import Cause, Context, diagnose, diagnose_late
+from evenbench.check.distances import USELESS_LIMIT, measured_limits
 from evenbench.check.journals import Journals, Mismatch, last_setting
 from evenbench.check.track import Evidence, Track, coarsest
-from evenbench.records.checks import Distance, TensorFigure, UpdateCheck
+from evenbench.records.checks import UpdateCheck
 from evenbench.records.plan import Checking
 from evenbench.util.units import count_of
 
-#: In so many first steps, rounding can't yet have grown past the tolerance.
-FIRST_STEPS = 2
-#: Up to this error, a miss with no exact pattern may be one ReLU or max-pool that rounding tipped over.
-MARGINAL = 0.03
 #: Updates this close come from the same arithmetic.
 IDENTICAL = 1e-6
 #: In one step, rounding does not change a loss by this share.
 LEAP = 1e-4
 #: Gradients whose lengths differ by this factor are not the same, even if Adam makes the same updates of them.
 GRADIENT_FACTOR = 1.2
+#: The same where the updates match within the tolerance. A tipped ReLU shows more in one gradient than in them.
+FINE_GRADIENT_FACTOR = 1.01
 #: Past this factor, what else differs in the updates hardly matters.
 GROSS_GRADIENT_FACTOR = 10
 #: Runs a twin of the baseline, nudged as this precision rounds. None if its weights can't be reached.
@@ -74,7 +71,7 @@ def unchecked(cause: str, hint: str) -> UpdateCheck:
 
 
 class _Updates:
-    """Two tracks with the same start. Rows of `errors` and `limits` are intervals, and columns are tensors."""
+    """Judges two tracks with the same start. A `row` is one of their course's intervals."""
 
     def __init__(
         self, checking: Checking, baseline: Evidence, contender: Evidence, aligned: Alignment, in_spots: bool
@@ -82,83 +79,62 @@ class _Updates:
         assert baseline.loop and contender.loop
         self.baseline = baseline
         self.aligned = aligned
-        self.in_spots = in_spots
+        self.course = Course(checking, aligned, coarsest(baseline.precision, contender.precision), in_spots)
         self.journals = Journals(baseline, contender)
         ranks = max(baseline.loop.ranks, contender.loop.ranks)
         self.context = Context(baseline.name, baseline.loop.batch_size, ranks, baseline.params)
-        self.precision = coarsest(baseline.precision, contender.precision)
-        calibrated = {str(name): limit for name, limit in checking.tolerances.items()}
-        #: True if the tolerance holds for the first steps without a twin.
-        self.is_calibrated = self.precision == "fp32" or self.precision in calibrated
-        self.tolerance = calibrated.get(self.precision, TOLERANCE)
-        self.share = floor_share(self.tolerance, self.precision)
-        self.intervals = aligned.intervals
-        distances = measure(aligned, self.intervals, self.tolerance, self.share)
-        self.errors = distances.errors
-        self.deciding = distances.deciding
-        self.moving: list[int] = np.flatnonzero(distances.has_moved).tolist()
-        self.limits = np.full(self.errors.shape, self.tolerance)
-        #: The first intervals with movement, as far as they are single steps.
-        self.first = [row for row in self.moving[:FIRST_STEPS] if np.diff(self.intervals[row]) <= FIRST_STEPS]
-        self.noise: set[Pair] = set()
 
     def judge(self, twin_of: TwinOf) -> Finding:
-        if not self.moving:
+        course = self.course
+        if not course.moving:
             return Finding(self._without_movement())
-        if self.first and self._first_over_limit() is not None:
-            self._set_noise_aside()
-        departure = self._first_over_limit()
+        if course.first and course.first_over_limit() is not None:
+            course.set_noise_aside()
+        departure = course.first_over_limit()
         if plain := self._plain_mistake(departure):
             return plain
         if departure is None:
             return self._agreement()
 
-        twin = twin_of(self.precision)
+        twin = twin_of(course.precision)
         if twin is not None:
-            self.limits = measured_limits(self.aligned, twin, self.intervals, self.tolerance, self.precision)
-        elif self.is_calibrated:
-            self.limits[max(departure, max(self.first, default=-1) + 1) :] = np.inf
+            course.limits = measured_limits(self.aligned, twin, course.intervals, course.tolerance, course.precision)
+        elif course.is_calibrated:
+            course.limits[max(departure, max(course.first, default=-1) + 1) :] = np.inf
         else:
             return Finding(self._without_limit())
-        row = self._first_over_limit()
+        row = course.first_over_limit()
         if row is not None:
             return self._divergence(row, departure)
         cause = self._late_pattern(departure) if self._is_abrupt(departure) else None
         if cause:
             return self._different(departure, cause.word, cause.hint, is_certain=self._drew_alike(departure))
-        if self._is_abrupt(departure) and not self.errors[:departure].any():
+        if self._is_abrupt(departure) and not course.errors[:departure].any():
             # They were identical to the bit, so rounding had no start. Spot checks may still clear it.
-            cause = self._other_gradient(departure, self.tolerance)
+            cause = self._other_gradient(departure, course.tolerance)
             return self._different(departure, cause.word, cause.hint, False, is_marginal=twin is not None)
         return self._agreement()
 
     # Where they diverge.
 
-    def _first_over_limit(self) -> int | None:
-        worst = np.where(self.deciding, self.errors, 0)
-        is_over = np.asarray((worst > self.limits).any(axis=1))
-        if self.in_spots:  # One tipped ReLU is forgotten by the next sample, and a mistake is not.
-            is_gross = (worst > np.maximum(2 * self.limits, MARGINAL)).any(axis=1)
-            is_over &= is_gross | np.append(is_over[1:], False)
-        return int(np.argmax(is_over)) if is_over.any() else None
-
     def _plain_mistake(self, departure: int | None) -> Finding | None:
         """Return what needs no twin: an exact pattern in the first steps, or a change that the journal shows."""
-        if not self.is_calibrated or self.journals.has_skipped_steps:
+        course = self.course
+        if not course.is_calibrated or self.journals.has_skipped_steps:
             return None
         if scaled := self._gradient_scale():
             return scaled
-        if self.first and (departure is None or departure > self.first[-1]):
+        if course.first and (departure is None or departure > course.first[-1]):
             # A small decay hides under the tolerance, but nothing else lies exactly along the weights.
-            decay = self._first_pattern() if self.errors[self.first[0]].any() else None
+            decay = self._first_pattern() if course.errors[course.first[0]].any() else None
             if decay and decay.exact and decay.word == "weight-decay":
-                return self._different(self.first[0], decay.word, decay.hint, is_certain=True)
+                return self._different(course.first[0], decay.word, decay.hint, is_certain=True)
         if departure is None:
             return None
         mismatch = self._mismatch(departure)
-        if departure in self.first:
+        if departure in course.first:
             cause = self._first_pattern()
-            is_gross = self._typical[departure] > self.tolerance
+            is_gross = course.typical[departure] > course.tolerance
             is_noted = mismatch and is_gross and self._drew_alike(departure) and not self._has_other_batches(departure)
             if is_noted or (cause and cause.exact):
                 return self._divergence(departure, departure, is_certain=True)
@@ -173,22 +149,24 @@ class _Updates:
 
     def _break_from_identity(self, departure: int) -> Finding | None:
         """Two runs that agree to the bit don't part by rounding in one leap, however chaotic they are."""
-        row = int(np.argmax(np.where(self.deciding, self.errors, 0).any(axis=1)))
+        course = self.course
+        row = int(np.argmax(np.where(course.deciding, course.errors, 0).any(axis=1)))
         first, clear = self.journals.first_other_loss(0), self.journals.first_other_loss(LEAP)
-        if row <= self.moving[0] or not first or first != clear or first[0] <= self.intervals[row][0]:
+        if row <= course.moving[0] or not first or first != clear or first[0] <= course.intervals[row][0]:
             return None
         step = first[0]
         if not self.journals.drew_alike(step) or self._mismatch(row):
             return None
         # Another loss shows at its own step, and another update at the next.
         cause = self._late_pattern(departure) or self._other_gradient(departure)
-        found_step, cause = self._by_loss(departure) or (max(step - 1, self.intervals[row][0] + 1), cause)
+        found_step, cause = self._by_loss(departure) or (max(step - 1, course.intervals[row][0] + 1), cause)
         return self._different(departure, cause.word, cause.hint, is_certain=True, step=found_step)
 
     def _divergence(self, row: int, departure: int, is_certain: bool = False) -> Finding:
-        is_at_start = row <= max(self.first, default=self.moving[0])
+        course = self.course
+        is_at_start = row <= max(course.first, default=course.moving[0])
         mismatch = self._mismatch(row)
-        pattern = self._first_pattern() if row in self.first else self._late_pattern(row)
+        pattern = self._first_pattern() if row in course.first else self._late_pattern(row)
         if mismatch and mismatch.cause == "batches" and is_at_start and pattern and pattern.exact:
             mismatch = None
         if mismatch and (mismatch.agreed_before or is_at_start or not pattern):
@@ -198,10 +176,10 @@ class _Updates:
             is_certain |= self._drew_alike(row) and not self.journals.has_skipped_steps
             return self._different(row, pattern.word, pattern.hint, is_certain)
 
-        worst = self._worst(row)
+        worst = course.worst(row)
         # Chaos that the twin shows only a little later may have reached this contender first.
-        is_chaotic = bool(self._typical_limits[row : row + 5].max() > max(0.1, 3 * self._typical_limits[row]))
-        is_marginal = self.errors[row, worst] < max(MARGINAL, 2 * self.limits[row, worst])
+        is_chaotic = bool(course.typical_limits[row : row + 5].max() > max(0.1, 3 * course.typical_limits[row]))
+        is_marginal = course.errors[row, worst] < max(MARGINAL, 2 * course.limits[row, worst])
         is_marginal = bool(is_marginal or (is_chaotic and not is_at_start))
         vague = self._scaled_gradient(row, GROSS_GRADIENT_FACTOR) or pattern or self._other_gradient(row)
         step, cause = self._by_loss(departure) or (None, vague)
@@ -210,20 +188,22 @@ class _Updates:
 
     def _mismatch(self, row: int) -> Mismatch | None:
         """Return the journals' best explanation of a divergence in this interval."""
-        by_then = [mismatch for mismatch in self.journals.mismatches if mismatch.step <= self.intervals[row][1]]
+        course = self.course
+        by_then = [mismatch for mismatch in self.journals.mismatches if mismatch.step <= course.intervals[row][1]]
         if self._has_other_batches(row):  # Which explain more than another class's name.
             by_then = [mismatch for mismatch in by_then if mismatch.cause != "optimiser"]
         changes = [mismatch for mismatch in by_then if mismatch.agreed_before]
-        return next(iter(by_then if row in self.first else changes or by_then), None)
+        return next(iter(by_then if row in course.first else changes or by_then), None)
 
     def _by_loss(self, departure: int) -> tuple[int, Cause] | None:
         """Blame the forward pass where the loss jumps away while the weights still agree."""
-        fine, coarse = (1e-5, 1e-3) if self.precision == "fp32" else (0.02, 0.02)
+        course = self.course
+        fine, coarse = (1e-5, 1e-3) if course.precision == "fp32" else (0.02, 0.02)
         first, clear = self.journals.first_other_loss(fine), self.journals.first_other_loss(coarse)
         if not first or first != clear:
             return None
         step, ours, theirs = first
-        before, after = self.intervals[departure]
+        before, after = course.intervals[departure]
         is_at_first_update = step == before + 1
         if not before < step <= after or not (is_at_first_update or not math.isclose(ours, theirs, rel_tol=0.05)):
             return None
@@ -234,31 +214,35 @@ class _Updates:
         return step, Cause("loss", hint, exact=False)
 
     def _other_gradient(self, row: int, limit: float | None = None) -> Cause:
-        before, after = self.intervals[row]
-        worst = self._worst(row)
+        course = self.course
+        before, after = course.intervals[row]
+        worst = course.worst(row)
         when = f"step {after}" if after == before + 1 else f"steps {before + 1:,} to {after:,}"
         hint = (
-            f"{when}: the update of {self.aligned.pairs[worst].other} is {self.errors[row, worst]:.1%} off, where "
-            f"rounding explains {limit or self.limits[row, worst]:.1%}. What changes there: the loss, clipping, the "
+            f"{when}: the update of {self.aligned.pairs[worst].other} is {course.errors[row, worst]:.1%} off, where "
+            f"rounding explains {limit or course.limits[row, worst]:.1%}. What changes there: the loss, clipping, the "
             "optimiser's state, or gradients that are kept?"
         )
         return Cause("gradient", hint, exact=False)
 
     def _gradient_scale(self) -> Finding | None:
         """Find gradients of another length while the updates are still close, as Adam keeps them."""
+        course = self.course
         if "adam" not in str(last_setting(self.baseline, "optimiser", "")).lower():
             return None
-        for row, typical in enumerate(self._typical):
+        for row, typical in enumerate(course.typical):
             if typical > MARGINAL:
                 break
-            is_telling = row in self.first or typical < self.tolerance / 10
-            cause = self._scaled_gradient(row, GRADIENT_FACTOR) if is_telling else None
+            if typical < course.tolerance:
+                cause = self._scaled_gradient(row, FINE_GRADIENT_FACTOR + 10 * typical)
+            else:
+                cause = self._scaled_gradient(row, GRADIENT_FACTOR) if row in course.first else None
             if cause:
                 return self._different(row, cause.word, cause.hint, is_certain=True)
         return None
 
     def _scaled_gradient(self, row: int, least_factor: float) -> Cause | None:
-        step = self.intervals[row][1]
+        step = self.course.intervals[row][1]
         ours, theirs = self.aligned.baseline.notes.gradient_norms, self.aligned.contender.notes.gradient_norms
         factor = theirs[step] / ours[step] if step in ours and step in theirs else 1.0
         if max(factor, 1 / factor) <= least_factor:
@@ -270,140 +254,74 @@ class _Updates:
         return Cause("gradient-scale", hint)
 
     def _first_pattern(self) -> Cause | None:
-        return diagnose([self._differences(row) for row in self.first], self.context)
+        course = self.course
+        return diagnose([course.differences(row) for row in course.first], self.context)
 
     def _late_pattern(self, row: int) -> Cause | None:
-        rows = range(row, min(row + 2, len(self.intervals)))
-        limits = self.limits if np.isfinite(self.limits[row]).all() and not self._is_abrupt(row) else None
-        return diagnose_late([self._differences(each, limits) for each in rows], self.context)
+        course = self.course
+        rows = range(row, min(row + 2, len(course.intervals)))
+        limits = course.limits if np.isfinite(course.limits[row]).all() and not self._is_abrupt(row) else None
+        return diagnose_late([course.differences(each, limits) for each in rows], self.context)
 
     def _is_abrupt(self, row: int) -> bool:
-        return row > self.moving[0] and self._typical[row - 1] <= IDENTICAL and self.errors[row].max() > MARGINAL
+        course = self.course
+        return row > course.moving[0] and course.typical[row - 1] <= IDENTICAL and course.errors[row].max() > MARGINAL
 
     def _has_other_batches(self, row: int) -> bool:
         mismatch = self.journals.first("batches")
-        return mismatch is not None and mismatch.step <= self.intervals[row][1]
+        return mismatch is not None and mismatch.step <= self.course.intervals[row][1]
 
     def _drew_alike(self, row: int) -> bool:
-        return self.journals.drew_alike(self.intervals[row][1])
-
-    # Figures.
-
-    @property
-    def _typical(self) -> np.ndarray:
-        return medians(self.errors, self.deciding)
-
-    @property
-    def _typical_limits(self) -> np.ndarray:
-        return medians(self.limits, self.deciding)
-
-    def _worst(self, row: int) -> int:
-        """Return the tensor that is nearest to its limit, among those whose limit tells anything."""
-        telling = self.deciding[row] & ((self.limits[row] < USELESS_LIMIT) | (self.errors[row] > self.limits[row]))
-        among = telling if telling.any() else self.deciding[row]
-        return int(np.argmax(np.where(among, self.errors[row] / np.minimum(self.limits[row], 1e9), -1)))
-
-    def _differences(self, row: int, limits: np.ndarray | None = None) -> list[Difference]:
-        of_row = np.full(len(self.aligned.pairs), self.tolerance) if limits is None else limits[row]
-        if row in self.first:
-            of_row = self.limits[row]
-        found = differences(self.aligned, self.intervals[row], self.errors[row], of_row, self.share)
-        for tensor in found:
-            if tensor.pair in self.noise:
-                tensor.role = "noise"
-        return found
-
-    def _set_noise_aside(self) -> None:
-        self.noise = noise_only(self._differences(self.first[0]), self._differences(self.first[-1]))
-        self.deciding &= np.array([pair not in self.noise for pair in self.aligned.pairs])
-
-    @cached_property
-    def _distances(self) -> list[Distance]:
-        points = [(self.intervals[row][1], row, self._worst(row)) for row in self.moving]
-        return [
-            Distance(step=step, error=float(self.errors[row, worst]), limit=min(float(self.limits[row, worst]), 10.0))
-            for step, row, worst in points
-        ]
-
-    def _figures(self, row: int) -> list[TensorFigure]:
-        figures = []
-        for tensor in self._differences(row):
-            size = self.aligned.baseline.size(tensor.pair.name)
-            whole = math.sqrt(size / tensor.size)
-            figure = TensorFigure(
-                name=tensor.pair.name,
-                paired_with=tensor.pair.other,
-                step=tensor.step,
-                size=size,
-                role=tensor.role,
-                error=tensor.error,
-                scale=tensor.scale,
-                baseline_norm=whole * tensor.u,
-                norm=whole * tensor.v,
-            )
-            figures.append(figure)
-        return figures
+        return self.journals.drew_alike(self.course.intervals[row][1])
 
     # Results.
-
-    def _check(self, row: int, **fields: object) -> UpdateCheck:
-        worst = self._worst(row)
-        limit = float(self.limits[row, worst])
-        figures = {"error": float(self.errors[row, worst]), "tolerance": limit if limit < np.inf else self.tolerance}
-        evidence = {"by": "updates", "tensors": self._figures(row), "distances": self._distances}
-        return UpdateCheck.model_validate(evidence | figures | fields)
 
     def _different(
         self, row: int, cause: str, hint: str, is_certain: bool, is_marginal: bool = False, step: int | None = None
     ) -> Finding:
-        before, after = self.intervals[row]
-        check = self._check(row, status="different", cause=cause, hint=hint, step=step or after)
-        is_at_start = row <= max(self.first, default=self.moving[0])
+        course = self.course
+        before, after = course.intervals[row]
+        check = course.check(row, status="different", cause=cause, hint=hint, step=step or after)
+        is_at_start = row <= max(course.first, default=course.moving[0])
         return Finding(check, is_certain, is_marginal and not is_certain, is_at_start, agreed_until=before)
 
     def _agreement(self) -> Finding:
-        typical = self._typical
-        limits = self._typical_limits
-        worst = np.where(self.deciding, self.errors, 0).max(axis=1)
-        is_close = np.where(np.isfinite(limits), typical, np.maximum.accumulate(worst)) <= self.tolerance
+        course = self.course
+        typical = course.typical
+        limits = course.typical_limits
+        worst = np.where(course.deciding, course.errors, 0).max(axis=1)
+        is_close = np.where(np.isfinite(limits), typical, np.maximum.accumulate(worst)) <= course.tolerance
         is_useful = (limits < USELESS_LIMIT) | is_close
-        useful = [row for row in self.moving if is_useful[row]]
-        if len(useful) < min(FIRST_STEPS, len(self.moving)):
+        useful = [row for row in course.moving if is_useful[row]]
+        if len(useful) < min(FIRST_STEPS, len(course.moving)):
             return Finding(self._without_limit())
-        shown = max(useful, key=lambda row: self.errors[row, self._worst(row)] / self.limits[row, self._worst(row)])
-        agreement = "rounding" if self.precision == "fp32" else "precision"
-        if not self.errors[self.deciding].any():
+        shown = max(useful, key=course.share_of_limit)
+        agreement = "rounding" if course.precision == "fp32" else "precision"
+        if not course.errors[course.deciding].any():
             agreement = "exact"
-        is_whole = useful[-1] == self.moving[-1]
-        until = self.intervals[useful[-1]][1]
-        check = self._check(shown, status="same", agreement=agreement, covered=self._tensors_covered())
-        stays_close = is_whole and bool(typical[self.moving].max() <= MARGINAL)
-        apart = [row for row in self.moving if typical[row] > self.tolerance]
-        close_until = self.intervals[apart[0]][0] if apart else until
+        is_whole = useful[-1] == course.moving[-1]
+        until = course.intervals[useful[-1]][1]
+        check = course.check(shown, status="same", agreement=agreement, covered=course.tensors_covered())
+        stays_close = is_whole and bool(typical[course.moving].max() <= MARGINAL)
+        apart = [row for row in course.moving if typical[row] > course.tolerance]
+        close_until = course.intervals[apart[0]][0] if apart else until
         return Finding(check, agreed_until=until, close_until=close_until, is_close=stays_close)
 
-    def _tensors_covered(self) -> str:
-        pairs = self.aligned.pairs
-        trained = [pairs[index].name for index in np.flatnonzero(self.deciding.any(axis=0))]
-        values = count_of(sum(map(self.aligned.baseline.size, trained)), "value")
-        text = f"{count_of(len(trained), 'trained tensor')} ({values}"
-        if noise := [pair.name for pair in pairs if pair in self.noise]:
-            text += f"; not {list_names(noise)}, with only rounding noise"
-        return f"{text})"
-
     def _without_movement(self) -> UpdateCheck:
-        if self.precision != "fp32" or not self.intervals:
+        course = self.course
+        if course.precision != "fp32" or not course.intervals:
             return self._without_limit()
         hint = (
-            f"{self.baseline.name}'s weights moved too little in {count_of(self.intervals[-1][1], 'step')} to prove "
+            f"{self.baseline.name}'s weights moved too little in {count_of(course.intervals[-1][1], 'step')} to prove "
             "anything. Is the learning rate tiny, or does `weights` return a stale copy?"
         )
         return unchecked("too-little-moved", hint)
 
     def _without_limit(self) -> UpdateCheck:
-        if self.precision == "fp32":
+        course = self.course
+        if course.precision == "fp32":
             hint = f"{self.baseline.name} does not repeat its own updates, so they set no limit."
             return unchecked("no-limit", f"{hint} Does it take a seed from the clock, or race between threads?")
         return unchecked(
-            "no-limit", f"in {self.precision}, rounding alone moves its updates as far as a mistake would."
+            "no-limit", f"in {course.precision}, rounding alone moves its updates as far as a mistake would."
         )

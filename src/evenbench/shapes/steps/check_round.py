@@ -12,13 +12,14 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from evenbench.check.alignment import Pair
+from evenbench.check.course import FIRST_STEPS
 from evenbench.check.diagnosis import list_names
 from evenbench.check.distances import NUDGES
 from evenbench.check.returned_rows import has_returned_rows, rows_file
 from evenbench.check.steps import check_method, check_steps
 from evenbench.check.tensor_files import step_file
 from evenbench.check.track import Evidence, Track, samples_folder
-from evenbench.check.updates import FIRST_STEPS, compare_updates
+from evenbench.check.updates import compare_updates
 from evenbench.check.whole_run import Variant, check_whole_run
 from evenbench.engine.attaching import why_unattached
 from evenbench.engine.context import ComparisonContext

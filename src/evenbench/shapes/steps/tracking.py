@@ -10,11 +10,11 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from evenbench.check.alignment import Alignment, namesakes
+from evenbench.check.course import FIRST_STEPS
 from evenbench.check.distances import FLOOR_SHARE, TOLERANCE, USELESS_LIMIT, measure
 from evenbench.check.tensor_files import Array, TensorFile, step_file, without_masks
 from evenbench.check.tensor_matching import sample_alone, sample_like
 from evenbench.check.track import Track, next_sampled_step
-from evenbench.check.updates import FIRST_STEPS
 from evenbench.check.whole_run import NOISE_STEPS
 from evenbench.engine.failures import TrialError
 from evenbench.engine.running_trial import RunningTrial
