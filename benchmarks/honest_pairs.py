@@ -41,6 +41,9 @@ OF_LSTM = [
 OF_KERAS = [
     *rewrites("steps-per-execution", "accumulation", "evaluated-once", "mixed-bfloat16"),
     Variant("torch", keys={"use": "keras-torch"}),
+]
+#: On TensorFlow, a seeded `fit` shuffles arrays into one order for all epochs, which is other work.
+OF_UNSHUFFLED_KERAS = [
     Variant("tensorflow", keys={"use": "keras-tensorflow"}),
     Variant("tensorflow-jit-compile", keys={"use": "keras-tensorflow"}),
 ]
@@ -55,6 +58,7 @@ GROUPS = [
     Group("transformer", "honest_transformer.py", "torch", OF_TRANSFORMER),
     Group("lstm", "honest_lstm.py", "torch", OF_LSTM),
     Group("keras", "honest_keras.py", "keras-jax", OF_KERAS),
+    Group("keras-unshuffled", "honest_keras.py", "keras-jax", OF_UNSHUFFLED_KERAS, launcher="SHUFFLE=no python"),
     Group("jax", "honest_jax.py", "jax", OF_JAX),
 ]
 

@@ -1,5 +1,6 @@
 """Fits a Keras model for 4 epochs of 20 steps on any backend, rewritten in the way that the argument names."""
 
+import os
 import sys
 
 import keras
@@ -36,6 +37,7 @@ model.fit(
     labels[:1280],
     batch_size=32 if accumulation else 64,
     epochs=4,
+    shuffle=os.environ.get("SHUFFLE") != "no",
     validation_data=(images[1280:], labels[1280:]),
     validation_freq=4 if case == "evaluated-once" else 1,
     verbose=2,

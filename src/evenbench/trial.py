@@ -291,7 +291,7 @@ class Journal:
         del self.rows[:ROWS_AT_ONCE]
         self.kept_values = 0
         for row in rows:
-            for name, add_up in (("loss", _total), ("tokens", _total), ("sums", _total_sums)):
+            for name, add_up in (("loss", _total), ("tokens", _total), ("sums", _total_sums), ("dice", _called)):
                 if name in row:
                     try:
                         row[name] = add_up(row[name])
@@ -825,6 +825,10 @@ def _sum_and_norm(values: Any) -> tuple[float, float]:
     flat = values.astype("float32", copy=False).ravel()
     # einsum, since BLAS would wake its threads.
     return flat.sum(), math.sqrt(sys.modules["numpy"].einsum("i,i->", flat, flat))
+
+
+def _called(value: Any) -> Any:
+    return value() if callable(value) else value
 
 
 def _total(parts: list[Any]) -> float:

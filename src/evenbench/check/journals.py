@@ -73,13 +73,15 @@ class Journals:
 
     def drew_alike(self, step: int) -> bool:
         """False if the two are known to have drawn other random numbers by this step."""
-        rows = self._having("dice")
-        has_other_dice = any(
-            (ours.dice, ours.python_dice) != (theirs.dice, theirs.python_dice)
-            for ours, theirs in rows
-            if ours.step <= step
+        rows = [pair for pair in self._having("python_dice") if pair[0].step <= step]
+        has_other_dice = self.have_other_dice(step) or any(
+            ours.python_dice != theirs.python_dice for ours, theirs in rows
         )
         return not (has_other_dice or self.has_other_workers or self.has_skipped_steps)
+
+    def have_other_dice(self, step: int) -> bool:
+        """True if their framework's own random numbers are known to be out of step by then."""
+        return any(ours.dice != theirs.dice for ours, theirs in self._having("dice") if ours.step <= step)
 
     def first_other_loss(self, tolerance: float) -> tuple[int, float, float] | None:
         """Return the first step with another loss, and both losses."""
@@ -103,7 +105,7 @@ class Journals:
         for entry, cause, what in (("sums", "batches", "batches"), ("dice", "randomness", "random numbers")):
             rows = self._having(entry)
             ours, theirs = (_first_repeat([pair[side] for pair in rows], entry) for side in (0, 1))
-            should_vary = self.first("batches") if entry == "sums" else self._both_drop_out()
+            should_vary = self.first("batches") if entry == "sums" else self._should_draw_anew()
             if should_vary:
                 ours, theirs = ours or _stuck_from(rows, 0, entry), theirs or _stuck_from(rows, 1, entry)
             if ours and not theirs:
@@ -128,7 +130,10 @@ class Journals:
                 return Mismatch(1, "batches", f"{hint} Compare the data, its scaling and its augmentation.", False)
         return None
 
-    def _both_drop_out(self) -> bool:
+    def _should_draw_anew(self) -> bool:
+        """True if both have dropout on, or hand the same first key to a JAX step."""
+        if self.baseline.library == "jax":
+            return self.sees_dice and self.drew_alike(self._having("dice")[0][0].step)
         sides = (self.baseline, self.contender)
         return all(last_setting(side, "dropout", []) and last_setting(side, "mode", []) == ["train"] for side in sides)
 

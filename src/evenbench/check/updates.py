@@ -160,7 +160,8 @@ class _Updates:
         # Another loss shows at its own step, and another update at the next.
         cause = self._late_pattern(departure) or self._other_gradient(departure)
         found_step, cause = self._by_loss(departure) or (max(step - 1, course.intervals[row][0] + 1), cause)
-        return self._different(departure, cause.word, cause.hint, is_certain=True, step=found_step)
+        is_certain = self.journals.sees_dice or step <= FIRST_STEPS  # No evaluation shifts random numbers so soon.
+        return self._different(departure, cause.word, cause.hint, is_certain, step=found_step)
 
     def _divergence(self, row: int, departure: int, is_certain: bool = False) -> Finding:
         course = self.course

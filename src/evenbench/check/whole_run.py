@@ -27,6 +27,8 @@ NOISE_STEPS = 4
 #: Causes that hold whatever random numbers were drawn.
 COUNTS = ("batch-size", "tokens")
 OPTIMISER_SETTINGS = ("learning-rate", "tensor-learning-rate", "weight-decay", "momentum")
+#: Causes that other random numbers can bring about.
+VAGUE = ("loss", "gradient", "precision", "momentum")
 NOISE_SETTINGS = ("mode", "dropout", "randomness")
 
 
@@ -157,7 +159,7 @@ class _WholeRun:
             return self._concluded(timed, self.trials.first)
 
         check = self._concluded(quiet, variant)
-        if timed and timed.check.status == "same" and check.cause == "other-batches":
+        if timed and timed.check.status == "same" and check.cause in ("other-batches", "other-noise"):
             return self._concluded(timed, self.trials.first)
         objection = self._objection(timed, *sides) if check.status == "same" else None
         if objection:
@@ -225,6 +227,9 @@ class _WholeRun:
         if check.cause == "batches" and found.is_at_start:
             mismatch = journals.other_data() or self.journals.repeated()
             check = _from_journal(mismatch) if mismatch else self._other_batches()
+        elif check.cause in VAGUE and journals.have_other_dice(check.step or 0) and not found.is_certain:
+            mismatch = self.journals.repeated()
+            check = _from_journal(mismatch) if mismatch else self._other_random_numbers()
         if check.status == "different":
             return check
         mismatch = self._beyond_the_weights(check, found.agreed_until) or self._changed_tensors()
@@ -290,6 +295,13 @@ class _WholeRun:
             "of `trial.order(n)`, scale them alike, and don't augment while `trial.checking`."
         )
         return unchecked("other-batches", hint)
+
+    def _other_random_numbers(self) -> UpdateCheck:
+        hint = (
+            f"it draws other random numbers than {self.name}, for noise that evenbench can't switch off, so the "
+            "updates can't be compared. Leave that noise out while `trial.checking`."
+        )
+        return unchecked("other-noise", hint)
 
     def _without_weights(self, side: Evidence) -> UpdateCheck:
         who = "it" if side is self.other else side.name

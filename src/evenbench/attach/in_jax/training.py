@@ -6,6 +6,7 @@ An array can't be changed, so to set a weight is to put another in its place whe
 from __future__ import annotations
 
 import weakref
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -76,6 +77,7 @@ class Training:
             self.begin()
         if trial.journal.is_kept and role.batch and role.updates_per_call == 1:
             _note_batch(role, arguments)
+            _note_keys(arguments)
 
     def is_left_to_others(self) -> bool:
         """True where another framework's hooks count the steps, and JAX only takes the odd gradient."""
@@ -255,6 +257,13 @@ class MeanLoss:
 
     def __float__(self) -> float:
         return float(np.mean([np.asarray(loss, "float64").mean() for loss in self.losses]))
+
+
+def _note_keys(arguments: Any) -> None:
+    args, kwargs = arguments
+    keys = [value for value in (*args, *kwargs.values()) if is_random_key(value)]
+    if keys:
+        trial.journal.row["dice"] = lambda: zlib.crc32(b"".join(jax.random.key_data(key).tobytes() for key in keys))
 
 
 def _note_batch(role: Role, arguments: Any) -> None:
