@@ -62,8 +62,33 @@ TUNED_ON = [
     Group("keras", "bugs_keras.py", "keras-jax", IN_KERAS),
     Group("jax", "bugs_jax.py", "jax", IN_JAX),
 ]
+
+HELD_OUT_IN_CONVNET = [
+    Bug("frozen-again-on-resume", "allenai/rslearn/pull/199", ["frozen"], 65),
+    Bug("mosaic-back-on-resume", "ultralytics/ultralytics/pull/25762", ["batches", "randomness"], 65),
+    # No cause names weights that are overwritten between steps. Going on from their average is another update rule.
+    Bug("average-left-in-model", "aqlaboratory/openfold/pull/90", ["optimiser"], 17),
+    Bug("softmax-twice", "Lightning-Universe/lightning-bolts/issues/654", ["loss"], 1),
+    # The gradient first passes the limit at this step, when the backbone is unfrozen.
+    Bug("clipped-a-spent-generator", "pytorch/torchtitan/pull/1258", ["gradient-scale"], 17),
+]
+HELD_OUT_IN_WORDS = [
+    Bug("moments-lost-on-resume", "KempnerInstitute/KempnerForge/pull/115", ["optimiser"], 46),
+    Bug("no-master-weights", "vllm-project/speculators/pull/765", ["precision"], 1),
+    Bug("window-counted-by-epoch", "huggingface/transformers/pull/22098", ["batch-size"], 13),
+    Bug("schedule-stepped-each-batch", "starVLA/starVLA/pull/210", ["learning-rate"], 1),
+]
+HELD_OUT_IN_JAX = [
+    Bug("decayed-while-scaled", "chainer/chainer/issues/7335", ["weight-decay"], 1),
+    Bug("mask-passes-gradients", "google-deepmind/optax/issues/159", ["frozen"], 1),
+]
+
 #: Groups of bugs that were written after the check's design was fixed. Their rate is given apart.
-HELD_OUT = []
+HELD_OUT = [
+    Group("held-out-convnet", "held_out_convnet.py", "torch", HELD_OUT_IN_CONVNET),
+    Group("held-out-words", "held_out_words.py", "torch", HELD_OUT_IN_WORDS),
+    Group("held-out-jax", "held_out_jax.py", "jax", HELD_OUT_IN_JAX),
+]
 
 
 def outcomes(*only, seed=42):
