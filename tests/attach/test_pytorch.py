@@ -21,12 +21,14 @@ MISTAKES = {
 HONEST = {"two-optimisers": "exact", "accumulate": "rounding", "bf16": "precision"}
 COMPILED = ["compile-model", "compile-loss"]
 BY_HAND = """
-import torch
-weight = torch.randn(8, requires_grad=True)
-for _ in range(9):
-    weight.square().sum().backward()
-    with torch.no_grad():
-        weight -= 0.1 * weight.grad
+import sys, torch
+model = torch.nn.Linear(8, 8)
+for number, batch in enumerate(torch.randn(24, 4, 8), 1):
+    model(batch).square().mean().backward()
+    if number % 2 == 0:
+        for weight in model.parameters():
+            weight.data -= float(sys.argv[1]) * weight.grad
+        model.zero_grad()
 """
 INFERENCE = """
 import sys, torch
@@ -111,14 +113,21 @@ def test_without_attaching_it_is_timed_as_a_whole(cli):
 
 @pytest.mark.slow
 def test_what_cannot_be_attached_still_runs_and_says_why():
-    Path("by_hand.py").write_text(BY_HAND)
-    by_hand = changed("by-hand") | {"command": "python by_hand.py"}
-    twice = changed("twice") | {"command": f"python {SCRIPT} && python {SCRIPT}"}
-    run = check_all(changed(), by_hand, twice)
+    run = check_all(changed(), changed("twice") | {"command": f"python {SCRIPT} && python {SCRIPT}"})
+    row = run.results[1]
     assert run.ok
-    for row, words in zip(run.results[1:], ("without a torch.optim optimiser", "several loops"), strict=True):
-        assert (row["status"], row["primary_metric"], row["check"]["cause"]) == ("ok", "wall_s", "not-attached")
-        assert words in row["check"]["hint"]
+    assert (row["status"], row["primary_metric"], row["check"]["cause"]) == ("ok", "wall_s", "not-attached")
+    assert "several loops" in row["check"]["hint"]
+
+
+@pytest.mark.slow
+def test_updates_by_hand_are_steps_too():
+    Path("by_hand.py").write_text(BY_HAND)
+    rates = {"base": 0.1, "copy": 0.1, "hot": 0.2}
+    run = check_all(*(changed(name) | {"command": f"python by_hand.py {rate}"} for name, rate in rates.items()))
+    _, copy, hot = (row["check"] for row in run.results)
+    assert copy["covered"] == "2 trained tensors (72 values), over all 12 steps"
+    assert (hot["cause"], hot["step"]) == ("learning-rate", 1)
 
 
 @pytest.mark.slow

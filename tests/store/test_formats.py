@@ -19,8 +19,9 @@ def test_a_stored_run_opens_with_its_figures_and_verdicts(version, cli):
     stored = json.loads((folder / "results.json").read_text())["results"]
     assert {row["status"] for row in stored} == {"ok", "failed"}
     for now, then in zip(run.results, stored, strict=True):
-        for key in ("contender", "status", "reason", "verdict", "check", "rounds", "setup"):
+        for key in ("contender", "status", "reason", "verdict", "rounds", "setup"):
             assert now[key] == then[key]
+        assert then["check"].items() <= now["check"].items()
         for name, metric in then["metrics"].items():
             assert now["metrics"][name]["value"] == pytest.approx(metric["value"])
     assert "Same-work evidence" in cli("report", folder, "--format", "html").stdout

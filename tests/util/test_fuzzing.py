@@ -101,7 +101,8 @@ def study(path):
 
 MESSAGES = [
     '{"v": 1, "event": "begin", "rank": 0, "ranks": 2, "pid": 7, "total": 9, "facts": {"device": "cpu", "a": [1]}}\n'
-    '{"v": 1, "event": "pause", "step": 4, "steps": 4, "seconds": 0.5, "batch": {"size": 8, "arrays": [[1, 2, 3]]}}\n',
+    '{"v": 1, "event": "pause", "step": 4, "steps": 4, "seconds": 0.5}\n',
+    '{"v": 1, "event": "done", "rows": [{"step": 1, "samples": 8, "sums": [[2, 3]], "settings": {"mode": "train"}}]}\n',
     '{"v": 1, "event": "report", "figures": {"loss": 0.5}}\n{"v": 1, "event": "describe", "facts": {"a": 1}}\n'
     '{"v": 1, "event": "mark", "name": "save", "step": 3, "size_bytes": 100, "at": 1.5}\n',
 ]
@@ -121,7 +122,7 @@ def protocol(path):
                 message.steps,
                 message.total,
                 message.size_bytes,
-                message.batch and message.batch.size,
+                *(row.samples for row in message.rows),
             )
             assert all(0 <= float(count or 0) < 1e19 for count in counts)
             trial = trial_with(facts=message.facts)

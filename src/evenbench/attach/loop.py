@@ -135,7 +135,7 @@ def give_up(reason: str) -> None:
     global _has_given_up
     if not _has_given_up:
         _has_given_up = True
-        trial.describe(unattached=reason, gave_up=True)
+        trial.describe(unattached=reason)
 
 
 def guarded(hook: Hook) -> Hook:

@@ -131,9 +131,9 @@ class Journals:
         return None
 
     def _should_draw_anew(self) -> bool:
-        """True if both have dropout on, or hand the same first key to a JAX step."""
-        if self.baseline.library == "jax":
-            return self.sees_dice and self.drew_alike(self._having("dice")[0][0].step)
+        """True if both have dropout on, or began with the same random numbers."""
+        if self.sees_dice and self.drew_alike(self._having("dice")[0][0].step):
+            return True
         sides = (self.baseline, self.contender)
         return all(last_setting(side, "dropout", []) and last_setting(side, "mode", []) == ["train"] for side in sides)
 
@@ -240,8 +240,9 @@ def _first_repeat(rows: list[JournalRow], entry: str) -> int | None:
 
 
 def _stuck_from(rows: list[tuple[JournalRow, JournalRow]], side: int, entry: str) -> int | None:
-    """Return the second step, if one side has no more than two values throughout."""
-    is_stuck = len(rows) >= 8 and len({str(getattr(pair[side], entry)) for pair in rows}) <= 2
+    """Return the second step, if one side has two values at most, and the other a new one at most steps."""
+    ours, theirs = (len({str(getattr(pair[each], entry)) for pair in rows}) for each in (side, 1 - side))
+    is_stuck = len(rows) >= 8 and ours <= 2 and theirs > len(rows) / 2
     return rows[1][side].step if is_stuck else None
 
 

@@ -42,6 +42,12 @@ def why_unattached(index: TrialIndex, contender: Contender) -> str | None:
     return next(filter(None, (trial.unattached for trial in index.all_of(contender))), None)
 
 
+def hook_switches(index: TrialIndex, contender: Contender) -> dict[str, bool]:
+    """Return what its earlier trials have shown of how to attach to it."""
+    by_hand = any(trial.facts.get("updates_by_hand") for trial in index.all_of(contender))
+    return {"hooks": not why_unattached(index, contender), "updates_by_hand": by_hand}
+
+
 def attach(env: dict[str, str], staged: Path, scratch: Path, seed: int, in_image: bool) -> None:
     """Change a trial's variables so that each of its Python processes loads `evenbench.attach`."""
     startup = str(staged / "evenbench" / "attach" / "startup")

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evenbench.engine.attaching import attach, may_train, trained, why_unattached
+from evenbench.engine.attaching import attach, hook_switches, may_train, trained
 from evenbench.engine.channel import Channel
 from evenbench.engine.conditions import conditions_for
 from evenbench.engine.containers import contained
@@ -180,7 +180,7 @@ class ComparisonContext:
         index = self.index
         is_attached = contender.attach and (trial.kind in ("twin", "seed") or may_train(index, contender))
         contender = contender.model_copy(update={"attach": is_attached})
-        switches = {"hooks": not why_unattached(index, contender), **(switches or {})}
+        switches = {**hook_switches(index, contender), **(switches or {})}
         request = {"trial": trial.model_dump(mode="json"), "switches": switches, "env": env}
         request["changes"] = contender.model_dump(mode="json", include={"params", "precision", "attach"})
         if coordinator:
@@ -233,7 +233,7 @@ class ComparisonContext:
         """Start a trial's process tree on this node, and end it on the way out."""
         job = self.job(contender, trial.seed)
         has_trained = any(map(trained, (trial, *self.index.all_of(contender))))
-        contender = redactor.restored(contender)
+        contender = redactor.restored(contender).model_copy(update={"name": contender.name})
         study = Path(self.plan.folder)
         # Only the first node learns whether a command trained.
         may_apply = not has_trained and (contender.nodes == 1 or self.coordinator is not None)
@@ -242,7 +242,7 @@ class ComparisonContext:
         applied = reached if may_apply else set()
         with (
             private_writes(contender, trial, study, self.scratch, scratch, has_trained) as writes,
-            self._start(contender, trial, scratch, switches, env, writes) as tree,
+            self._start(contender, trial, job, scratch, switches, env, writes) as tree,
             writes.settling(tree, applied) if writes else nullcontext(),
         ):
             yield tree
@@ -251,12 +251,12 @@ class ComparisonContext:
         self,
         contender: Contender,
         trial: Trial,
+        job: Job | None,
         scratch: Path,
         switches: Mapping[str, Any],
         env: dict[str, str],
         writes: PrivateWrites | None,
     ) -> ProcessTree:
-        job = self.job(contender, trial.seed)
         environment = self.environments[contender.name]
         as_run = contender.model_copy(update={"command": writes.command()}) if writes else contender
         conditions = conditions_for(as_run, self.comparison.family, environment, self.staged, scratch)

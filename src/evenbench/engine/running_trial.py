@@ -324,8 +324,7 @@ class RunningTrial:
         unattached = message.facts.pop("unattached", None)
         if isinstance(unattached, str):
             self.trial.unattached = unattached[:400]
-            if message.facts.pop("gave_up", False):
-                raise AttachError(self.trial.unattached)
+            raise AttachError(self.trial.unattached)
         hosts = message.facts.pop("helper_hosts", None)
         if isinstance(hosts, list):
             self._note_helper_hosts({str(host) for host in hosts})

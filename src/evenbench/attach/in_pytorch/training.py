@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import functools
 import math
 import random
@@ -17,10 +16,12 @@ from torch import nn
 from evenbench import trial
 from evenbench.attach import loop
 from evenbench.attach.in_pytorch import compiler
+from evenbench.attach.in_pytorch.by_hand import ByHand
 from evenbench.attach.in_pytorch.compiler import is_compiling, untraced
 from evenbench.attach.in_pytorch.model import Model, optimizer_settings, tensors_of
 
 journal = trial.journal
+FOLLOWS_UPDATES_BY_HAND: bool = trial.job.get("updates_by_hand", False)
 
 
 class Training:
@@ -47,8 +48,7 @@ class Training:
         self.precision: str | None = None
         self.unscaled_loss: Any = None
         self.workers: set[tuple[int, bool]] = set()
-        #: One weight and its first values, where gradients are taken with no optimiser.
-        self.by_hand: tuple[Any, Any] | None = None
+        self.by_hand: ByHand | None = None
 
     @property
     def optimizers(self) -> list[Any]:
@@ -78,7 +78,8 @@ class Training:
                 return
             self.end_search()
             self.begin()
-            if journal.is_kept and getattr(module, "_compiled_call_impl", True) is None:
+            is_wanted = journal.is_kept or FOLLOWS_UPDATES_BY_HAND
+            if is_wanted and getattr(module, "_compiled_call_impl", True) is None:
                 _watch_calls(module)
                 if inputs:  # This hook is not shown named arguments.
                     self.on_model_call(inputs)
@@ -118,16 +119,19 @@ class Training:
     def on_model_call(self, inputs: Any) -> None:
         # Activation checkpointing calls it again during the backward pass.
         if torch.is_grad_enabled() and torch._C._current_graph_task_id() == -1:
+            self.look_for_update_by_hand()
             loop.start_clock()
-            journal.note_batch(inputs)
+            loop.note_batch(inputs)
 
     def on_backward(self, losses: Any) -> None:
         loss = losses[0] if isinstance(losses, (list, tuple)) else losses
         if torch._C._current_graph_task_id() != -1 or not isinstance(loss, torch.Tensor):
             return
         if not self.known:
-            self.watch_for_updates_by_hand(loss)
+            self.on_backward_by_hand(loss)
+        if not self.known:
             return
+        self.look_for_update_by_hand()
         self.begin()
         loop.start_clock()
         self.has_gradients = True
@@ -138,6 +142,7 @@ class Training:
 
     def on_mode(self, module: Any, is_training: bool) -> None:
         """Keep evaluation between two steps off the clock, unless it is a part of every step."""
+        self.look_for_update_by_hand()
         if is_training:
             loop.start_clock()
         elif not self.has_gradients and id(next(module.parameters(), None)) in self.trained_ids:
@@ -171,7 +176,7 @@ class Training:
         self.after_update(optimizer)
 
     def end_step(self) -> None:
-        if self.search is not None:
+        if self.search is not None and self.steps:
             self.end_search()
         if journal.is_kept:
             self.note_step()
@@ -187,6 +192,7 @@ class Training:
 
     def end_open_step(self) -> None:
         """Count the last step, which no later one closed, where an optimiser stayed idle."""
+        self.look_for_update_by_hand()
         if self.stepped and not self.depth:
             self.end_step()
 
@@ -216,18 +222,21 @@ class Training:
 
     # A loop with no optimiser.
 
-    def watch_for_updates_by_hand(self, loss: Any) -> None:
-        weight = _first_leaf(loss) if self.by_hand is None else None
-        if weight is not None:
-            self.by_hand = weight, weight.detach().flatten()[:1000].clone()
-            atexit.register(self.tell_of_updates_by_hand)
+    def on_backward_by_hand(self, loss: Any) -> None:
+        """Gradients alone are no training. Once they prove to be, the trial starts again and follows the updates."""
+        if self.by_hand is None:
+            self.by_hand = ByHand(loss)
+            if FOLLOWS_UPDATES_BY_HAND:
+                self.on_new_optimizer(self.by_hand)
+        elif not loop.is_scripts_own() and not loop.current().begun and self.by_hand.has_updated():
+            trial.describe(updates_by_hand=True)
+            loop.give_up("updates its weights without a torch.optim optimiser")
 
-    def tell_of_updates_by_hand(self) -> None:
-        assert self.by_hand is not None
-        weight, first = self.by_hand
-        has_loop = loop.is_scripts_own() or loop.current().begun
-        if not has_loop and not torch.equal(weight.detach().flatten()[:1000].to(first), first):
-            trial.describe(unattached="updates its weights without a torch.optim optimiser")
+    def look_for_update_by_hand(self) -> None:
+        if FOLLOWS_UPDATES_BY_HAND and self.by_hand and self.has_gradients and self.by_hand.has_updated():
+            self.stepped[id(self.by_hand)] = self.by_hand
+            self.end_step()
+            self.by_hand.remember()
 
 
 training = Training()
@@ -280,13 +289,3 @@ def _python_dice() -> int:
         of_numpy = sys.modules["numpy.random"].get_state(legacy=False)["state"]
         numbers += [of_numpy["key"][0], of_numpy["pos"]] if "key" in of_numpy else []
     return hash(tuple(map(int, numbers))) % 2**32
-
-
-def _first_leaf(loss: Any) -> Any:
-    nodes = [loss.grad_fn]
-    for node in nodes:
-        if hasattr(node, "variable"):
-            return node.variable
-        if node is not None and len(nodes) < 1000:
-            nodes += [following for following, _ in node.next_functions]
-    return None

@@ -87,7 +87,7 @@ def _excusing_failure(context: ComparisonContext, contender: Contender, trial: T
     if has_crashed and trial.was_hooked:
         reason = f"failed while evenbench was attached: it {trial.failure}"
     if trial.failure and (is_extra or (had_hooks and reason and trial.kind == "full")):
-        trial.unattached = None if is_extra else reason
+        trial.unattached = None if is_extra or trial.facts.get("updates_by_hand") else reason
         trial.kind, trial.notes, trial.failure = "discarded", [trial.failure], None
 
 
