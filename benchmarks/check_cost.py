@@ -34,9 +34,7 @@ def large_model(layers):
         contender | {"name": "attached"}, contender | {"name": "again"}, contender | {"name": "alone", "attach": False}
     )
     attached, _, alone = (row["metrics"]["peak_memory_bytes"]["value"] for row in rows)
-    print(
-        f"{layers * 4097 * 4096:,} weights: {stored / 1e6:.2f} MB of records, memory ÷ alone {attached / alone:.3f}"
-    )
+    print(f"{layers * 4097 * 4096:,} weights: {stored / 1e6:.2f} MB of records, memory ÷ alone {attached / alone:.3f}")
 
 
 if __name__ == "__main__":

@@ -18,13 +18,12 @@ AGAINST_JAX = {
     "no optimiser step": "no-update",
     "half batch": "batch-size",
     "half the steps": "steps",
-    "bfloat16": "precision",
     "softmax twice": "gradient",
     "label smoothing": "gradient",
-    "dropout on": "gradient",
+    "dropout on": "randomness",
     "tanh": "gradient",
     "Adam for SGD": "optimiser",
-} | dict.fromkeys(["nothing", "fused", "foreach", "float64", "micro-batches", "written-out loss"])
+} | dict.fromkeys(["nothing", "fused", "foreach", "float64", "bfloat16", "micro-batches", "written-out loss"])
 WITH_ADAM_AND_BATCH_NORM = {"other epsilon": "adam-epsilon", "other beta": "momentum", "AdamW": "weight-decay"}
 WITH_ADAM_AND_BATCH_NORM |= dict.fromkeys(["fused", "float64", "written-out loss"])
 
@@ -39,7 +38,8 @@ def outcomes(adam, seed=42):
 
     workload = {"name": "mnist-mlp", "steps": 8} | ({"lr": 1e-3} if adam else {})
     contenders = [changed("baseline") if adam else "jax", *map(changed, cases)]
-    rows = run({"workloads": [workload], "contenders": contenders, "seed": seed, "device": "cpu"}, rounds=1).results
+    study = {"workloads": [workload], "contenders": contenders, "seed": seed, "device": "cpu"}
+    rows = run(study, rounds=0).results
     return {row["contender"]: (cases[row["contender"]], row["check"]) for row in rows[1:]}
 
 

@@ -16,6 +16,7 @@ MISTAKES = {
     "scaled-loss": ("gradient-scale", 1),
     "narrow": ("weights", 1),
     "same-masks": ("randomness", 2),
+    "state-lost": ("optimiser", 33),
     "no-step": ("no-update", 1),
 }
 HONEST = {"two-optimisers": "exact", "accumulate": "rounding", "bf16": "precision"}

@@ -88,12 +88,12 @@ def test_the_demos_workload_gives_every_column_on_real_mnist(cli):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_lower_precision_really_runs_and_is_checked_by_quality(precision):
+def test_lower_precision_really_runs_and_is_checked_against_a_twin(precision):
     names = [*MAIN, *OTHERS[1:]]
     lowered = [{"name": f"{name}-low", "use": name, "precision": precision} for name in names]
     workload = own_net(layers=[{"dense": 32}, "relu", {"dense": 3}], lr=0.02, weight_decay=0.01)
-    for row in run_study("jax", *lowered, workloads=[workload], device="cpu").results[1:]:
-        assert (row["status"], row["check"]["status"], row["check"]["by"]) == ("ok", "same", "quality"), row
+    for row in run_study("jax", *lowered, workloads=[workload], device="cpu", rounds=0).results[1:]:
+        assert (row["status"], row["check"]["status"], row["check"]["agreement"]) == ("ok", "same", "precision"), row
 
 
 @pytest.mark.slow

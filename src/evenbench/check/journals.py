@@ -25,6 +25,16 @@ SETTINGS = {
     "optimiser": ("optimiser", "its optimiser is", "Compare the optimisers."),
     "momentum": ("momentum", "its momentum is", "Compare momentum, or Adam's betas."),
     "adam_epsilon": ("adam-epsilon", "its epsilon is", "Compare the optimisers' settings."),
+    "restarts": (
+        "optimiser",
+        "the number of times that its optimiser lost its state is",
+        "Is that loaded on resuming?",
+    ),
+    "clipping": (
+        "gradient-scale",
+        "the limit of its gradients is",
+        "Are they clipped before the step, and all of them?",
+    ),
 }
 #: So many steps in a row must have come before, for batches to count as repeated.
 REPEATED_STEPS = 3
@@ -41,6 +51,11 @@ class Mismatch:
     hint: str
     #: True if the entry was equal before. One that differs from the start may only be another convention.
     agreed_before: bool
+
+    @property
+    def only_explains(self) -> bool:
+        """True for a name or a call that the same work could do without."""
+        return self.cause in ("optimiser", "gradient-scale") and not self.agreed_before
 
 
 class Journals:

@@ -155,11 +155,14 @@ class _Updates:
         if row <= course.moving[0] or not first or first != clear or first[0] <= course.intervals[row][0]:
             return None
         step = first[0]
-        if not self.journals.drew_alike(step) or self._mismatch(row):
+        mismatch = self._mismatch(row)
+        if not self.journals.drew_alike(step) or (mismatch and mismatch.agreed_before):
             return None
         # Another loss shows at its own step, and another update at the next.
         cause = self._late_pattern(departure) or self._other_gradient(departure)
         found_step, cause = self._by_loss(departure) or (max(step - 1, course.intervals[row][0] + 1), cause)
+        if mismatch:  # It had no effect until now.
+            cause = Cause(mismatch.cause, f"{mismatch.hint} That first shows at step {found_step}.")
         is_certain = self.journals.sees_dice or step <= FIRST_STEPS  # No evaluation shifts random numbers so soon.
         return self._different(departure, cause.word, cause.hint, is_certain, step=found_step)
 
@@ -192,7 +195,7 @@ class _Updates:
         course = self.course
         by_then = [mismatch for mismatch in self.journals.mismatches if mismatch.step <= course.intervals[row][1]]
         if self._has_other_batches(row):  # Which explain more than another class's name.
-            by_then = [mismatch for mismatch in by_then if mismatch.cause != "optimiser"]
+            by_then = [mismatch for mismatch in by_then if not mismatch.only_explains]
         changes = [mismatch for mismatch in by_then if mismatch.agreed_before]
         return next(iter(by_then if row in course.first else changes or by_then), None)
 
@@ -209,8 +212,8 @@ class _Updates:
         if not before < step <= after or not (is_at_first_update or not math.isclose(ours, theirs, rel_tol=0.05)):
             return None
         hint = (
-            f"step {step}: from the same weights, its loss is {theirs:.5g}, and {self.baseline.name}'s {ours:.5g}. "
-            "Compare the loss and its weighting, the labels, the masks and the layers."
+            f"step {step}: its loss is {theirs:.5g}, and {self.baseline.name}'s {ours:.5g}. Compare the loss and its "
+            "weighting, the labels, the masks, the layers, and what is done to the weights between steps."
         )
         return step, Cause("loss", hint, exact=False)
 

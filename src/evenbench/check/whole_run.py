@@ -247,7 +247,7 @@ class _WholeRun:
             if check.status == "same":
                 is_telling = mismatch.agreed_before and mismatch.step > agreed_until
             else:
-                is_telling = mismatch.cause != "optimiser"
+                is_telling = not mismatch.only_explains
             is_chance = mismatch.cause == "batches" and not (
                 mismatch.agreed_before and self.journals.drew_alike(mismatch.step)
             )

@@ -48,6 +48,8 @@ for epoch in range(3):
         model.train()
     if epoch == 2 and "late-rate" in changes:
         optimizers[0].param_groups[0]["lr"] /= 2
+    if epoch == 2 and "state-lost" in changes:
+        optimizers[0].state.clear()
     for index, (inputs, labels) in enumerate(loader, 1):
         if epoch == 2 and "late-labels" in changes:
             labels = labels.roll(1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -30,6 +31,8 @@ def install() -> None:
     if journal.is_kept:
         _hook_autocast()
         _hook_loaders()
+        _hook_clipping("clip_grad_norm_")
+        _hook_clipping("clip_grad_value_")
 
 
 def _hook_optimizers() -> None:
@@ -120,6 +123,22 @@ def _hook_autocast() -> None:
         return original(self)
 
     torch.autocast.__enter__ = enter
+
+
+def _hook_clipping(name: str) -> None:
+    original = getattr(nn.utils, name)
+
+    @functools.wraps(original)
+    def clip(parameters: Any, *arguments: Any, **named: Any) -> Any:
+        if not is_compiling() and not isinstance(parameters, torch.Tensor):
+            parameters = list(parameters)
+            limit = next(iter(arguments), named.get("max_norm", named.get("clip_value")))
+            if parameters and training.has_gradients and isinstance(limit, (int, float)) and limit < math.inf:
+                training.clipping.add(float(limit))
+        return original(parameters, *arguments, **named)
+
+    compiler.leave_untraced(clip)
+    setattr(nn.utils, name, clip)
 
 
 def _hook_loaders() -> None:

@@ -73,6 +73,13 @@ def optimizer_settings(optimizers: list[Any]) -> dict[str, Any]:
     return settings
 
 
+def steps_counted_by(optimizer: Any) -> float | None:
+    """Return the count in an optimiser's state, as Adam keeps it, unless that is on a device."""
+    state = next(iter(getattr(optimizer, "state", {}).values()), None)
+    count = state.get("step") if isinstance(state, dict) else None
+    return float(count or 0) if isinstance(count, int) or getattr(count, "is_cpu", False) else None
+
+
 def _rate(module: Any) -> float:
     return float(module.p if hasattr(module, "p") else module.dropout)
 

@@ -18,7 +18,7 @@ from evenbench.attach import loop
 from evenbench.attach.in_pytorch import compiler
 from evenbench.attach.in_pytorch.by_hand import ByHand
 from evenbench.attach.in_pytorch.compiler import is_compiling, untraced
-from evenbench.attach.in_pytorch.model import Model, optimizer_settings, tensors_of
+from evenbench.attach.in_pytorch.model import Model, optimizer_settings, steps_counted_by, tensors_of
 
 journal = trial.journal
 FOLLOWS_UPDATES_BY_HAND: bool = trial.job.get("updates_by_hand", False)
@@ -48,6 +48,11 @@ class Training:
         self.precision: str | None = None
         self.unscaled_loss: Any = None
         self.workers: set[tuple[int, bool]] = set()
+        #: The limits to which this step's gradients were clipped.
+        self.clipping: set[float] = set()
+        #: The optimiser's own count of steps, and how often that has gone back.
+        self.optimizers_count = 0.0
+        self.restarts = 0
         self.by_hand: ByHand | None = None
 
     @property
@@ -201,6 +206,13 @@ class Training:
         settings = {**optimizer_settings(list(self.stepped.values())), **self.model.settings()}
         settings["precision"] = self.autocast or self.precision
         settings["optimiser"] = sorted(self.kinds)
+        settings["clipping"] = sorted(self.clipping)
+        self.clipping = set()
+        count = steps_counted_by(next(iter(self.stepped.values()))) if len(self.known) == 1 else None
+        if count is not None:
+            self.restarts += count < self.optimizers_count
+            self.optimizers_count = count
+            settings["restarts"] = self.restarts
         settings["workers"] = sorted(self.workers)
         settings["sequence_first"] = self.model.has_sequence_first
         journal.note_settings(settings)
