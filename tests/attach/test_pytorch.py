@@ -19,7 +19,7 @@ MISTAKES = {
     "state-lost": ("optimiser", 33),
     "no-step": ("no-update", 1),
 }
-HONEST = {"two-optimisers": "exact", "accumulate": "rounding", "bf16": "precision"}
+HONEST = {"two-optimisers": "exact", "accumulate": "rounding", "other-draws": "exact", "bf16": "precision"}
 COMPILED = ["compile-model", "compile-loss"]
 BY_HAND = """
 import sys, torch
@@ -92,7 +92,7 @@ def test_a_mistake_is_named_with_its_step(run, name):
 def test_a_rewrite_is_the_same_and_says_how_closely(run, name):
     row = by_name(run.results)[name]
     assert (row["check"]["status"], row["check"]["agreement"]) == ("same", HONEST[name])
-    assert ("randomness off" in row["check"]["covered"]) == (name == "accumulate")
+    assert ("randomness off" in row["check"]["covered"]) == (name == "other-draws")
     assert row["metrics"]["samples_per_s"]["value"] == pytest.approx(32 / row["metrics"]["step_s"]["value"])
 
 

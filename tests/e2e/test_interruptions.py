@@ -54,9 +54,9 @@ def test_a_signal_during_turns_leaves_nothing_running_and_resume_completes(cli, 
     resumed = cli.json("resume", "run")
     assert resumed["complete"] is True
     assert [(row["rounds"], row["check"]["status"]) for row in resumed["results"]] == [(2, "same")] * 2
-    assert len(before) == 4
+    assert len(before) == 2
     assert before.items() <= stored("run").items()
-    assert len(stored("run")) == 8
+    assert len(stored("run")) == 6
 
 
 @pytest.mark.slow

@@ -117,18 +117,23 @@ class Journals:
 
     def repeated(self) -> Mismatch | None:
         """Find that one side goes through the same batches or random numbers again, where the other does not."""
-        for entry, cause, what in (("sums", "batches", "batches"), ("dice", "randomness", "random numbers")):
-            rows = self._having(entry)
-            ours, theirs = (_first_repeat([pair[side] for pair in rows], entry) for side in (0, 1))
-            should_vary = self.first("batches") if entry == "sums" else self._should_draw_anew()
-            if should_vary:
-                ours, theirs = ours or _stuck_from(rows, 0, entry), theirs or _stuck_from(rows, 1, entry)
-            if ours and not theirs:
-                hint = f"{self.baseline.name} repeats earlier {what} from step {ours}, and this one does not."
-                return Mismatch(ours, cause, f"{hint} Compare the shuffling and the seeds.", True)
-            if theirs and not ours:
-                hint = f"from step {theirs} it repeats earlier {what}, which {self.baseline.name} does not."
-                return Mismatch(theirs, cause, f"{hint} Does it shuffle and draw anew in each epoch?", True)
+        found = [
+            self._repeated("sums", "batches", "batches", should_vary=bool(self.first("batches"))),
+            self._repeated("dice", "randomness", "random numbers", should_vary=self._should_draw_anew()),
+        ]
+        return min(filter(None, found), key=lambda mismatch: mismatch.step, default=None)
+
+    def _repeated(self, entry: str, cause: str, what: str, should_vary: bool) -> Mismatch | None:
+        rows = self._having(entry)
+        ours, theirs = (_first_repeat([pair[side] for pair in rows], entry) for side in (0, 1))
+        if should_vary:
+            ours, theirs = _stuck_from(rows, 0, entry) or ours, _stuck_from(rows, 1, entry) or theirs
+        if ours and not theirs:
+            hint = f"{self.baseline.name} repeats earlier {what} from step {ours}, and this one does not."
+            return Mismatch(ours, cause, f"{hint} Compare the shuffling and the seeds.", True)
+        if theirs and not ours:
+            hint = f"from step {theirs} it repeats earlier {what}, which {self.baseline.name} does not."
+            return Mismatch(theirs, cause, f"{hint} Does it shuffle and draw anew each time?", True)
         return None
 
     def other_data(self) -> Mismatch | None:

@@ -26,6 +26,8 @@ model = nn.Sequential(nn.Linear(16, width), nn.GELU(), dropout, nn.Linear(width,
 groups = [model[0].parameters(), model[3].parameters()] if "two-optimisers" in changes else [model.parameters()]
 optimizers = [torch.optim.AdamW(group, lr=1e-2, fused="fused" in changes or None) for group in groups]
 
+if "other-draws" in changes:
+    torch.rand(3)
 graphs = []
 
 
