@@ -334,6 +334,8 @@ class Loop:
         self.seconds = 0.0
         self.clock_started: float | None = None
         self.last_step_at = 0.0
+        #: Of the weights, in the order in which the harness first got them. A compiled JAX step sorts its keys.
+        self.names: list[str] = []
         self.positions: dict[str, Any] = {}
         self.end_profile: Callable[[], Any] = lambda: None
         self.begun = False
@@ -446,7 +448,9 @@ class Loop:
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         # Every rank takes part, since gathering a sharded tensor is collective.
         if request["do"] == "weights":
-            write_tensors(request["path"], _float_leaves(self.current_weights()))
+            leaves = _float_leaves(self.current_weights())
+            self.names = self.names or [name for name, _ in leaves]
+            write_tensors(request["path"], leaves)
             return {"can_set": self.can_set_weights()}
         if request["do"] == "sample":
             self.write_sample(request["positions"], request["path"])
@@ -472,8 +476,9 @@ class Loop:
         if not self.positions and _channel().rank == 0:
             self.positions = {name: tensor.values for name, tensor in _read_tensors(positions).items()}
         sample = array.array("d")
-        for name, leaf in _float_leaves(self.current_weights()):
-            leaf = leaf.full_tensor() if hasattr(leaf, "full_tensor") else leaf
+        leaves = dict(_float_leaves(self.current_weights()))
+        for name in filter(leaves.__contains__, self.names):
+            leaf = leaves[name].full_tensor() if hasattr(leaves[name], "full_tensor") else leaves[name]
             if name in self.positions:
                 sample.frombytes(_taken(leaf, self.positions[name]))
         write_tensors(path, [("sample", sample)])

@@ -23,6 +23,10 @@ def test_a_dropped_tensor_is_seen_and_a_batch_of_iterators_is_left_unread():
     assert outcomes("", "drops-a-tensor", "iterators") == [("different", "missing"), ("same", None)]
 
 
+def test_tensors_may_change_their_order_as_in_a_compiled_jax_step():
+    assert outcomes("", "reordered") == [("same", None)]
+
+
 def test_several_updates_in_one_call_are_not_taken_for_accumulation():
     (check,) = checks_of("", "four-at-once")
     assert check["covered"].endswith("over all 64 steps")

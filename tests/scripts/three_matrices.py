@@ -30,6 +30,8 @@ def train(step, rows):
     for name, weight in weights.items():
         wanted = y[::-1] if "late-labels" in changes and name == "c" and step > 10 else y
         weight -= 0.01 * x.T @ (x @ weight - wanted) / len(x)
+    if "reordered" in changes:
+        weights["a"] = weights.pop("a")
     if "slow" in changes:
         time.sleep(0.005)
 
