@@ -168,7 +168,11 @@ class Journals:
             fact = f"its batches hold {theirs.samples} examples, and {self.baseline.name}'s {ours.samples}."
             return f"{fact} Compare the batch sizes, and how many batches make one update."
 
-        return _first(self._having("samples"), "batch-size", lambda a, b: a.samples == b.samples, hint)
+        rows = self._having("samples")
+        if not self.rows:  # A runner keeps no journal, and its job says how large its batches are.
+            sizes = [side.loop.batch_size if side.loop else None for side in (self.baseline, self.contender)]
+            rows = [(JournalRow(step=1, samples=sizes[0]), JournalRow(step=1, samples=sizes[1]))] if all(sizes) else []
+        return _first(rows, "batch-size", lambda a, b: a.samples == b.samples, hint)
 
     def _tokens(self) -> Mismatch | None:
         def hint(ours: JournalRow, theirs: JournalRow) -> str:

@@ -148,6 +148,8 @@ class _WholeRun:
             without_workers=self.journals.has_other_workers,
             shares_start=bool(timed and timed.check.cause == "other-start"),
         )
+        if not self._sides(variant):  # Its weights may not be as easy to set as they looked.
+            variant = replace(variant, in_spots=False)
         quiet = self._with_second_seed(variant)
         sides = self._sides(variant)
         if not quiet or not sides:
