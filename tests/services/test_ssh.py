@@ -141,7 +141,8 @@ def test_a_full_disk_is_named_and_the_finished_trials_are_kept(cli, box):
     sh("mount", "-t", "tmpfs", "-o", "size=24m", "small", home)
     try:
         (home / "harness").symlink_to(cache.home() / "harness")
-        filler = f"grep -q 'kind.: *.full' ../../run/trials/*.json && cat /dev/zero >{shlex.quote(str(home))}/filler; true"
+        has_a_round = "grep -q 'kind.: *.full' ../../run/trials/*.json"
+        filler = f"{has_a_round} && cat /dev/zero >{shlex.quote(str(home))}/filler; true"
         study = write_study({"name": "filler", "command": filler}, sites=[box.site(home=str(home))], rounds=5)
         done = cli("run", study, "--out", "run", status=1)
     finally:
