@@ -63,12 +63,6 @@ GROUPS = [
 ]
 
 
-def outcomes(*only, seed=42):
-    """Return, by GROUP/CASE, the check of each chosen rewrite."""
-    refuse_unknown(GROUPS, only)
-    return {name: check for name, _, check in checked(GROUPS, only, seed)}
-
-
 def mark(check):
     return {"same": "right", "unchecked": "  ?  "}.get(check["status"], "WRONG")
 

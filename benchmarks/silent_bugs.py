@@ -91,12 +91,6 @@ HELD_OUT = [
 ]
 
 
-def outcomes(*only, seed=42):
-    """Return, by GROUP/CASE, each chosen bug and its check."""
-    refuse_unknown(TUNED_ON + HELD_OUT, only)
-    return {name: (bug, check) for name, bug, check in checked(TUNED_ON + HELD_OUT, only, seed)}
-
-
 def is_right(bug, check):
     return check["status"] == "different" and check["cause"] in bug.causes
 

@@ -70,6 +70,20 @@ def trials_of(run):
     return [json.loads(path.read_text()) for path in sorted(Path(run, "trials").glob("[!.]*.json"))]
 
 
+def checks_and_steps(*contenders):
+    """Run each contender once. Return the checks of all but the baseline, and each one's steps in its full trial."""
+    run = run_study(*contenders, rounds=0, threads=1)
+    rows = by_name(run.results)
+    assert {name: row["status"] for name, row in rows.items()} == {each["name"]: "ok" for each in contenders}
+    full = [trial for trial in trials_of(run.path) if trial["kind"] == "full" and trial.get("loop")]
+    steps = {trial["contender"]: trial["loop"]["steps"] for trial in full}
+    return {name: row["check"] for name, row in list(rows.items())[1:]}, steps
+
+
+def finding(check):
+    return check["status"], check["cause"], check["step"]
+
+
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):

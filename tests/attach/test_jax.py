@@ -1,26 +1,17 @@
 """Unedited JAX scripts, with Optax and Flax or without."""
 
 import pytest
-from support import SCRIPTS, by_name, run_study, trials_of
+from support import SCRIPTS, checks_and_steps, finding
 
 UNEDITED = SCRIPTS / "unedited"
 
 
 def checks_of(script, packages=(), **arguments):
-    """Run the script once for each contender. Return each one's check, and its full trial's steps."""
+    """Run the script once for each contender."""
     shared = {"use": "jax", "packages": list(packages)}
     commands = {name: f"python '{UNEDITED / script}' {given}" for name, given in arguments.items()}
     contenders = [{"name": name, "command": command, **shared} for name, command in commands.items()]
-    run = run_study(*contenders, rounds=0, threads=1)
-    rows = by_name(run.results)
-    assert {name: row["status"] for name, row in rows.items()} == dict.fromkeys(arguments, "ok")
-    full = [trial for trial in trials_of(run.path) if trial["kind"] == "full" and trial.get("loop")]
-    steps = {trial["contender"]: trial["loop"]["steps"] for trial in full}
-    return {name: row["check"] for name, row in list(rows.items())[1:]}, steps
-
-
-def finding(check):
-    return check["status"], check["cause"], check["step"]
+    return checks_and_steps(*contenders)
 
 
 def test_a_compiled_step_is_found_and_a_late_mistake_is_named():

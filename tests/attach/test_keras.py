@@ -1,7 +1,7 @@
 """Unedited Keras scripts, on each backend of Keras 3 and with Keras 2."""
 
 import pytest
-from support import SCRIPTS, by_name, run_study, trials_of
+from support import SCRIPTS, checks_and_steps, finding
 
 pytestmark = pytest.mark.slow
 
@@ -10,21 +10,12 @@ STEPS = 18
 
 
 def checks_of(**given):
-    """Take each contender's environment and arguments. Return each one's check, and its full trial's steps."""
+    """Take each contender's environment and arguments."""
     contenders = [
         {"name": name, "use": use, "command": f"python '{SCRIPT}' {arguments}"}
         for name, (use, _, arguments) in ((name, text.partition(" ")) for name, text in given.items())
     ]
-    run = run_study(*contenders, rounds=0, threads=1)
-    rows = by_name(run.results)
-    assert {name: row["status"] for name, row in rows.items()} == dict.fromkeys(given, "ok")
-    full = [trial for trial in trials_of(run.path) if trial["kind"] == "full" and trial.get("loop")]
-    steps = {trial["contender"]: trial["loop"]["steps"] for trial in full}
-    return {name: row["check"] for name, row in list(rows.items())[1:]}, steps
-
-
-def finding(check):
-    return check["status"], check["cause"], check["step"]
+    return checks_and_steps(*contenders)
 
 
 def statuses(checks):

@@ -14,6 +14,10 @@ from evenbench.attach import outputs
 
 Hook = TypeVar("Hook", bound=Callable[..., Any])
 
+#: Frozen weights are watched too, as they may be thawed, unless they hold more values than this.
+MOST_FROZEN_VALUES = 50_000_000
+#: The journal's names for the types below float32.
+PRECISIONS = {"bfloat16": "bf16", "float16": "fp16"}
 #: True where the harness checks a command that does not train by what its models return.
 wants_outputs: bool = bool(trial.job.get("outputs"))
 

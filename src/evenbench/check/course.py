@@ -43,6 +43,9 @@ class Course:
         self.first = [row for row in self.moving[:FIRST_STEPS] if np.diff(self.intervals[row]) <= FIRST_STEPS]
         self.noise: set[Pair] = set()
 
+    def is_at_start(self, row: int) -> bool:
+        return row <= max(self.first, default=self.moving[0])
+
     def first_over_limit(self) -> int | None:
         worst = np.where(self.deciding, self.errors, 0)
         is_over = np.asarray((worst > self.limits).any(axis=1))

@@ -9,6 +9,7 @@ import numpy as np
 from evenbench.check.alignment import Alignment, Interval, Lengths, Pair
 from evenbench.check.tensor_files import Array
 from evenbench.check.track import Track
+from evenbench.records.checks import Agreement
 
 #: No limit is tighter than this: honest float32 implementations differ by up to a third of it in their first steps.
 TOLERANCE = 3e-3
@@ -37,7 +38,6 @@ USELESS_LIMIT = 0.6
 class Distances:
     """Each tensor's relative error in each interval."""
 
-    intervals: list[Interval]
     errors: Array
     #: The tensors that either side moved, and that may decide.
     deciding: Array
@@ -52,6 +52,12 @@ class Distances:
 
 def medians(values: Array, chosen: Array) -> Array:
     return np.array([np.median(row[mask]) if mask.any() else 0.0 for row, mask in zip(values, chosen, strict=True)])
+
+
+def agreement_of(precision: str, has_error: bool) -> Agreement:
+    if not has_error:
+        return "exact"
+    return "rounding" if precision == "fp32" else "precision"
 
 
 def floor_share(tolerance: float, precision: str) -> float:
@@ -76,7 +82,7 @@ def measure(aligned: Alignment, intervals: list[Interval], tolerance: float, sha
         errors[index] = lengths.r / np.where(scale > 0, scale, np.maximum(lengths.v, 1e-300))
         deciding[index] = aligned.is_trained & ((lengths.u > 0) | (lengths.v > 0))
         has_moved[index] = aligned.has_moved(lengths)
-    return Distances(intervals, errors, deciding, has_moved)
+    return Distances(errors, deciding, has_moved)
 
 
 def measured_limits(

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
-from evenbench.check.distances import HEADROOM, TOLERANCE
+from evenbench.check.distances import HEADROOM, TOLERANCE, agreement_of
 from evenbench.check.tensor_files import Array, norm, step_file
 from evenbench.check.track import Evidence, coarsest
 from evenbench.records.checks import UpdateCheck
@@ -44,9 +44,7 @@ def check_outputs(
             hint = f"its outputs are {check.error:.1e} off, and no limit could be measured for them in {precision}."
             return UpdateCheck(status="unchecked", cause="no-limit", hint=hint)
     if check.status == "same":
-        check.agreement = "rounding" if precision == "fp32" else "precision"
-        if not check.error:
-            check.agreement = "exact"
+        check.agreement = agreement_of(precision, has_error=bool(check.error))
     return check
 
 

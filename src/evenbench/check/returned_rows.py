@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evenbench.check.distances import HEADROOM, TOLERANCE
+from evenbench.check.distances import HEADROOM, TOLERANCE, agreement_of
 from evenbench.check.outputs import cause_of
 from evenbench.check.tensor_files import Array, TensorFile, norm
 from evenbench.check.track import Evidence, coarsest
@@ -67,9 +67,7 @@ def check_returned_rows(
         check.hint = f"its models return {their_rows:,} rows, and {baseline.name}'s {our_rows:,}. Compare the loops."
     elif distance.error <= limit:
         check.status = "same"
-        check.agreement = "rounding" if precision == "fp32" else "precision"
-        if not distance.error:
-            check.agreement = "exact"
+        check.agreement = agreement_of(precision, has_error=bool(distance.error))
         check.covered = f"{distance.rows:,} of the {count_of(our_rows, 'row')} that its models returned"
     elif distance.same_inputs > 0.99:
         check.cause, check.hint = cause_of("outputs", distance.error)

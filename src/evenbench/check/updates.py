@@ -12,7 +12,7 @@ from evenbench.check import starts
 from evenbench.check.alignment import Alignment, Pair
 from evenbench.check.course import FIRST_STEPS, MARGINAL, Course
 from evenbench.check.diagnosis import Cause, Context, diagnose, diagnose_late
-from evenbench.check.distances import USELESS_LIMIT, measured_limits
+from evenbench.check.distances import USELESS_LIMIT, agreement_of, measured_limits
 from evenbench.check.journals import Journals, Mismatch, last_setting
 from evenbench.check.track import Evidence, Track, coarsest
 from evenbench.records.checks import UpdateCheck
@@ -168,7 +168,7 @@ class _Updates:
 
     def _divergence(self, row: int, departure: int, is_certain: bool = False) -> Finding:
         course = self.course
-        is_at_start = row <= max(course.first, default=course.moving[0])
+        is_at_start = course.is_at_start(row)
         mismatch = self._mismatch(row)
         pattern = self._first_pattern() if row in course.first else self._late_pattern(row)
         if mismatch and mismatch.cause == "batches" and is_at_start and pattern and pattern.exact:
@@ -177,7 +177,7 @@ class _Updates:
             is_certain |= not is_at_start and self._is_plain_change(mismatch)
             return self._different(row, mismatch.cause, mismatch.hint, is_certain, step=mismatch.step)
         if pattern and pattern.exact:
-            is_certain |= self._drew_alike(row) and not self.journals.has_skipped_steps
+            is_certain |= self._drew_alike(row)
             return self._different(row, pattern.word, pattern.hint, is_certain)
 
         worst = course.worst(row)
@@ -286,8 +286,7 @@ class _Updates:
         course = self.course
         before, after = course.intervals[row]
         check = course.check(row, status="different", cause=cause, hint=hint, step=step or after)
-        is_at_start = row <= max(course.first, default=course.moving[0])
-        return Finding(check, is_certain, is_marginal and not is_certain, is_at_start, agreed_until=before)
+        return Finding(check, is_certain, is_marginal and not is_certain, course.is_at_start(row), agreed_until=before)
 
     def _agreement(self) -> Finding:
         course = self.course
@@ -300,9 +299,7 @@ class _Updates:
         if len(useful) < min(FIRST_STEPS, len(course.moving)):
             return Finding(self._without_limit())
         shown = max(useful, key=course.share_of_limit)
-        agreement = "rounding" if course.precision == "fp32" else "precision"
-        if not course.errors[course.deciding].any():
-            agreement = "exact"
+        agreement = agreement_of(course.precision, has_error=bool(course.errors[course.deciding].any()))
         is_whole = useful[-1] == course.moving[-1]
         until = course.intervals[useful[-1]][1]
         check = course.check(shown, status="same", agreement=agreement, covered=course.tensors_covered())

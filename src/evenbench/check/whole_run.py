@@ -83,17 +83,18 @@ class _WholeRun:
                 return _from_journal(mismatch) if mismatch else self._without_weights(side)
         if idle := self._idle():
             return idle
-        if self.trials.first.is_quiet:
-            return self._concluded(self._with_second_seed(self.trials.first), self.trials.first)
+        first = self.trials.first
+        if first.is_quiet:
+            return self._concluded(self._with_second_seed(self._compare(first), first), first)
         if self.trials.checking.needs_own_trial:
             return self._quietly(None)
-        timed = self._compare(self.trials.first)
+        timed = self._compare(first)
         assert timed
         if timed.is_certain or timed.is_close:
-            return self._concluded(timed, self.trials.first)
+            return self._concluded(timed, first)
         if self._is_helped_by_quiet_runs(timed):
             return self._quietly(timed)
-        return self._concluded(self._with_second_seed(self.trials.first), self.trials.first)
+        return self._concluded(self._with_second_seed(timed, first), first)
 
     def _idle(self) -> UpdateCheck | None:
         if self.other.loop and self.other.loop.steps == 0 and self.base.track.moving_steps():
@@ -128,9 +129,8 @@ class _WholeRun:
             return None
         return compare_updates(self.trials.checking, *sides, twin_of, variant.in_spots)
 
-    def _with_second_seed(self, variant: Variant) -> Finding | None:
+    def _with_second_seed(self, found: Finding | None, variant: Variant) -> Finding | None:
         """Pass a near miss that matches under a second seed. A mistake shows under any, and a tipped ReLU does not."""
-        found = self._compare(variant)
         if not found or not found.is_marginal or variant.in_spots:
             return found
         second = self._compare(replace(variant, round=1))
@@ -150,7 +150,7 @@ class _WholeRun:
         )
         if not self._sides(variant):  # Its weights may not be as easy to set as they looked.
             variant = replace(variant, in_spots=False)
-        quiet = self._with_second_seed(variant)
+        quiet = self._with_second_seed(self._compare(variant), variant)
         sides = self._sides(variant)
         if not quiet or not sides:
             if timed and timed.check.status != "different":

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evenbench.engine.attaching import attach, hook_switches, may_train, trained
+from evenbench.engine.attaching import UNTIMED, attach, hook_switches, may_train, trained
 from evenbench.engine.channel import Channel
 from evenbench.engine.conditions import conditions_for
 from evenbench.engine.containers import contained
@@ -90,6 +90,10 @@ class ComparisonContext:
     def output(self) -> Path:
         """Where a whole job writes its result."""
         return self.scratch / "output"
+
+    def initial_weights(self, job: Job | None, seed: int) -> Path:
+        """Return the workload's own, or else the file that the contenders share."""
+        return (isinstance(job, SteppedJob) and job.initial_weights) or self.start_file(seed)
 
     def start_file(self, seed: int) -> Path:
         """Return where the first script to call `trial.start` leaves its weights."""
@@ -178,7 +182,7 @@ class ComparisonContext:
         meters = self.meters(contender, trial)
         coordinator = self.coordinator if contender.nodes > 1 else None
         index = self.index
-        is_attached = contender.attach and (trial.kind in ("twin", "seed") or may_train(index, contender))
+        is_attached = contender.attach and (trial.kind in UNTIMED or may_train(index, contender))
         contender = contender.model_copy(update={"attach": is_attached})
         switches = {**hook_switches(index, contender), **(switches or {})}
         request = {"trial": trial.model_dump(mode="json"), "switches": switches, "env": env}
@@ -316,7 +320,7 @@ class ComparisonContext:
         return [meter_class(gpus, limit) for meter_class in meter_classes()]
 
     def _job_fields(self, contender: Contender, trial: Trial, job: Job | None) -> dict[str, Any]:
-        start = (isinstance(job, SteppedJob) and job.initial_weights) or self.start_file(trial.seed)
+        start = self.initial_weights(job, trial.seed)
         return {
             "v": PROTOCOL,
             "id": trial.id,

@@ -7,6 +7,7 @@ from typing import Literal
 from evenbench.records import Record
 
 Status = Literal["same", "different", "unchecked"]
+Agreement = Literal["exact", "rounding", "precision"]
 
 
 class TensorFigure(Record):
@@ -39,7 +40,7 @@ class Check(Record):
     #: The first step at which the work is known to differ.
     step: int | None = None
     #: How close work that is the same came: to the bit, to rounding, or as close as a lower precision can.
-    agreement: Literal["exact", "rounding", "precision"] | None = None
+    agreement: Agreement | None = None
 
 
 class Distance(Record):

@@ -8,12 +8,11 @@ import re
 from datetime import datetime, timezone
 from typing import Any, Callable
 
-from evenbench.attach.containment.patching import may_be_training, note, refusal, settings, wrap
+from evenbench.attach.containment.patching import GFILE, may_be_training, note, refusal, settings, wrap
 
 READS = ("Get", "Head", "List", "Select", "CreateSession")
 #: The protocols of fsspec whose writes are refused.
 REMOTE = {"abfs", "adl", "az", "dbfs", "ftp", "gcs", "gs", "hdfs", "oci", "oss", "sftp", "smb", "ssh", "webhdfs"}
-GFILE = "tensorflow.python.lib.io._pywrap_file_io"
 ADDRESS = re.compile(r"(?!file:|ram:)\w+://")
 
 

@@ -7,10 +7,9 @@ import sys
 from functools import partial
 from typing import Any, Callable
 
-from evenbench.attach.containment.patching import wrap
+from evenbench.attach.containment.patching import GFILE, wrap
 from evenbench.attach.containment.view import View
 
-GFILE = "tensorflow.python.lib.io._pywrap_file_io"
 TF_CHECKPOINT = "tensorflow.python.checkpoint.checkpoint"
 #: Each function, with the position and the name of its path, and which method of `_Paths` finds that.
 FUNCTIONS = (

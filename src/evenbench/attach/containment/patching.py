@@ -12,6 +12,8 @@ from typing import Any, Callable, Iterator
 from evenbench import trial
 from evenbench.attach.imports import when_imported
 
+#: The module of TensorFlow's functions for files and buckets.
+GFILE = "tensorflow.python.lib.io._pywrap_file_io"
 #: The harness's `folder` for this trial, and how to use it. Empty where the trial writes in place.
 settings: dict[str, Any] = trial.job.get("writes") or {}
 FRAMEWORKS = ("torch", "keras", "tensorflow", "jax")

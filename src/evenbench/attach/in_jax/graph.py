@@ -13,6 +13,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from evenbench.attach.loop import PRECISIONS
+
 #: The name scope of `optax.apply_updates`, which shows the weights of a function that is only handed gradients.
 UPDATE_SCOPE = "apply_updates"
 #: Operations whose result is still their first operand, perhaps with something added.
@@ -32,7 +34,6 @@ MOVES = {
     "squeeze",
 }
 PRODUCTS = {"dot_general", "conv_general_dilated"}
-PRECISIONS = {"bfloat16": "bf16", "float16": "fp16"}
 #: A value that went through more operations than this, such as a decay and a clip, is no longer that argument.
 MOST_CHANGES = 8
 

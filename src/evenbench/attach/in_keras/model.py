@@ -6,11 +6,8 @@ import math
 from typing import Any, Iterable
 
 from evenbench import trial
+from evenbench.attach.loop import MOST_FROZEN_VALUES, PRECISIONS
 from evenbench.callbacks.fit_clock import inner_optimizer, named_variables
-
-#: Frozen weights are watched too, as they may be thawed, unless they hold more values than this.
-MOST_FROZEN_VALUES = 50_000_000
-PRECISIONS = {"bfloat16": "bf16", "float16": "fp16"}
 
 
 class Watched:

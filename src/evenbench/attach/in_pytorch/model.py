@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-#: Frozen tensors are watched too, as they may be thawed, unless they hold more values than this.
-MOST_FROZEN_VALUES = 50_000_000
+from evenbench.attach.loop import MOST_FROZEN_VALUES
+
 WRAPPERS = re.compile(r"\b(module|_orig_mod|_checkpoint_wrapped_module|_forward_module)\.")
 DROPOUTS = (nn.modules.dropout._DropoutNd, nn.MultiheadAttention, nn.RNNBase)
 PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16"}

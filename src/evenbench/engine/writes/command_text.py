@@ -64,7 +64,7 @@ class CommandText:
     @property
     def is_plain(self) -> bool:
         """True if it can't start Python."""
-        names = (re.sub(r"^(/usr)?/bin/", "", words[0]) for words in self.programs)
+        names = (tool_named(words[0]) for words in self.programs)
         return self.is_understood and all(map(PLAIN.fullmatch, names))
 
     @property
@@ -113,6 +113,10 @@ class CommandText:
             self._read(source, is_inner=True)
         else:
             self.programs.append(words)
+
+
+def tool_named(word: str) -> str:
+    return re.sub(r"^(/usr)?/bin/", "", word)
 
 
 def parse(source: str) -> Node:

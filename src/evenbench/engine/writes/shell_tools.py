@@ -10,7 +10,7 @@ from pathlib import Path
 from tree_sitter import Node
 
 from evenbench.engine.failures import TrialError
-from evenbench.engine.writes.command_text import CommandText, file_redirects, nodes_under, parse, text_of
+from evenbench.engine.writes.command_text import CommandText, file_redirects, nodes_under, parse, text_of, tool_named
 
 #: What `attach.containment.tools` does in each tool's place.
 ROLES = {
@@ -45,10 +45,10 @@ def with_private_files(command: str, text: CommandText, tools: Path) -> str:
     if text.inner_outputs:
         raise _refusal(text.inner_outputs[0], "Move that `>` from the shell script into the command itself")
     # By their paths, since BusyBox's shell runs its own tools whatever the PATH says.
-    names = [(node, _tool_named(text_of(node))) for node in nodes_under(parse(command)) if node.type == "command_name"]
+    names = [(node, tool_named(text_of(node))) for node in nodes_under(parse(command)) if node.type == "command_name"]
     command = _replaced(command, [(node, shlex.quote(str(tools / name))) for node, name in names if name in ROLES])
     for words in CommandText.of(command, text.folder).programs:
-        name = _tool_named(words[0])
+        name = tool_named(words[0])
         if name != words[0] and ROLES.get(name) in CHANGING:
             raise _refusal(words[-1], f"Call {name} without its folder")
     redirect = shlex.quote(str(tools / "redirect"))
@@ -64,16 +64,12 @@ def write_tools(tools: Path, text: CommandText, staged: Path, in_image: bool) ->
     tools.mkdir()
     python = '"$(command -v python3 || command -v python)"' if in_image else shlex.quote(sys.executable)
     start = f"import sys; sys.path.append({str(staged)!r}); from evenbench.attach.containment.tools import main; main()"
-    named = set(map(_tool_named, text.words))
+    named = set(map(tool_named, text.words))
     roles = {name: role for name, role in ROLES.items() if name in named or role in CHANGING}
     for name, role in (roles | {"redirect": "redirect"}).items():
         script = f'#!/bin/sh\nexec {python} -ISc {shlex.join([start, role, name])} "$@"\n'
         (tools / name).write_text(script, encoding="utf-8")
         (tools / name).chmod(0o755)
-
-
-def _tool_named(word: str) -> str:
-    return re.sub(r"^(/usr)?/bin/", "", word)
 
 
 def _replaced(command: str, changes: list[tuple[Node, str]]) -> str:

@@ -30,7 +30,6 @@ from evenbench.shapes.rounds import Rounds
 from evenbench.shapes.steps.solo_trial import run_solo_trial
 from evenbench.shapes.steps.tracking import TrackRequest, start_file_in
 from evenbench.util.files import short_hash, write_atomically
-from evenbench.workloads import SteppedJob
 
 #: Runners take all their steps from one job, so their untimed trials end here.
 RUNNERS_QUIET_STEPS = 32
@@ -192,8 +191,7 @@ class CheckTrials:
         if original.track.notes.can_set or has_returned_rows(original):
             return {"nudge": nudge}
         seed = self.context.plan.seed + variant.round
-        job = self.context.job(self.baseline, seed)
-        start = (isinstance(job, SteppedJob) and job.initial_weights) or self.context.start_file(seed)
+        start = self.context.initial_weights(self.context.job(self.baseline, seed), seed)
         if not start.exists() or self.baseline.nodes > 1:
             return None
         dice = np.random.default_rng(0)
