@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,28 @@ MOST_SAMPLES = 500
 Column = NDArray[Any]
 
 
-def summarise(spec: LoadSpec, rows: Column, results: list[WorkerResult], start: float, was_stopped: bool) -> Load:
+@dataclass(frozen=True)
+class Piece:
+    """What came of a load, or of a part of one, that was sent without a pause."""
+
+    rows: Column
+    results: list[WorkerResult]
+    start: float
+    was_stopped: bool
+
+    @property
+    def seconds(self) -> float:
+        # From the start, so that an open loop's wait for its first arrival counts like its other waits.
+        return float(self.rows["ended"].max(initial=self.start)) - self.start
+
+
+def summarise(spec: LoadSpec, pieces: list[Piece]) -> Load:
+    """Make one load of its pieces, as if each had begun when the one before it ended."""
+    rows = _end_to_end(pieces)
+    results = [result for piece in pieces for result in piece.results]
     is_ok = rows["failure"] == 0
     ok, failed = int(is_ok.sum()), int((~is_ok).sum())
-    # From the load's start, so that an open loop's wait for its first arrival counts like its other waits.
-    seconds = max(float(rows["ended"].max(initial=start)) - start, 1e-9)
+    seconds = max(sum(piece.seconds for piece in pieces), 1e-9)
 
     def column(name: str) -> Column:
         return np.asarray(rows[name][is_ok])
@@ -60,7 +78,7 @@ def summarise(spec: LoadSpec, rows: Column, results: list[WorkerResult], start: 
         messages={kind: text for result in results for kind, text in result.messages.items()},
         figures=figures,
         misses={name: int(missed.sum()) + failed for name, missed in misses.items()},
-        was_stopped=was_stopped,
+        was_stopped=any(piece.was_stopped for piece in pieces),
         most_at_once=_most_at_once(rows),
         output_tokens=int(output.sum()),
         asked_tokens=int(column("asked_tokens").sum()),
@@ -69,9 +87,22 @@ def summarise(spec: LoadSpec, rows: Column, results: list[WorkerResult], start: 
         short_outputs=int(column("is_short").sum()),
         short_prompts=int(((prompt > 0) & (prompt < least)).sum()),
         without_first_token=int(np.isnan(column("ttft")).sum()),
-        generator=_generator(rows, results),
-        samples=_samples(rows, start),
+        generator=_generator(rows, results, max(len(piece.results) for piece in pieces)),
+        samples=_samples(rows),
     )
+
+
+def _end_to_end(pieces: list[Piece]) -> Column:
+    """Join the pieces' rows, on a clock that starts at 0 and stands still between them."""
+    rows = np.concatenate([piece.rows for piece in pieces])
+    first = 0
+    elapsed_s = 0.0
+    for piece in pieces:
+        for name in ("due", "ended"):
+            rows[name][first : first + len(piece.rows)] = piece.rows[name] - piece.start + elapsed_s
+        first += len(piece.rows)
+        elapsed_s += piece.seconds
+    return rows
 
 
 def _percentiles(name: str, values: Column, failed: int) -> dict[str, float]:
@@ -107,24 +138,24 @@ def _most_at_once(rows: Column) -> int:
     return int((np.arange(1, len(rows) + 1) - np.searchsorted(ended, begun, side="right")).max(initial=0))
 
 
-def _generator(rows: Column, results: list[WorkerResult]) -> Generator:
+def _generator(rows: Column, results: list[WorkerResult], processes: int) -> Generator:
     lags = _merged([result.lags for result in results])
     late = np.percentile(rows["late"], [50, 99]) if len(rows) else np.zeros(2)
     return Generator(
-        processes=len(results),
+        processes=processes,
         cpu_s=sum(result.cpu_s for result in results),
         lag_p50_s=max(_percentile_of_bins(lags, 50), float(late[0])),
         lag_p99_s=max(_percentile_of_bins(lags, 99), float(late[1])),
     )
 
 
-def _samples(rows: Column, start: float) -> list[Sample]:
+def _samples(rows: Column) -> list[Sample]:
     def known(value: float) -> float | None:
         return None if math.isnan(value) else round(float(value), 6)
 
     return [
         Sample(
-            at_s=round(row["due"] - start, 6),
+            at_s=round(row["due"], 6),
             ttft_s=known(row["ttft"]),
             tpot_s=known(row["tpot"]),
             latency_s=known(row["latency"]),

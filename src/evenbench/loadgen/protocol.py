@@ -39,6 +39,8 @@ class LoadSpec(Struct):
     limits: dict[str, float] = {}
     #: A `tokenizer.json`, to count the output of a server that gives no usage.
     tokenizer: str | None = None
+    #: A later piece of a closed loop goes on from this request. `requests` counts the earlier ones too.
+    first_request: int = 0
     #: The load begins once this many workers are ready.
     workers: int = 1
 

@@ -18,9 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenbench.errors import EvenbenchError
-from evenbench.loadgen.figures import summarise
+from evenbench.loadgen.figures import Piece
 from evenbench.loadgen.protocol import LIMITED, MAX_WORKERS, ROW_FIELDS, LoadSpec, SharedCounters, WorkerResult
-from evenbench.records.loads import Load
 from evenbench.system import machine
 from evenbench.util.files import read_tail
 
@@ -44,8 +43,8 @@ def run_load(
     report_and_wait: Callable[[LoadStatus, float], None],
     processes: int | None = None,
     most_misses: float = math.inf,
-) -> Load:
-    """Send one load from worker processes, and summarise it.
+) -> Piece:
+    """Send one load, or a piece of one, from worker processes.
 
     `report_and_wait` gets the status and the seconds to wait, and may raise. Sending stops once a limit has been
     missed more than `most_misses` times.
@@ -57,6 +56,7 @@ def run_load(
         common = shared.common
         if schedule is not None:
             schedule.tofile(folder / "schedule")
+        common[SharedCounters.NEXT] = spec.first_request
         common[SharedCounters.FREE_SLOTS] = spec.concurrency or 0
         workers: list[subprocess.Popen[bytes]] = []
         try:
@@ -95,9 +95,7 @@ def run_load(
             raise EvenbenchError(f"this machine, not the server, ran out of {limit}.")
         row = np.dtype([(name, f"<{code}") for name, code in ROW_FIELDS.items()])
         rows = np.concatenate([np.fromfile(path, row) for path in folder.glob("*.rows")])
-        return summarise(
-            spec, rows, results, common[SharedCounters.START], was_stopped=bool(common[SharedCounters.STOP])
-        )
+        return Piece(rows, results, common[SharedCounters.START], was_stopped=bool(common[SharedCounters.STOP]))
 
 
 def _workers_for_files(connections: int) -> int:

@@ -37,7 +37,7 @@ class Generator(Record):
 
 
 class Load(Record):
-    """One stretch of requests, in a closed loop or an open one."""
+    """The requests of a closed loop or an open one. The pauses of a server that took turns are left out."""
 
     concurrency: int | None = None
     #: The requests a second that an open loop offered.
@@ -98,12 +98,22 @@ class Search(Record):
     resolution: float
 
 
+class Listening(Record):
+    """The TCP sockets on which a server's process tree listened."""
+
+    ports: list[int]
+    #: How many of its processes listened at its address.
+    processes: int
+
+
 class Service(Record):
     """One trial of a server from its launch to its end, or one session with an endpoint."""
 
     #: From the launch until it said that it was ready, and until its first reply. None for an endpoint.
     startup_s: float | None = None
     first_reply_s: float | None = None
+    #: None for an endpoint, and in older runs.
+    listening: Listening | None = None
     #: How requests were worded and tokens counted.
     dialect: dict[str, Any] = {}
     #: What went wrong with its very first reply.

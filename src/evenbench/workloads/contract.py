@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
@@ -310,5 +310,11 @@ class ServiceWorkload(Workload):
         """Fetch what a built-in engine loads."""
 
     @abstractmethod
-    def visit(self, server: Server, params: dict[str, Any], trial: Trial, answers: bool, grade: bool) -> None:
-        """Load the server and fill in `trial`, if asked with the evidence for either check. Raises ServerError."""
+    def visit(
+        self, server: Server, params: dict[str, Any], trial: Trial, answers: bool, grade: bool, turns: int
+    ) -> Iterator[None]:
+        """Load the server and fill in `trial`, if asked with the evidence for either check. Raises ServerError.
+
+        Where `turns` is over 1, send the load in that many pieces, and yield before each with no request under way.
+        Other servers run meanwhile. That is asked only of a single closed loop.
+        """

@@ -1,10 +1,13 @@
-"""The trials of servers: start or find each one, let the workload load it, and stop it."""
+"""The trials of servers: start or find each one, let the workload load it, alone or in turns, and end it."""
 
 from __future__ import annotations
 
+import random
 import re
 import secrets
 import time
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from typing import Any
 
 from evenbench.engine.context import noting_failure
@@ -12,18 +15,21 @@ from evenbench.envs import Environment
 from evenbench.envs.catalog import Definition, definitions
 from evenbench.records.loads import Service
 from evenbench.records.plan import Contender
+from evenbench.records.trials import Trial
 from evenbench.shapes.rounds import Rounds
 from evenbench.shapes.serving.check import check_method
 from evenbench.shapes.serving.metrics import services_of
 from evenbench.shapes.serving.server import running_server
+from evenbench.shapes.serving.turns import TurnPlan, plan_turns
 from evenbench.shapes.serving.weights import prepare_weights
 from evenbench.util.redaction import redactor
 from evenbench.workloads import ServiceWorkload, workload_of_kind
 
 
 class ServingRounds(Rounds):
-    #: Of the round that is running, from which all its contenders' prompts are drawn.
-    _seed = 0
+    #: Of the round that is running: what all its contenders' prompts are drawn from, and who takes turns.
+    _seed: int
+    _turn_plan: TurnPlan
 
     @property
     def workload(self) -> ServiceWorkload:
@@ -45,24 +51,62 @@ class ServingRounds(Rounds):
             last_s = sum((service.startup_s or 0) + sum(load.seconds for load in service.loads) for service in last)
             if last_s > self.budget_left_s():
                 return False
+        number = max((trial.round + 1 for trial in rules.index.trials if trial.kind == "full"), default=0)
+        contenders = self.shuffled(rules.active_contenders, number)
         self._seed = secrets.randbits(31)
-        self.run_each(max((trial.round + 1 for trial in rules.index.trials if trial.kind == "full"), default=0))
+        self._turn_plan = plan_turns(self.plan, contenders, rules.rounds)
+        together = [contender for contender in contenders if contender.name not in self._turn_plan.reasons]
+        for contender in contenders:
+            if contender not in together:
+                self.run_contender(contender, number)
+            elif contender is together[0]:
+                self._run_together(together, number, self._turn_plan.turns)
         return True
 
     def run_contender(self, contender: Contender, number: int) -> None:
+        self._run_together([contender], number, turns=1)
+
+    def _run_together(self, contenders: list[Contender], number: int, turns: int) -> None:
+        """Start the servers one by one, and then give each a piece of its load in each turn."""
         context = self.context
-        trial = context.new_trial(contender, "full", number, self._seed)
+        trials = [context.new_trial(contender, "full", number, self._seed) for contender in contenders]
+        has_own_cores = not any(contender.is_endpoint for contender in contenders)
+        with context.recording(trials, has_own_cores), ExitStack() as stack:
+            visits = [stack.enter_context(closing(self._visit(trial, turns))) for trial in trials]
+            dice = random.Random(self._seed)
+            while visits:
+                # Each runs up to its next pause. One that has ended or failed drops out.
+                visits = [visit for visit in visits if next(visit, False)]
+                dice.shuffle(visits)
+
+    def _visit(self, trial: Trial, turns: int) -> Generator[bool]:
+        """Run one server's trial. If it takes turns, yield True before each, with its process tree stopped."""
+        context = self.context
+        contender = context.contender_of(trial)
         trial.service = Service()
+        trial.mode = "turns" if turns > 1 else "sequential"
+        trial.mode_reason = self._turn_plan.reasons.get(contender.name)
         methods = self._check_methods(contender)
-        with context.recording([trial], has_own_cores=not contender.is_endpoint), noting_failure(trial):
-            started = time.monotonic()
-            with running_server(context, contender, trial, self.title_of(contender, number)) as server:
-                params = params_for(contender, self.workload.family)
-                self.workload.visit(server, params, trial, "outputs" in methods, "quality" in methods)
-            trial.wall_s = time.monotonic() - started
+        params = params_for(contender, self.workload.family)
+        started = time.monotonic()
+        stopped_s = 0.0
+        with noting_failure(trial):
+            with running_server(context, contender, trial, self.title_of(contender, trial.round)) as (server, tree):
+                for _ in self.workload.visit(server, params, trial, "outputs" in methods, "quality" in methods, turns):
+                    if tree and turns > 1:
+                        tree.stop()
+                        stopped_at = time.monotonic()
+                        yield True
+                        stopped_s += time.monotonic() - stopped_at
+                        tree.resume()
+            trial.wall_s = time.monotonic() - started - stopped_s
             if contender.use and not contender.command and trial.log:
                 log = (context.run.path / trial.log).read_text("utf-8")
                 trial.notes += _notes_on(definitions()[contender.use], log)
+        if turns > 1:
+            # Pages that it shares with a stopped rival count only in part, so its memory is that of its rounds alone.
+            trial.usage.peak_memory_bytes = None
+            trial.usage.memory_timeline = []
 
     def _check_methods(self, contender: Contender) -> set[str]:
         """Name the checks that its trial must leave evidence for."""

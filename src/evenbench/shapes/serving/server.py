@@ -6,8 +6,10 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+
+import psutil
 
 from evenbench.engine.context import ComparisonContext
 from evenbench.engine.failures import TrialError
@@ -15,8 +17,10 @@ from evenbench.engine.running_trial import DEFAULT_TIMEOUT_S, RunningTrial
 from evenbench.errors import InputError
 from evenbench.loadgen.target import OWN_KEY, Address, Target
 from evenbench.loadgen.untimed import ServerError, get
+from evenbench.records.loads import Listening
 from evenbench.records.plan import Contender, Plan
 from evenbench.records.trials import Trial
+from evenbench.system.process.tree import ProcessTree
 from evenbench.util.files import write_atomically
 from evenbench.util.redaction import redactor
 from evenbench.util.units import format_seconds
@@ -28,8 +32,10 @@ POLL_S = 0.05
 
 
 @contextmanager
-def running_server(context: ComparisonContext, contender: Contender, trial: Trial, title: str) -> Iterator[Server]:
-    """Yield a server that is ready for requests, and stop it afterwards if it is ours."""
+def running_server(
+    context: ComparisonContext, contender: Contender, trial: Trial, title: str
+) -> Iterator[tuple[Server, ProcessTree | None]]:
+    """Yield a server that is ready for requests. One of ours comes with its process tree, and is ended afterwards."""
     port = _free_port()
     address = Address.parse(redactor.restore(contender.url or f"http://127.0.0.1:{port}"))
     model = contender.served_as or (contender.params["model"] if contender.url or contender.command else SERVED_AS)
@@ -44,7 +50,7 @@ def running_server(context: ComparisonContext, contender: Contender, trial: Tria
     if contender.is_endpoint:
         trial.log = f"logs/{trial.id}.log"
         try:
-            yield server
+            yield server, None
         except ServerError as error:
             write_atomically(context.run.path / trial.log, redactor.redact(f"{error}\n"))
             raise TrialError(str(error)) from None
@@ -67,11 +73,21 @@ def running_server(context: ComparisonContext, contender: Contender, trial: Tria
         context.progress.status(f"{title}: starting")
         trial.service.startup_s = _await_ready(running, target, context.plan.timeout_s or DEFAULT_TIMEOUT_S)
         try:
-            yield replace(server, attend=attend, energy_j=running.energy_j, launched=running.tree.started)
+            yield replace(server, attend=attend, energy_j=running.energy_j, launched=running.tree.started), running.tree
         except ServerError as error:
             running.attend(0.5)  # If it has crashed, its log says more than the broken connection.
             raise TrialError(str(error)) from None
         running.attend(0)
+        trial.service.listening = _listening(running.tree, address.port)
+
+
+def _listening(tree: ProcessTree, port: int) -> Listening:
+    by_process = []
+    for process in tree.processes():
+        with suppress(psutil.Error):
+            sockets = process.net_connections("tcp")
+            by_process.append({found.laddr.port for found in sockets if found.status == psutil.CONN_LISTEN})
+    return Listening(ports=sorted(set().union(*by_process)), processes=sum(port in ports for ports in by_process))
 
 
 def _await_ready(running: RunningTrial, target: Target, timeout_s: float) -> float:

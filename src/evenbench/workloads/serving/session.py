@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import msgspec
 
 from evenbench.loadgen import arrivals, capacity
 from evenbench.loadgen.arrivals import Schedule
+from evenbench.loadgen.figures import Piece, summarise
 from evenbench.loadgen.protocol import LIMITED, LoadSpec
 from evenbench.loadgen.target import CompletionRequest, Target
 from evenbench.loadgen.untimed import ServerError, ask, negotiate
@@ -24,6 +26,7 @@ from evenbench.util.progress import Progress
 from evenbench.workloads import Server
 from evenbench.workloads.serving import quality_eval
 from evenbench.workloads.serving.inputs import inputs_of
+from evenbench.workloads.serving.pieces import next_piece
 from evenbench.workloads.serving.settings import MAX_REQUESTS, ServingSettings
 
 MOST_WARM_UP = 16
@@ -43,6 +46,9 @@ class ServingSession:
         self._trial = trial
         self._service = trial.service
         self._inputs = inputs_of(params, Progress())
+        #: The load that is being sent: its pieces so far, and the energy that each took.
+        self._pieces: list[Piece] = []
+        self._energies_j: list[float] = []
         self._limits = {name: limit for name in LIMITED if (limit := params[f"{name}_limit"])}
         endpoint = server.address.endpoint or params["endpoint"]
         target = Target(
@@ -90,19 +96,21 @@ class ServingSession:
         right = sum(question.is_answered_by(answer.text) for question, answer in zip(questions, answers, strict=False))
         self._trial.grades = [Grade(step=0, train_s=0, quality=right / len(questions))]
 
-    def measure(self) -> None:
+    def measure(self, turns: int) -> Iterator[None]:
+        """Warm the server up and load it. A closed loop comes in `turns` pieces, and yields before each."""
         params = self._params
         at_once = params["concurrency"] or 4
         count = (
             min(at_once, MOST_WARM_UP, params["requests"] or at_once) if params["warmup"] is None else params["warmup"]
         )
         if count:
-            self._run("warm-up", self._spec("warm-up", count, min(at_once, count)), None)
+            spec = self._spec("warm-up", count, min(at_once, count))
+            run_load(spec, None, partial(self._attend, "warm-up", spec), params["processes"])
         if params["capacity"]:
             self._service.search = Search(percentile=params["percentile"], resolution=params["resolution"])
-            capacity.search(self._closed_loop, self._probe, params["percentile"], params["resolution"])
+            capacity.search(self._saturate, self._probe, params["percentile"], params["resolution"])
         elif params["concurrency"]:
-            self._closed_loop(params["concurrency"], params["requests"] or MAX_REQUESTS, params["duration"])
+            yield from self._closed_loop(turns)
         elif self._inputs.trace is not None:
             bounds = params["requests"] or MAX_REQUESTS, params["duration"]
             schedule = arrivals.of_trace(self._inputs.trace, params["rate"], *bounds)
@@ -137,10 +145,21 @@ class ServingSession:
                 raise ServerError(f"failed {MOST_FAILED_ANSWERS} single requests in a row: {reply.message}")
         return answers
 
-    def _closed_loop(self, concurrency: int, requests: int, duration_s: float | None = None) -> Load:
+    def _closed_loop(self, turns: int) -> Iterator[None]:
+        params = self._params
+        spec = self._spec("load 0", params["requests"] or MAX_REQUESTS, params["concurrency"])
+        spec.duration_s = params["duration"]
+        for turn in range(1, turns + 1):
+            yield
+            if piece := next_piece(spec, self._pieces, turn / turns):
+                of_turns = f"turn {turn} of {turns}, " if turns > 1 else ""
+                self._send(f"{of_turns}{spec.concurrency} at once", piece)
+        self._keep(spec)
+
+    def _saturate(self, concurrency: int, requests: int) -> Load:
         spec = self._spec(f"load {len(self._service.loads)}", requests, concurrency)
-        spec.duration_s = duration_s
-        return self._keep(self._run(f"{concurrency} at once", spec, None))
+        self._send(f"{concurrency} at once", spec)
+        return self._keep(spec)
 
     def _probe(self, rate: float) -> Load:
         schedule = self._schedule(rate, FEWEST_PROBE_REQUESTS)
@@ -148,9 +167,8 @@ class ServingSession:
 
     def _open_loop(self, schedule: Schedule, rate: float | None, most_misses: float = math.inf) -> Load:
         spec = self._spec(f"load {len(self._service.loads)}", len(schedule), None)
-        load = self._run(f"{rate:.3g} a second" if rate else "all at once", spec, schedule, most_misses)
-        load.rate = rate
-        return self._keep(load)
+        self._send(f"{rate:.3g} a second" if rate else "all at once", spec, schedule, most_misses)
+        return self._keep(spec, rate)
 
     def _schedule(self, rate: float, fewest: int) -> Schedule:
         duration_s = self._params["duration"]
@@ -163,19 +181,28 @@ class ServingSession:
         tokenizer = self._inputs.tokenizer if self._recounts else None
         return LoadSpec(self._target, prompts, requests, concurrency, limits=self._limits, tokenizer=tokenizer)
 
-    def _run(self, title: str, spec: LoadSpec, schedule: Schedule | None, most_misses: float = math.inf) -> Load:
+    def _send(
+        self, title: str, spec: LoadSpec, schedule: Schedule | None = None, most_misses: float = math.inf
+    ) -> None:
         before = self._server.energy_j()
-        load = run_load(spec, schedule, partial(self._attend, title, spec), self._params["processes"], most_misses)
+        attend = partial(self._attend, title, spec)
+        self._pieces.append(run_load(spec, schedule, attend, self._params["processes"], most_misses))
         after = self._server.energy_j()
-        load.energy_j = None if before is None or after is None else after - before
-        return load
+        if before is not None and after is not None:
+            self._energies_j.append(after - before)
 
-    def _keep(self, load: Load) -> Load:
+    def _keep(self, spec: LoadSpec, rate: float | None = None) -> Load:
+        """Store the pieces that were sent since the last load as one."""
+        load = summarise(spec, self._pieces)
+        load.rate = rate
+        load.energy_j = sum(self._energies_j) if len(self._energies_j) == len(self._pieces) else None
+        self._pieces = []
+        self._energies_j = []
         self._service.loads.append(load)
         return load
 
     def _attend(self, title: str, spec: LoadSpec, status: LoadStatus, seconds: float) -> None:
-        of_total = f" of {spec.requests:,}" if spec.requests < MAX_REQUESTS else ""
+        of_total = f" of {spec.requests - spec.first_request:,}" if spec.requests < MAX_REQUESTS else ""
         text = f"{title}, {status.ok + status.failed:,}{of_total} requests"
         text += f", {status.failed:,} failed" if status.failed else ""
         text += f", {status.seconds:.0f} of {spec.duration_s:.0f} s" if spec.duration_s else ""

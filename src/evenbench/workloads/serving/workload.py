@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -97,14 +97,16 @@ class Serving(ServiceWorkload):
         context = longest + params["answer_tokens"] + TEMPLATE_TOKENS
         return Job({"context_tokens": context, "concurrency": params["concurrency"]}, {})
 
-    def visit(self, server: Server, params: dict[str, Any], trial: Trial, answers: bool, grade: bool) -> None:
+    def visit(
+        self, server: Server, params: dict[str, Any], trial: Trial, answers: bool, grade: bool, turns: int
+    ) -> Iterator[None]:
         session = ServingSession(server, params, trial)
         trial.work = session.work(self.path_keys)
         if answers:
             session.collect_answers()
         if grade:
             session.grade()
-        session.measure()
+        yield from session.measure(turns)
 
 
 def _check_combination(settings: ServingSettings) -> None:
