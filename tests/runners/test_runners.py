@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from scripts import oracle
-from support import ROOT, SCRIPTS, by_name, run_study, save_bars, script, write_study
+from support import ROOT, SCRIPTS, by_name, run_study, save_bars, script, trials_of, write_study
 
 import evenbench
 
@@ -60,6 +60,26 @@ def test_the_oracles_gradients_are_the_slopes_of_its_loss():
 def test_a_users_own_net_matches_the_oracle_and_learns(contenders):
     rows = assert_all_match_the_oracle(own_net(nesterov=False, weight_decay=0.002), contenders)
     assert rows["oracle"]["metrics"]["accuracy"]["value"] > 0.6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["keras-jax", "keras-tensorflow", "keras2"])
+def test_keras_fuses_steps_and_still_stops_at_any_one(name):
+    # Neither the gradings nor the end fall on a whole call, and Adam and batch norm would show a step too many.
+    layers = [{"dense": 16}, "batchnorm", "tanh", {"dense": 3}]
+    workload = own_net(layers=layers, optimizer="adam", lr=0.003, steps=87, grade_every=23)
+    single = {"name": "single", "use": name, "options": {"fuse_steps": False}}
+    run = run_study(single, name, workloads=[workload], device="cpu", rounds=0)
+    assert [row["facts"]["fuse_steps"] for row in run.results] == [False, True]
+    check = run.results[1]["check"]
+    assert (check["status"], check["by"]) == ("same", "updates"), check
+    one_by_one, fused = (
+        {grade["step"]: grade["quality"] for grade in trial["grades"]}
+        for trial in trials_of(run.path)
+        if trial["kind"] == "full"
+    )
+    assert list(fused) == [23, 46, 69, 87]
+    assert fused == pytest.approx(one_by_one, abs=0.01)
 
 
 @pytest.mark.slow
