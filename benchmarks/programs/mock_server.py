@@ -1,6 +1,7 @@
 """An OpenAI-compatible chat server with known delays, lean enough not to be what a client waits for.
 
-Usage: mock_server.py PORT [TTFT_S GAP_S]. GET /stats tells what it really did, and starts counting afresh.
+Usage: mock_server.py PORT [TTFT_S GAP_S [queue]]. GET /stats tells what it really did, and starts counting afresh.
+With `queue` it reads one prompt at a time, each for TTFT_S.
 """
 
 import asyncio
@@ -12,7 +13,8 @@ import time
 import httptools
 import uvloop
 
-PORT, TTFT_S, GAP_S = int(sys.argv[1]), *map(float, sys.argv[2:] or (0, 0))
+PORT, TTFT_S, GAP_S = int(sys.argv[1]), *map(float, sys.argv[2:4] or (0, 0))
+QUEUES = sys.argv[4:] == ["queue"]
 ENVELOPE = {"id": "chatcmpl-0123456789abcdef0123456789abcdef", "object": "chat.completion.chunk", "created": 1}
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 arrivals, ttfts, gaps, tokens = [], [], [], [0]
@@ -40,6 +42,9 @@ def stats():
 
 
 class Connection(asyncio.Protocol):
+    #: When the prompts that have come so far will have been read.
+    free_at = 0.0
+
     def connection_made(self, transport):
         self.transport, self.parser, self.url, self.body = transport, httptools.HttpRequestParser(self), b"", b""
 
@@ -67,7 +72,9 @@ class Connection(asyncio.Protocol):
         tail = FINISH + event(usage=usage) + frame(b"[DONE]") + b"0\r\n\r\n"
         self.transport.write(HEAD + ROLE)
         if TTFT_S:
-            asyncio.get_running_loop().call_later(TTFT_S, self.pace, 0, count, now, now, tail)
+            begun = max(now, Connection.free_at) if QUEUES else now
+            Connection.free_at = begun + TTFT_S
+            asyncio.get_running_loop().call_later(begun - now + TTFT_S, self.pace, 0, count, begun, now, tail)
             return
         for number in range(count):
             self.transport.write(WORDS[number % len(WORDS)])
