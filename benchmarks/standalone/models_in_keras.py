@@ -19,7 +19,10 @@ class Counter(keras.callbacks.CallbackList):
     on_predict_batch_end = on_train_batch_end
 
     def wait(self):
-        float(getattr(self, "logs", {}).get("loss", 0))
+        logs = getattr(self, "logs", {})
+        float(logs.get("loss", 0))
+        if keras.backend.backend() == "jax" and "outputs" in logs:
+            keras.tree.map_structure(np.asarray, logs["outputs"])
 
 
 if keras.__version__.startswith("2"):

@@ -12,26 +12,38 @@ from evenbench import trial
 SPEC = trial.job["spec"]
 ARCHITECTURE, IS_TRAINING = SPEC["architecture"], SPEC["task"] == "fit"
 torch.set_flush_denormal(True)
-x = {name: torch.from_numpy(trial.load(name)[: SPEC["batch_size"]]) for name in SPEC["columns"]}
-x = {name: one if one.is_floating_point() else one.long() for name, one in x.items()}
-x = {name: one.permute(0, 3, 1, 2).contiguous() if one.ndim == 4 else one for name, one in x.items()}
+data = {name: torch.from_numpy(trial.load(name)) for name in SPEC["columns"]}
+data = {name: one if one.is_floating_point() else one.long() for name, one in data.items()}
+data = {name: one.permute(0, 3, 1, 2).contiguous() if one.ndim == 4 else one for name, one in data.items()}
+data = {name: one.numpy() for name, one in data.items()}
+ORDER, BATCH = trial.load("order")[0], SPEC["batch_size"]
+BATCHES = ORDER[: len(ORDER) // BATCH * BATCH].reshape(-1, BATCH)
+#: The current batch.
+x = {}
 config = None if ARCHITECTURE == "stable-diffusion" else transformers.AutoConfig.for_model(**SPEC["config"])
 
 
 def bert():
     config.hidden_act = "gelu_pytorch_tanh"
     model = transformers.AutoModelForSequenceClassification.from_config(config)
-    inputs = {name: x[name] for name in ("input_ids", "attention_mask")}
-    return model, lambda: model(**inputs, labels=x["targets"]).loss, lambda: model(**inputs).logits
+
+    def classify(**labels):
+        return model(input_ids=x["input_ids"], attention_mask=x["attention_mask"], **labels)
+
+    return model, lambda: classify(labels=x["targets"]).loss, lambda: classify().logits
 
 
 def sam():
     model = transformers.SamModel(config)
+    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+
+    def pixels():
+        return (x["images"] - mean).div_(deviation)
 
     def segment():
-        return model(x["images"], input_points=x["points"][:, None], input_labels=x["point_labels"][:, None])
+        return model(pixels(), input_points=x["points"][:, None], input_labels=x["point_labels"][:, None])
 
-    return model, lambda: mse_loss(model.vision_encoder(x["images"])[0], x["targets"]), segment
+    return model, lambda: mse_loss(model.vision_encoder(pixels())[0], x["targets"]), segment
 
 
 def decoder():
@@ -40,12 +52,13 @@ def decoder():
     model = transformers.AutoModelForCausalLM.from_config(config)
     if IS_TRAINING:
         model = peft.get_peft_model(model, peft.LoraConfig(r=SPEC["lora_rank"], target_modules=["q_proj", "v_proj"]))
-    words, cache = x["input_ids"], {"cache_implementation": "static"} if "compile" in sys.argv else {}
+    cache = {"cache_implementation": "static"} if "compile" in sys.argv else {}
     settings = {"max_new_tokens": SPEC.get("new_tokens"), "eos_token_id": None, "pad_token_id": 0, **cache}
+    settings["do_sample"] = False
     return (
         model,
-        lambda: model(input_ids=words, labels=words, use_cache=False).loss,
-        lambda: model.generate(words, attention_mask=torch.ones_like(words), do_sample=False, **settings),
+        lambda: model(input_ids=x["input_ids"], labels=x["input_ids"], use_cache=False).loss,
+        lambda: model.generate(x["input_ids"], attention_mask=torch.ones_like(x["input_ids"]), **settings),
     )
 
 
@@ -80,7 +93,8 @@ if "compile" in sys.argv:
     compiled.forward = torch.compile(compiled.forward)
 model.train(IS_TRAINING)
 optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-for _ in trial.steps(itertools.count(), sync=lambda: None):
+for rows in trial.steps(itertools.cycle(BATCHES), sync=lambda: None):
+    x.update({name: torch.from_numpy(column.take(rows, axis=0)) for name, column in data.items()})
     if IS_TRAINING:
         optimizer.zero_grad()
         loss().backward()

@@ -155,6 +155,7 @@ def test_bad_labelled_text_names_its_fault(content, words):
         (["bert-fit"], ["keras-tensorflow", "keras2"]),
         (["sam-predict"], ["keras-jax", "keras2"]),
         (["gemma-predict"], ["keras-jax"]),
+        (["bert-predict"], ["keras-jax"]),
     ],
 )
 def test_other_backends_do_the_same_work(workloads, contenders):

@@ -39,7 +39,8 @@ class FoundationJob(LoopJob):
         columns = self.columns()
         indices = self.batch_indices()
         for row in self.row_numbers(len(indices)):
-            yield {name: column.take(indices[row], axis=0) for name, column in columns.items()}
+            chosen = indices[row]
+            yield {name: column.take(chosen, axis=0) for name, column in columns.items()}
 
     def grader(self, forward: Callable[[Batch], Any]) -> Callable[[], Any] | None:
         """Return what gives the held-out rows' scores, if there are any."""
@@ -53,9 +54,21 @@ class FoundationJob(LoopJob):
 
         return scores if columns else None
 
-    def infer(self, step: Callable[[Batch], Any], explain: Callable[[Batch, Any], Batch]) -> None:
-        """Time `step`. For the check, `explain` names its last result's parts, in one layout for all libraries."""
+    def infer(
+        self,
+        step: Callable[[Batch], Any],
+        explain: Callable[[Batch, Any], Batch],
+        to_host: Callable[[Any], Any] | None = None,
+    ) -> None:
+        """Time `step`. For the check, `explain` names its last result's parts, in one layout for all libraries.
+
+        If `step` only queues its work, `to_host` fetches each result: once the next is queued, or the clock is read.
+        """
         last: list[Any] = []
+
+        def fetch_last() -> None:
+            if last and to_host:
+                last[1] = to_host(last[1])
 
         def outputs() -> Batch:
             if not last:  # The step has raised, and its own error is to be heard.
@@ -65,8 +78,10 @@ class FoundationJob(LoopJob):
                 for name, value in explain(*last).items()
             }
 
-        for batch in trial.steps(self.batches(), sync=lambda: None, predict=outputs):
-            last[:] = batch, step(batch)
+        for batch in trial.steps(self.batches(), sync=fetch_last, predict=outputs):
+            result = step(batch)
+            fetch_last()
+            last[:] = batch, result
         trial.finish()
 
 

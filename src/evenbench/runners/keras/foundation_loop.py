@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import keras
@@ -52,7 +53,8 @@ def run(job: FoundationJob, builders: Mapping[str, Callable[[FoundationJob], Ker
     else:
         task.model.compile(**settings)
         step = task.infer or _predictor(task.model, settings["jit_compile"])
-        job.infer(lambda batch: step(task.inputs(batch)), task.explain)
+        to_host = import_module("jax").device_get if backend_name() == "jax" else None
+        job.infer(lambda batch: step(task.inputs(batch)), task.explain, to_host)
 
 
 def _predictor(model: Any, is_compiled: bool) -> Callable[[Any], Any]:
@@ -68,7 +70,7 @@ def _predictor(model: Any, is_compiled: bool) -> Callable[[Any], Any]:
             [variable.value for variable in model.non_trainable_variables],
         ]
         forward = jax.jit(lambda state, inputs: model.stateless_call(*state, inputs)[0])
-        return lambda inputs: jax.device_get(forward(state, inputs))
+        return partial(forward, state)  # Like `predict`, it does not wait for one batch before it queues the next.
     if keras.__version__.startswith("2"):
         import tensorflow as tf
 

@@ -121,12 +121,14 @@ def decoder(job: FoundationJob) -> TorchTask:
 def sam(job: FoundationJob) -> TorchTask:
     # The epsilon of the original and of Keras.
     model = _transformers("", job, mask_decoder_config=job.config["mask_decoder_config"] | {"layer_norm_eps": 1e-5})
-    mean = torch.tensor(IMAGENET_MEAN, device=job.device)
-    deviation = torch.tensor(IMAGENET_DEVIATION, device=job.device)
+    # For a whole row of pixels, since a CPU's vector instructions are of no use on three channels at a time.
+    side = job.config["vision_config"]["image_size"]
+    mean = torch.tensor([IMAGENET_MEAN] * side, device=job.device)
+    deviation = torch.tensor([IMAGENET_DEVIATION] * side, device=job.device)
     model.requires_grad_(False).vision_encoder.requires_grad_(True)
 
     def pixels(batch: Batch) -> Any:
-        return ((batch["images"] - mean) / deviation).permute(0, 3, 1, 2)
+        return (batch["images"] - mean).div_(deviation).permute(0, 3, 1, 2)
 
     def loss(batch: Batch) -> Any:
         return mse_loss(model.vision_encoder(pixels(batch))[0].float(), batch["targets"].permute(0, 3, 1, 2))
