@@ -62,6 +62,12 @@ def test_a_users_own_net_matches_the_oracle_and_learns(contenders):
     assert rows["oracle"]["metrics"]["accuracy"]["value"] > 0.6
 
 
+def test_a_relu_in_pytorch_leaves_alone_what_a_shortcut_still_needs():
+    layers = [{"dense": 8}, {"residual": ["relu", {"dense": 8}, "relu"]}, {"dense": 3}]
+    rows = run_study("jax", "torch", workloads=[own_net(layers=layers, steps=5)], device="cpu", rounds=0).results
+    assert (rows[1]["check"]["status"], rows[1]["check"]["by"]) == ("same", "updates"), rows[1]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["keras-jax", "keras-tensorflow", "keras2"])
 def test_keras_fuses_steps_and_still_stops_at_any_one(name):

@@ -32,10 +32,12 @@ NORM_KEPT = 0.9
 def walk(layers: list[dict[str, Any]], apply: Callable[..., Any], x: Any) -> Any:
     """Compute the net through `apply(layer, *inputs)`, keeping only the values that a later layer needs."""
     values = {"input": x}
-    for index, layer in enumerate(layers):
+    last_reader = {name: layer["name"] for layer in layers for name in layer["inputs"]}
+    for layer in layers:
         values[layer["name"]] = x = apply(layer, *[values[name] for name in layer["inputs"]])
-        needed = [name for later in layers[index + 1 :] for name in later["inputs"]]
-        values = {name: value for name, value in values.items() if name in needed}
+        for name in layer["inputs"]:
+            if last_reader[name] == layer["name"]:
+                values.pop(name, None)  # A layer may read one value twice.
     return x
 
 

@@ -83,6 +83,12 @@ class Net(nn.Module):
         super().__init__()
         self.layers = layers
         self.parts = nn.ModuleDict({layer["name"]: build_layer(layer) for layer in layers})
+        reads = [name for layer in layers for name in layer["inputs"]]
+        for layer in layers:
+            source = layer["inputs"][0]
+            # In place, where neither another layer nor the source's own gradient needs the values.
+            if layer["kind"] == "relu" and source.startswith(("dense", "conv", "batchnorm")):
+                self.parts[layer["name"]].inplace = reads.count(source) == 1
         for name, tensor in self.named_weights().items():
             tensor.copy_(torch.as_tensor(weights[name]))
         self.to(device, memory_format=torch.channels_last)
