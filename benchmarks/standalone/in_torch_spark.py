@@ -1,4 +1,4 @@
-"""PyTorch's own periodic averaging under TorchDistributor. The ranks keep their data, and no driver leads them."""
+"""PyTorch's own periodic averaging under TorchDistributor. Ranks read their own files, led by no driver."""
 
 import itertools
 import os
@@ -8,6 +8,7 @@ from pyspark.sql import SparkSession
 
 
 def train():
+    import numpy as np
     import torch
     import torch.distributed as dist
     from torch import nn
@@ -21,12 +22,14 @@ def train():
     width = trial.job["spec"]["layers"][0]["size"]
     net = nn.Sequential(nn.Linear(128, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 128))
     optimizer = torch.optim.SGD(net.parameters(), 0.1, 0.9, nesterov=True, fused=True)
-    inputs, labels = torch.rand(10, 5, 32, 128), torch.randint(128, (10, 5, 32))
+    folder, stored = trial.job["inputs"]["minibatches"], trial.job["spec"]["stored_rounds"]
+    firsts = itertools.cycle(range(5 * dist.get_rank(), 10 * stored, 10))
     for _ in trial.steps(itertools.count()):
-        for xs, ys in zip(inputs, labels, strict=True):
-            for x, y in zip(xs, ys, strict=True):
+        for first in itertools.islice(firsts, 10):
+            for number in range(first, first + 5):
+                rows = torch.from_numpy(np.fromfile(f"{folder}/{number:08}", "<f4").reshape(32, -1))
                 optimizer.zero_grad()
-                nn.functional.cross_entropy(net(x), y).backward()
+                nn.functional.cross_entropy(net(rows[:, :-1]), rows[:, -1].long()).backward()
                 optimizer.step()
             momenta = [state["momentum_buffer"] for state in optimizer.state.values()]
             average_parameters(iter([*net.parameters(), *momenta]), dist.group.WORLD)

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import secrets
+import statistics
 import sys
 import threading
 import time
@@ -57,24 +58,43 @@ def launch(context: Any, weights: dict[str, Any]) -> tuple[threading.Thread, lis
     return job, sorted(joined, key=lambda rank: int(rank.recv_bytes()))
 
 
-def take_round(ranks: list[Any], number: int) -> Any:
-    """Take one round, and return the workers' mean seconds of loading and of computing, and the rest."""
-    began = time.perf_counter()
-    per_worker = trial.params["averaging_frequency"]
-    sent = trial.params["loading"] != "paths"
-    for index, rank in enumerate(ranks):
-        first = (number % trial.job["spec"]["stored_rounds"] * len(ranks) + index) * per_worker
-        paths = [f"{trial.job['inputs']['minibatches']}/{first + slot:08}" for slot in range(per_worker)]
-        rank.send_bytes(json.dumps({"do": "round", "paths": paths, "sent": sent}).encode())
-        if sent:
-            for path in paths:
-                rank.send_bytes(Path(path).read_bytes())
-    answers: dict[Any, list[float]] = {}
-    while waited := [rank for rank in ranks if rank not in answers]:
-        ready: list[Any] = wait(waited)  # In any order, since a dead rank makes the others wait.
-        answers |= {rank: json.loads(rank.recv_bytes()) for rank in ready}
-    parts = np.mean(list(answers.values()), axis=0)
-    return np.array([*parts, time.perf_counter() - began - parts.sum()])
+class Rounds:
+    """Orders the workers' rounds, one ahead, so that they do not idle while the driver wakes."""
+
+    def __init__(self, ranks: list[Any]) -> None:
+        self.ranks = ranks
+        self.unanswered = 0
+        self.began = 0.0
+        #: For each round, the workers' mean seconds of loading and of computing, and the rest.
+        self.spent: list[list[float]] = []
+
+    def order(self, number: int) -> None:
+        if not self.unanswered:
+            self.began = time.perf_counter()
+        per_worker = trial.params["averaging_frequency"]
+        sent = trial.params["loading"] != "paths"
+        for index, rank in enumerate(self.ranks):
+            first = (number % trial.job["spec"]["stored_rounds"] * len(self.ranks) + index) * per_worker
+            paths = [f"{trial.job['inputs']['minibatches']}/{first + slot:08}" for slot in range(per_worker)]
+            rank.send_bytes(json.dumps({"do": "round", "paths": paths, "sent": sent}).encode())
+            if sent:
+                for path in paths:
+                    rank.send_bytes(Path(path).read_bytes())
+        self.unanswered += 1
+        # Minibatches that were sent ahead would be missing from the time of loading.
+        self.await_answers(leaving=0 if sent else 1)
+
+    def await_answers(self, leaving: int = 0) -> None:
+        while self.unanswered > leaving:
+            answers: dict[Any, list[float]] = {}
+            while waited := [rank for rank in self.ranks if rank not in answers]:
+                ready: list[Any] = wait(waited)  # In any order, since a dead rank makes the others wait.
+                answers |= {rank: json.loads(rank.recv_bytes()) for rank in ready}
+            ended = time.perf_counter()
+            loading_s, compute_s = map(statistics.fmean, zip(*answers.values(), strict=True))
+            self.spent.append([loading_s, compute_s, ended - self.began - loading_s - compute_s])
+            self.began = ended
+            self.unanswered -= 1
 
 
 def main() -> None:
@@ -92,13 +112,17 @@ def main() -> None:
         names = (f"{layer['name']}.{part}" for layer in spec["layers"] for part in layer["tensors"])
         return {name: np.frombuffer(ranks[0].recv_bytes(), "<f4").reshape(initial[name].shape) for name in names}
 
-    rounds = itertools.count() if trial.job["kind"] == "timing" else range(spec["steps"])
+    rounds = Rounds(ranks)
+    numbers = itertools.count() if trial.job["kind"] == "timing" else range(spec["steps"])
+    # Held in a name, or an error would close the loop, which would wait for the lost worker once more.
+    steps = trial.steps(numbers, weights=weights, sync=rounds.await_answers)
     try:
-        spent = [take_round(ranks, number) for number in trial.steps(rounds, weights=weights, sync=lambda: None)]
+        for number in steps:
+            rounds.order(number)
     except (EOFError, OSError):
         print(LOST, file=sys.stderr)
         os._exit(1)
-    later = np.mean(spent[len(spent) // 2 :], axis=0)
+    later = np.mean(rounds.spent[len(rounds.spent) // 2 :], axis=0)
     trial.report(**dict(zip(("loading_s", "compute_s", "aggregation_s"), later, strict=True)))
     trial.finish()
     for rank in ranks:
