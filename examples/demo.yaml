@@ -2,4 +2,5 @@
 workloads:
   - {name: mnist-mlp, epochs: 1, target: 0.9, grade_every: 100}
 contenders: [torch, jax, tensorflow]
-budget: 110s
+interval: 3%
+budget: 94s

@@ -20,6 +20,7 @@ def no_outside_servers(tmp_path_factory):
     os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
     (config := tmp_path_factory.mktemp("config") / "config.yaml").write_text("# No sites yet.")
     os.environ.update(EVENBENCH_CONFIG=str(config))
+    os.environ.update(EVENBENCH_TURNS="all")  # Tests run side by side, and would wait for each other to be calm.
     for name in ("EVENBENCH_API_KEY", "OPENAI_API_KEY"):
         os.environ.pop(name, None)
 

@@ -332,6 +332,7 @@ class Loop:
         self.timed_from = 0
         self.timed_until = 0
         self.seconds = 0.0
+        self.skipped_s = 0.0
         self.clock_started: float | None = None
         self.last_step_at = 0.0
         #: Of the weights, in the order in which the harness first got them. A compiled JAX step sorts its keys.
@@ -386,6 +387,7 @@ class Loop:
             return
         self.stop_clock()
         if self.step < self.timed_until:
+            self.skipped_s = self.seconds
             self.seconds = 0.0
             self.timed_from = self.step
             self.next_stop = self.timed_until
@@ -427,7 +429,7 @@ class Loop:
             self.eager_fallback = _eager_fallback()
             if self.eager_fallback:
                 describe(eager_fallback=self.eager_fallback)
-        _channel().send(event, step=self.step, **leg)
+        _channel().send(event, step=self.step, skipped_s=self.skipped_s, **leg)
 
     def obey(self) -> None:
         """Answer the harness's requests until it says to go on."""
@@ -443,7 +445,7 @@ class Loop:
         self.timed_until = self.timed_from + request.get("steps", 0)
         self.next_stop = self.timed_from if self.timed_from > self.step else self.timed_until
         journal.sums_every = request.get("sums_every", 1)
-        self.seconds = 0.0
+        self.seconds = self.skipped_s = 0.0
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         # Every rank takes part, since gathering a sharded tensor is collective.

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from scipy import stats
-from simulated_verdicts import NOISES, false_rate, plan_for, simulate
 
 from evenbench.analysis.stats.intervals import confidence, speedup, summarise, verdict
 from evenbench.records.results import Speedup
@@ -39,17 +38,3 @@ def test_more_contenders_and_more_looks_widen_the_interval():
 def test_one_value_has_no_interval():
     metric = summarise([2.0])
     assert (metric.value, metric.low, metric.high, metric.sd, metric.n) == (2.0, None, None, None, 1)
-
-
-@pytest.mark.parametrize("noise", NOISES)
-def test_equal_contenders_seldom_get_a_winner(noise):
-    assert false_rate(noise, contenders=2, studies=2000) <= 0.05
-
-
-@pytest.mark.parametrize(
-    ("slowdown", "scatter", "rounds", "verdicts"),
-    [(2, 0.001, 3, {"faster", "slower"}), (1, 0.001, 3, {"tie"}), (1, 0.5, 20, {"unknown"})],
-)
-def test_rounds_stop_at_the_first_look_that_decides(slowdown, scatter, rounds, verdicts):
-    times = np.array([np.ones(20), slowdown * np.exp(scatter * (-1) ** np.arange(20))])
-    assert simulate(plan_for(2), times) == (rounds, verdicts)

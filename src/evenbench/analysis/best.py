@@ -7,6 +7,7 @@ import statistics
 from evenbench.analysis.quality import directions_of, qualities_of
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.stats import intervals, welch
+from evenbench.analysis.stats.pairs import fastest_first
 from evenbench.records.results import RankBy, Speedup
 
 #: Less is within what allocators and page caches vary by.
@@ -20,8 +21,14 @@ def lead(ranked: list[ResultRow], rank_by: RankBy) -> tuple[ResultRow, ResultRow
     in_the_race = [row for row in ranked if not row.missed_the_limits]
     if len(in_the_race) < 2 or not all(row.scores(rank_by) for row in in_the_race):
         return None
-    leader, runner_up, *_ = sorted(in_the_race, key=lambda row: statistics.geometric_mean(row.scores(rank_by)))
-    return leader, runner_up, leader.speedup_over(runner_up, rank_by, len(ranked))
+    if all(row.site is in_the_race[0].site for row in in_the_race):
+        by_label = {row.label: row for row in in_the_race}
+        order = [by_label[label] for label in fastest_first({row.label: row.scores(rank_by) for row in in_the_race})]
+    else:
+        order = sorted(in_the_race, key=lambda row: statistics.geometric_mean(row.scores(rank_by).values))
+    leader, runner_up, *_ = order
+    speedup = leader.speedup_over(runner_up, rank_by, len(ranked))
+    return (leader, runner_up, speedup) if speedup else None
 
 
 def best_of(ranking: Ranking) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evenbench.records.metrics import METRICS
+from evenbench.records.metrics import METRICS, quantity_of
 from evenbench.records.prices import Price
 from evenbench.records.results import Metric, Result
 
@@ -30,7 +30,7 @@ def add_costs(result: Result, price: Price, useful_share: float) -> None:
 
 def cost_metric(primary_metric: str) -> str:
     """Name the cost of what the rounds timed. A capacity or a latency has none, so there the output is priced."""
-    return COST_OF.get(primary_metric, COST_OF["output_tokens_per_s"])
+    return COST_OF.get(quantity_of(primary_metric) or "", COST_OF["output_tokens_per_s"])
 
 
 def _scaled(metric: Metric, factor: float) -> Metric:

@@ -115,6 +115,7 @@ def _rank(ranking: Ranking, rank_by: RankBy) -> None:
             result.verdict = verdict_without_ratio(result, baseline.result)
             if row.scores(rank_by) and baseline.scores(rank_by):
                 result.speedup = row.speedup_over(baseline, rank_by, len(ranked))
+            if result.speedup:
                 result.verdict = intervals.verdict(result.speedup, summary.margin)
         if rank_by == "cost" and result.primary_metric:
             result.primary_metric = cost_metric(result.primary_metric)

@@ -11,8 +11,9 @@ from evenbench.records.results import Metric, Source
 from evenbench.records.trials import Trial
 
 #: A script's figure of such a name gets a prefix, even in a row for which the harness has none.
-RESERVED = {"wall_s", "train_s", "startup_s", "first_step_s", "compile_s", "step_s", "samples_per_s"}
-RESERVED |= {"time_to_quality_s", *(spec.name for spec in METRICS.values() if spec.metered or spec.unit == "USD")}
+RESERVED = {"wall_s", "train_s", "startup_s", "first_step_s", "compile_s", "step_s", "mean_step_s"}
+RESERVED |= {"samples_per_s", "time_to_quality_s"}
+RESERVED |= {spec.name for spec in METRICS.values() if spec.metered or spec.unit == "USD"}
 
 
 class Metrics:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from evenbench.analysis.stats import intervals, welch
+from evenbench.analysis.stats.pairs import Pair, RoundTimes
 from evenbench.records.checks import TensorFigure, UpdateCheck
 from evenbench.records.metrics import MetricSpec, spec_of
 from evenbench.records.plan import Comparison, Contender
@@ -39,12 +40,17 @@ class ResultRow:
     #: Those that say how it does that work.
     other_settings: dict[str, Any] = field(default_factory=dict)
     #: The primary metric per round, as seconds, and the seconds of the machine that a unit of work costs.
-    times: list[float] = field(default_factory=list)
-    paid_times: list[float] = field(default_factory=list)
-    #: The confidence of its run's paired intervals.
-    level: float = 0.95
+    round_times: RoundTimes = field(default_factory=RoundTimes)
+    paid_times: RoundTimes = field(default_factory=RoundTimes)
+    #: How many contenders its run ranked, and whether that stopped by looking. They set its intervals' confidence.
+    ranked_in_run: int = 2
+    is_adaptive: bool = False
     #: What its run's check round found, in full.
     evidence: UpdateCheck | None = None
+
+    @property
+    def times(self) -> list[float]:
+        return self.round_times.values
 
     @property
     def tensors(self) -> list[TensorFigure]:
@@ -94,23 +100,23 @@ class ResultRow:
         found = self.result.metrics.get(metric or "")
         return found.value if found else None
 
-    def scores(self, rank_by: RankBy) -> list[float]:
+    def scores(self, rank_by: RankBy) -> RoundTimes:
         """Return each round's seconds or dollars."""
         if self.price and rank_by == "cost":
-            return [self.price.usd(seconds) for seconds in self.paid_times]
-        return self.times
+            return self.paid_times.scaled(self.price.usd(1))
+        return self.round_times
 
     def shares_machine_with(self, other: ResultRow) -> bool:
         ours = self.site.machine if self.site else {}
         theirs = other.site.machine if other.site else {}
         return all(ours.get(key) == theirs.get(key) for key in MACHINE_IDENTITY)
 
-    def speedup_over(self, other: ResultRow, rank_by: RankBy, contenders: int) -> Speedup:
+    def speedup_over(self, other: ResultRow, rank_by: RankBy, contenders: int) -> Speedup | None:
         if self.site is other.site:
-            return intervals.speedup(other.scores(rank_by), self.scores(rank_by), self.level)
+            return Pair.of(other.scores(rank_by), self.scores(rank_by)).speedup(self.ranked_in_run, self.is_adaptive)
         noise = (other.noise, self.noise) if self.shares_machine_with(other) and not self.node else None
         level = intervals.confidence(contenders, adaptive=False)
-        return welch.speedup(other.scores(rank_by), self.scores(rank_by), level, noise)
+        return welch.speedup(other.scores(rank_by).values, self.scores(rank_by).values, level, noise)
 
 
 @dataclass

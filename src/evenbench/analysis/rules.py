@@ -9,9 +9,11 @@ from functools import cached_property
 from typing import Any
 
 from evenbench.analysis.rows import Ranking, ResultRow
+from evenbench.analysis.stats.pairs import RoundTimes
 from evenbench.analysis.work import work_settings
 from evenbench.records.checks import Check, CheckRound
 from evenbench.records.index import TrialIndex
+from evenbench.records.metrics import quantity_of
 from evenbench.records.plan import Contender
 from evenbench.records.results import Result
 from evenbench.records.stored import StoredRun
@@ -44,7 +46,7 @@ class Rules(ABC):
 
     @property
     def active_contenders(self) -> list[Contender]:
-        """Those that take part in the next round."""
+        """Those that can take part in the next round."""
         return self.index.working_contenders
 
     @property
@@ -54,22 +56,39 @@ class Rules(ABC):
 
     @cached_property
     def rounds(self) -> list[Round]:
-        """The rounds that verdicts rest on: those that every active contender finished."""
-        contenders = self.active_contenders
+        """The rounds that every entrant finished, but for those that have failed since."""
+        active = {contender.name for contender in self.active_contenders}
         by_number: dict[int, Round] = defaultdict(dict)
-        for contender in contenders:
-            for trial in self.timed_trials(contender):
+        for contender in self.active_contenders:
+            for trial in self.round_trials(contender):
                 by_number[trial.round][contender.name] = trial
-        return [trials for _, trials in sorted(by_number.items()) if len(trials) == len(contenders)]
 
-    def timed_trials(self, contender: Contender) -> list[Trial]:
-        """Return those of its trials that can count as a round."""
+        def is_whole(trials: Round) -> bool:
+            entrants = next(iter(trials.values())).entrants or active
+            return active.intersection(entrants) <= trials.keys()
+
+        return [trials for _, trials in sorted(by_number.items()) if is_whole(trials)]
+
+    def round_trials(self, contender: Contender) -> list[Trial]:
+        """Return those of its trials that finish its part of a round."""
         full = self.index.of(contender, "full")
         return [trial for trial in full if trial.wall_s is not None and self.index.has_finished(contender, trial.round)]
 
-    def reason_to_start_again(self) -> str | None:
-        """Say why the rounds so far can't be trusted, if they can't."""
-        return None
+    def trials_in_rounds(self, contender: Contender) -> list[Trial]:
+        return [trials[contender.name] for trials in self.rounds if contender.name in trials]
+
+    def counted_trials(self, contender: Contender) -> list[Trial]:
+        """Return those of them that its verdict rests on."""
+        return self.trials_in_rounds(contender)
+
+    def must_start_again(self, contender: Contender) -> bool:
+        """True if its rounds so far can't be trusted."""
+        return False
+
+    @property
+    def is_too_disturbed(self) -> bool:
+        """True if other programs have spoilt so many rounds that more would be of no use."""
+        return False
 
     # Metrics.
 
@@ -81,7 +100,7 @@ class Rules(ABC):
         """Add what its untimed trials found. It may have failed in the timed ones."""
 
     def add_relative_metrics(
-        self, baseline: Contender, results: ResultsByName, times: dict[str, list[float]]
+        self, baseline: Contender, results: ResultsByName, times: dict[str, RoundTimes]
     ) -> list[str]:
         """Add the metrics that relate contenders, and return any warnings. `times` has the ranked ones."""
         return []
@@ -113,7 +132,7 @@ class Rules(ABC):
 
     def work_of(self, run: StoredRun, baseline: ResultRow) -> list[object]:
         """Return what must be equal for this comparison to be ranked with one from another run."""
-        return [self.comparison.use, baseline.settings, baseline.result.primary_metric]
+        return [self.comparison.use, baseline.settings, quantity_of(baseline.result.primary_metric)]
 
     def hidden_difference(self) -> str:
         """Name what keeps two runs with equal settings from being ranked together."""
@@ -141,6 +160,15 @@ class Rules(ABC):
     def paid_times(self, contender: Contender, trials: list[Trial], metric: str | None) -> list[float]:
         """Return the machine's seconds for a unit of work, in each round."""
         return self.times(contender, trials, metric)
+
+    def round_times(self, contender: Contender, metric: str | None, are_paid: bool = False) -> RoundTimes:
+        """Return `times` or `paid_times` by round."""
+        trials = self.counted_trials(contender)
+        times = (self.paid_times if are_paid else self.times)(contender, trials, metric)
+        if len(times) != len(trials):  # A log that was only read is cut into parts, which stand for rounds.
+            return RoundTimes(dict(enumerate(times)))
+        seconds = {trial.round: each for trial, each in zip(trials, times, strict=True)}
+        return RoundTimes(seconds, {trial.round: trial.parent for trial in trials if trial.parent})
 
     def margin(self, asked: float) -> float:
         """Return the difference within which two contenders tie."""

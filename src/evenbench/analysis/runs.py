@@ -11,6 +11,7 @@ from pathlib import Path
 from evenbench.analysis.cost import add_costs
 from evenbench.analysis.gates.acceptance import acceptance_of
 from evenbench.analysis.merge_runs import merged, tell_apart, work_key
+from evenbench.analysis.race import budget_needed_s
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.rules import Rules, RulesFor
 from evenbench.analysis.sites import describe_site, site_names
@@ -168,7 +169,8 @@ def _ranking(run: StoredRun, rules: Rules, site: Site) -> Ranking:
     if comparison.id in run.data:
         summary.warnings += run.data[comparison.id].warnings
     setups = {setup.contender: setup for setup in run.setups if setup.comparison == comparison.id}
-    level = intervals.confidence(sum(result.verdict is not None for result in results), plan.rounds is None)
+    summary.needs_s = budget_needed_s(plan, rules, results, summary)
+    ranked = sum(result.verdict is not None for result in results)
 
     rows = []
     for contender, result in zip(comparison.contenders, results, strict=True):
@@ -183,14 +185,16 @@ def _ranking(run: StoredRun, rules: Rules, site: Site) -> Ranking:
             result.status = "failed"
             result.reason = f"did not run to its end on {site.name}: {run.trouble}"
 
-        row = ResultRow(result, name, site, contender, run, rules.index.all_of(contender), level=level)
+        row = ResultRow(result, name, site, contender, run, rules.index.all_of(contender))
+        row.ranked_in_run = ranked
+        row.is_adaptive = plan.rounds is None
         row.settings = rules.settings_of(run, contender)
         row.other_settings = other_settings(comparison, contender)
         if rules.checks and name in rules.checks.checks:
             row.evidence = rules.checks.checks[name]
-        timed = [trials[name] for trials in rules.rounds] if result.primary_metric in result.metrics else []
-        row.times = rules.times(contender, timed, result.primary_metric)
-        row.paid_times = rules.paid_times(contender, timed, result.primary_metric)
+        if result.primary_metric in result.metrics:
+            row.round_times = rules.round_times(contender, result.primary_metric)
+            row.paid_times = rules.round_times(contender, result.primary_metric, are_paid=True)
         if row.price:
             add_costs(result, row.price, rules.useful_share(result))
         rows.append(row)

@@ -7,6 +7,8 @@ import statistics
 
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.stats import intervals
+from evenbench.analysis.stats.pairs import Pair
+from evenbench.records.metrics import quantity_of
 from evenbench.records.results import Speedup, Suite
 
 
@@ -37,18 +39,19 @@ def _counts(ranking: Ranking) -> bool:
 
 def _mean(pairs: list[tuple[ResultRow, ResultRow]], level: float) -> Speedup:
     """Return the mean speed-up. The workloads are fixed, so its interval holds only the noise of their rounds."""
-    mean = statistics.fmean(
-        math.log((baseline.value("step_s") or 1) / (row.value("step_s") or 1)) for baseline, row in pairs
-    )
+    mean = statistics.fmean(math.log(_step_s(baseline) / _step_s(row)) for baseline, row in pairs)
     is_paired = all(baseline.site is row.site for baseline, row in pairs)
-    if not is_paired or any(len(row.times) < 2 or row.result.primary_metric != "step_s" for _, row in pairs):
+    log_ratios = [Pair.of(baseline.round_times, row.round_times).independent_logs for baseline, row in pairs]
+    is_on_steps = all(quantity_of(row.result.primary_metric) == "step_s" for _, row in pairs)
+    if not is_paired or not is_on_steps or min(map(len, log_ratios)) < 2:
         return Speedup(value=math.exp(mean), paired=is_paired)
-    log_ratios = [
-        [math.log(baseline_s / seconds) for baseline_s, seconds in zip(baseline.times, row.times, strict=True)]
-        for baseline, row in pairs
-    ]
+    mean = statistics.fmean(map(statistics.fmean, log_ratios))
     variances = [statistics.variance(logs) / len(logs) for logs in log_ratios]
     spread = sum(variance**2 / (len(logs) - 1) for variance, logs in zip(variances, log_ratios, strict=True))
     freedom = sum(variances) ** 2 / spread if spread else 1  # Welch and Satterthwaite's.
     half = intervals.t_quantile(freedom, level) * math.sqrt(sum(variances)) / len(pairs)
     return Speedup(value=math.exp(mean), low=math.exp(mean - half), high=math.exp(mean + half), confidence=level)
+
+
+def _step_s(row: ResultRow) -> float:
+    return row.value("mean_step_s") or row.value("step_s") or 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 from evenbench.analysis.machine_warnings import machine_warnings
 from evenbench.analysis.rules import ResultsByName, Rules
 from evenbench.analysis.stats import intervals
+from evenbench.analysis.stats.pairs import Pair, RoundTimes, fastest_first
 from evenbench.analysis.stragglers import ranks_of, straggler_warnings
 from evenbench.records.checks import Check
 from evenbench.records.plan import Contender, Plan
@@ -14,13 +15,12 @@ from evenbench.records.results import Baseline, Result, Summary, Verdict
 def judge(plan: Plan, rules: Rules) -> tuple[list[Result], Summary]:
     """Measure, check and rank the contenders. The results come in their order."""
     comparison = rules.comparison
-    last_timing = rules.index.last_timing
     results = {contender.name: _result_of(rules, contender) for contender in comparison.contenders}
     summary = Summary(
         id=comparison.id,
         title=comparison.title,
         margin=rules.margin(plan.margin),
-        mode_reason=last_timing.mode_reason if last_timing else None,
+        mode_reason=_why_not_in_turns(rules),
         warnings=machine_warnings(rules.index),
     )
     working = [contender for contender in comparison.contenders if results[contender.name].status == "ok"]
@@ -40,10 +40,7 @@ def judge(plan: Plan, rules: Rules) -> tuple[list[Result], Summary]:
     metric = rules.primary_metric([results[contender.name] for contender in ranked or working])
     for contender in working:
         results[contender.name].primary_metric = metric
-    times = {
-        contender.name: rules.times(contender, [trials[contender.name] for trials in rules.rounds], metric)
-        for contender in ranked
-    }
+    times = {contender.name: rules.round_times(contender, metric) for contender in ranked}
     if baseline in ranked:
         _rank(plan, baseline.name, times, results, summary)
     summary.warnings += rules.add_relative_metrics(baseline, results, times)
@@ -83,12 +80,12 @@ def _result_of(rules: Rules, contender: Contender) -> Result:
 
 
 def _measure(rules: Rules, contender: Contender, result: Result) -> None:
-    in_rounds = [trials[contender.name] for trials in rules.rounds if contender.name in trials]
+    in_rounds = rules.trials_in_rounds(contender)
     timing = [] if rules.ranks_whole_runs else in_rounds
     full = in_rounds if rules.ranks_whole_runs and in_rounds else rules.index.of(contender, "full")
     result.status = "ok"
-    result.rounds = len(rules.rounds)
-    result.mode = rules.index.mode
+    result.rounds = len(rules.counted_trials(contender) if in_rounds else rules.rounds)
+    result.mode = in_rounds[-1].mode if in_rounds else "sequential"
     result.facts = full[0].facts
     result.work = full[0].work
     result.notes = full[0].notes
@@ -97,6 +94,11 @@ def _measure(rules: Rules, contender: Contender, result: Result) -> None:
     result.warnings += straggler_warnings(result.ranks)
     if fallback := next(filter(None, (trial.eager_fallback for trial in timing + full)), None):
         result.warnings.insert(0, f"torch.compile {fallback}, so its figures include code that ran eagerly.")
+
+
+def _why_not_in_turns(rules: Rules) -> str | None:
+    latest = [trial for contender in rules.active_contenders for trial in rules.trials_in_rounds(contender)[-1:]]
+    return "; ".join(dict.fromkeys(trial.mode_reason for trial in latest if trial.mode_reason)) or None
 
 
 def _check(rules: Rules, baseline: Contender, working: list[Contender], results: ResultsByName) -> None:
@@ -116,21 +118,23 @@ def _check_of_baseline(others: list[Check]) -> Check:
     return Check(status="same", by=strongest, error=0.0, cause="reference")
 
 
-def _rank(plan: Plan, baseline: str, times: dict[str, list[float]], results: ResultsByName, summary: Summary) -> None:
-    level = intervals.confidence(len(times), adaptive=plan.rounds is None)
+def _rank(plan: Plan, baseline: str, times: dict[str, RoundTimes], results: ResultsByName, summary: Summary) -> None:
+    is_adaptive = plan.rounds is None
     for name in times:
         result = results[name]
         result.verdict = verdict_without_ratio(result, results[baseline])
-        if times[name] and times[baseline]:
-            result.speedup = intervals.speedup(times[baseline], times[name], level)
+        result.speedup = Pair.of(times[baseline], times[name]).speedup(len(times), is_adaptive)
+        if result.speedup:
             result.verdict = intervals.verdict(result.speedup, summary.margin)
     results[baseline].verdict = "baseline"
 
-    in_the_race = [name for name in times if times[name] or results[name].reached_target is not False]
-    if len(in_the_race) > 1 and all(times[name] for name in in_the_race):
-        leader, runner_up, *_ = sorted(in_the_race, key=lambda name: intervals.summarise(times[name]).value)
+    in_the_race = {name: each for name, each in times.items() if each or results[name].reached_target is not False}
+    if len(in_the_race) < 2 or not all(in_the_race.values()):
+        return
+    leader, runner_up, *_ = fastest_first(in_the_race)
+    if lead := Pair.of(times[runner_up], times[leader]).speedup(len(times), is_adaptive):
         summary.leader = leader
         summary.runner_up = runner_up
-        summary.lead = intervals.speedup(times[runner_up], times[leader], level)
-        summary.lead_verdict = intervals.verdict(summary.lead, summary.margin)
+        summary.lead = lead
+        summary.lead_verdict = intervals.verdict(lead, summary.margin)
         summary.fastest = leader if summary.lead_verdict == "faster" else None

@@ -10,6 +10,7 @@ from typing import Any
 
 from evenbench.analysis.runs import Analysis
 from evenbench.errors import EvenbenchError, InputError
+from evenbench.pipeline.added_budget import add_budget
 from evenbench.pipeline.local_run import (
     check_nothing_changed,
     complete_here,
@@ -116,16 +117,18 @@ def is_agreed(yes: Consent, actions: list[str]) -> bool:
     return yes(actions) if callable(yes) else yes
 
 
-def resume(path: str | os.PathLike[str], progress: Progress | None = None) -> Run:
-    """Run the trials that an interrupted run still lacks."""
+def resume(path: str | os.PathLike[str], progress: Progress | None = None, *, budget: str | float | None = None) -> Run:
+    """Run the trials that an interrupted run still lacks. A `budget` is added, and spent on its open verdicts."""
     folder = RunFolder(Path(path))
-    if folder.complete:
+    if folder.complete and budget is None:
         folder.publish()
         return _analysed(folder)
     if folder.manifest.machines:
         raise InputError("this run was being read from logs. `evenbench analyze` reads them again.")
     if not folder.manifest.plan.sites:
         check_nothing_changed(folder)
+    if budget is not None:
+        add_budget(folder, budget)
     return complete(folder, progress or Progress())
 
 

@@ -11,7 +11,7 @@ from evenbench import trial
 from evenbench.attach.imports import when_imported
 
 #: Each has an `install`. These keep a trial repeatable and the user's work safe, whatever else fails.
-ALWAYS = ("writes", "trackers", "seeds", "figures")
+ALWAYS = ("writes", "trackers", "seeds", "figures", "fork_point")
 #: These find the training loop, and are left out once that has failed.
 HOOKS = ("pytorch", "keras", "jax")
 

@@ -37,7 +37,7 @@ def install() -> None:
     _seed_random(process_seed())
     _replace(random, "seed", _seed_python)
     # Python reseeds `random` from the system in a forked child, just before this runs.
-    os.register_at_fork(before=lambda: _counts.update(["workers"]), after_in_child=_become_forked_worker)
+    os.register_at_fork(before=_count_forked_worker, after_in_child=_become_forked_worker)
     when_imported("multiprocessing.process", _number_workers)
     when_imported("numpy.random", _seed_numpy)
     when_imported("torch", _seed_torch)
@@ -98,7 +98,18 @@ def _next_worker() -> str:
     return f"{os.environ.get(WORKER_VARIABLE, '')}.{_counts['workers']}"
 
 
+def _is_trials_fork() -> bool:
+    return bool(getattr(sys.modules.get("evenbench.forks"), "is_forking", False))
+
+
+def _count_forked_worker() -> None:
+    if not _is_trials_fork():
+        _counts["workers"] += 1
+
+
 def _become_forked_worker() -> None:
+    if _is_trials_fork():
+        return
     os.environ[WORKER_VARIABLE] = _next_worker()
     _counts.clear()
     _seed_random(process_seed())

@@ -28,7 +28,7 @@ def run(
     budget: Annotated[str | None, Option(metavar="5m", help="Time for all trials together.")] = None,
     rounds: Annotated[int | None, Option(metavar="N", help="Run this many. 0 only checks the work.")] = None,
     timeout: Annotated[str | None, Option(metavar="10m", help="The longest wait for progress.")] = None,
-    turns: Annotated[str | None, Option(metavar="auto|off", help="Whether contenders take turns.")] = None,
+    turns: Annotated[str | None, Option(metavar="auto|all|off", help="`all` counts disturbed turns too.")] = None,
     price: Annotated[str | None, Option(metavar="PRICE", help="US dollars an hour, or CLOUD/INSTANCE.")] = None,
     profile: Annotated[bool, Option("--profile", help="Also save each framework's profiler trace.")] = False,
     largest_batch: Annotated[bool, Option("--largest-batch", help="Also find the largest batch that fits.")] = False,

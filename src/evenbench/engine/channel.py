@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import socket
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -34,7 +35,7 @@ class Message(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     v: int = Field(ge=PROTOCOL, le=PROTOCOL)
-    event: Literal["begin", "pause", "end", "done", "report", "describe", "mark", "pace"]
+    event: Literal["begin", "pause", "end", "done", "report", "describe", "mark", "pace", "parent"]
     rank: Count = 0
     ranks: int = Field(1, ge=1, le=100_000)
     pid: int | None = None
@@ -46,6 +47,7 @@ class Message(BaseModel):
     step: Count = 0
     steps: Count = 0
     seconds: float = Field(0, ge=0)
+    skipped_s: float = Field(0, ge=0)
     breaks: Count = 0
     attached: bool = False
     can_set: bool = False
@@ -75,6 +77,11 @@ class Channel:
         #: The connection of each rank whose loop has begun.
         self.ranks: dict[int, socket.socket] = {}
         self._begun: dict[int, Message] = {}
+        #: The process that last said that it forks, and its connection.
+        self.parent_pid: int | None = None
+        self._parent: socket.socket | None = None
+        #: In seconds since 1970, as files are dated.
+        self.first_fork_at = 0.0
 
     @property
     def sockets(self) -> list[socket.socket]:
@@ -88,8 +95,21 @@ class Channel:
         return [message for connection in list(self._unread) for message in self._read(connection)]
 
     def send(self, rank: int, **request: Any) -> None:
-        with suppress(OSError):  # If the process has died, its exit will say why.
-            self.ranks[rank].sendall(json.dumps({"v": PROTOCOL, **request}).encode() + b"\n")
+        _send(self.ranks[rank], request)
+
+    def send_to_parent(self, **request: Any) -> None:
+        assert self._parent
+        _send(self._parent, request)
+
+    def forget_ranks(self) -> None:
+        """Drop all connections but the parent's, so that its next child can begin."""
+        self.ranks = {}
+        self._begun = {}
+        with suppress(TrialError):  # A child that was killed may have left half a message.
+            self.receive()
+        for connection in [connection for connection in self._unread if connection is not self._parent]:
+            del self._unread[connection]
+            connection.close()
 
     def close(self) -> None:
         for connection in self.sockets:
@@ -112,7 +132,12 @@ class Channel:
         for message in messages:
             if message.event == "begin":
                 self._note_begin(message, connection)
-        return messages
+            elif message.event == "parent":
+                if connection is not self._parent:
+                    self.first_fork_at = time.time() - (time.monotonic() - (message.at or 0))
+                self.parent_pid = message.pid
+                self._parent = connection
+        return [message for message in messages if message.event != "parent"]
 
     def _note_begin(self, message: Message, connection: socket.socket) -> None:
         first = self._begun.setdefault(message.rank, message)
@@ -125,6 +150,11 @@ class Channel:
                 f"two processes train as rank {message.rank}. Give each rank RANK and WORLD_SIZE, and "
                 "each contender one training loop"
             )
+
+
+def _send(connection: socket.socket, request: dict[str, Any]) -> None:
+    with suppress(OSError):  # If the process has died, its exit will say why.
+        connection.sendall(json.dumps({"v": PROTOCOL, **request}).encode() + b"\n")
 
 
 def _parse(line: bytes) -> Message:

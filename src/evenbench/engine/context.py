@@ -26,6 +26,7 @@ from evenbench.engine.logs import kept_log
 from evenbench.engine.meters import Meter, meter_classes
 from evenbench.engine.multinode.coordinator import NodeCoordinator
 from evenbench.engine.multinode.usage import joint_usage
+from evenbench.engine.parents import Parent
 from evenbench.engine.probe import probe_s
 from evenbench.engine.running_trial import RunningTrial
 from evenbench.engine.sampler import Sampler
@@ -69,6 +70,10 @@ class ComparisonContext:
     weights: dict[str, Path] = field(default_factory=dict)
     #: True if every node's output is kept whole, to be read.
     keeps_whole_logs: bool = False
+    #: The contenders of the round that is running. Empty for all.
+    entrants: list[str] = field(default_factory=list)
+    #: By contender, while its timing trials are forked.
+    parents: dict[str, Parent] = field(default_factory=dict)
     _jobs: dict[str, Job] = field(default_factory=dict)
 
     @property
@@ -86,10 +91,13 @@ class ComparisonContext:
         path.mkdir(parents=True, exist_ok=True)
         return path
 
-    @property
-    def output(self) -> Path:
-        """Where a whole job writes its result."""
-        return self.scratch / "output"
+    def output_of(self, contender: Contender) -> Path:
+        """Return where a whole job writes its result."""
+        return self.scratch / f"output-{short_hash(contender.name)}"
+
+    def close_parents(self) -> None:
+        while self.parents:
+            self.parents.popitem()[1].close()
 
     def initial_weights(self, job: Job | None, seed: int) -> Path:
         """Return the workload's own, or else the file that the contenders share."""
@@ -125,6 +133,7 @@ class ComparisonContext:
             kind=kind,
             round=number,
             seed=seed,
+            entrants=self.entrants,
             started=datetime.now(UTC).isoformat(timespec="microseconds"),
         )
 
@@ -138,11 +147,11 @@ class ComparisonContext:
             self.tracked_files.check_before_trials()
         cores = machine.usable_cores()
         started = time.monotonic()
-        others_before_s = machine.busy_seconds(cores) - _own_cpu_s()
+        others_before_s = machine.busy_seconds(cores) - self._own_cpu_s()
         throttled = machine.throttled_seconds()
         yield
         elapsed = time.monotonic() - started
-        others = machine.busy_seconds(cores) - _own_cpu_s() - others_before_s
+        others = machine.busy_seconds(cores) - self._own_cpu_s() - others_before_s
         others -= sum(trial.usage.helpers_cpu_s or 0 for trial in trials)
         wrote = self.tracked_files.check_after_trials() if self.tracked_files else []
         for trial in trials:
@@ -161,6 +170,10 @@ class ComparisonContext:
             if trial.failure and len(self.plan.contenders) > 1:
                 subject = f"{trial.contender} is skipped:" if trial.unavailable else trial.contender
                 self.progress.warn(f"{subject} {redactor.redact(trial.failure)}")
+
+    def _own_cpu_s(self) -> float:
+        """Return the CPU time of the harness, of every tree that it has ended, and of the parents that wait."""
+        return sum(os.times()[:4]) + sum(parent.tree.total_cpu_s() for parent in self.parents.values())
 
     def contender_of(self, trial: Trial) -> Contender:
         return next(contender for contender in self.comparison.contenders if contender.name == trial.contender)
@@ -190,6 +203,7 @@ class ComparisonContext:
         if coordinator:
             env = env | coordinator.variables(contender.nodes)
         start = self.start_file(trial.seed)
+        had_start = start.exists()
         node_log = partial(self.node_log, trial)
         with self.scratch_for(trial) as scratch, closing(Channel(scratch / "socket")) as channel:
             with (
@@ -205,6 +219,7 @@ class ComparisonContext:
                 trial.eager_fallback = fallback_in_log(scratch / "log") or trial.eager_fallback
             if sampler:
                 trial.usage = sampler.usage()
+        trial.made_start = start.exists() and not had_start
         if other_nodes:
             trial.usage = joint_usage([trial.usage, *other_nodes.usages], was_graded=bool(trial.grades))
             trial.notes.append(f"ran on {contender.nodes} nodes")
@@ -334,7 +349,7 @@ class ComparisonContext:
             "options": contender.options,
             "spec": job.spec if job else {},
             "inputs": job.inputs if job else {},
-            "output": self.output,
+            "output": self.output_of(contender),
             "start": start,
             "record_start": not start.exists(),
         }
@@ -350,8 +365,3 @@ def noting_failure(trial: Trial) -> Iterator[None]:
         trial.out_of_memory = isinstance(error, OutOfMemoryError)
     except GradingError as error:
         trial.failure = f"can't be graded: {error}"
-
-
-def _own_cpu_s() -> float:
-    """Return the CPU time of the harness and of every tree that it has ended."""
-    return sum(os.times()[:4])

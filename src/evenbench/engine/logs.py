@@ -23,11 +23,12 @@ def kept_log(raw: Path, kept: Path, whole: Path | None = None) -> Iterator[None]
     `kept` gets only the two ends of a long log. `whole` gets all of it, compressed.
     """
     # Held open, since the trial's watchdog removes the folder that it lies in.
-    with raw.open("w+b") as file:
+    with raw.open("a+b") as file:
         try:
             yield
         finally:
             size = os.fstat(file.fileno()).st_size
+            file.seek(0)
             if whole:
                 text = redactor.redact(file.read(size).decode(errors="replace"))
                 write_atomically(whole, gzip.compress(text.encode()))
@@ -41,3 +42,4 @@ def kept_log(raw: Path, kept: Path, whole: Path | None = None) -> Iterator[None]
                 end = file.read().lstrip(WORD)
                 content = start + b"\n[evenbench left out the middle of this log]\n" + end
             write_atomically(kept, redactor.redact(content.decode(errors="replace")))
+            file.truncate(0)  # A parent's next child writes to it too.

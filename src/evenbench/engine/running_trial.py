@@ -12,6 +12,7 @@ from typing import Any
 
 from evenbench.engine.background import CommandEnding
 from evenbench.engine.channel import Channel, Message
+from evenbench.engine.disturbance import CoreReading, CoreUse
 from evenbench.engine.failures import AttachError, TrialError, check_for_flood, exit_error
 from evenbench.engine.multinode.coordinator import RemoteProcesses
 from evenbench.engine.sampler import Sampler
@@ -50,7 +51,8 @@ class RunningTrial:
         self.trial = trial
         self.tree = tree
         self.log = log
-        self._channel = channel
+        self.cores: list[int] = list(trial.facts.get("cores", ()))
+        self.channel = channel
         self._ending = CommandEnding(tree, log)
         self._device: str | None = None
         self._sampler = sampler
@@ -71,6 +73,18 @@ class RunningTrial:
         self._paused_s = 0.0
         self._hosts: dict[int, str] = {}
         self._told_paces: dict[int, Pace] = {}
+        #: Of the process that runs its loop's first rank.
+        self.pid: int | None = None
+        #: What it had of the cores in its last leg or slice.
+        self.core_use: CoreUse | None = None
+        self._leg: tuple[int, float, CoreReading] | None = None
+        #: When it was stopped between slices, and when it went on.
+        self._stops: list[tuple[float, float]] = []
+        self._stopped_at: float | None = None
+
+    def for_trial(self, trial: Trial) -> RunningTrial:
+        """Return the driver of another trial in the same process tree."""
+        return RunningTrial(trial, self.tree, self.channel, self.log, None, self._timeout_s, None)
 
     @property
     def loop(self) -> Loop:
@@ -96,6 +110,7 @@ class RunningTrial:
             in_tree=all(answer.pid is None or answer.pid in pids for answer in self._answers.values()),
             startup_s=self._paused_at - self.tree.started,
         )
+        self.pid = first.pid
         self._hosts = {rank: answer.host for rank, answer in self._answers.items()}
         self._check_device()
         return True
@@ -110,7 +125,7 @@ class RunningTrial:
         deadline = time.monotonic() + seconds
         while True:
             ending = self._poll(may_idle=True)
-            self._take(self._channel.receive())
+            self._take(self.channel.receive())
             check_for_flood(self.log)
             if ending:
                 raise exit_error(ending.status or 0, self.log)
@@ -129,11 +144,22 @@ class RunningTrial:
 
     def run(self, steps: int, skip: int = 0, sums_every: int = 1) -> Leg | None:
         """Run `skip` untimed steps and time the next ones. Return None if the script ends before any."""
-        if self.ended:
+        self.start_leg(steps, skip, sums_every)
+        return self.finish_leg()
+
+    def start_leg(self, steps: int, skip: int = 0, sums_every: int = 1) -> None:
+        if not self.ended:
+            passes = self.loop.passes_per_step
+            reading = CoreReading(self.tree, self.cores)
+            self._leg = (skip, self._release(steps=steps * passes, skip=skip * passes, sums_every=sums_every), reading)
+
+    def finish_leg(self) -> Leg | None:
+        if not self._leg:
             return None
+        (skip, started, reading), self._leg = self._leg, None
         passes = self.loop.passes_per_step
-        started = self._release(steps=steps * passes, skip=skip * passes, sums_every=sums_every)
         self._await_all(f"after step {self.loop.steps}")
+        self.core_use = reading.use_since()
         answers = list(self._answers.values())
         self.ended = any(answer.event == "end" for answer in answers)
         slowest = max(answers, key=lambda answer: answer.seconds)
@@ -145,7 +171,39 @@ class RunningTrial:
         if has_ranks and self.trial.kind == "timing" and not self._told_paces:
             self._note_paces(answers)
         timed = slowest.steps // passes
-        return Leg(steps=timed, seconds=slowest.seconds, end_step=self.loop.steps) if timed else None
+        if not timed:
+            return None
+        leg = Leg(steps=timed, seconds=slowest.seconds, end_step=self.loop.steps, lost_s=self.core_use.lost_s)
+        if slowest.skipped_s:
+            leg.skipped, leg.skipped_s = skip, slowest.skipped_s
+        return leg
+
+    def hold(self) -> None:
+        """Stop a whole job until its next slice. Its wall time leaves that out."""
+        self._stopped_at = time.monotonic()
+        self.tree.stop()
+
+    def run_slice(self, seconds: float, device: str | None) -> bool:
+        """Let a whole job that is held run for so long. Return True once it has ended."""
+        assert self._stopped_at is not None
+        self._device = device
+        reading = CoreReading(self.tree, self.cores)
+        resumed = time.monotonic()
+        self._stops.append((self._stopped_at, resumed))
+        self.tree.resume()
+        while not (ending := self._poll()) and (left_s := resumed + seconds - time.monotonic()) > 0:
+            self._take(self.channel.receive())
+            self._let_go(list(self._answers))
+            check_for_flood(self.log)
+            if self._sampler and time.monotonic() >= self._sampler.next_sample:
+                self._sampler.sample()
+            self._sleep(min(left_s, self._sampler.next_sample - time.monotonic()) if self._sampler else left_s)
+        if ending:
+            self._await_exit("before its end")
+            return True
+        self.hold()
+        self.core_use = reading.use_since()
+        return False
 
     def ask_all(self, what: str, **fields: Path | float | None) -> list[Message]:
         """Send the paused script one of the protocol's requests, and return each rank's answer."""
@@ -196,7 +254,7 @@ class RunningTrial:
 
     def _let_go(self, ranks: list[int]) -> None:
         for rank in ranks:
-            self._channel.send(rank, do="run", steps=TO_THE_END)
+            self.channel.send(rank, do="run", steps=TO_THE_END)
             if self._answers.pop(rank).event == "end":
                 self.gone.add(rank)
 
@@ -220,8 +278,8 @@ class RunningTrial:
 
     def _tell(self, **request: Any) -> None:
         self._answers = {}
-        for rank in self._channel.ranks.keys() - self.gone:
-            self._channel.send(rank, **request)
+        for rank in self.channel.ranks.keys() - self.gone:
+            self.channel.send(rank, **request)
 
     def _await_all(self, when: str) -> None:
         if not self._await_answers(self.loop.ranks, when):
@@ -238,7 +296,7 @@ class RunningTrial:
         while True:
             ending = self._poll(may_idle=self.trial.loop is not None and not self.ended)
             # Read after the poll, so that whatever it sent before it exited is in.
-            self._take(self._channel.receive())
+            self._take(self.channel.receive())
             now = time.monotonic()
             check_for_flood(self.log)
             if ending and ending.status != 0:
@@ -263,7 +321,7 @@ class RunningTrial:
             if now > deadline and self._may_go_on():
                 deadline = now + timeout_s
             elif now > deadline:
-                where = f" {when}" if self._channel.ranks else ""
+                where = f" {when}" if self.channel.ranks else ""
                 if self._ending.awaited:
                     where += f" with {self._ending.awaited} left in the background"
                 limit = format_seconds(timeout_s)
@@ -289,7 +347,7 @@ class RunningTrial:
 
     def _sleep(self, seconds: float) -> None:
         """Sleep until it exits or speaks, on any node, and for this long at most."""
-        watched: list[ProcessTree | socket.socket] = list(self._channel.sockets)
+        watched: list[ProcessTree | socket.socket] = list(self.channel.sockets)
         if not self.tree.exit:
             watched.append(self.tree)
         if self._other_nodes:
@@ -371,7 +429,10 @@ class RunningTrial:
         ending = self._ending.poll()
         assert ending is not None
         ended = max(ending.ended, self._other_nodes.ended if self._other_nodes else 0)
-        self.trial.wall_s = ended - self.tree.started - self._paused_s
+        stopped_s = sum(max(0.0, min(resumed, ended) - stopped) for stopped, resumed in self._stops)
+        self.trial.wall_s = ended - self.tree.started - self._paused_s - stopped_s
+        if ending.written is not None:
+            self.trial.written_bytes = max(0, ending.written - self.log.stat().st_size)
         if self._ending.ended_idle:
             self.trial.notes.append(f"left {self._ending.ended_idle} idle in the background, which is not in its time")
         self._check_device()

@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
-from evenbench.analysis.stopping import needs_another_round
+from evenbench.analysis.race import entrants
 from evenbench.analysis.verdicts import judge
 from evenbench.engine.context import ComparisonContext
 from evenbench.engine.multinode.coordinator import NodeCoordinator
@@ -58,7 +58,7 @@ def complete_run(run: RunFolder, progress: Progress, coordinator: NodeCoordinato
     remaining_s = budget_of(run.manifest.plan)
     tracked_files = TrackedFiles(run)
     for done, comparison in enumerate(comparisons):
-        budget_s = remaining_s / (len(comparisons) - done)
+        budget_s = run.manifest.plan.budgets_s.get(comparison.id, remaining_s / (len(comparisons) - done))
         rounds = _prepared(ComparisonContext(run, comparison, staged, progress, budget_s, coordinator))
         if coordinator:
             coordinator.gather(progress)
@@ -71,13 +71,29 @@ def _run_missing_trials(rounds: Rounds) -> None:
     while True:
         try:
             rounds.before_rounds()
-            while needs_another_round(rounds.plan, rounds.rules()) and rounds.run_round():
-                _tell_figures_so_far(rounds)
+            _race(rounds)
             rounds.after_rounds()
         except RepeatTrialsError as reason:
             rounds.context.progress.line(f"{rounds.comparison.title}: {reason}")
         else:
             return
+
+
+def _race(rounds: Rounds) -> None:
+    context = rounds.context
+    told = None
+    try:
+        while contenders := entrants(rounds.plan, rounds.rules()):
+            context.entrants = [contender.name for contender in contenders]
+            if not rounds.run_round(contenders):
+                return
+            figures = _figures_so_far(rounds)
+            if figures and figures != told and rounds.plan.rounds != 1:
+                context.progress.line(f"{rounds.comparison.title}: {figures}")
+            told = figures
+    finally:
+        context.entrants = []
+        context.close_parents()
 
 
 def _prepared(context: ComparisonContext) -> Rounds:
@@ -113,7 +129,7 @@ def _record_failed_setup(context: ComparisonContext, contender: Contender, error
         write_atomically(context.run.path / trial.log, redactor.redact(f"{error}\n"))
 
 
-def _tell_figures_so_far(rounds: Rounds) -> None:
+def _figures_so_far(rounds: Rounds) -> str | None:
     results, _ = judge(rounds.plan, rounds.rules())
     figures = []
     for result in results:
@@ -121,6 +137,5 @@ def _tell_figures_so_far(rounds: Rounds) -> None:
         if name and name in result.metrics:
             value = rounds.comparison.metric(name).show_with_unit(result.metrics[name].value)
             figures.append(f"{result.contender} {value}")
-    if figures and rounds.plan.rounds != 1:
-        after = count_of(max(result.rounds for result in results), "round")
-        rounds.context.progress.line(f"{rounds.comparison.title}: after {after}: {', '.join(figures)}")
+    counted = max(result.rounds for result in results)
+    return f"after {count_of(counted, 'round')}: {', '.join(figures)}" if figures and counted else None

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from evenbench.records.plan import Comparison, Contender
-from evenbench.records.trials import Kind, Mode, Trial
+from evenbench.records.trials import Kind, Trial
 
 
 class TrialIndex:
@@ -61,11 +61,11 @@ class TrialIndex:
 
     @cached_property
     def last_timing(self) -> Trial | None:
-        return next((trial for trial in reversed(self.trials) if trial.kind == "timing"), None)
+        """The last trial of a timing round. One that was forked and failed is `discarded`."""
+        return next((trial for trial in reversed(self.trials) if trial.kind == "timing" or trial.parent), None)
 
-    @property
-    def mode(self) -> Mode:
-        return self.last_timing.mode if self.last_timing else "sequential"
+    def latest(self, contender: Contender, kind: Kind) -> Trial | None:
+        return next((trial for trial in reversed(self.all_of(contender)) if trial.kind == kind), None)
 
     @property
     def spent_s(self) -> float:

@@ -103,6 +103,7 @@ LATENCY_STATISTICS = {"mean": "mean"} | {f"p{share}": "median" if share == 50 el
 TABLE = (
     # Any job.
     _row("step_s", "step", "s", "lower", in_words="step time", shown="always"),
+    _row("mean_step_s", "all steps", "s", "lower", in_words="the time of all steps", shown="always"),
     _row("samples_per_s", "samples/s", "samples/s", "higher", in_words="time per sample"),
     _row("tokens_per_s", "tokens/s", "tokens/s", "higher"),
     _row("tflops_per_device", "TFLOPS/device", "TFLOP/s", "higher", shown="always"),
@@ -240,3 +241,8 @@ def _unit_in(name: str) -> str:
 def metered(kind: Metered) -> list[str]:
     """Return the names of the metrics of one kind that meters read."""
     return [spec.name for spec in METRICS.values() if spec.metered == kind]
+
+
+def quantity_of(name: str | None) -> str | None:
+    """Name what a metric measures. Runs that were ranked on steady steps and on all steps can be compared."""
+    return "step_s" if name == "mean_step_s" else name

@@ -154,8 +154,12 @@ class Plan(Record):
     full_rounds: int = 1
     #: None for the default, past which a batch workload's job may go on while it is busy.
     timeout_s: float | None = None
-    turns: Literal["auto", "off"] = "auto"
+    turns: Literal["auto", "all", "off"] = "auto"
     margin: float = 0.03
+    #: If set, rounds go on until each speed-up's interval is this narrow on either side.
+    interval: float | None = None
+    #: By comparison, once `resume` has added to the budget.
+    budgets_s: dict[str, float] = {}
     memory_limit_bytes: int | None = None
     profile: bool = False
     largest_batch: bool = False
@@ -187,6 +191,12 @@ class Plan(Record):
     def has_only_endpoints(self) -> bool:
         """True if it starts nothing, and only loads servers that somebody else started."""
         return all(contender.is_endpoint for contender in self.contenders)
+
+
+class AddedBudget(Record):
+    """What each comparison may have spent in all, since `resume` added to the budget."""
+
+    budgets_s: dict[str, float]
 
 
 class GitState(Record):

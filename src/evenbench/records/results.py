@@ -66,6 +66,12 @@ class Result(Record):
     profile: str | None = None
     rounds: int = 0
     mode: Mode | None = None
+    #: How many turns it took, and how many of them were left out as disturbed.
+    turns: int = 0
+    disturbed_turns: int = 0
+    #: Of a job in steps: the last step that a round timed, and whether any trial ran to the job's end.
+    last_timed_step: int | None = None
+    saw_end: bool | None = None
     check: Check = Check(status="unchecked")
     baseline: Baseline | None = None
     primary_metric: str | None = None
@@ -87,6 +93,15 @@ class Result(Record):
     run: str | None = None
 
 
+class BreakEven(Record):
+    """A rival that starts and compiles sooner than the fastest, and so finishes first in a job of fewer `steps`."""
+
+    contender: str
+    steps: int
+    #: The steps of this job.
+    job_steps: int | None = None
+
+
 class Summary(Record):
     """What holds for a whole comparison."""
 
@@ -100,6 +115,9 @@ class Summary(Record):
     lead_verdict: Verdict | None = None
     margin: float
     mode_reason: str | None = None
+    #: About how much more budget its open verdicts need.
+    needs_s: float | None = None
+    break_even: BreakEven | None = None
     warnings: list[str] = []
     #: Who is `fastest`, `cheapest`, `leanest`, `most accurate` and `easiest`, each only where the data shows it.
     best: dict[str, str] = {}

@@ -26,6 +26,13 @@ class Leg(Record):
     seconds: float = Field(ge=0)
     #: The trial's step count at the leg's end.
     end_step: int
+    #: The steps that went before it, to drain a queue and fill the caches, and their time.
+    skipped: int = 0
+    skipped_s: float = Field(default=0.0, ge=0)
+    #: The core time that other programs took from it, those steps included.
+    lost_s: float = Field(default=0.0, ge=0)
+    #: True if it is left out, since it lost too much of that, or a rival did on the same steps.
+    is_disturbed: bool = False
 
     @property
     def step_s(self) -> float:
@@ -102,8 +109,16 @@ class Loop(Record):
     #: Of each rank.
     flops_per_step: float | None = None
     reduced_bytes: int | None = None
-    #: From the launch to the first step. None if rivals were loading meanwhile.
+    #: From the launch to the first step. None unless its process was fresh and started alone.
     startup_s: float | None
+    #: False if its first steps give no compile time, as it shared a parent's caches or the cores with rivals.
+    compiled_alone: bool = True
+    #: The most threads that ran in one leg. None where the system does not say.
+    busy_threads: int | None = None
+    #: The share of its stretches' time in which it was on a core or waited for one, which may be over 1.
+    busy_cores: float | None = None
+    #: Of a timing trial: whether its round went on to the job's last step. None in runs that never did that.
+    is_whole: bool | None = None
     #: The first steps, one at a time, which hold the compilation.
     warm_up: list[Leg] = Field(default_factory=list)
     #: Uninterrupted steps, with no rival taking turns.
@@ -130,8 +145,12 @@ class Trial(Record):
     round: int
     seed: int
     mode: Mode = "sequential"
-    #: Why the harness did not let the contenders take turns.
+    #: Why the harness did not let it take turns.
     mode_reason: str | None = None
+    #: The contenders of its round. Empty for all of them.
+    entrants: list[str] = Field(default_factory=list)
+    #: The process that it was forked from, whose luck it may share.
+    parent: str | None = None
     started: str
     #: Its share of the budget.
     spent_s: float = 0.0
@@ -171,6 +190,10 @@ class Trial(Record):
     unattached: str | None = None
     #: The tracked files that it showed to be the commands' own output.
     wrote: list[str] = Field(default_factory=list)
+    #: What it wrote to any file or pipe, beside its log and a whole job's result. None if unknown.
+    written_bytes: int | None = None
+    #: True if it recorded the initial weights of `trial.start`.
+    made_start: bool = False
     #: True if it reached the target, so that a shorter job follows it.
     has_shorter: bool = False
     #: True if machines outside its site worked for it, which no meter reads and no site's price covers.

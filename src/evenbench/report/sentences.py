@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.runs import Analysis
+from evenbench.records.metrics import quantity_of
 from evenbench.records.results import RankBy, Result, Speedup
 from evenbench.report.view import View
 from evenbench.util.units import count_of, format_bytes, format_seconds, format_usd
@@ -87,8 +89,10 @@ def answer(view: View, rank_by: RankBy) -> str | None:
         text = f"{summary.leader} and {summary.runner_up} tie for the {title}, within ±{100 * summary.margin:g}%."
     else:
         rounds = count_of(max(result.rounds for result in ranking.results), "round")
-        more = "More --budget or --rounds may." if summary.lead.paired else "Running both in one study may."
-        text = f"{rounds} can't tell {summary.leader} from {summary.runner_up}: {lead}. {more}"
+        text = f"{rounds} can't tell {summary.leader} from {summary.runner_up}: {lead}."
+        if not summary.lead.paired:
+            text += " Running both in one study may."
+    text += _more_budget(ranking) + _on_steady_steps(ranking) + _break_even(ranking, rank_by)
     text += _sooner_to_target(ranking, rank_by)
     text += "".join(_missed(row) for row in ranking.ranked if row.label == summary.leader)
     if _has_unchecked(ranking):
@@ -131,7 +135,7 @@ def method(view: View, rank_by: RankBy) -> str | None:
         measure = ranking.metric(_timed_metric(ranking, timed[0])).phrase
         basis = f"Ratios are of dollars, from {measure}" if rank_by == "cost" else f"Speed-ups are on {measure}"
         text += f" {basis}, with {join([f'{100 * level:.4g}%' for level in levels])} intervals."
-    return view.method(text)
+    return view.method(text + _coverage(ranking, timed))
 
 
 def evidence(view: View) -> list[str]:
@@ -185,6 +189,52 @@ def overall_warnings(analysis: Analysis) -> list[str]:
     return warnings + analysis.warnings
 
 
+def _more_budget(ranking: Ranking) -> str:
+    needs_s = ranking.summary.needs_s
+    sites = {row.site.name for row in ranking.rows if row.site}
+    if not needs_s or len(sites) != 1 or ranking.has_nodes:
+        return ""
+    # Rounded up to one that can be typed.
+    time = f"{10 * math.ceil(needs_s / 10)}s" if needs_s <= 110 else f"{math.ceil(needs_s / 60)}m"
+    run = ranking.rows[0].run
+    if run and (run.whole or run.manifest.machines):
+        return "" if run.manifest.machines else f" The open verdicts need about {time} more --budget."
+    return f" The open verdicts need about {time} more: evenbench resume RUN --budget {time}."
+
+
+def _on_steady_steps(ranking: Ranking) -> str:
+    """Give the steady step times too, where the verdicts are on all steps."""
+    rows = [row for row in ranking.ranked if row.label in (ranking.summary.leader, ranking.summary.runner_up)]
+    if not rows or not all(row.value("mean_step_s") for row in rows):
+        return ""
+    steady = join([f"{row.label} {format_seconds(row.value('step_s') or 0)}" for row in rows])
+    return f" That is over all steps, with their rare or late costs. A steady step takes {steady}."
+
+
+def _break_even(ranking: Ranking, rank_by: RankBy) -> str:
+    found = ranking.summary.break_even
+    if not found or rank_by == "cost":
+        return ""
+    this_job = f"; this one has {found.job_steps:,}" if found.job_steps else ""
+    job = f"a job of under {found.steps:,} steps"
+    return f" With start-up and compilation, {found.contender} finishes {job} sooner{this_job}."
+
+
+def _coverage(ranking: Ranking, timed: list[Result]) -> str:
+    """Say how many turns were left out, and how much of the job the rounds timed."""
+    text = ""
+    if disturbed := sum(result.disturbed_turns for result in timed):
+        text += f" {disturbed:,} of {sum(result.turns for result in timed):,} turns were disturbed, and left out."
+    reached = [row.result.last_timed_step for row in ranking.ranked if row.result.last_timed_step]
+    job_steps = [trial.loop.steps for row in ranking.ranked for trial in row.finished[:1] if trial.loop]
+    # A script that ends by `break` may have one step fewer than were counted.
+    if len(reached) > 1 and job_steps and min(reached) < min(job_steps) - 1:
+        text += (
+            f" Rounds timed {min(reached):,} of {min(job_steps):,} steps; the rest was seen only in the full trials."
+        )
+    return text
+
+
 def _timed_metric(ranking: Ranking, result: Result) -> str:
     """Name what its rounds timed, also where it is ranked on the cost of that."""
     spec = ranking.metric(result.primary_metric or "wall_s")
@@ -200,7 +250,7 @@ def _case_for(view: View, row: ResultRow, aim: RankBy) -> str:
         seconds = format_seconds(row.value("time_to_quality_s") or 0)
         dollars = format_usd(row.value("cost_to_quality_usd") or 0)
         return f"{dollars if aim == 'cost' else seconds} to an {_quality_name(view.ranking)} of {row.result.target:g}."
-    step_s = row.value("step_s") if timed == "step_s" else None
+    step_s = row.value(timed) if quantity_of(timed) == "step_s" else None
     per_million = row.value("cost_per_million_samples_usd")
     if aim == "time" and step_s:
         fact = f"{format_seconds(step_s)} a step"
@@ -219,13 +269,20 @@ def _rounds(ranking: Ranking, timed: list[Result]) -> str:
         most = max(result.rounds for result in timed)
         return f"{fewest} rounds on each node." if fewest == most else f"{fewest}–{most} rounds on each node."
     by_site = {}
-    for result in timed:
-        text = count_of(result.rounds, "round")
+    for site in dict.fromkeys(result.site for result in timed):
+        results = [result for result in timed if result.site == site]
+        fewest = min(result.rounds for result in results)
+        most = max(result.rounds for result in results)
+        text = count_of(most, "round") if fewest == most else f"{fewest}–{most} rounds"
         if len(ranking.rows) > 1:
-            text += ", in turns" if result.mode == "turns" else ", one trial after another"
-            if result.mode != "turns" and ranking.summary.mode_reason and result.site == timed[0].site:
+            alone = [result.contender for result in results if result.mode != "turns"]
+            if len(alone) == len(results):
+                text += ", one trial after another"
+            else:
+                text += f", in turns but for {join(alone)}" if alone else ", in turns"
+            if alone and ranking.summary.mode_reason and site == timed[0].site:
                 text += f" ({ranking.summary.mode_reason})"
-        by_site[result.site] = f"{text}."
+        by_site[site] = f"{text}."
     return " ".join(f"{site}: {text}" if len(by_site) > 1 else text for site, text in by_site.items())
 
 

@@ -48,6 +48,7 @@ def _names(row: ResultRow) -> Flat:
 def _summary(row: ResultRow) -> Flat:
     result = row.result
     record = _names(row) | result.model_dump(include={"status", "reason", "rounds", "mode", "primary_metric"})
+    record |= result.model_dump(include={"turns", "disturbed_turns", "last_timed_step", "saw_end"})
     record |= {"check": result.check.status, "check_by": result.check.by, "check_error": result.check.error}
     record |= {"verdict": result.verdict, "baseline": result.baseline and result.baseline.contender}
     if result.speedup:
@@ -84,7 +85,8 @@ def _measurements(view: View, trial: Trial) -> Iterator[Flat]:
     legs_by_part = {"warm_up": loop.warm_up, "stretch": loop.stretches, "turn": loop.turns} if loop else {}
     for part, legs in legs_by_part.items():
         for leg in legs:
-            yield {"metric": "step_s", "part": part, "step": leg.end_step, "steps": leg.steps, "value": leg.step_s}
+            name = "disturbed" if leg.is_disturbed else part
+            yield {"metric": "step_s", "part": name, "step": leg.end_step, "steps": leg.steps, "value": leg.step_s}
     for grade in trial.grades:
         yield {"metric": "quality", "step": grade.step, "at_s": grade.train_s, "value": grade.quality}
         for name, value in grade.figures.items():

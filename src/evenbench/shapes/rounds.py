@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import random
 from abc import ABC, abstractmethod
-from itertools import count
 
 from evenbench.analysis.rules import Rules, RulesFor
 from evenbench.analysis.stats.intervals import LOOKS
@@ -20,7 +19,7 @@ TrialCounts = dict[str, tuple[int, int]]
 class Rounds(ABC):
     """Run one comparison's trials. The defaults suit jobs that run to their end, once a round.
 
-    It keeps no state. What comes next follows from the stored trials, so that resuming is running again.
+    What comes next follows from the stored trials, so that resuming is running again.
     """
 
     def __init__(self, context: ComparisonContext, rules_for: RulesFor) -> None:
@@ -28,6 +27,8 @@ class Rounds(ABC):
         self.plan = context.plan
         self.comparison = context.comparison
         self._rules_for = rules_for
+        #: By contender, for the round that is running.
+        self.why_alone: dict[str, str | None] = {}
 
     @classmethod
     def expected_trials(cls, plan: Plan, comparison: Comparison) -> TrialCounts:
@@ -45,24 +46,21 @@ class Rounds(ABC):
     def before_rounds(self) -> None:  # noqa: B027
         """Run what the rounds depend on, such as a check round."""
 
-    def run_round(self) -> bool:
-        """Run one more round, or return False if the budget has no room for it."""
+    def run_round(self, contenders: list[Contender]) -> bool:
+        """Run one more round of these contenders, or return False if the budget has no room for it."""
         rules = self.rules()
         index = rules.index
-        contenders = rules.active_contenders
 
         def spent_s(number: int) -> float:
             return sum(trial.spent_s for contender in contenders for trial in index.whole_runs(contender, number))
 
-        # The first that someone lacks, which finishes a round that an interruption left open.
-        number = next(
-            number
-            for number in count(len(rules.rounds))
-            if not all(index.has_finished(contender, number) for contender in contenders)
-        )
+        # The one after the last whole one, which finishes a round that an interruption left open.
+        number = max((trial.round + 1 for trials in rules.rounds for trial in trials.values()), default=0)
         if rules.rounds and spent_s(number - 1) - spent_s(number) > self.budget_left_s():
             return False
-        self.run_each(number)
+        while all(index.has_finished(contender, number) for contender in contenders):
+            number += 1
+        self.run_each(contenders, number)
         return True
 
     @abstractmethod
@@ -76,11 +74,14 @@ class Rounds(ABC):
         """Return the shape's rules on the trials that are stored now."""
         return self._rules_for(self.context.index, self.context.run.checks.get(self.comparison.id))
 
-    def run_each(self, number: int) -> None:
-        contenders = self.rules().active_contenders
+    def run_together(self, contenders: list[Contender], number: int) -> None:  # noqa: B027
+        """Run in turns what can take them. `run_contender` follows, for what is then still lacking."""
+
+    def run_each(self, contenders: list[Contender], number: int) -> None:
         # The baseline makes the weights of `trial.start`, so it goes first where scripts use them.
         if not self.context.start_file(self.plan.seed).exists():
             contenders = self.shuffled(contenders, number)
+            self.run_together(contenders, number)
         for contender in contenders:
             self.run_contender(contender, number)
 

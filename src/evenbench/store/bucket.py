@@ -99,11 +99,11 @@ class Bucket:
             self._files.pipe_file(f"{self._key}/{WRITER}", self._writer)
 
     def push(self, folder: Path, is_final: bool = False) -> None:
-        """Upload the new files. Only the pages are written again, as when a failed site is resumed."""
+        """Upload the new files. Only the pages and the results are written again, as when a run is resumed."""
         if self._writer:
             self._check_is_the_writer(folder)
         for name in sorted(records_in(folder), key=_copy_order):
-            if name not in self._known or (is_final and name.endswith(".html")):
+            if name not in self._known or (is_final and name.endswith((".html", RESULTS))):
                 with self._explained():
                     self._files.pipe_file(f"{self._key}/{name}", (folder / name).read_bytes())
                 self._known.add(name)

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from evenbench.errors import EvenbenchError, InputError
 from evenbench.records import FORMAT
 from evenbench.records.checks import CheckRound
-from evenbench.records.plan import Manifest
+from evenbench.records.plan import AddedBudget, Manifest
 from evenbench.records.results import Results
 from evenbench.records.setups import Setup
 from evenbench.records.stored import DataHashes, Installed, StoredRun
@@ -77,6 +77,9 @@ class RunFolder:
         return cls(bucket.path if bucket else path)
 
     def reload(self) -> None:
+        for added in self.read_all("budgets", AddedBudget)[-1:]:
+            plan = self.manifest.plan
+            plan.budgets_s, plan.budget_s, plan.rounds = added.budgets_s, sum(added.budgets_s.values()), None
         self.trials = sorted(self.read_all("trials", Trial), key=lambda trial: trial.started)
         self.checks = {check.comparison: check for check in self.read_all("checks", CheckRound)}
 
@@ -167,6 +170,13 @@ class RunFolder:
         write_atomically(self.path / "trials" / f"{trial.id}.json", trial.model_dump_json())
         self.trials.append(trial)
         self.publish_if_possible()
+
+    def add_budget(self, added: AddedBudget) -> None:
+        """Open the run again, for as many rounds as the new budget has room for."""
+        number = len(list(self.path.glob("budgets/*.json")))
+        write_atomically(self.path / "budgets" / f"{number:04}.json", added.model_dump_json(indent=1))
+        (self.path / RESULTS).unlink(missing_ok=True)
+        self.reload()
 
     def add_check(self, check: CheckRound) -> None:
         write_atomically(self.path / "checks" / f"{slug(check.comparison)}.json", check.model_dump_json(indent=1))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
-from evenbench.errors import SettingError
+from pydantic import TypeAdapter, ValidationError
+
+from evenbench.errors import InputError, SettingError
 from evenbench.records.plan import Comparison, Contender, Plan
 from evenbench.records.settings import NOT_WORK, marked
 from evenbench.study.contenders import DeclaredContender, declared_contenders
@@ -15,7 +18,7 @@ from evenbench.study.document import Document
 from evenbench.study.expectations import expectations_of
 from evenbench.study.normalise import settle_spelling, workload_of
 from evenbench.study.resolve import contender_for
-from evenbench.study.schema import ConditionsConfig, StudyConfig, takes_list, validate
+from evenbench.study.schema import ConditionsConfig, StudyConfig, Turns, takes_list, validate
 from evenbench.study.scripts import files_of
 from evenbench.study.site_config import ClusterConfig, SiteConfig
 from evenbench.study.sites import checked_sites, prices_of
@@ -80,8 +83,9 @@ def _plan(document: Document, nodes: int) -> Plan:
         rounds=study.rounds,
         full_rounds=study.full_rounds,
         timeout_s=study.timeout,
-        turns=study.turns,
+        turns=study.turns if "turns" in study.model_fields_set else _usual_turns(),
         margin=study.margin,
+        interval=study.interval,
         memory_limit_bytes=study.memory_limit,
         profile=study.profile,
         largest_batch=study.largest_batch,
@@ -181,3 +185,12 @@ def _traits(workload: Workload | None, shared: dict[str, Any], contenders: list[
     if "quality_margin" in shared:
         traits["quality_margin"] = shared["quality_margin"]
     return traits
+
+
+def _usual_turns() -> Literal["auto", "all", "off"]:
+    """Return this machine's own default, which suits a runner that is never calm."""
+    value = os.environ.get("EVENBENCH_TURNS") or "auto"
+    try:
+        return TypeAdapter(Turns).validate_python(value)
+    except ValidationError:
+        raise InputError(f"EVENBENCH_TURNS is {value!r}. Set it to auto, all or off.") from None

@@ -52,7 +52,7 @@ Variable = Annotated[Name, AfterValidator(_variable)]
 Fraction = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_fraction, json_schema_input_type=str | float)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_fraction, json_schema_input_type=str | float)]
 Turns = Annotated[
-    Literal["auto", "off"],
+    Literal["auto", "all", "off"],
     BeforeValidator(lambda value: {"true": "auto", "on": "auto", "false": "off"}.get(_text(value), value)),
 ]
 
@@ -107,6 +107,7 @@ class StudyConfig(ConditionsConfig):
     timeout: Duration | None = Field(None, description="The longest wait for a trial's progress; by default 10m")
     turns: Turns = "auto"
     margin: Fraction = Field(0.03, description="Speeds this close are a tie")
+    interval: Fraction | None = Field(None, description="Go on until each speed-up is known to within this")
     quality_margin: Share | None = Field(None, description="How much worse a final quality may be, as 0.02 or 2%")
     memory_limit: Size | None = Field(None, description="Per trial; by default nearly all that is free")
     profile: bool = Field(False, description="Add an untimed trial that saves the framework's own trace")

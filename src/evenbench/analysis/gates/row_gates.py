@@ -16,6 +16,7 @@ from evenbench.analysis.quality import Quality, directions_of, qualities_of
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.stats import welch
 from evenbench.records.changes import Gate, Outcome
+from evenbench.records.metrics import quantity_of
 from evenbench.util.units import format_seconds
 
 MEMORY_METRICS = ("peak_memory_bytes", "peak_gpu_memory_bytes")
@@ -146,7 +147,8 @@ def _unless_decided(outcome: Outcome, worse_by: float, next_step: str) -> str | 
 def _time_gate(pair: RowPair, level: float, limits: Thresholds) -> Gate:
     old, new = pair.old, pair.new
     metric = new.result.primary_metric
-    if not metric or metric != old.result.primary_metric or not old.times or not new.times:
+    is_alike = quantity_of(metric) == quantity_of(old.result.primary_metric)
+    if not metric or not is_alike or not old.times or not new.times:
         why = "the runs did not time it in the same way"
         return pair.gate(metric or "step_s", "not comparable", note=why, next_step=RUN_THE_SAME_STUDY)
 
@@ -155,7 +157,8 @@ def _time_gate(pair: RowPair, level: float, limits: Thresholds) -> Gate:
     # A rate is judged as time, and shown as its own change.
     is_rate = pair.ranking.metric(metric).better == "higher"
     change = speed.value - 1 if is_rate else slower_by
-    figures = {"old": old.value(metric), "new": new.value(metric), "change": change, "threshold": limits.time}
+    before = old.value(old.result.primary_metric)
+    figures = {"old": before, "new": new.value(metric), "change": change, "threshold": limits.time}
     if not speed.low or not speed.high:
         return pair.gate(metric, "unknown", note="one round gives no interval", next_step=RUN_MORE_ROUNDS, **figures)
 

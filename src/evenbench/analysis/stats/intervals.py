@@ -9,14 +9,17 @@ from collections.abc import Sequence
 from evenbench.records.results import Metric, Source, Speedup, Verdict
 
 #: Raised whenever the same trials could give another verdict.
-METHOD = 3
+METHOD = 4
 #: The round counts at which an adaptive run may stop.
-LOOKS = (3, 5, 8, 12, 20)
+LOOKS = (3, 5, 8, 12, 20, 30, 45, 70, 110, 170)
+#: The looks up to this one use most of the error rate, so those after it are stricter.
+LAST_EARLY_LOOK = 20
 
 
-def confidence(contenders: int, adaptive: bool) -> float:
+def confidence(contenders: int, adaptive: bool, rounds: int = 0) -> float:
     """Return the level for one interval that leaves about 95% over all looks and all contenders."""
-    return 1 - (0.01 if adaptive else 0.05) / max(1, contenders - 1)
+    per_look = 0.01 if rounds <= LAST_EARLY_LOOK else 0.002
+    return 1 - (per_look if adaptive else 0.05) / max(1, contenders - 1)
 
 
 def t_quantile(freedom: float, level: float) -> float:
@@ -39,6 +42,10 @@ def t_interval(values: Sequence[float], level: float) -> tuple[float, float, flo
 def speedup(baseline_times: Sequence[float], times: Sequence[float], level: float) -> Speedup:
     """Return the speed-up over the baseline, with a paired t interval on the rounds' log ratios."""
     logs = [math.log(baseline_s / seconds) for baseline_s, seconds in zip(baseline_times, times, strict=True)]
+    return speedup_from_logs(logs, level)
+
+
+def speedup_from_logs(logs: Sequence[float], level: float) -> Speedup:
     value, low, high = map(_exp, t_interval(logs, level))
     return Speedup(value=value, low=low, high=high, confidence=level) if len(logs) > 1 else Speedup(value=value)
 

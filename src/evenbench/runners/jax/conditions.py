@@ -8,11 +8,12 @@ from typing import Any
 
 import jax
 
-from evenbench import trial
+from evenbench import forks, trial
 
 
 def set_conditions(precision: str, count: int = 1) -> list[Any]:
     """Set the conditions, and return `count` devices."""
+    forks.offer()
     if count > 1 and trial.job["device"] == "cpu":
         jax.config.update("jax_num_cpu_devices", count)
         # An all-reduce blocks a thread of XLA's pool while it waits. With none to spare, the devices deadlock.

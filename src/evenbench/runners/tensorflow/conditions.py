@@ -7,11 +7,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from evenbench import trial
+from evenbench import forks, trial
 
 
 def set_conditions(precision: str, threads: int, count: int = 1) -> Any:
     """Set the conditions, and return the strategy for `count` devices, or None for one."""
+    forks.offer()
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     tf32 = precision == "tf32"
     tf.config.experimental.enable_tensor_float_32_execution(tf32)

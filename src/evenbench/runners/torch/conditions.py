@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 
-from evenbench import trial
+from evenbench import forks, trial
 
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def set_conditions(device: str, precision: str, threads: int) -> Any:
+    forks.offer()
     if device != "cpu" and not getattr(torch, device).is_available():
         sys.exit(f"PyTorch finds no {device} device here.")
     # Before any worker thread exists, since each inherits the flag at its start.

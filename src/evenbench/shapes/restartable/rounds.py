@@ -63,7 +63,7 @@ class RestartableRounds(Rounds):
                 with context.launch(with_faults, trial) as running:
                     running.run_to_end(contender.device, lambda: self._show(title, running.marks))
             finally:
-                shutil.rmtree(context.output, ignore_errors=True)
+                shutil.rmtree(context.output_of(contender), ignore_errors=True)
             _add_timeline(trial, running.marks, faults)
 
     def _show(self, title: str, marks: list[Mark]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from evenbench.analysis.metrics import whole_run_metrics
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.rules import LEAST_S, ResultsByName, Rules
+from evenbench.analysis.stats.pairs import RoundTimes
 from evenbench.check import DECLARED
 from evenbench.check.settings import with_settings
 from evenbench.check.steps import check_steps
@@ -30,7 +31,7 @@ class RestartableRules(Rules):
             result.warnings.append("it has more ranks than cores, so its speed says little.")
 
     def add_relative_metrics(
-        self, baseline: Contender, results: ResultsByName, times: dict[str, list[float]]
+        self, baseline: Contender, results: ResultsByName, times: dict[str, RoundTimes]
     ) -> list[str]:
         standard = results[baseline.name]
         for result in results.values():

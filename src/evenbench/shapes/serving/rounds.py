@@ -39,7 +39,7 @@ class ServingRounds(Rounds):
         if contender.use and not contender.command and environment:
             prepare_weights(self.context, self.workload, contender, environment)
 
-    def run_round(self) -> bool:
+    def run_round(self, contenders: list[Contender]) -> bool:
         """Run a new round with fresh prompts.
 
         One that was interrupted is left open, since a server may have cached its prompts.
@@ -52,7 +52,7 @@ class ServingRounds(Rounds):
             if last_s > self.budget_left_s():
                 return False
         number = max((trial.round + 1 for trial in rules.index.trials if trial.kind == "full"), default=0)
-        contenders = self.shuffled(rules.active_contenders, number)
+        contenders = self.shuffled(contenders, number)
         self._seed = secrets.randbits(31)
         self._turn_plan = plan_turns(self.plan, contenders, rules.rounds)
         together = [contender for contender in contenders if contender.name not in self._turn_plan.reasons]

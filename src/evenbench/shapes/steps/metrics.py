@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from evenbench.analysis.metrics import Metrics
-from evenbench.analysis.rules import LEAST_S
 from evenbench.analysis.target import first_reached_s
 from evenbench.flops.rates import device_rates, peak_of
 from evenbench.records.plan import Comparison
 from evenbench.records.results import Metric
-from evenbench.records.trials import Leg, Loop, Trial
+from evenbench.records.trials import Loop, Trial
+from evenbench.shapes.steps.step_times import StepTimes, has_enough_left, steady_step_s
+from evenbench.shapes.steps.whole_job import WholeJob
 
 #: A script with fewer steps has no steady state, and is timed as a whole.
 MIN_STEPS = 4
-
-
-def mean_step_s(legs: Sequence[Leg]) -> float:
-    return max(sum(leg.seconds for leg in legs) / sum(leg.steps for leg in legs), LEAST_S)
-
-
-def steady_step_s(loop: Loop) -> float:
-    """Return one trial's step time: from its turns, or else from what it ran uninterrupted after warming up."""
-    return mean_step_s(loop.turns or loop.stretches or loop.warm_up[-1:])
 
 
 def compile_s(loop: Loop) -> float:
@@ -35,12 +25,16 @@ def loops_of(trials: list[Trial]) -> list[Loop]:
     return [trial.loop for trial in trials if trial.loop]
 
 
-def step_metrics(comparison: Comparison, timing: list[Trial], full: list[Trial]) -> dict[str, Metric]:
+def step_metrics(
+    comparison: Comparison, timing: list[Trial], full: list[Trial], whole_job: WholeJob
+) -> dict[str, Metric]:
     metrics = Metrics(comparison, full)
-    timed = [loop for loop in loops_of(timing or full) if loop.warm_up]
-    metrics.add("step_s", map(steady_step_s, timed))
+    usable = [loop for loop in loops_of(timing) if has_enough_left(loop)]
+    timed = [loop for loop in usable or loops_of(full) if loop.warm_up]
+    step_times = [StepTimes.of(loop).steady_s(whole_job.steady_until) for loop in timed]
+    metrics.add("step_s", step_times)
     _add_start(metrics, timed, timing)
-    _add_rates(metrics, timed)
+    _add_rates(metrics, step_times)
     _add_whole_run(metrics, timed)
     metrics.add_readings()
     metrics.add_grades()
@@ -50,7 +44,7 @@ def step_metrics(comparison: Comparison, timing: list[Trial], full: list[Trial])
 
 
 def _add_start(metrics: Metrics, timed: list[Loop], timing: list[Trial]) -> None:
-    startups = [loop.startup_s for loop in timed if loop.startup_s is not None]
+    startups = [loop.startup_s for loop in loops_of(timing) or timed if loop.startup_s is not None]
     metrics.add("startup_s", startups or [loop.startup_s for loop in loops_of(metrics.full)])
     first_steps = [
         loop.startup_s and loop.startup_s + loop.warm_up[0].seconds
@@ -58,16 +52,20 @@ def _add_start(metrics: Metrics, timed: list[Loop], timing: list[Trial]) -> None
         if loop.warm_up
     ]
     metrics.add("first_step_s", first_steps, "derived")
-    metrics.add("compile_s", map(compile_s, timed), "derived")
+    metrics.add("compile_s", _compile_times(metrics, timed), "derived")
 
 
-def _add_rates(metrics: Metrics, timed: list[Loop]) -> None:
+def _compile_times(metrics: Metrics, timed: list[Loop]) -> list[float]:
+    alone = [loop for loop in timed if loop.compiled_alone] or loops_of(metrics.full)
+    return [compile_s(loop) for loop in alone if loop.warm_up]
+
+
+def _add_rates(metrics: Metrics, step_times: list[float]) -> None:
     """Add what the steps get through in a second. The first full trial says how much a step holds."""
     trial = next((trial for trial in metrics.full if trial.loop), None)
     if not trial or not trial.loop:
         return
     work = trial.loop
-    step_times = [steady_step_s(loop) for loop in timed]
     if work.batch_size:
         metrics.add("samples_per_s", [work.batch_size / step_s for step_s in step_times], "derived")
         if work.tokens_per_sample:
@@ -90,6 +88,11 @@ def _add_whole_run(metrics: Metrics, timed: list[Loop]) -> None:
     metrics.add("train_s", [loop.train_s for loop in loops_of(metrics.finished)])
     total_steps = next((loop.total_steps for loop in loops_of(metrics.full)), None)
     if total_steps and not metrics.finished:
-        training = [compile_s(loop) + total_steps * steady_step_s(loop) for loop in timed]
+        compiling = metrics.by_name.get("compile_s")
+        usual_s = compiling.value if compiling else 0.0
+        training = [
+            (compile_s(loop) if loop.compiled_alone else usual_s) + total_steps * StepTimes.of(loop).mean_s()
+            for loop in timed
+        ]
         metrics.add("train_s", training, "projected")
         metrics.add("wall_s", [metrics.by_name["startup_s"].value + seconds for seconds in training], "projected")

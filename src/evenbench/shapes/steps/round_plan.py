@@ -1,134 +1,285 @@
-"""Decide from the full trials whether contenders take turns, and how many steps each part of a round has."""
+"""Plan a timing round from the trials so far: who takes turns, how their processes start, and how far they go."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
 
-from evenbench.analysis.machine_warnings import other_load
-from evenbench.analysis.rules import Rules
-from evenbench.records.plan import Plan
+from evenbench.analysis.stats.intervals import LOOKS
+from evenbench.analysis.stats.pairs import Pair
+from evenbench.engine.context import ComparisonContext
+from evenbench.engine.turns import PATIENCE_S
+from evenbench.records.plan import Contender
 from evenbench.records.trials import Loop, Trial
-from evenbench.shapes.steps.metrics import MIN_STEPS, loops_of, steady_step_s
+from evenbench.shapes.sharing import crowded_out, why_unstoppable
+from evenbench.shapes.steps.metrics import MIN_STEPS, compile_s, loops_of
+from evenbench.shapes.steps.round_size import FEWEST_TURNS, Noise
+from evenbench.shapes.steps.rules import StepRules
+from evenbench.shapes.steps.step_times import StepTimes, has_enough_left, steady_step_s, timed_legs, undisturbed
 from evenbench.shapes.steps.warnings import turn_bias
 from evenbench.system import machine
-from evenbench.system.nvml import visible_gpus
 
-#: A turn of the fastest contender, unless that makes the slowest one's longer than the next limit.
+#: A turn of the fastest contender, unless that makes the slowest one's longer than the last limit. Pools of threads
+#: take a while to find their cores again, so only lone threads take the shorter turns.
 TURN_S = 0.1
+LONE_THREADS_TURN_S = 0.04
 LONGEST_TURN_S = 1.0
-FEWEST_TURNS = 3
+#: A script's turns are shortened until it has steps for so many.
 FEW_TURNS = 6
+#: With a fixed number of rounds, each has at least so many turns if the budget allows.
 USUAL_TURNS = 10
-MOST_TURNS = 40
-#: The turns of one round, when steps are slow.
 LONGEST_ROUND_S = 60.0
-#: The uninterrupted stretch, in turns.
-STRETCH_TURNS = 3
 #: The first steps, which are timed singly for the compilation in them.
 SINGLE_STEPS = 2
-MEMORY_SHARE = 0.8
 #: Enough to drain what a loader's workers had ready when they were stopped.
 QUEUE_STEPS = 8
-#: Beside busy neighbours a turn is cut into up to this many pieces, of at least this many steps.
-MOST_PIECES = 4
-FEWEST_STEPS = 6
+#: Rounds are sized for the best interval after this long, or after twice the time so far.
+HORIZON_S = 45.0
+#: The first round goes to the job's end if that takes at most this share of the budget left, and every round does if
+#: that is at most so many times as long.
+WHOLE_SHARE = 0.35
+NEARLY_WHOLE = 1.25
+#: A contender that starts sooner gets a fresh process for each round.
+WORTH_FORKING_S = 1.0
+#: Parents are replaced once their children have run for so many times as long as new ones take to start.
+PARENTS_LIFE = 4
+#: A budget is tight if it has no room for so many starts of every contender.
+AMPLE_STARTS = 25
+BUSY_CORES = 0.8
 
 
 @dataclass(frozen=True)
 class RoundPlan:
-    """The steps of a timing round. They are the same for all contenders, so that they time the very same steps."""
+    """The steps are the same for all contenders, so that they time the very same steps."""
 
-    #: Untimed, after the first single steps.
+    #: Untimed, after the first single steps, and then timed with no rival between.
     warm_up: int
-    #: Timed, alone.
     stretch: int
-    turns: int = 0
-    #: Each turn's untimed steps, which drain what a queue gained while stopped, and then its timed ones.
-    skip: int = 0
-    steps: int = 0
-    #: Why there are no turns.
-    reason: str | None = None
-    #: To save a tight budget, all load their frameworks at once. Such a round gives no start-up time.
-    load_together: bool = False
-
-    @classmethod
-    def in_turns(cls, steps: int, turns: int, has_workers: bool) -> RoundPlan:
-        skip = math.ceil(steps / 5)
-        if has_workers:
-            skip = max(skip, min(steps, QUEUE_STEPS))
-        return cls(skip, STRETCH_TURNS * steps, turns, skip, steps)
-
-    def in_pieces(self, available: float) -> RoundPlan:
-        """Cut the turns shorter. They share a neighbour's bursts out more evenly, though each pays for a wait."""
-        pieces = max(1, min(MOST_PIECES, self.steps // FEWEST_STEPS))
-        steps = self.steps // pieces
-        round_plan = replace(self, turns=self.turns * pieces, skip=math.ceil(steps / 5), steps=steps)
-        while round_plan.total_steps > available:
-            round_plan = replace(round_plan, turns=round_plan.turns - 1)
-        return round_plan
-
-    @property
-    def total_steps(self) -> int:
-        return SINGLE_STEPS + self.warm_up + self.stretch + self.turns * (self.skip + self.steps)
-
-    def expected_s(self, loops: list[Loop]) -> float:
-        startups = [loop.startup_s or 0.0 for loop in loops]
-        at_once = min(len(loops), len(machine.usable_cores())) if self.load_together else 1
-        first_steps = sum(leg.seconds for loop in loops for leg in loop.warm_up[:1])
-        steps_s = self.total_steps * sum(map(steady_step_s, loops))
-        return max(*startups, sum(startups) / at_once) + first_steps + steps_s
+    #: The undisturbed turns that are wanted.
+    turns: int
+    #: Each turn's untimed steps, which drain what a queue gained while stopped, and about how many it times.
+    skip: int
+    steps: int
+    #: Where the job ends, and the last step that all can take, since a runner goes on for as long as it is timed.
+    job_steps: float
+    last_step: float
+    #: Of scripts with too few steps for turns.
+    own_last_steps: dict[str, float]
+    #: The reason for each contender that takes no turns.
+    alone: dict[str, str]
+    #: Those of them whose processes the harness can't see.
+    out_of_sight: set[str]
+    forked: set[str]
+    shares_core: bool
+    #: True if disturbed turns are left out, and how long calm is waited for.
+    leaves_out: bool
+    patience_s: float
+    renews_parents: bool = False
+    #: Those that start at once, and so give no start-up or compile time.
+    crowd: frozenset[str] = frozenset()
+    goes_to_end: bool = False
+    expected_s: float = 0.0
 
 
-def recent_loops(rules: Rules) -> list[Loop]:
-    """Return each contender's latest loop with a start-up time. The first may have met a cold file cache."""
-    recent = []
-    for contender in rules.active_contenders:
-        loops = loops_of(rules.index.of(contender, "full", "timing"))
-        recent.append([loop for loop in loops if loop.startup_s is not None][-1])
-    return recent
+def plan_round(context: ComparisonContext, rules: StepRules, contenders: list[Contender], left_s: float) -> RoundPlan:
+    """Plan a round, within `left_s` if that can be done."""
+    return _Planner(context, rules, contenders, left_s).plan()
 
 
-def plan_round(plan: Plan, rules: Rules, allowance_s: float) -> RoundPlan:
-    """Plan a round, within `allowance_s` if that can be done."""
-    contenders = rules.active_contenders
-    full = [rules.index.of(contender, "full")[0] for contender in contenders]
-    loops = recent_loops(rules)
-    step_times = [steady_step_s(loop) for loop in loops]
-    steps = max(1, min(math.ceil(TURN_S / min(step_times)), int(LONGEST_TURN_S / max(step_times))))
-    one_turn_each_s = 1.2 * steps * sum(step_times)
-    # An expensive start-up is worth spreading over more turns.
-    worthwhile = int(sum(loop.startup_s or 0 for loop in loops) / 2 / one_turn_each_s)
-    turns = max(FEWEST_TURNS, min(max(USUAL_TURNS, worthwhile), MOST_TURNS, int(LONGEST_ROUND_S / one_turn_each_s)))
+class _Planner:
+    def __init__(
+        self, context: ComparisonContext, rules: StepRules, contenders: list[Contender], left_s: float
+    ) -> None:
+        self._context = context
+        self._rules = rules
+        self._contenders = contenders
+        self._left_s = left_s
+        self._full = {each.name: rules.index.of(each, "full")[0] for each in rules.active_contenders}
+        self._done = max(len(rules.trials_in_rounds(contender)) for contender in contenders)
+        self._timing_s = sum(trial.spent_s for trial in rules.index.trials if trial.kind == "timing")
+        loops = {each.name: loops_of(rules.index.of(each, "full", "timing")) for each in contenders}
+        #: The latest loop that started alone, as the first may have met a cold file cache.
+        self._fresh = {name: [loop for loop in own if loop.startup_s is not None][-1] for name, own in loops.items()}
+        self._step_s = [_latest_step_s(own) for own in loops.values()]
 
-    # A runner goes on for as long as it is timed, but a script ends.
-    scripts = [trial for contender, trial in zip(contenders, full, strict=True) if contender.command]
-    available = min(map(_known_steps, scripts), default=math.inf)
-    reason = _reason_against_turns(plan, rules, full)
-    has_workers = any(trial.usage.processes > 1 for trial in scripts)
-    while (
-        not reason
-        and steps > 1
-        and RoundPlan.in_turns(steps, min(turns, FEW_TURNS), has_workers).total_steps > available
-    ):
-        steps = steps * 9 // 10
-    round_plan = RoundPlan.in_turns(steps, turns, has_workers)
-    while round_plan.turns > FEWEST_TURNS and round_plan.total_steps > available:
-        round_plan = replace(round_plan, turns=round_plan.turns - 1)
-    if not reason and round_plan.total_steps > available:
-        reason = "a script has too few steps for turns"
+    def plan(self) -> RoundPlan:
+        plan = self._with_starts(self._steps())
+        start_s = self._start_s(plan)
+        turn_s = (plan.skip + plan.steps) * sum(self._step_s)
+        turns = self._turns(plan, turn_s)
+        turns = max(FEWEST_TURNS, min(turns, int(min(LONGEST_ROUND_S, self._left_s - start_s) / turn_s)))
+        short_s = start_s + turns * turn_s
+        whole_s = start_s + self._whole_job_s(plan)
+        has_whole = any(loop.is_whole for loop in loops_of(self._rules.index.trials))
+        is_first_affordable = not has_whole and not self._done and whole_s <= WHOLE_SHARE * self._room_s()
+        needs_end = self._rules.whole_job.needs_end and whole_s < math.inf
+        goes_to_end = len(self._full) > 1 and (needs_end or is_first_affordable or whole_s <= NEARLY_WHOLE * short_s)
+        if goes_to_end and not needs_end and whole_s > self._left_s:
+            goes_to_end = False
+        is_script = plan.last_step < math.inf
+        expected_s = whole_s if goes_to_end or (is_script and whole_s < short_s) else short_s
+        return replace(plan, turns=turns, goes_to_end=goes_to_end, expected_s=expected_s)
 
-    shortest = replace(round_plan, turns=min(round_plan.turns, FEW_TURNS))
-    if not (reason or scripts) and rules.rounds and shortest.expected_s(loops) > allowance_s:
-        round_plan = replace(round_plan, load_together=True)
-    while round_plan.turns > FEW_TURNS and round_plan.expected_s(loops) > allowance_s:
-        round_plan = replace(round_plan, turns=round_plan.turns - 1)
-    if not reason:
-        on_cpu = all(trial.facts.get("device", "cpu") == "cpu" for trial in full)
-        return round_plan.in_pieces(available) if on_cpu and not has_workers and other_load(rules.index) else round_plan
-    whole = int(min(available, round_plan.total_steps)) - SINGLE_STEPS
-    warm_up = min(round_plan.stretch, whole // 5)
-    return RoundPlan(warm_up, whole - warm_up, reason=reason)
+    def _steps(self) -> RoundPlan:
+        """Settle who takes turns, and the steps of each part of the round."""
+        context = self._context
+        alone = self._reasons_against_turns()
+        ends = {each.name: _known_steps(self._full[each.name]) for each in self._rules.active_contenders}
+        scripts = [each.name for each in self._rules.active_contenders if each.command]
+        has_workers = any(self._full[name].usage.processes > 1 for name in scripts)
+        fewest_steps = _steps_for(1, FEWEST_TURNS, has_workers)
+        too_short = {name: ends[name] for name in scripts if ends[name] < fewest_steps}
+        alone = {name: f"{name} has too few steps for turns" for name in too_short} | alone
+        if len(self._full) - len(alone) < 2:
+            reason = next(iter(alone.values()), "there is only one contender")
+            alone = dict.fromkeys(self._full, reason) | alone
+
+        in_turns = [self._full[each.name] for each in self._contenders if each.name not in alone]
+        shares_core = bool(in_turns) and all(map(_has_lone_thread, in_turns))
+        turn_s = LONE_THREADS_TURN_S if shares_core else TURN_S
+        steps = max(1, min(math.ceil(turn_s / min(self._step_s)), int(LONGEST_TURN_S / max(self._step_s))))
+        last_step = min((ends[name] for name in scripts if name not in too_short), default=math.inf)
+        while steps > 1 and _steps_for(steps, FEW_TURNS, has_workers) > last_step:
+            steps = steps * 9 // 10
+        skip = _skip_for(steps, has_workers)
+        rounds = self._rules.rounds
+        was_spoilt = bool(rounds) and not all(map(has_enough_left, loops_of(list(rounds[-1].values()))))
+        return RoundPlan(
+            warm_up=skip,
+            stretch=steps,
+            turns=FEWEST_TURNS,
+            skip=skip,
+            steps=steps,
+            job_steps=min((end for name, end in ends.items() if name not in too_short), default=math.inf),
+            last_step=last_step,
+            own_last_steps=too_short,
+            alone=alone,
+            out_of_sight={each.name for each in self._contenders if _is_out_of_sight(each, self._full[each.name])},
+            forked={each.name for each in self._contenders if self._is_worth_forking(each)},
+            shares_core=shares_core,
+            leaves_out=context.plan.turns == "auto" and len(alone) < len(self._full),
+            patience_s=PATIENCE_S / 5 if was_spoilt else PATIENCE_S,
+        )
+
+    def _reasons_against_turns(self) -> dict[str, str]:
+        index = self._rules.index
+        reasons = {}
+        for contender in self._rules.active_contenders:
+            latest = index.latest(contender, "timing")
+            reason = latest.mode_reason if latest and latest.mode == "sequential" else None
+            if self._context.plan.turns == "off":
+                reason = "turns are switched off"
+            reason = reason or why_unstoppable(contender, self._full[contender.name]) or turn_bias(index, contender)
+            if reason:
+                reasons[contender.name] = reason
+        if not self._context.parents:  # Those would count twice, and were found to fit.
+            reasons |= crowded_out([trial for name, trial in self._full.items() if name not in reasons])
+        return reasons
+
+    def _is_worth_forking(self, contender: Contender) -> bool:
+        trials = self._rules.index.all_of(contender)
+        if any(trial.kind == "discarded" and trial.parent for trial in trials):
+            return False
+        if why_unstoppable(contender, self._full[contender.name]) or (contender.command and not contender.attach):
+            return False
+        return (
+            contender.name in self._context.parents or (self._fresh[contender.name].startup_s or 0) >= WORTH_FORKING_S
+        )
+
+    def _with_starts(self, plan: RoundPlan) -> RoundPlan:
+        """Start the first rounds' processes fresh and alone, for their start-up times, if the budget allows."""
+        starts_s = sum(loop.startup_s or 0 for loop in self._fresh.values())
+        fresh_rounds = LOOKS[0] - 1 if plan.forked and self._context.plan.rounds is None else LOOKS[0]
+        if self._room_s() < AMPLE_STARTS * starts_s:
+            fresh_rounds = 0
+        if self._done < fresh_rounds:
+            return replace(plan, renews_parents=True)
+        crowd = frozenset(each.name for each in self._contenders if _can_start_in_a_crowd(each, self._full[each.name]))
+        return replace(plan, crowd=crowd, renews_parents=self._needs_parents())
+
+    def _needs_parents(self) -> bool:
+        """True if the parents should be replaced. Their luck shows only among several."""
+        parents = self._context.parents
+        if not parents:
+            return True
+        times = [self._rules.round_times(contender, "step_s") for contender in self._contenders]
+        pairs = [Pair.of(times[0], other) for other in times[1:]]
+        if any(pair.shows_parents for pair in pairs):
+            return True
+        children = max(parent.children for parent in parents.values())
+        since_s = sum(trial.spent_s for trials in self._rules.rounds[-children:] for trial in trials.values())
+        fresh_s = self._fresh_start_s(together=True)
+        is_last = self._context.plan.rounds == 2
+        return is_last or (since_s > (PARENTS_LIFE + 1) * fresh_s and self._left_s > PARENTS_LIFE * fresh_s)
+
+    def _fresh_start_s(self, together: bool) -> float:
+        starts = [(loop.startup_s or 0) + compile_s(loop) for loop in self._fresh.values()]
+        at_once = min(len(starts), len(machine.usable_cores())) if together else 1
+        return max(*starts, sum(starts) / at_once)
+
+    def _start_s(self, plan: RoundPlan) -> float:
+        """Estimate what this round takes beside its turns."""
+        stretches_s = (plan.warm_up + plan.stretch) * sum(self._step_s)
+        if plan.renews_parents or not plan.forked:
+            return stretches_s + self._fresh_start_s(together=len(plan.crowd) > 1)
+        return self._usual_start_s(plan)
+
+    def _usual_start_s(self, plan: RoundPlan) -> float:
+        """Estimate the same for most rounds. The least so far had no new parents, and no waits for calm."""
+        guess_s = self._fresh_start_s(together=True) * (0.5 if plan.forked else 1)
+        guess_s += (plan.warm_up + plan.stretch) * sum(self._step_s)
+        names = {contender.name for contender in self._contenders}
+        measured = [
+            sum(trial.spent_s - _timed_s(trial) for trial in trials.values()) * len(names) / len(trials)
+            for trials in self._rules.rounds[1:]
+        ]
+        return max(0.0, min(measured, default=guess_s))
+
+    def _turns(self, plan: RoundPlan, turn_s: float) -> int:
+        first, *others = (self._rules.trials_in_rounds(contender) for contender in self._contenders)
+        noises = [Noise.of(first, other) for other in others] or [Noise()]
+        noise = max(noises, key=lambda each: each.turn_variance + each.luck_variance)
+        seconds = min(self._timing_s + self._left_s, max(HORIZON_S, 2 * self._timing_s))
+        start_s = self._usual_start_s(plan)
+        turns = noise.best_turns(start_s, turn_s, max(seconds, min(self._left_s, LOOKS[2] * 2 * start_s)))
+        rounds = self._context.plan.rounds
+        if rounds is None:
+            return turns
+        # Their number is given, so a tight budget shortens them.
+        allowance_s = min(LONGEST_ROUND_S + start_s, self._left_s / max(1, rounds - self._done))
+        usual = USUAL_TURNS * (TURN_S / LONE_THREADS_TURN_S if plan.shares_core else 1)
+        return int(min(max(turns, usual), (allowance_s - start_s) / turn_s))
+
+    def _whole_job_s(self, plan: RoundPlan) -> float:
+        """Estimate all contenders' steps to the job's end, with the stalls that their full trials had."""
+        stalls_s = sum(StepTimes.with_stalls_apart(loop).stalls_s() for loop in self._full_loops() if loop.stretches)
+        return plan.job_steps * (sum(self._step_s) + stalls_s)
+
+    def _full_loops(self) -> list[Loop]:
+        return loops_of([self._full[contender.name] for contender in self._contenders])
+
+    def _room_s(self) -> float:
+        """Return the budget left, or what the default would leave where rounds are fixed and it cuts none."""
+        return min(self._left_s, self._context.budget_s - self._rules.index.spent_s)
+
+
+def _latest_step_s(loops: list[Loop]) -> float:
+    calm = [loop for loop in loops if undisturbed(timed_legs(loop))]
+    return steady_step_s(calm[-1]) if calm else min(map(steady_step_s, loops))
+
+
+def _skip_for(steps: int, has_workers: bool) -> int:
+    return max(math.ceil(steps / 5), min(steps, QUEUE_STEPS) if has_workers else 0)
+
+
+def _steps_for(steps: int, turns: int, has_workers: bool) -> int:
+    """Count a round's steps, with its stretch."""
+    return SINGLE_STEPS + (turns + 1) * (_skip_for(steps, has_workers) + steps)
+
+
+def _timed_s(trial: Trial) -> float:
+    legs = (trial.loop.turns or trial.loop.stretches) if trial.loop else []
+    return sum(leg.seconds + leg.skipped_s for leg in legs)
 
 
 def _known_steps(trial: Trial) -> float:
@@ -138,29 +289,18 @@ def _known_steps(trial: Trial) -> float:
     return max(trial.loop.total_steps or math.inf, MIN_STEPS)
 
 
-def _reason_against_turns(plan: Plan, rules: Rules, full: list[Trial]) -> str | None:
-    index = rules.index
-    if index.last_timing and index.mode == "sequential":
-        return index.last_timing.mode_reason
-    if plan.turns == "off":
-        return "turns are switched off"
-    if len(full) < 2:
-        return "there is only one contender"
-    for contender in rules.active_contenders:
-        if contender.image or contender.nodes > 1:
-            where = "in a container" if contender.image else "on several nodes"
-            return f"{contender.name} runs {where}, where it can't be stopped"
-    for trial in full:
-        if trial.loop and trial.loop.ranks > 1:
-            return f"{trial.contender} has several ranks, whose deadlines would tick on while stopped"
-        if trial.facts.get("helpers"):
-            return f"{trial.contender} works on a cluster, where it can't be stopped"
-        if trial.loop and not trial.loop.in_tree:
-            return f"{trial.contender} trains outside its command's process tree, where it can't be stopped"
-    host = sum(trial.usage.peak_memory_bytes or 0 for trial in full)
-    if host > MEMORY_SHARE * machine.available_memory_bytes():
-        return "the contenders do not fit in memory together"
-    on_gpu = sum(trial.usage.peak_gpu_memory_bytes or 0 for trial in full)
-    if on_gpu and on_gpu > MEMORY_SHARE * min((gpu.free_bytes() or 0 for gpu in visible_gpus()), default=0):
-        return "the contenders do not fit in GPU memory together"
-    return turn_bias(index)
+def _can_start_in_a_crowd(contender: Contender, full: Trial) -> bool:
+    # Without private writes, two scripts might prepare the same files at once.
+    if contender.command and not contender.attach:
+        return False
+    # One that idles may wait for something that goes on while it is stopped. Only a stretch before any stop shows that.
+    return full.loop is not None and (full.loop.busy_cores or 0) > BUSY_CORES
+
+
+def _has_lone_thread(trial: Trial) -> bool:
+    is_on_cpu = trial.facts.get("device", "cpu") == "cpu" and not trial.usage.peak_gpu_memory_bytes
+    return is_on_cpu and trial.loop is not None and trial.loop.busy_threads == 1
+
+
+def _is_out_of_sight(contender: Contender, full: Trial) -> bool:
+    return bool(contender.image or full.facts.get("helpers") or (full.loop and not full.loop.in_tree))

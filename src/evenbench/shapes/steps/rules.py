@@ -7,6 +7,7 @@ from functools import cached_property
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.rules import LEAST_S, ResultsByName, Rules
 from evenbench.analysis.stats.intervals import summarise
+from evenbench.analysis.stats.pairs import RoundTimes
 from evenbench.analysis.target import reached_target, target_warnings
 from evenbench.check import DECLARED
 from evenbench.check.quality_figures import FinalQuality
@@ -18,14 +19,25 @@ from evenbench.records.results import Result
 from evenbench.records.stored import StoredRun
 from evenbench.records.trials import Trial
 from evenbench.shapes.steps.across_sites import check_by_samples
+from evenbench.shapes.steps.break_even import break_even
 from evenbench.shapes.steps.final_figures import TRAIN_LOSS, final_losses, shared_figures, trials_over_seeds
 from evenbench.shapes.steps.largest_batch import largest_batch
-from evenbench.shapes.steps.metrics import MIN_STEPS, loops_of, steady_step_s, step_metrics
+from evenbench.shapes.steps.metrics import MIN_STEPS, loops_of, step_metrics
 from evenbench.shapes.steps.scaling import add_scaling
-from evenbench.shapes.steps.warnings import cut_short_warning, timing_warnings, trains_out_of_sight, turn_bias
+from evenbench.shapes.steps.step_times import StepTimes, has_enough_left, steady_step_s, timed_legs
+from evenbench.shapes.steps.warnings import (
+    cut_short_warning,
+    disturbance_warnings,
+    timing_warnings,
+    trains_out_of_sight,
+    turn_bias,
+)
+from evenbench.shapes.steps.whole_job import WholeJob, judge_whole_job
 
 #: A verdict on one of these holds whatever the batch sizes are.
 BATCH_FREE = ("samples_per_s", "cost_per_million_samples_usd", "time_to_quality_s", "cost_to_quality_usd")
+#: Without a budget of the user's, a run ends after so many rounds in a row with too little left.
+MOST_SPOILT_ROUNDS = 3
 
 
 class StepRules(Rules):
@@ -43,18 +55,57 @@ class StepRules(Rules):
             for trial in self.index.of(contender, "check", "full")
         )
 
-    def timed_trials(self, contender: Contender) -> list[Trial]:
-        if self.ranks_whole_runs:
-            return super().timed_trials(contender)
-        # Rounds in turns are dropped once the turns have proved biased.
-        return [trial for trial in self.index.of(contender, "timing") if trial.mode == self.index.mode]
+    def round_trials(self, contender: Contender) -> list[Trial]:
+        return super().round_trials(contender) if self.ranks_whole_runs else self.index.of(contender, "timing")
 
-    def reason_to_start_again(self) -> str | None:
-        return turn_bias(self.index) if self.index.mode == "turns" else None
+    def trials_in_rounds(self, contender: Contender) -> list[Trial]:
+        trials = super().trials_in_rounds(contender)
+        if self.ranks_whole_runs:
+            return trials
+        # Its rounds in turns are dropped once they have proved biased.
+        latest = self.index.latest(contender, "timing")
+        return [trial for trial in trials if latest and trial.mode == latest.mode]
+
+    def counted_trials(self, contender: Contender) -> list[Trial]:
+        if self.ranks_whole_runs:
+            return super().counted_trials(contender)
+        trials = self._undisturbed_trials(contender)
+        if not self.whole_job.needs_end:
+            return trials
+        if any(loop.is_whole and has_enough_left(loop) for loop in loops_of(self.index.trials)):
+            return [trial for trial in trials if trial.loop and trial.loop.is_whole]
+        return self.index.of(contender, "full")
+
+    @cached_property
+    def whole_job(self) -> WholeJob:
+        if self.ranks_whole_runs:
+            return WholeJob()
+        checks = self.checks.checks if self.checks else {}
+        different = {name for name, check in checks.items() if check.status == "different"}
+        alike = [each for each in self.active_contenders if each.name not in different]
+        timed = [each for each in alike if self._undisturbed_trials(each) and self.index.of(each, "full")]
+        full = [self.index.of(each, "full")[0] for each in timed]
+        return judge_whole_job(list(map(self._undisturbed_trials, timed)), full)
+
+    def _undisturbed_trials(self, contender: Contender) -> list[Trial]:
+        return [trial for trial in self.trials_in_rounds(contender) if trial.loop and has_enough_left(trial.loop)]
+
+    def must_start_again(self, contender: Contender) -> bool:
+        return not self.ranks_whole_runs and bool(turn_bias(self.index, contender))
+
+    @property
+    def is_too_disturbed(self) -> bool:
+        last = [loops_of(list(trials.values())) for trials in self.rounds[-MOST_SPOILT_ROUNDS:]]
+        return len(last) == MOST_SPOILT_ROUNDS and not any(all(map(has_enough_left, loops)) for loops in last)
 
     def fill(self, result: Result, contender: Contender, timing: list[Trial], full: list[Trial]) -> None:
         result.primary_metric = "wall_s" if self.ranks_whole_runs else "step_s"
-        result.metrics = step_metrics(self.comparison, timing, full)
+        result.metrics = step_metrics(self.comparison, timing, full, self.whole_job)
+        if self.whole_job.ranks_all_steps and (times := self._step_times(self.counted_trials(contender))):
+            result.primary_metric = "mean_step_s"
+            result.metrics["mean_step_s"] = summarise(times)
+        if not self.ranks_whole_runs:
+            _add_coverage(result, timing, full)
         if losses := final_losses(full):
             result.metrics.setdefault(TRAIN_LOSS.name, summarise(losses, positive=False))
         if trains_out_of_sight(contender, full[0]):
@@ -64,7 +115,7 @@ class StepRules(Rules):
         result.reached_target = reached_target(self.comparison, full)
         result.warnings = timing_warnings(self.index, contender)
         all_full = self.index.of(contender, "full")
-        if cut_short := cut_short_warning(all_full[0]):
+        if cut_short := cut_short_warning(all_full[0], result):
             result.warnings.append(cut_short)
         else:
             result.warnings += self.target_warnings(all_full)
@@ -80,12 +131,13 @@ class StepRules(Rules):
             result.metrics["largest_batch_size"] = largest
 
     def add_relative_metrics(
-        self, baseline: Contender, results: ResultsByName, times: dict[str, list[float]]
+        self, baseline: Contender, results: ResultsByName, times: dict[str, RoundTimes]
     ) -> list[str]:
         if self.ranks_whole_runs:
             return []
         ranked = [contender for contender in self.comparison.contenders if contender.name in times]
-        return add_scaling(ranked, results, times)
+        unranked = [name for name, each in times.items() if not each and results[name].disturbed_turns]
+        return add_scaling(ranked, results, times) + disturbance_warnings(unranked, results)
 
     def check(self, baseline: Contender, contender: Contender, results: ResultsByName) -> Check:
         quality = self.final_quality(baseline, contender)
@@ -149,17 +201,24 @@ class StepRules(Rules):
         return ranked[0].primary_metric
 
     def times(self, contender: Contender, trials: list[Trial], metric: str | None) -> list[float]:
-        times = [
-            steady_step_s(trial.loop) if trial.kind == "timing" and trial.loop else trial.wall_s or LEAST_S
-            for trial in trials
-        ]
+        times = [trial.wall_s or LEAST_S for trial in trials] if self.ranks_whole_runs else self._step_times(trials)
         if metric != "samples_per_s":
             return times
         loop = self.index.of(contender, "full")[0].loop
         batch_size = (loop and loop.batch_size) or 1
         return [seconds / batch_size for seconds in times]
 
+    def _step_times(self, trials: list[Trial]) -> list[float]:
+        if not self.whole_job.ranks_all_steps:
+            return list(map(steady_step_s, loops_of(trials)))
+        return [StepTimes.with_stalls_apart(loop).mean_s() for loop in loops_of(trials)]
+
     def review(self, ranking: Ranking) -> None:
+        self._withdraw_if_batches_differ(ranking)
+        if not self.ranks_whole_runs:
+            ranking.summary.break_even = break_even(ranking)
+
+    def _withdraw_if_batches_differ(self, ranking: Ranking) -> None:
         """Name no winner on step time where batch sizes differ: the quickest step may hold the fewest samples."""
         sizes = {loop.batch_size for row in ranking.ranked for loop in loops_of(row.full[:1])} - {None}
         if len(sizes) < 2 or any(result.primary_metric in BATCH_FREE for result in ranking.results):
@@ -169,6 +228,16 @@ class StepRules(Rules):
         summary.leader = summary.runner_up = summary.lead = summary.lead_verdict = None
         rates = ", ".join(f"{row.label} {rate:,.0f}" for row in ranking.ranked if (rate := row.value("samples_per_s")))
         summary.warnings.append(f"Batch sizes differ, so verdicts on a step name no winner. Samples a second: {rates}.")
+
+
+def _add_coverage(result: Result, timing: list[Trial], full: list[Trial]) -> None:
+    """Say how much of the job was timed, and how much of that was left out."""
+    loops = loops_of(timing)
+    legs = [leg for loop in loops for leg in timed_legs(loop)]
+    result.turns = len(legs)
+    result.disturbed_turns = sum(leg.is_disturbed for leg in legs)
+    result.last_timed_step = max((loop.steps for loop in loops), default=None)
+    result.saw_end = any(loop.is_whole for loop in loops) or any(trial.wall_s is not None for trial in full)
 
 
 def _can_vary_seeds(baseline: Contender) -> bool:

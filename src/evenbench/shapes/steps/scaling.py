@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from evenbench.analysis.rules import ResultsByName
 from evenbench.analysis.stats.intervals import summarise
+from evenbench.analysis.stats.pairs import Pair, RoundTimes
 from evenbench.records.plan import Contender
 
 HARDWARE = {"name", "device", "threads", "params", "check", "skip", "price"}
@@ -15,7 +18,7 @@ def software_of(contender: Contender) -> str:
     return f"{contender.model_dump(exclude=HARDWARE)} {settings}"
 
 
-def add_scaling(ranked: list[Contender], results: ResultsByName, times: dict[str, list[float]]) -> list[str]:
+def add_scaling(ranked: list[Contender], results: ResultsByName, times: dict[str, RoundTimes]) -> list[str]:
     """Give each contender on several devices its speed-up over itself on one, per device. Return any warnings."""
     on_one_device: dict[tuple[str, str | None], Contender] = {}
     for contender in ranked:
@@ -27,9 +30,8 @@ def add_scaling(ranked: list[Contender], results: ResultsByName, times: dict[str
             continue
         result = results[contender.name]
         single = on_one_device.get((software_of(contender), contender.device))
-        if single and times[single.name]:
-            pairs = zip(times[single.name], times[contender.name], strict=True)
-            shares = [alone / together / contender.devices for alone, together in pairs]
+        if single and (logs := Pair.of(times[single.name], times[contender.name]).logs):
+            shares = [math.exp(log) / contender.devices for log in logs]
             result.metrics["scaling_efficiency"] = summarise(shares, "derived")
             if contender.device == "cpu" and result.facts.get("cores") == results[single.name].facts.get("cores"):
                 warnings.append("The CPU devices share the cores that one had alone. To scale cores, set `threads`.")

@@ -9,14 +9,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from evenbench.analysis.rules import LEAST_S
 from evenbench.engine.attaching import why_unattached
 from evenbench.engine.context import ComparisonContext, noting_failure
 from evenbench.engine.failures import AttachError, TrialError
 from evenbench.engine.running_trial import RunningTrial
 from evenbench.records.plan import Contender
-from evenbench.records.trials import Grade, Kind, Trial
+from evenbench.records.trials import Grade, Kind, Leg, Trial
 from evenbench.shapes.rounds import Rounds
-from evenbench.shapes.steps.metrics import MIN_STEPS, loops_of, mean_step_s
+from evenbench.shapes.steps.metrics import MIN_STEPS, loops_of
+from evenbench.shapes.steps.step_times import mean_step_s, undisturbed
 from evenbench.shapes.steps.tracking import Tracker, TrackRequest
 from evenbench.util.units import format_bytes, format_seconds
 from evenbench.workloads import SteppedJob
@@ -47,6 +49,7 @@ def run_solo_trial(
     context = rounds.context
     is_first = not context.index.of(contender, "check", "full")
     trial = context.new_trial(contender, kind, number, context.plan.seed + number)
+    trial.mode_reason = rounds.why_alone.get(contender.name)
     title = f"{context.comparison.title}: {kind} trial of {contender.name}"
     context.progress.status(title)
     fields = {"checking": kind == "check", "journal": bool(contender.command), **(switches or {})}
@@ -143,6 +146,8 @@ def _train(rounds: Rounds, running: RunningTrial, tracker: Tracker, graded: Step
             steps = min(steps, graded.grade_every - loop.steps % graded.grade_every)
         if leg := running.run(steps, sums_every=sums_every):
             legs.append(leg)
+            if legs is loop.stretches:
+                _note_core_use(running, leg, context.plan.turns == "auto")
         tracker.after_leg()
         if graded and loop.steps % graded.grade_every == 0:
             _grade(context, running, graded)
@@ -154,6 +159,17 @@ def _train(rounds: Rounds, running: RunningTrial, tracker: Tracker, graded: Step
         _grade(context, running, graded)
 
 
+def _note_core_use(running: RunningTrial, leg: Leg, leaves_out: bool) -> None:
+    use = running.core_use
+    assert use
+    leg.is_disturbed = leaves_out and use.is_disturbed
+    loop = running.loop
+    share = leg.seconds / max(sum(each.seconds for each in loop.stretches), LEAST_S)
+    loop.busy_cores = (1 - share) * (loop.busy_cores or 0) + share * use.wanted_cores
+    if use.threads is not None:
+        loop.busy_threads = max(loop.busy_threads or 0, len(use.threads))
+
+
 def _is_too_long(running: RunningTrial, allowance_s: float) -> bool:
     loop = running.loop
     elapsed = time.monotonic() - running.tree.started
@@ -161,7 +177,11 @@ def _is_too_long(running: RunningTrial, allowance_s: float) -> bool:
         return False
     if not loop.total_steps or loop.steps > loop.total_steps:
         return elapsed > allowance_s
-    remaining = (loop.total_steps - loop.steps) * mean_step_s(loop.stretches)
+    # A neighbour may slow it tenfold for a while, which says little of the rest.
+    telling = loop.stretches if elapsed > allowance_s else undisturbed(loop.stretches)
+    if not telling:
+        return False
+    remaining = (loop.total_steps - loop.steps) * mean_step_s(telling)
     # Once half of it is done, finishing is worth more than keeping to the allowance.
     return remaining > elapsed and elapsed + remaining > allowance_s
 

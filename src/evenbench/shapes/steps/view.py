@@ -17,6 +17,7 @@ from evenbench.shapes.steps.device_table import device_table
 from evenbench.shapes.steps.evidence_charts import distance_charts, loss_chart
 from evenbench.shapes.steps.final_figures import TRAIN_LOSS, is_about_quality
 from evenbench.shapes.steps.metrics import compile_s
+from evenbench.shapes.steps.step_times import timed_legs, undisturbed
 
 #: What a distributed runner may report of a step.
 PARTS_OF_A_STEP = [
@@ -92,7 +93,7 @@ class StepView(View):
 
 def _times_of_turns(row: ResultRow) -> list[float]:
     timing = [trial for trial in row.trials if trial.kind == "timing" and trial.mode == row.result.mode]
-    legs = [leg for trial in timing if trial.loop for leg in trial.loop.turns or trial.loop.stretches]
+    legs = [leg for trial in timing if trial.loop for leg in undisturbed(timed_legs(trial.loop))]
     return [leg.step_s for leg in legs] or row.times
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 from evenbench.engine.context import noting_failure
 from evenbench.records.plan import Comparison, Contender
 from evenbench.records.trials import Grade, Trial
 from evenbench.shapes.rounds import Rounds
+from evenbench.shapes.slices import SHORTEST_JOB_S, SlicedJob, last_alone, reasons_against_slices, run_in_slices
 from evenbench.util.units import format_bytes, format_seconds
 from evenbench.workloads import BatchWorkload, workload_of_kind
 
@@ -23,6 +25,24 @@ class WholeJobRounds(Rounds):
             return "Shorter trials follow each one that reaches the target, adding up to as long."
         return None
 
+    @property
+    def workload(self) -> BatchWorkload:
+        return workload_of_kind(self.comparison, BatchWorkload)
+
+    def run_together(self, contenders: list[Contender], number: int) -> None:
+        """Run their full jobs in slices, and then each length of shorter job that several still need."""
+        context = self.context
+        self.why_alone = reasons_against_slices(context, contenders)
+        while len(jobs := self._next_sliced_jobs(contenders, number)) > 1:
+            title = f"{self.comparison.title}: round {number + 1}"
+            with context.recording([job.trial for job in jobs]):
+                run_in_slices(context, jobs, title)
+                for job in jobs:
+                    if job.trial.kind != "discarded":
+                        with noting_failure(job.trial):
+                            self._grade(job.contender, job.trial)
+            self.why_alone = reasons_against_slices(context, contenders)
+
     def run_contender(self, contender: Contender, number: int) -> None:
         """Run the full job and, while the target is still reached, ever shorter ones.
 
@@ -30,38 +50,66 @@ class WholeJobRounds(Rounds):
         that much work achieves.
         """
         context = self.context
-        workload = workload_of_kind(self.comparison, BatchWorkload)
-        ever_shorter = [contender.params, *workload.shorter(contender.params)]
-        while not context.index.failure(contender) and not context.index.has_finished(contender, number):
-            done = len(context.index.whole_runs(contender, number))
-            params = ever_shorter[done]
-            trial = context.new_trial(contender, "short" if done else "full", number, self.plan.seed + number)
-            changes = [
-                f"{key}={value:,}"
-                for key, value in params.items()
-                if isinstance(value, int) and value != contender.params[key]
-            ]
-            title = " ".join([self.title_of(contender, number), *changes])
+        while next_job := self._next_job(contender, number):
+            as_planned, trial = next_job
+            trial.mode_reason = self.why_alone.get(contender.name)
+            title = self._title(as_planned, trial)
+            context.progress.status(title)
             with context.recording([trial]), noting_failure(trial):
-                self._run_and_grade(workload, contender.model_copy(update={"params": params}), trial, title)
-                has_reached = self.comparison.reaches_target(trial.grades[-1].quality)
-                trial.has_shorter = has_reached and done + 1 < len(ever_shorter)
-            if not trial.failure:
-                cost = f"{format_seconds(trial.wall_s or 0)}, {format_bytes(trial.usage.peak_memory_bytes or 0)}"
-                context.progress.line(f"{title}: {cost}, {workload.quality_metric} {trial.grades[-1].quality:.4f}")
+                with context.launch(as_planned, trial, given=self._given(as_planned, trial)) as running:
+                    running.run_to_end(contender.device, partial(context.progress.status, title))
+                self._grade(as_planned, trial)
 
-    def _run_and_grade(self, workload: BatchWorkload, contender: Contender, trial: Trial, title: str) -> None:
+    def _next_job(self, contender: Contender, number: int) -> tuple[Contender, Trial] | None:
+        """Return the contender with the settings of its next job in a round, and that job's trial."""
+        index = self.context.index
+        if index.failure(contender) or index.has_finished(contender, number):
+            return None
+        done = len(index.whole_runs(contender, number))
+        params = [contender.params, *self.workload.shorter(contender.params)][done]
+        trial = self.context.new_trial(contender, "short" if done else "full", number, self.plan.seed + number)
+        return contender.model_copy(update={"params": params}), trial
+
+    def _next_sliced_jobs(self, contenders: list[Contender], number: int) -> list[SlicedJob]:
+        index = self.context.index
+        jobs = []
+        for contender in contenders:
+            alone = last_alone(index, contender)
+            if not alone or contender.name in self.why_alone or not (next_job := self._next_job(contender, number)):
+                continue
+            # The job of the same length, by which one that works by the clock is found out.
+            same_jobs = index.whole_runs(contender, alone.round)[len(index.whole_runs(contender, number)) :]
+            if same_jobs and (same_jobs[0].wall_s or 0) >= SHORTEST_JOB_S:
+                jobs.append(SlicedJob(*next_job, same_jobs[0], given=self._given(*next_job)))
+        return jobs
+
+    def _given(self, contender: Contender, trial: Trial) -> dict[str, object]:
+        job = self.context.job(contender, trial.seed)
+        assert job
+        output = self.context.output_of(contender)
+        output.unlink(missing_ok=True)
+        return {"output": output, **job.inputs}
+
+    def _title(self, contender: Contender, trial: Trial) -> str:
+        usual = self.context.contender_of(trial).params
+        changes = [
+            f"{key}={value:,}"
+            for key, value in contender.params.items()
+            if isinstance(value, int) and value != usual[key]
+        ]
+        return " ".join([self.title_of(contender, trial.round), *changes])
+
+    def _grade(self, contender: Contender, trial: Trial) -> None:
         context = self.context
-        context.progress.status(title)
+        workload = self.workload
+        title = self._title(contender, trial)
         job = context.job(contender, trial.seed)
         assert job
-        context.output.unlink(missing_ok=True)
-        with context.launch(contender, trial, given={"output": context.output, **job.inputs}) as running:
-            running.run_to_end(contender.device, lambda: context.progress.status(title))
-
+        output = context.output_of(contender)
         context.progress.status(f"{title}, grading")
-        grading = workload.grade(context.output, contender.params, self.comparison.params)
-        context.output.unlink()
+        grading = workload.grade(output, contender.params, self.comparison.params)
+        trial.written_bytes = trial.written_bytes and max(0, trial.written_bytes - output.stat().st_size)
+        output.unlink()
         wall_s = trial.wall_s or 0
         trial.grades = [
             Grade(step=0, train_s=wall_s, quality=grading.quality, chance=grading.chance, figures=grading.figures)
@@ -70,6 +118,11 @@ class WholeJobRounds(Rounds):
         trial.work = (described if isinstance(described, dict) else {}) | grading.work
         if departures := _departures(job.spec, trial.work):
             trial.notes.insert(0, f"ran with {', '.join(departures)}")
+        done = len(context.index.whole_runs(contender, trial.round))
+        has_shorter = done < len(workload.shorter(context.contender_of(trial).params))
+        trial.has_shorter = has_shorter and self.comparison.reaches_target(grading.quality)
+        cost = f"{format_seconds(wall_s)}, {format_bytes(trial.usage.peak_memory_bytes or 0)}"
+        context.progress.line(f"{title}: {cost}, {workload.quality_metric} {grading.quality:.4f}")
 
 
 def _departures(asked: dict[str, Any], done: dict[str, Any]) -> list[str]:

@@ -32,6 +32,8 @@ class Exit:
     cpu_s: float
     #: The kernel's memory high-water mark of the largest process, in bytes, or 0 when it is unknown.
     largest: int
+    #: The bytes that its processes wrote to files and pipes, where the system says.
+    written: int | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,18 @@ def age_s(process: psutil.Process) -> float:
     if sys.platform == "linux":  # The boot's date is known only to the second.
         return time.clock_gettime(time.CLOCK_BOOTTIME) - (process.create_time() - psutil.boot_time())
     return time.time() - process.create_time()
+
+
+def _newest_pid() -> str | None:
+    with suppress(OSError):
+        return Path("/proc/loadavg").read_text(encoding="ascii").split()[-1].lstrip("0") or None
+    return None
+
+
+def _own_cpu_s(process: psutil.Process) -> float:
+    if sys.platform == "linux":  # Its CPU clock counts nanoseconds, and /proc only hundredths of a second.
+        return time.clock_gettime(~process.pid << 3 | 2)
+    return float(sum(process.cpu_times()[:2]))
 
 
 class ProcessTree:
@@ -79,7 +93,9 @@ class ProcessTree:
         assert self._watchdog.stdin is not None and self._watchdog.stdout is not None
         self._requests = self._watchdog.stdin
         self._reports = self._watchdog.stdout
+        self.private = private
         self._stopped: list[psutil.Process] = []
+        self._listed: tuple[str | None, list[psutil.Process]] = (None, [])
         self.exit: Exit | None = None
         #: Only where orphans are awaited: when the command itself ended, and those of them that have ended since.
         self.command_ended: float | None = None
@@ -146,6 +162,24 @@ class ProcessTree:
                         found.append(process)
         return found
 
+    def recent_processes(self) -> list[psutil.Process]:
+        """Return its processes, of which some may have ended. They are listed again only after a new one starts."""
+        newest = _newest_pid()
+        if newest is None or newest != self._listed[0]:
+            self._listed = (newest, self.processes())
+        return self._listed[1]
+
+    def total_cpu_s(self) -> float:
+        """Return all the CPU time that it has taken, which the harness's own account gets when it is closed."""
+        if self._reports.closed:
+            return 0.0
+        total = 0.0
+        with suppress(psutil.Error):
+            for process in (psutil.Process(self._watchdog.pid), *self.recent_processes()):
+                with suppress(psutil.Error, OSError):
+                    total += _own_cpu_s(process) + sum(process.cpu_times()[2:4])
+        return total
+
     def cpu_seconds(self) -> float:
         """Return the CPU time of the processes that are running now."""
         total = 0.0
@@ -156,7 +190,7 @@ class ProcessTree:
 
     def stop(self) -> None:
         self._signal_group(signal.SIGSTOP)  # At once, since listing the rest takes a while.
-        self._stopped = self.processes()
+        self._stopped = self.recent_processes()
         for process in self._stopped:
             with suppress(psutil.Error):
                 process.suspend()

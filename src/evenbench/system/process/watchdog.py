@@ -26,6 +26,7 @@ LAUNCHER = (
     'read evenbench_word <&4 && exec "$@" 3>&- 4<&-); :'
 )
 GROUP_POLL_S = 0.005
+DISK_ROUNDING_BYTES = 2**16
 #: The kernel's account of each process that was reaped, which includes those that it reaped itself.
 usages: list[resource.struct_rusage] = []
 
@@ -194,9 +195,22 @@ def watch(request: dict[str, Any]) -> None:
     if not starts_small and largest <= watchdog_peak_bytes() * 1.1:
         largest = 0
     cpu_s = sum(usage.ru_utime + usage.ru_stime for usage in usages)
-    report(status=status, ended=ended, cpu_s=cpu_s, largest=largest)
+    report(status=status, ended=ended, cpu_s=cpu_s, largest=largest, written=written_bytes())
     while os.read(0, 4096):
         pass
+
+
+def written_bytes() -> int | None:
+    """Return what the reaped processes wrote to files and pipes. It is in our account, and not our thread's."""
+    accounts = []
+    try:
+        for name in ("self", "thread-self"):
+            with open(f"/proc/{name}/io", encoding="ascii") as file:
+                accounts.append({key: int(count) for key, count in (line.split(":") for line in file)})
+    except OSError:
+        return None
+    by_calls, to_disk = (accounts[0][key] - accounts[1][key] for key in ("wchar", "write_bytes"))
+    return max(by_calls, to_disk - DISK_ROUNDING_BYTES)  # A mapped file takes no calls.
 
 
 def watchdog_peak_bytes() -> int:
