@@ -37,7 +37,7 @@ def timed(*arguments, **keys):
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, demos=3)
+    chosen = options(__doc__, demos=1)
     forking_program()
     print(f"--help: {statistics.median(timed(EVENBENCH, '--help')[0] for _ in range(20)):.3f} s")
     timed(EVENBENCH, "env", "build", HERE.parent / "examples/demo.yaml")

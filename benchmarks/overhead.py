@@ -1,6 +1,5 @@
-"""Step time under the harness, in turns with a twin, against the same loop with no harness."""
+"""Step time under the harness, in turns with a twin, against the same loop with no harness between their turns."""
 
-import math
 import statistics
 import subprocess
 import tempfile
@@ -10,39 +9,56 @@ from common import HERE, command, options, ratio
 import evenbench
 from evenbench.engine.preparation import prepare_environment
 from evenbench.records.plan import Contender
-from evenbench.shapes.steps.metrics import steady_step_s
+from evenbench.shapes.steps.step_times import steady_step_s
 from evenbench.util.progress import Progress
 
+LOOPS = {"numpy": ["programs/matmul_asked.py"]} | {
+    name: ["programs/mlp_loop.py", name] for name in ("compute", "loader")
+}
+STRETCH_STEPS = 50
+TURNS_BETWEEN = 3
 
-class AloneAfterEachRound(Progress):
-    """So that both figures meet the same drift of the machine."""
+
+class AloneBetweenTurns(Progress):
+    """Runs a fresh process in each round, in stretches between the turns, so that both meet the same drift."""
 
     def __init__(self, shell_line):
-        self.shell_line, self.times = shell_line, []
+        self.shell_line, self.process, self.rounds = f"PYTHONPATH={HERE.parent / 'src'} {shell_line}", None, []
 
-    def line(self, text):
-        if ": after " in text:
-            printed = subprocess.check_output(f"PYTHONPATH={HERE.parent / 'src'} {self.shell_line}", shell=True)
-            self.times.append(float(printed))
+    def status(self, text):
+        if ", turn " not in text:
+            return
+        turn = int(text.split()[-1])
+        if turn == 1:
+            self.end()
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+            self.process = subprocess.Popen(self.shell_line, shell=True, **pipes)
+            self.rounds.append([])
+        if turn % TURNS_BETWEEN == 1:
+            self.process.stdin.write(f"{STRETCH_STEPS}\n")
+            self.rounds[-1].append(float(self.process.stdout.readline()))
+
+    def end(self):
+        if self.process:
+            self.process.communicate()
 
 
 def measure(loop, python, rounds):
-    line = command("programs/self_timed.py", loop, python=python)
-    if loop == "numpy":
-        line = command("programs/matmul_loop.py", 300, 10)
-    alone = AloneAfterEachRound(line)
+    line = command(*LOOPS[loop], python=python)
+    alone = AloneBetweenTurns(line)
     with tempfile.TemporaryDirectory() as folder:
-        run = evenbench.run(commands=[line, line], out=folder, rounds=rounds, progress=alone)
+        # The loop alone can't leave out its disturbed stretches.
+        run = evenbench.run(commands=[line, line], out=folder, rounds=rounds, turns="all", progress=alone)
         rules = run.analysis.rankings[0].rules
-    rounds = ([steady_step_s(trial.loop) for trial in twins.values()] for twins in rules.rounds)
-    harness = list(map(statistics.geometric_mean, rounds))
-    how = rules.index.mode + (f", as {reason}" if (reason := rules.index.last_timing.mode_reason) else "")
-    step_ms = 1000 * math.fsum(harness) / len(harness)
-    print(f"{loop}: {ratio(harness, alone.times[-len(harness) :])} at {step_ms:.2f} ms, {len(harness)} rounds, {how}")
+    alone.end()
+    in_turns = [twins.values() for twins in rules.rounds if all(trial.mode == "turns" for trial in twins.values())]
+    harness = [statistics.geometric_mean(steady_step_s(trial.loop) for trial in twins) for twins in in_turns]
+    without = list(map(statistics.fmean, alone.rounds))
+    print(f"{loop}: {ratio(harness, without)} at {1000 * statistics.fmean(harness):.2f} ms, {len(harness)} rounds")
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, rounds=16, loops=["numpy", "compute", "loader"])
+    chosen = options(__doc__, rounds=30, loops=list(LOOPS))
     torch = prepare_environment(Contender(name="torch", use="torch", device="cpu"), None, Progress())
     for name in chosen.loops:
         measure(name, torch.python, chosen.rounds)

@@ -1,29 +1,33 @@
 """Each built-in runner against the best of several scripts written for one net in the same framework.
 
-A script's step is ten training steps, so that it may fuse them. The first round picks the best
-script and is then dropped. The others time the runner and that script in turns.
+A script's step is ten training steps, so that it may fuse them. The first round picks the best script and is then
+dropped. The others time the runner and that script in turns, each in new processes, and leave disturbed turns out.
 """
 
+import math
 import random
 import statistics
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
 from common import command, options, ratio
 
 from evenbench.engine.context import ComparisonContext
+from evenbench.engine.parents import Parent
 from evenbench.engine.preparation import prepare_data, prepare_environment
 from evenbench.envs.catalog import runner_folders
 from evenbench.envs.staging import stage
 from evenbench.records.plan import Manifest
-from evenbench.shapes.steps.metrics import mean_step_s
+from evenbench.shapes.steps.step_times import mean_step_s
 from evenbench.store.run_folder import RunFolder
 from evenbench.study.plan import make_plan
 from evenbench.study.request import Request, document_for
 from evenbench.util.progress import Progress
 
 FUSED = 10
+SIBLINGS = 4
 STEPS_PER_TURN = {"mnist-mlp": 50, "mnist-lenet": 10, "spark-mlp": 20}
 SCRIPTS = {
     "torch": ("in_torch.py", ["fused", "foreach+channels_last", "fused+channels_last"]),
@@ -55,44 +59,57 @@ def make_context(workload, runner, script, variants, folder):
     return context
 
 
-def one_round(context, contenders, number, turns):
-    """Return each contender's seconds per training step."""
-    steps, running, legs = STEPS_PER_TURN[context.comparison.workload], {}, {one.name: [] for one in contenders}
-    per_step = {one.name: FUSED if one.command else 1 for one in contenders}
+def one_round(context, contenders, turns, steps):
+    """Return each contender's mean step time. `steps` has each one's untimed and timed steps of a turn."""
+    running, legs = {}, {one.name: [] for one in contenders}
     with ExitStack() as stack:
         for one in contenders:
-            running[one.name] = stack.enter_context(
-                context.launch(one, context.new_trial(one, "timing", number, number))
-            )
+            trial = context.new_trial(one, "timing", 0, 0)
+            if one.name not in context.parents or not context.parents[one.name].is_open:
+                context.parents[one.name] = Parent(context, one, trial, is_fresh=False)
+            running[one.name] = stack.enter_context(context.parents[one.name].child(trial))
         for name, trial in running.items():
             trial.await_loop("cpu")
-            trial.run(2 * FUSED // per_step[name])
+            trial.start_leg(sum(steps[name]))
+        for trial in running.values():
+            trial.finish_leg()
             trial.tree.stop()
         for _ in range(turns):
+            turn = {}
             for name in random.sample(list(running), len(running)):
                 running[name].tree.resume()
-                legs[name].append(running[name].run(steps // per_step[name], skip=FUSED // per_step[name]))
+                turn[name] = running[name].run(steps[name][1], skip=steps[name][0])
                 running[name].tree.stop()
-    return {name: mean_step_s(own) / per_step[name] for name, own in legs.items()}
+            if not any(trial.core_use.is_disturbed for trial in running.values()):
+                for name, leg in turn.items():
+                    legs[name].append(leg)
+    return {name: mean_step_s(own) for name, own in legs.items() if own}
 
 
-def finalists(ranked):
-    """The best script and, if that sets Keras's steps_per_execution, also the best one that does not."""
-    single = next(one for one in ranked if "grouped" not in one.name)
-    return [single] if single is ranked[0] else [ranked[0], single]
+def rounds_for(seconds, context, contenders, turns, steps):
+    """Run at least four rounds, with new parents every so often."""
+    rounds, deadline = [], time.monotonic() + seconds
+    while time.monotonic() < deadline or len(rounds) < 4:
+        if times := one_round(context, contenders, turns, steps):
+            rounds.append(times)
+        if len(rounds) % SIBLINGS == 0:
+            context.close_parents()
+    context.close_parents()
+    return rounds
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, rounds=5, turns=8, runners=list(SCRIPTS), workloads=list(STEPS_PER_TURN))
+    chosen = options(__doc__, seconds=90, turns=12, runners=list(SCRIPTS), workloads=list(STEPS_PER_TURN))
     for workload in chosen.workloads:
         for runner in (name for name in chosen.runners if ("spark" in name) == ("spark" in workload)):
             with tempfile.TemporaryDirectory() as folder:
                 context = make_context(workload, runner, *SCRIPTS[runner], Path(folder))
                 built_in, *scripts = context.comparison.contenders
-                first = one_round(context, [built_in, *scripts], 0, chosen.turns)
-                print(f"  {workload}:", ", ".join(f"{name} {1000 * value:.2f} ms" for name, value in first.items()))
-                rivals = finalists(sorted(scripts, key=lambda one: first[one.name]))
-                rounds = [one_round(context, [built_in, *rivals], n + 1, chosen.turns) for n in range(chosen.rounds)]
-            for best in rivals if rounds else ():
-                own, theirs = ([times[name] for times in rounds] for name in (runner, best.name))
-                print(f"{workload} {runner} ÷ {best.name}: {ratio(own, theirs)}, {1000 * statistics.fmean(own):.2f} ms")
+                steps = {one.name: (1, STEPS_PER_TURN[workload] // FUSED) for one in scripts}
+                steps[runner] = (FUSED, STEPS_PER_TURN[workload])
+                first = one_round(context, scripts, chosen.turns, steps) if len(scripts) > 1 else {}
+                best = min(scripts, key=lambda one: first.get(one.name, math.inf))
+                rounds = rounds_for(chosen.seconds, context, [built_in, best], chosen.turns, steps)
+            own, theirs = [times[runner] for times in rounds], [times[best.name] / FUSED for times in rounds]
+            pace = f"{1000 * statistics.fmean(own):.2f} ms, {len(rounds)} rounds"
+            print(f"{workload} {runner} ÷ {best.name}: {ratio(own, theirs)}, {pace}")

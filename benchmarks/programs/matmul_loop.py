@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -12,9 +11,6 @@ from evenbench import trial
 
 steps, products = map(int, sys.argv[1:])
 left, right, result = np.random.default_rng(0).random((3, 256, 256), "float32")
-ends = []
 for _ in trial.steps(range(steps)):
     for _ in range(products):
         np.matmul(left, right, out=result)
-    ends.append(time.perf_counter())
-print((ends[-1] - ends[10]) / (steps - 11))  # Its own steady step time.

@@ -54,9 +54,9 @@ def offer(preloads: bool = True) -> None:
         _, status = os.waitpid(child, 0)
         if not select.select([channel.socket], [], [], 0)[0]:  # The harness says so before it ends a child.
             _end_as(status)
-        while (request := channel.receive())["do"] != "fork":
-            for path in request.get("remove", ()):
-                _remove(path)
+        for path in channel.receive()["remove"]:
+            _remove(path)
+        channel.receive()  # The request for the next child.
         is_fresh = False
 
 

@@ -191,14 +191,15 @@ class RunningTrial:
         resumed = time.monotonic()
         self._stops.append((self._stopped_at, resumed))
         self.tree.resume()
-        while not (ending := self._poll()) and (left_s := resumed + seconds - time.monotonic()) > 0:
+        deadline = resumed + seconds
+        while not self._poll() and time.monotonic() < deadline:
             self._take(self.channel.receive())
             self._let_go(list(self._answers))
             check_for_flood(self.log)
             if self._sampler and time.monotonic() >= self._sampler.next_sample:
                 self._sampler.sample()
-            self._sleep(min(left_s, self._sampler.next_sample - time.monotonic()) if self._sampler else left_s)
-        if ending:
+            self._sleep(min(deadline, self._sampler.next_sample if self._sampler else deadline) - time.monotonic())
+        if self._poll():
             self._await_exit("before its end")
             return True
         self.hold()

@@ -47,12 +47,14 @@ class SlicedJob:
 def reasons_against_slices(context: ComparisonContext, contenders: list[Contender]) -> dict[str, str | None]:
     """Say for each contender that can't take turns why not. None for one that has yet to run alone."""
     index = context.index
-    alone = {contender.name: trial for contender in contenders if (trial := last_alone(index, contender))}
-    reasons: dict[str, str | None] = {contender.name: None for contender in contenders if contender.name not in alone}
+    alone = {trial.contender: trial for trial in (last_alone(index, contender) for contender in contenders) if trial}
+    reasons: dict[str, str | None] = {}
     for contender in contenders:
         if context.plan.turns == "off":
             reasons[contender.name] = "turns are switched off"
-        elif contender.name in alone and (reason := _why_not(index, contender, alone[contender.name])):
+        elif contender.name not in alone:
+            reasons[contender.name] = None
+        elif reason := _why_not(index, contender, alone[contender.name]):
             reasons[contender.name] = reason
     reasons |= crowded_out([trial for name, trial in alone.items() if name not in reasons])
     if len(contenders) - len(reasons) < 2:

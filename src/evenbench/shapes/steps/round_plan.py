@@ -99,8 +99,8 @@ class _Planner:
         self._timing_s = sum(trial.spent_s for trial in rules.index.trials if trial.kind == "timing")
         loops = {each.name: loops_of(rules.index.of(each, "full", "timing")) for each in contenders}
         #: The latest loop that started alone, as the first may have met a cold file cache.
-        self._fresh = {name: [loop for loop in own if loop.startup_s is not None][-1] for name, own in loops.items()}
-        self._step_s = [_latest_step_s(own) for own in loops.values()]
+        self._fresh = {name: [loop for loop in loops[name] if loop.startup_s is not None][-1] for name in loops}
+        self._step_s = list(map(_latest_step_s, loops.values()))
 
     def plan(self) -> RoundPlan:
         plan = self._with_starts(self._steps())

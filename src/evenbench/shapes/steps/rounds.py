@@ -49,11 +49,13 @@ class StepRounds(Rounds):
         if not number or not self.rules().ranks_whole_runs or self.comparison.division == "open":
             return
         self.why_alone = reasons_against_slices(context, lacking)
-        jobs = [
-            SlicedJob(contender, context.new_trial(contender, "full", number, self.plan.seed + number), alone)
-            for contender in lacking
-            if contender.name not in self.why_alone and (alone := last_alone(index, contender))
-        ]
+        jobs = []
+        for contender in lacking:
+            alone = last_alone(index, contender)
+            if alone and contender.name not in self.why_alone:
+                jobs.append(
+                    SlicedJob(contender, context.new_trial(contender, "full", number, self.plan.seed + number), alone)
+                )
         if jobs:
             with context.recording([job.trial for job in jobs]):
                 run_in_slices(context, jobs, f"{self.comparison.title}: round {number + 1}")

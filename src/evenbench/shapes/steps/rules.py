@@ -101,7 +101,8 @@ class StepRules(Rules):
     def fill(self, result: Result, contender: Contender, timing: list[Trial], full: list[Trial]) -> None:
         result.primary_metric = "wall_s" if self.ranks_whole_runs else "step_s"
         result.metrics = step_metrics(self.comparison, timing, full, self.whole_job)
-        if self.whole_job.ranks_all_steps and (times := self._step_times(self.counted_trials(contender))):
+        times = self._step_times(self.counted_trials(contender)) if self.whole_job.ranks_all_steps else []
+        if times:
             result.primary_metric = "mean_step_s"
             result.metrics["mean_step_s"] = summarise(times)
         if not self.ranks_whole_runs:

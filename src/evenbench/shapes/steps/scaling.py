@@ -30,7 +30,8 @@ def add_scaling(ranked: list[Contender], results: ResultsByName, times: dict[str
             continue
         result = results[contender.name]
         single = on_one_device.get((software_of(contender), contender.device))
-        if single and (logs := Pair.of(times[single.name], times[contender.name]).logs):
+        logs = Pair.of(times[single.name], times[contender.name]).logs if single else []
+        if single and logs:
             shares = [math.exp(log) / contender.devices for log in logs]
             result.metrics["scaling_efficiency"] = summarise(shares, "derived")
             if contender.device == "cpu" and result.facts.get("cores") == results[single.name].facts.get("cores"):

@@ -120,9 +120,10 @@ class TimingRound:
                     legs = [running.finish_leg()]
                     legs += [running.run(1) for _ in range(running.loop.steps, SINGLE_STEPS)]
                     running.loop.warm_up = [leg for leg in legs if leg]
-        for running in alive(launched) if takes_turns else ():
-            with stopped_after(running):
-                self._stretch(running, self._plan.stretch, self._plan.warm_up)
+        if takes_turns:
+            for running in alive(launched):
+                with stopped_after(running):
+                    self._stretch(running, self._plan.stretch, self._plan.warm_up)
         return alive(launched)
 
     def _launch(self, contender: Contender, trial: Trial, is_fresh: bool) -> AbstractContextManager[RunningTrial]:
@@ -148,7 +149,7 @@ class TimingRound:
         if plan.shares_core and waiting:
             share_core(waiting, self._dice.choice(waiting[0].cores))
         taken = kept = 0
-        while (waiting := alive(waiting)) and not any(running.ended for running in waiting):
+        while waiting and not any(running.ended for running in waiting):
             # Turns of one length would always time, or always skip, a cost that comes every so many steps.
             steps = plan.steps + self._dice.randint(-(plan.steps // 4), max(1, plan.steps // 4))
             left = plan.last_step - waiting[0].loop.steps
@@ -163,7 +164,8 @@ class TimingRound:
                     if leg := running.run(steps, skip):
                         running.loop.turns.append(leg)
                         legs.append(leg)
-            uses = [running.core_use for running in alive(waiting) if running.core_use]
+            waiting = alive(waiting)
+            uses = [running.core_use for running in waiting if running.core_use]
             taken += 1
             if plan.leaves_out and any(use.is_disturbed for use in uses):
                 for leg in legs:  # For all, so that they are compared on the same steps and the same machine.

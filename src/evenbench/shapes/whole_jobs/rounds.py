@@ -32,8 +32,11 @@ class WholeJobRounds(Rounds):
     def run_together(self, contenders: list[Contender], number: int) -> None:
         """Run their full jobs in slices, and then each length of shorter job that several still need."""
         context = self.context
-        self.why_alone = reasons_against_slices(context, contenders)
-        while len(jobs := self._next_sliced_jobs(contenders, number)) > 1:
+        while True:
+            self.why_alone = reasons_against_slices(context, contenders)
+            jobs = self._next_sliced_jobs(contenders, number)
+            if len(jobs) < 2:
+                return
             title = f"{self.comparison.title}: round {number + 1}"
             with context.recording([job.trial for job in jobs]):
                 run_in_slices(context, jobs, title)
@@ -41,7 +44,6 @@ class WholeJobRounds(Rounds):
                     if job.trial.kind != "discarded":
                         with noting_failure(job.trial):
                             self._grade(job.contender, job.trial)
-            self.why_alone = reasons_against_slices(context, contenders)
 
     def run_contender(self, contender: Contender, number: int) -> None:
         """Run the full job and, while the target is still reached, ever shorter ones.
@@ -75,7 +77,8 @@ class WholeJobRounds(Rounds):
         jobs = []
         for contender in contenders:
             alone = last_alone(index, contender)
-            if not alone or contender.name in self.why_alone or not (next_job := self._next_job(contender, number)):
+            next_job = self._next_job(contender, number)
+            if not alone or not next_job or contender.name in self.why_alone:
                 continue
             # The job of the same length, by which one that works by the clock is found out.
             same_jobs = index.whole_runs(contender, alone.round)[len(index.whole_runs(contender, number)) :]

@@ -1,14 +1,13 @@
-"""Trains an MLP, and prints its own steady step time. Argument: `compute`, or `loader` for slow, prefetched reads"""
+"""Trains an MLP. Argument: `compute`, or `loader` for slow, prefetched reads"""
 
 import sys
 import time
 
 import torch
+from asked_steps import steps
 from torch import nn
 
-from evenbench import trial
-
-STEPS, WARM_UP, BATCH, READ_S = 900, 50, 100, 0.02
+STEPS, BATCH, READ_S = 900, 100, 0.02
 torch.set_flush_denormal(True)
 torch.manual_seed(0)
 batches = list(zip(torch.randn(20, BATCH, 784), torch.randint(10, (20, BATCH)), strict=True))
@@ -28,10 +27,7 @@ optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9, fused=Tru
 loader = batches * (STEPS // len(batches))
 if sys.argv[1] == "loader":
     loader = torch.utils.data.DataLoader(SlowDisk(), None, num_workers=2, multiprocessing_context="fork")
-ends = []
-for x, y in trial.steps(loader, weights=model.state_dict):
+for x, y in steps(loader, weights=model.state_dict):
     optimizer.zero_grad()
     nn.functional.cross_entropy(model(x), y).backward()
     optimizer.step()
-    ends.append(time.perf_counter())
-print((ends[-1] - ends[WARM_UP]) / (len(ends) - 1 - WARM_UP))
