@@ -11,6 +11,7 @@ import evenbench
 from evenbench.analysis.gates.regressions import exit_status_of, gate_pairs
 from evenbench.analysis.gates.row_gates import RowPair, Thresholds
 from evenbench.analysis.rows import Ranking, ResultRow
+from evenbench.analysis.stats.pairs import RoundTimes
 from evenbench.records.results import Result, Summary
 from evenbench.records.trials import Trial
 
@@ -35,7 +36,7 @@ def made_up_row(machine, slowdown, rounds, random):
     result = Result(
         workload=None, contender="", site="", params={}, comparison="", status="ok", primary_metric="step_s"
     )
-    return ResultRow(result, "", trials=trials, times=times)
+    return ResultRow(result, "", trials=trials, round_times=RoundTimes(dict(enumerate(times))))
 
 
 def exit_rates(machine, slowdown, tries, rounds=10):

@@ -49,7 +49,10 @@ def make_context(workload, runner, script, variants, folder):
     if script.endswith(".java"):
         program, python = ["standalone/in_java.sh", Path(script).stem], "sh"
     lines = {name: command(*program, workload, name, python=python) for name in variants}
-    contenders = [runner, *({"name": name, "use": runner, "command": line} for name, line in lines.items())]
+    contenders = [
+        runner,
+        *({"name": name, "use": runner, "command": line, "attach": False} for name, line in lines.items()),
+    ]
     plan = make_plan(document_for(Request({"workloads": [workload], "contenders": contenders, "device": "cpu"})))
     run = RunFolder.create(Manifest(evenbench="", created="", plan=plan, machine={}), folder)
     context = ComparisonContext(run, plan.comparisons[0], stage(runner_folders(), Progress()), Progress(), budget_s=0)

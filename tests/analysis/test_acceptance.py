@@ -9,6 +9,7 @@ from support import PYTHON, values_of, write_study
 import evenbench
 from evenbench.analysis.gates.acceptance import acceptance_of
 from evenbench.analysis.rows import Ranking, ResultRow
+from evenbench.analysis.stats.pairs import RoundTimes
 from evenbench.analysis.stragglers import ranks_of
 from evenbench.errors import InputError
 from evenbench.records.results import Result, Site, Summary
@@ -93,7 +94,10 @@ def test_a_node_passes_only_if_it_ran_and_kept_up(status, times, outcome):
     def node(name, status, times):
         row = Result(workload="w", contender="a", site=name, params={}, comparison="1", status=status)
         return ResultRow(
-            row, name, Site(name=name, run="", created="", machine={}, cluster="c", node=name), times=times
+            row,
+            name,
+            Site(name=name, run="", created="", machine={}, cluster="c", node=name),
+            round_times=RoundTimes(dict(enumerate(times))),
         )
 
     entries = [node("odd", status, times), *(node(name, "ok", [1, 1, 1]) for name in "abc")]

@@ -29,7 +29,7 @@ def test_run_report_resume_and_python_give_the_same_json_in_the_agreed_shape(cli
 def test_init_writes_a_study_whose_dry_run_installs_nothing(cli, home):
     cli("init")
     assert "--force" in cli("init", status=2).stderr
-    assert "trials: 0 check, 2 full, 6 to 40 timing" in cli("run", "study.yaml", "--dry-run").stdout
+    assert "trials: 0 check, 2 full, 6 to 340 timing" in cli("run", "study.yaml", "--dry-run").stdout
     assert os.listdir() == ["study.yaml"]
 
 

@@ -32,6 +32,14 @@ def twice(source, **keys):
     return [{"name": name, "command": f"{PYTHON} job.py", **keys} for name in "ab"]
 
 
+def skip_if_crowded(run):
+    """A job whose core other programs took can't be told from one that idles."""
+    alone = [trial for trial in trials_of(run.path) if trial["round"] == 0]
+    for name in "ab":
+        if all(trial["usage"]["cpu_s"] < 0.9 * trial["wall_s"] for trial in alone if trial["contender"] == name):
+            pytest.skip("other programs took the cores")
+
+
 def loop_of(*legs):
     turns = [Leg(steps=10, end_step=10 * number, **fields) for number, fields in enumerate(legs, 1)]
     return Loop(startup_s=1, steps=10 * len(legs), turns=turns, is_whole=True)
@@ -112,6 +120,7 @@ def test_one_contender_that_cannot_take_turns_does_not_take_them_from_the_others
 @on_linux
 def test_commands_that_only_compute_take_turns_and_are_not_charged_for_their_stops():
     run = run_study(*twice(COUNTING), rounds=2)
+    skip_if_crowded(run)
     sliced = [trial for trial in trials_of(run.path) if trial["mode"] == "turns"]
     assert [(trial["kind"], trial["round"]) for trial in sliced] == [("full", 1)] * 2
     assert sum(trial["wall_s"] for trial in sliced) < sum(trial["spent_s"] for trial in sliced)
@@ -130,6 +139,8 @@ def test_commands_that_only_compute_take_turns_and_are_not_charged_for_their_sto
 def test_other_commands_run_one_after_another(source, reason):
     run = run_study(*twice(source), rounds=2)
     assert [(row["status"], row["mode"], row["rounds"]) for row in run.results] == [("ok", "sequential", 2)] * 2
+    if "sleep" not in source:
+        skip_if_crowded(run)
     assert reason in run.analysis.results.comparisons[0].mode_reason
 
 

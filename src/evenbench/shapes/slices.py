@@ -8,7 +8,6 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
 
 from evenbench.engine.context import ComparisonContext, noting_failure
 from evenbench.engine.running_trial import RunningTrial
@@ -17,7 +16,6 @@ from evenbench.records.index import TrialIndex
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Trial
 from evenbench.shapes.sharing import crowded_out, why_unstoppable
-from evenbench.system import machine
 
 #: Of the longest job. The others' are shorter, so that all end together.
 SLICE_S = 0.1
@@ -40,8 +38,9 @@ class SlicedJob:
     trial: Trial
     #: A trial of the same job that ran alone.
     alone: Trial
-    switches: Mapping[str, Any] = field(default_factory=dict)
     given: Mapping[str, object] = field(default_factory=dict)
+    #: The time in its slices in which it wanted no core. With several threads, its CPU time alone hides that.
+    idle_s: float = 0.0
 
 
 def reasons_against_slices(context: ComparisonContext, contenders: list[Contender]) -> dict[str, str | None]:
@@ -80,7 +79,8 @@ def _why_not(index: TrialIndex, contender: Contender, alone: Trial) -> str | Non
         return f"{name} has a loop, which is followed step by step"
     if alone.usage.peak_gpu_memory_bytes or contender.device not in (None, "cpu"):
         return f"{name} uses a GPU, which works on while it is stopped"
-    if (alone.usage.cpu_s or 0) < (1 - MOST_IDLE) * _share_of_a_core(alone) * wall_s:
+    # In any trial, since a neighbour may have had its core in the others.
+    if not any(map(_kept_a_core_busy, index.of(contender, "check", "full"))):
         return f"{name} does not only compute"
     # A runner has a folder of its own.
     if contender.command and (alone.written_bytes is None or alone.written_bytes > LAUNCH_BYTES):
@@ -88,9 +88,8 @@ def _why_not(index: TrialIndex, contender: Contender, alone: Trial) -> str | Non
     return None
 
 
-def _share_of_a_core(alone: Trial) -> float:
-    """Return what a thread that never waits would have had: as much as the other programs left, and at least half."""
-    return min(1.0, max(0.5, len(machine.usable_cores()) - (alone.other_load or 0)))
+def _kept_a_core_busy(trial: Trial) -> bool:
+    return trial.mode == "sequential" and (trial.usage.cpu_s or 0) >= (1 - MOST_IDLE) * (trial.wall_s or math.inf)
 
 
 def run_in_slices(context: ComparisonContext, jobs: list[SlicedJob], title: str) -> None:
@@ -100,7 +99,7 @@ def run_in_slices(context: ComparisonContext, jobs: list[SlicedJob], title: str)
         for job in jobs:
             job.trial.mode = "turns"
             with noting_failure(job.trial):
-                running = stack.enter_context(context.launch(job.contender, job.trial, job.switches, job.given))
+                running = stack.enter_context(context.launch(job.contender, job.trial, given=job.given))
                 running.hold()
                 waiting[running] = job
         _take_turns(context, waiting, title)
@@ -108,7 +107,8 @@ def run_in_slices(context: ComparisonContext, jobs: list[SlicedJob], title: str)
         trial = job.trial
         if trial.usage.processes > 1:  # Their shares of the pages that a rival also has would be too small.
             trial.usage.peak_memory_bytes, trial.usage.memory_timeline = None, []
-        if trial.failure or (trial.usage.cpu_s or 0) < LEAST_CPU_SHARE * (job.alone.usage.cpu_s or 0):
+        works_by_clock = (trial.usage.cpu_s or 0) < LEAST_CPU_SHARE * (job.alone.usage.cpu_s or 0)
+        if trial.failure or works_by_clock or job.idle_s > MOST_IDLE * (trial.wall_s or 0):
             trial.kind, trial.notes, trial.failure = "discarded", [trial.failure or UNSOUND], None
 
 
@@ -129,6 +129,8 @@ def _take_turns(context: ComparisonContext, jobs: dict[RunningTrial, SlicedJob],
                     waiting.remove(running)
                 elif turn > MOST_TIMES_LONGER * math.ceil((job.alone.wall_s or 0) / slice_s):
                     job.trial.failure = UNSOUND
+                elif running.core_use and running.core_use.threads is not None:
+                    job.idle_s += running.core_use.seconds * max(0.0, 1 - running.core_use.wanted_cores)
             if job.trial.failure:
                 running.tree.stop()
         waiting = alive(waiting)

@@ -28,7 +28,7 @@ def logs_of(trials: list[Trial]) -> list[Imported]:
 class LogRules(Rules):
     """Rank on the logged step time, or on a load generator's throughput."""
 
-    def timed_trials(self, contender: Contender) -> list[Trial]:
+    def round_trials(self, contender: Contender) -> list[Trial]:
         return [trial for trial in self.index.of(contender, "full") if trial.imported]
 
     def fill(self, result: Result, contender: Contender, timing: list[Trial], full: list[Trial]) -> None:

@@ -110,15 +110,17 @@ class _Planner:
         turns = max(FEWEST_TURNS, min(turns, int(min(LONGEST_ROUND_S, self._left_s - start_s) / turn_s)))
         short_s = start_s + turns * turn_s
         whole_s = start_s + self._whole_job_s(plan)
-        has_whole = any(loop.is_whole for loop in loops_of(self._rules.index.trials))
-        is_first_affordable = not has_whole and not self._done and whole_s <= WHOLE_SHARE * self._room_s()
-        needs_end = self._rules.whole_job.needs_end and whole_s < math.inf
-        goes_to_end = len(self._full) > 1 and (needs_end or is_first_affordable or whole_s <= NEARLY_WHOLE * short_s)
-        if goes_to_end and not needs_end and whole_s > self._left_s:
-            goes_to_end = False
-        is_script = plan.last_step < math.inf
-        expected_s = whole_s if goes_to_end or (is_script and whole_s < short_s) else short_s
+        goes_to_end = self._goes_to_end(short_s, whole_s)
+        ends_sooner = plan.last_step < math.inf and whole_s < short_s
+        # Where only rounds to the end count, a shorter one is of no use.
+        expected_s = whole_s if goes_to_end or ends_sooner or self._rules.whole_job.needs_end else short_s
         return replace(plan, turns=turns, goes_to_end=goes_to_end, expected_s=expected_s)
+
+    def _goes_to_end(self, short_s: float, whole_s: float) -> bool:
+        if len(self._full) < 2 or whole_s > self._room_s():
+            return False
+        is_first_affordable = not self._done and whole_s <= WHOLE_SHARE * self._room_s()
+        return self._rules.whole_job.needs_end or is_first_affordable or whole_s <= NEARLY_WHOLE * short_s
 
     def _steps(self) -> RoundPlan:
         """Settle who takes turns, and the steps of each part of the round."""
@@ -299,7 +301,9 @@ def _can_start_in_a_crowd(contender: Contender, full: Trial) -> bool:
 
 def _has_lone_thread(trial: Trial) -> bool:
     is_on_cpu = trial.facts.get("device", "cpu") == "cpu" and not trial.usage.peak_gpu_memory_bytes
-    return is_on_cpu and trial.loop is not None and trial.loop.busy_threads == 1
+    loop = trial.loop
+    # A brief helper process shows in its CPU time, and not among its threads.
+    return is_on_cpu and loop is not None and loop.busy_threads == 1 and (loop.busy_cores or 0) < 1.05
 
 
 def _is_out_of_sight(contender: Contender, full: Trial) -> bool:

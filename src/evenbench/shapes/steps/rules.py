@@ -95,6 +95,8 @@ class StepRules(Rules):
 
     @property
     def is_too_disturbed(self) -> bool:
+        if self.ranks_whole_runs:
+            return False
         last = [loops_of(list(trials.values())) for trials in self.rounds[-MOST_SPOILT_ROUNDS:]]
         return len(last) == MOST_SPOILT_ROUNDS and not any(all(map(has_enough_left, loops)) for loops in last)
 
@@ -235,8 +237,8 @@ def _add_coverage(result: Result, timing: list[Trial], full: list[Trial]) -> Non
     """Say how much of the job was timed, and how much of that was left out."""
     loops = loops_of(timing)
     legs = [leg for loop in loops for leg in timed_legs(loop)]
-    result.turns = len(legs)
     result.disturbed_turns = sum(leg.is_disturbed for leg in legs)
+    result.turns = len(legs) if result.mode == "turns" or result.disturbed_turns else 0
     result.last_timed_step = max((loop.steps for loop in loops), default=None)
     result.saw_end = any(loop.is_whole for loop in loops) or any(trial.wall_s is not None for trial in full)
 
