@@ -27,7 +27,7 @@ from evenbench.engine.meters import Meter, meter_classes
 from evenbench.engine.multinode.coordinator import NodeCoordinator
 from evenbench.engine.multinode.usage import joint_usage
 from evenbench.engine.parents import Parent
-from evenbench.engine.probe import probe_s
+from evenbench.engine.probe import CoreSpeeds, probe_s
 from evenbench.engine.running_trial import RunningTrial
 from evenbench.engine.sampler import Sampler
 from evenbench.engine.shell_pipelines import can_watch
@@ -74,6 +74,7 @@ class ComparisonContext:
     entrants: list[str] = field(default_factory=list)
     #: By contender, while its timing trials are forked.
     parents: dict[str, Parent] = field(default_factory=dict)
+    core_speeds: CoreSpeeds = field(default_factory=CoreSpeeds)
     _jobs: dict[str, Job] = field(default_factory=dict)
 
     @property

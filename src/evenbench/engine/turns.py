@@ -57,11 +57,9 @@ class Calm:
             self.has_given_up = time.monotonic() > until
 
 
-def share_core(trials: list[RunningTrial], core: int | None) -> None:
+def share_core(trials: list[RunningTrial], core: int) -> None:
     """Put contenders of one thread each on one core, since cores differ in speed from moment to moment."""
-    if core is None or not all(core in running.cores for running in trials):
-        return
     for running in trials:
-        for thread in ((running.core_use and running.core_use.threads) or [])[:1]:
+        if running.core_use and running.core_use.threads:
             with suppress(OSError):
-                os.sched_setaffinity(thread, [core])
+                os.sched_setaffinity(running.core_use.threads[0], [core])

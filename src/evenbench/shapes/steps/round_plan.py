@@ -13,7 +13,7 @@ from evenbench.records.plan import Contender
 from evenbench.records.trials import Loop, Trial
 from evenbench.shapes.sharing import crowded_out, why_unstoppable
 from evenbench.shapes.steps.metrics import MIN_STEPS, compile_s, loops_of
-from evenbench.shapes.steps.round_size import FEWEST_TURNS, Noise
+from evenbench.shapes.steps.round_size import FEW_TURNS, FEWEST_TURNS, Noise
 from evenbench.shapes.steps.rules import StepRules
 from evenbench.shapes.steps.step_times import StepTimes, has_enough_left, steady_step_s, timed_legs, undisturbed
 from evenbench.shapes.steps.warnings import turn_bias
@@ -24,8 +24,7 @@ from evenbench.system import machine
 TURN_S = 0.1
 LONE_THREADS_TURN_S = 0.04
 LONGEST_TURN_S = 1.0
-#: A script's turns are shortened until it has steps for so many.
-FEW_TURNS = 6
+LONGEST_PROBED_TURN_S = 0.3
 #: With a fixed number of rounds, each has at least so many turns if the budget allows.
 USUAL_TURNS = 10
 LONGEST_ROUND_S = 60.0
@@ -74,6 +73,8 @@ class RoundPlan:
     #: True if disturbed turns are left out, and how long calm is waited for.
     leaves_out: bool
     patience_s: float
+    #: True if the cores' own speed is read between turns. That says little of long turns, or of a core that idled.
+    probes_cores: bool
     renews_parents: bool = False
     #: Those that start at once, and so give no start-up or compile time.
     crowd: frozenset[str] = frozenset()
@@ -128,7 +129,7 @@ class _Planner:
         alone = self._reasons_against_turns()
         ends = {each.name: _known_steps(self._full[each.name]) for each in self._rules.active_contenders}
         scripts = [each.name for each in self._rules.active_contenders if each.command]
-        has_workers = any(self._full[name].usage.processes > 1 for name in scripts)
+        has_workers = any(_has_workers(self._full[name]) for name in scripts)
         fewest_steps = _steps_for(1, FEWEST_TURNS, has_workers)
         too_short = {name: ends[name] for name in scripts if ends[name] < fewest_steps}
         alone = {name: f"{name} has too few steps for turns" for name in too_short} | alone
@@ -144,6 +145,8 @@ class _Planner:
         while steps > 1 and _steps_for(steps, FEW_TURNS, has_workers) > last_step:
             steps = steps * 9 // 10
         skip = _skip_for(steps, has_workers)
+        leaves_out = context.plan.turns == "auto" and len(alone) < len(self._full)
+        are_busy = all(_is_on_cpu(trial) and _is_busy(trial) for trial in in_turns)
         rounds = self._rules.rounds
         was_spoilt = bool(rounds) and not all(map(has_enough_left, loops_of(list(rounds[-1].values()))))
         return RoundPlan(
@@ -159,7 +162,8 @@ class _Planner:
             out_of_sight={each.name for each in self._contenders if _is_out_of_sight(each, self._full[each.name])},
             forked={each.name for each in self._contenders if self._is_worth_forking(each)},
             shares_core=shares_core,
-            leaves_out=context.plan.turns == "auto" and len(alone) < len(self._full),
+            leaves_out=leaves_out,
+            probes_cores=leaves_out and are_busy and steps * max(self._step_s) <= LONGEST_PROBED_TURN_S,
             patience_s=PATIENCE_S / 5 if was_spoilt else PATIENCE_S,
         )
 
@@ -296,14 +300,26 @@ def _can_start_in_a_crowd(contender: Contender, full: Trial) -> bool:
     if contender.command and not contender.attach:
         return False
     # One that idles may wait for something that goes on while it is stopped. Only a stretch before any stop shows that.
-    return full.loop is not None and (full.loop.busy_cores or 0) > BUSY_CORES
+    return _is_busy(full)
+
+
+def _is_busy(trial: Trial) -> bool:
+    return trial.loop is not None and (trial.loop.busy_cores or 0) > BUSY_CORES
+
+
+def _is_on_cpu(trial: Trial) -> bool:
+    return trial.facts.get("device", "cpu") == "cpu" and not trial.usage.peak_gpu_memory_bytes
+
+
+def _has_workers(trial: Trial) -> bool:
+    # While it starts, a shell may be as large as the program.
+    return trial.usage.processes > 1 and not (trial.loop and trial.loop.busy_threads == 1)
 
 
 def _has_lone_thread(trial: Trial) -> bool:
-    is_on_cpu = trial.facts.get("device", "cpu") == "cpu" and not trial.usage.peak_gpu_memory_bytes
     loop = trial.loop
     # A brief helper process shows in its CPU time, and not among its threads.
-    return is_on_cpu and loop is not None and loop.busy_threads == 1 and (loop.busy_cores or 0) < 1.05
+    return _is_on_cpu(trial) and loop is not None and loop.busy_threads == 1 and (loop.busy_cores or 0) < 1.05
 
 
 def _is_out_of_sight(contender: Contender, full: Trial) -> bool:

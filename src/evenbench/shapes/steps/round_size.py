@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import statistics
 from dataclasses import dataclass
-from itertools import pairwise
 
 from evenbench.analysis.stats import intervals
 from evenbench.records.trials import Trial
@@ -13,6 +12,8 @@ from evenbench.shapes.steps.step_times import StepTimes
 from evenbench.shapes.steps.whole_job import turn_logs
 
 FEWEST_TURNS = 3
+#: Where the budget allows, so that one slow turn does not make its round an outlier.
+FEW_TURNS = 6
 MOST_TURNS = 100
 #: Assumed until it is measured: the variance of a log ratio, from one turn's noise and from the processes' luck.
 USUAL_TURN_VARIANCE = 0.08**2
@@ -35,7 +36,7 @@ class Noise:
         rounds = [list(each.values()) for each in logs if len(each) > 1]
         if not rounds:
             return cls()
-        turn = statistics.fmean((after - before) ** 2 / 2 for each in rounds for before, after in pairwise(each))
+        turn = statistics.fmean(map(statistics.variance, rounds))
         if len(rounds) < 2:
             return cls(turn)
         between = statistics.variance(map(statistics.fmean, rounds))
@@ -54,4 +55,5 @@ class Noise:
             variance = self.luck_variance + self.turn_variance / turns
             return intervals.t_quantile(rounds - 1, level) * math.sqrt(variance / rounds)
 
-        return min(range(FEWEST_TURNS, MOST_TURNS + 1), key=width)
+        best = min(range(FEW_TURNS, MOST_TURNS + 1), key=width)
+        return best if width(best) < math.inf else FEWEST_TURNS

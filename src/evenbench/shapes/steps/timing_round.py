@@ -22,6 +22,9 @@ from evenbench.shapes.steps.step_times import has_enough_left
 ENDED_EARLY = "ended after far fewer steps than in its full trial. Does it stop by the clock, or resume?"
 #: A round takes up to so many times its turns, to make up for disturbed ones.
 MOST_TRIES = 3
+#: Turns are disturbed too if a core was slow at this share of the readings between them.
+SLOWED_SHARE = 1 / 3
+MOST_PROBED_CORES = 2
 
 
 class TimingRound:
@@ -146,37 +149,57 @@ class TimingRound:
 
     def _take_turns(self, waiting: list[RunningTrial]) -> None:
         plan = self._plan
-        if plan.shares_core and waiting:
-            share_core(waiting, self._dice.choice(waiting[0].cores))
+        if not waiting:
+            return
+        cores = sorted({core for running in waiting for core in running.cores})
+        probed = self._share_core(waiting, self._dice.choice(cores)) or cores[:MOST_PROBED_CORES]
         taken = kept = 0
         while waiting and not any(running.ended for running in waiting):
-            # Turns of one length would always time, or always skip, a cost that comes every so many steps.
-            steps = plan.steps + self._dice.randint(-(plan.steps // 4), max(1, plan.steps // 4))
             left = plan.last_step - waiting[0].loop.steps
             if left < 1 or self._is_done(waiting[0], taken, kept, plan.turns):
                 break
-            skip = int(min(plan.skip, left - 1))
-            steps = int(left - skip) if left - skip < steps + plan.skip + 1 else steps
-            self._context.progress.status(f"{self._title}, turn {taken + 1}")
-            legs = []
-            for running in self._dice.sample(waiting, len(waiting)):
-                with stopped_after(running):
-                    if leg := running.run(steps, skip):
-                        running.loop.turns.append(leg)
-                        legs.append(leg)
+            taken += 1
+            self._context.progress.status(f"{self._title}, turn {taken}")
+            legs, was_slowed = self._one_turn_each(waiting, left, probed if plan.probes_cores else [])
             waiting = alive(waiting)
             uses = [running.core_use for running in waiting if running.core_use]
-            taken += 1
-            if plan.leaves_out and any(use.is_disturbed for use in uses):
-                for leg in legs:  # For all, so that they are compared on the same steps and the same machine.
-                    leg.is_disturbed = True
-                self._wait_for_calm(max(use.wanted_cores for use in uses))
-                if plan.shares_core:
-                    share_core(waiting, self._calm.idlest_core)
-            else:
+            has_waited = plan.leaves_out and any(use.is_disturbed for use in uses)
+            if not has_waited and not was_slowed:
                 kept += 1
+                continue
+            for leg in legs:  # For all, so that they are compared on the same steps and the same machine.
+                leg.is_disturbed = True
+            if has_waited:
+                self._wait_for_calm(max(use.wanted_cores for use in uses))
+            core = self._calm.idlest_core if has_waited else self._dice.choice(cores)
+            probed = self._share_core(waiting, core) or probed
         for running in waiting:
             running.loop.is_whole = running.loop.steps >= plan.job_steps
+
+    def _one_turn_each(self, waiting: list[RunningTrial], left: float, probed: list[int]) -> tuple[list[Leg], bool]:
+        """Return the turns, and whether the probed cores were slow between them."""
+        plan = self._plan
+        # Turns of one length would always time, or always skip, a cost that comes every so many steps.
+        steps = plan.steps + self._dice.randint(-(plan.steps // 4), max(1, plan.steps // 4))
+        skip = int(min(plan.skip, left - 1))
+        if left - skip <= steps + plan.skip:  # No other turn would fit after it.
+            steps = int(left - skip)
+        legs = []
+        readings = [self._context.core_speeds.any_slowed(probed)]
+        for running in self._dice.sample(waiting, len(waiting)):
+            with stopped_after(running):
+                if leg := running.run(steps, skip):
+                    running.loop.turns.append(leg)
+                    legs.append(leg)
+            readings.append(self._context.core_speeds.any_slowed(probed))
+        return legs, sum(readings) >= SLOWED_SHARE * len(readings)
+
+    def _share_core(self, waiting: list[RunningTrial], core: int | None) -> list[int]:
+        """Move them to this core if they are to share one, and return it as a list."""
+        if not self._plan.shares_core or core is None or not all(core in running.cores for running in waiting):
+            return []
+        share_core(waiting, core)
+        return [core]
 
     def _run_alone(self, running: RunningTrial) -> None:
         """Time about the same steps as the turns do, in longer legs with no rival between them."""
