@@ -61,11 +61,8 @@ def budget_needed_s(plan: Plan, rules: Rules, results: list[Result], summary: Su
 
 def _round_s(rules: Rules, contender: Contender) -> float:
     counted = rules.counted_trials(contender)
-    if rules.ranks_whole_runs:
-        counted_s = sum(run.spent_s for trial in counted for run in rules.index.whole_runs(contender, trial.round))
-    else:
-        counted_s = sum(trial.spent_s for trial in counted)
-    return counted_s / max(1, len(counted))
+    runs = [rules.index.whole_runs(contender, trial.round) if rules.ranks_whole_runs else [trial] for trial in counted]
+    return statistics.median([sum(trial.spent_s for trial in trials) for trials in runs] or [0.0])
 
 
 class Race:

@@ -24,6 +24,8 @@ GROWTH = 1.03
 TIMELINE_POINTS = 200
 #: Without the kernel's mark, samples of a shorter trial say nothing of its peak.
 MIN_SAMPLED_S = 0.1
+#: A shell is smaller, though it may be as large as a program that has only just started.
+SHELL_BYTES = 5 * 10**6
 
 
 class Resident(NamedTuple):
@@ -63,7 +65,8 @@ class MemoryMeter(Meter):
         sizes = {process: size for process, size in sizes.items() if size.now}
         total = sum(size.now for size in sizes.values())
         largest = max((size.now for size in sizes.values()), default=0)
-        self._most_processes = max(self._most_processes, sum(size.now > 0.2 * largest for size in sizes.values()))
+        least = max(0.2 * largest, SHELL_BYTES)
+        self._most_processes = max(self._most_processes, sum(size.now > least for size in sizes.values()))
         # The kernel's mark catches a spike between two samples, and the tree held at least that much.
         self._peak = max([self._peak, *(size.peak for size in sizes.values())])
         if not sizes or total - largest < 0.01 * total:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
+from evenbench.analysis.machine_warnings import other_load
 from evenbench.analysis.stats.intervals import LOOKS
 from evenbench.analysis.stats.pairs import Pair
 from evenbench.engine.context import ComparisonContext
@@ -20,9 +21,9 @@ from evenbench.shapes.steps.warnings import turn_bias
 from evenbench.system import machine
 
 #: A turn of the fastest contender, unless that makes the slowest one's longer than the last limit. Pools of threads
-#: take a while to find their cores again, so only lone threads take the shorter turns.
+#: take a while to find their cores again, so they take short turns only to fit between a neighbour's bursts.
 TURN_S = 0.1
-LONE_THREADS_TURN_S = 0.04
+SHORT_TURN_S = 0.04
 LONGEST_TURN_S = 1.0
 LONGEST_PROBED_TURN_S = 0.3
 #: With a fixed number of rounds, each has at least so many turns if the budget allows.
@@ -129,7 +130,7 @@ class _Planner:
         alone = self._reasons_against_turns()
         ends = {each.name: _known_steps(self._full[each.name]) for each in self._rules.active_contenders}
         scripts = [each.name for each in self._rules.active_contenders if each.command]
-        has_workers = any(_has_workers(self._full[name]) for name in scripts)
+        has_workers = any(self._full[name].usage.processes > 1 for name in scripts)
         fewest_steps = _steps_for(1, FEWEST_TURNS, has_workers)
         too_short = {name: ends[name] for name in scripts if ends[name] < fewest_steps}
         alone = {name: f"{name} has too few steps for turns" for name in too_short} | alone
@@ -139,7 +140,8 @@ class _Planner:
 
         in_turns = [self._full[each.name] for each in self._contenders if each.name not in alone]
         shares_core = bool(in_turns) and all(map(_has_lone_thread, in_turns))
-        turn_s = LONE_THREADS_TURN_S if shares_core else TURN_S
+        is_crowded = bool(other_load(self._rules.index)) and all(map(_is_on_cpu, in_turns)) and not has_workers
+        turn_s = SHORT_TURN_S if shares_core or (in_turns and is_crowded) else TURN_S
         steps = max(1, min(math.ceil(turn_s / min(self._step_s)), int(LONGEST_TURN_S / max(self._step_s))))
         last_step = min((ends[name] for name in scripts if name not in too_short), default=math.inf)
         while steps > 1 and _steps_for(steps, FEW_TURNS, has_workers) > last_step:
@@ -253,7 +255,7 @@ class _Planner:
             return turns
         # Their number is given, so a tight budget shortens them.
         allowance_s = min(LONGEST_ROUND_S + start_s, self._left_s / max(1, rounds - self._done))
-        usual = USUAL_TURNS * (TURN_S / LONE_THREADS_TURN_S if plan.shares_core else 1)
+        usual = USUAL_TURNS * (TURN_S / SHORT_TURN_S if plan.shares_core else 1)
         return int(min(max(turns, usual), (allowance_s - start_s) / turn_s))
 
     def _whole_job_s(self, plan: RoundPlan) -> float:
@@ -309,11 +311,6 @@ def _is_busy(trial: Trial) -> bool:
 
 def _is_on_cpu(trial: Trial) -> bool:
     return trial.facts.get("device", "cpu") == "cpu" and not trial.usage.peak_gpu_memory_bytes
-
-
-def _has_workers(trial: Trial) -> bool:
-    # While it starts, a shell may be as large as the program.
-    return trial.usage.processes > 1 and not (trial.loop and trial.loop.busy_threads == 1)
 
 
 def _has_lone_thread(trial: Trial) -> bool:

@@ -60,7 +60,7 @@ class StepTimes:
         """Set a timing trial's stalls apart, if its round went by the job's steps."""
         if loop.is_whole is not None:
             return cls.with_stalls_apart(loop)
-        return cls(timed_legs(loop), [], 0, loop.steps)
+        return cls(undisturbed(timed_legs(loop)) or timed_legs(loop), [], 0, loop.steps)
 
     @classmethod
     def with_stalls_apart(cls, loop: Loop) -> StepTimes:
