@@ -153,3 +153,18 @@ def test_inference_is_checked_by_its_outputs():
     ]
     assert rows[1]["check"]["agreement"] == "precision"
     assert {row["primary_metric"] for row in rows} == {"wall_s"}
+
+
+def test_a_scripts_own_loop_that_does_not_train_keeps_no_hook_on_every_module():
+    Path("infer.py").write_text(
+        "import torch\n"
+        "from evenbench import trial\n"
+        "model = torch.nn.Linear(4, 4)\n"
+        "unused = torch.optim.SGD(model.parameters(), lr=0.1)\n"
+        "for _ in trial.steps(range(8)):\n"
+        "    with torch.no_grad():\n"
+        "        model(torch.ones(4))\n"
+        "trial.report(hooks=len(torch.nn.modules.module._global_forward_pre_hooks))\n"
+    )
+    (row,) = run_study({"name": "infer", "use": "torch", "command": "python infer.py"}, rounds=0).results
+    assert row["metrics"]["hooks"]["value"] == 0

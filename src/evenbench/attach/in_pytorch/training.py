@@ -77,8 +77,13 @@ class Training:
 
     def on_any_module(self, module: Any, inputs: Any) -> None:
         """Begin at the first call, with gradients, of a module that holds trained tensors."""
+        if trial.has_begun() and trial._loop().step:  # The script's own loop does not train, and must not pay for this.
+            self.end_search()
+            return
+        if not torch.is_grad_enabled():
+            return
         trained = set(map(id, tensors_of(self.optimizers)))
-        if torch.is_grad_enabled() and any(id(tensor) in trained for tensor in module.parameters()):
+        if any(id(tensor) in trained for tensor in module.parameters()):
             if any(map(nn.parameter.is_lazy, module.parameters())):
                 return
             self.end_search()
