@@ -161,3 +161,12 @@ def test_a_budget_that_is_no_time_is_refused_and_changes_nothing(cli):
     cli("run", "--cmd", "true", "--rounds", 1, "--out", "run")
     assert "no length of time" in cli("resume", "run", "--budget", "soon", status=2).stderr
     assert Path("run/results.json").exists()
+
+
+def test_a_script_that_resumes_at_its_end_fails_also_without_turns():
+    source = (
+        "import os\nfrom evenbench import trial\nfor _ in trial.steps(range(50 if os.path.exists('done') else 0, 50)):"
+    )
+    (contender, _) = twice(source + "\n    pass\nopen('done', 'w').close()\n", attach=False)
+    (row,) = run_study(contender).results
+    assert (row["status"], "far fewer steps" in row["reason"]) == ("failed", True)

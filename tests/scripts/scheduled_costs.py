@@ -14,5 +14,7 @@ for step in trial.steps(range(params.get("steps", 1500)), total=params.get("tota
         seconds *= params["slowdown"]
     if "every" in params and (step + 1) % params["every"] == 0:
         seconds += params["pause_s"]
+    if step == params.get("once_at"):
+        seconds += params["pause_s"]
     time.sleep(seconds)  # The harness refuses a leg that claims longer than it waited.
     now += seconds

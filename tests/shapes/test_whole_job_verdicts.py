@@ -70,3 +70,16 @@ def test_a_slow_start_is_kept_apart_with_the_steps_that_make_up_for_it(cli):
     assert (summary["fastest"], summary["break_even"]["contender"]) == ("compiled", "eager")
     assert summary["break_even"]["steps"] == pytest.approx((compiled - eager) / 0.001, abs=2)
     assert "steps sooner; this one has 300" in " ".join(printed.split())
+
+
+def test_a_contender_with_a_shorter_job_does_not_hide_the_others_late_costs():
+    pausing = costs("pausing", 0.001, steps=900, every=880, pause_s=1.5)
+    rows = run_study(costs("steady", 0.0015, steps=900), pausing, costs("short", 0.002, steps=200), rounds=2).results
+    assert (rows[1]["primary_metric"], rows[1]["speedup"]["value"] < 1) == ("mean_step_s", True)
+
+
+def test_an_early_stall_that_does_not_recur_is_charged_to_a_long_job_once():
+    recompiling = costs("recompiling", 0.001, steps=10**6, total=10**6, once_at=70, pause_s=0.4)
+    row = run_study(costs("plain", 0.002, steps=10**6, total=10**6), recompiling, budget="12s").results[1]
+    assert row["speedup"]["value"] == pytest.approx(2, rel=0.01)
+    assert figures(row)["train_s"] == pytest.approx(1000, rel=0.01)

@@ -34,8 +34,6 @@ def entrants(plan: Plan, rules: Rules) -> list[Contender]:
         # Without timing rounds, a job that is ranked on whole runs still needs one to be checked.
         wanted = max(plan.rounds, 1 if rules.ranks_whole_runs else 0)
         return active if any(len(rules.trials_in_rounds(contender)) < wanted for contender in active) else []
-    if rules.is_too_disturbed and not plan.budget_s:
-        return []
     if any(len(rules.trials_in_rounds(contender)) < LOOKS[0] for contender in active):
         return active
     names = Race(plan, rules, *judge(plan, rules)).still_needed()
@@ -48,7 +46,7 @@ def budget_needed_s(plan: Plan, rules: Rules, results: list[Result], summary: Su
     more_rounds: dict[str, int] = {}
     for first, second in race.unknown_pairs():
         pair = race.pair(first, second)
-        if not pair.rounds:
+        if not 0 < pair.rounds < LOOKS[-1]:
             return None
         for name in (first, second):
             more_rounds[name] = max(more_rounds.get(name, 0), race.rounds_needed(pair) - pair.rounds)
@@ -76,6 +74,8 @@ class Race:
             for contender in rules.comparison.contenders
             if contender.name in self._ranked
         }
+        spoilt = {contender.name for contender in rules.active_contenders if rules.is_too_disturbed(contender)}
+        self._given_up = set() if plan.budget_s else spoilt
         self._baseline = next((name for name, result in self._ranked.items() if result.verdict == "baseline"), "")
 
     def pair(self, first: str, second: str) -> Pair:
@@ -102,7 +102,7 @@ class Race:
             pair = self._at_last_look(self._baseline, name)
             if not (gives_up_losers and name in losers and self.rounds_needed(pair) > LOSERS_ROUNDS):
                 needed |= {self._baseline, name}
-        return needed
+        return needed - self._given_up
 
     def rounds_needed(self, pair: Pair) -> int:
         """Return the look by which a pair would be decided."""
@@ -124,6 +124,8 @@ class Race:
         return Pair.of(self._times[first], self._times[second], _last_look(self.pair(first, second).rounds))
 
     def _is_open(self, first: str, second: str) -> bool:
+        if self._given_up & {first, second}:
+            return False
         pair = self._at_last_look(first, second)
         speedup = pair.speedup(len(self._times), adaptive=True)
         if not speedup:  # As when a server keeps the limits at no rate.

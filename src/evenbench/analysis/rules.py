@@ -85,9 +85,8 @@ class Rules(ABC):
         """True if its rounds so far can't be trusted."""
         return False
 
-    @property
-    def is_too_disturbed(self) -> bool:
-        """True if other programs have spoilt so many rounds that more would be of no use."""
+    def is_too_disturbed(self, contender: Contender) -> bool:
+        """True if other programs have spoilt so many of its rounds that more would be of no use."""
         return False
 
     # Metrics.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from pydantic import TypeAdapter, ValidationError
 
 from evenbench.errors import InputError
-from evenbench.pipeline.schedule import budget_of
 from evenbench.records.index import TrialIndex
 from evenbench.records.plan import AddedBudget
 from evenbench.shapes import analyse
@@ -24,8 +23,8 @@ def add_budget(folder: RunFolder, budget: str | float) -> None:
         plan = folder.manifest.plan
         spent_s = {each.id: TrialIndex(each, folder.trials).spent_s for each in plan.comparisons}
         needs_s = _needs_s(folder)
-        if not folder.complete:
-            added_s += max(0.0, budget_of(plan) - sum(spent_s.values()))
+        if not folder.complete and plan.budget_s:
+            added_s += max(0.0, plan.budget_s - sum(spent_s.values()))
         if not folder.complete or not any(needs_s.values()):
             needs_s = dict.fromkeys(spent_s, 1.0)
         shares = {name: needs_s.get(name, 0.0) / sum(needs_s.values()) for name in spent_s}
@@ -34,7 +33,12 @@ def add_budget(folder: RunFolder, budget: str | float) -> None:
 
 def _needs_s(folder: RunFolder) -> dict[str, float]:
     """Return what each comparison needs. One that is open, and has no rounds to tell by, counts as the neediest."""
-    rankings = analyse([folder.stored()]).rankings
+    stored = folder.stored()
+    # As it will be judged from now on, at the stricter level of a run that stops by looking.
+    stored.manifest = stored.manifest.model_copy(
+        update={"plan": stored.manifest.plan.model_copy(update={"rounds": None})}
+    )
+    rankings = analyse([stored]).rankings
     most_s = max((ranking.summary.needs_s or 1.0 for ranking in rankings), default=1.0)
     return {
         ranking.summary.id: ranking.summary.needs_s or most_s

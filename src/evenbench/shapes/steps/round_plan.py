@@ -60,8 +60,10 @@ class RoundPlan:
     #: Each turn's untimed steps, which drain what a queue gained while stopped, and about how many it times.
     skip: int
     steps: int
-    #: Where the job ends, and the last step that all can take, since a runner goes on for as long as it is timed.
+    #: Where each one's job ends, and where all do, if they end together.
+    ends: dict[str, float]
     job_steps: float
+    #: The last step that all can take. A runner goes on for as long as it is timed.
     last_step: float
     #: Of scripts with too few steps for turns.
     own_last_steps: dict[str, float]
@@ -133,6 +135,9 @@ class _Planner:
         has_workers = any(self._full[name].usage.processes > 1 for name in scripts)
         fewest_steps = _steps_for(1, FEWEST_TURNS, has_workers)
         too_short = {name: ends[name] for name in scripts if ends[name] < fewest_steps}
+        alike = [ends[each.name] for each in self._rules.alike_contenders if each.name not in too_short]
+        if len(alike) > 1:  # One whose work is known to differ must not keep the others from their job's end.
+            too_short |= {name: ends[name] for name in scripts if ends[name] < min(alike)}
         alone = {name: f"{name} has too few steps for turns" for name in too_short} | alone
         if len(self._full) - len(alone) < 2:
             reason = next(iter(alone.values()), "there is only one contender")
@@ -157,7 +162,8 @@ class _Planner:
             turns=FEWEST_TURNS,
             skip=skip,
             steps=steps,
-            job_steps=min((end for name, end in ends.items() if name not in too_short), default=math.inf),
+            job_steps=min(alike) if alike and max(alike) <= min(alike) + 1 else math.inf,
+            ends=ends,
             last_step=last_step,
             own_last_steps=too_short,
             alone=alone,

@@ -36,7 +36,7 @@ from evenbench.shapes.steps.whole_job import WholeJob, judge_whole_job
 
 #: A verdict on one of these holds whatever the batch sizes are.
 BATCH_FREE = ("samples_per_s", "cost_per_million_samples_usd", "time_to_quality_s", "cost_to_quality_usd")
-#: Without a budget of the user's, a run ends after so many rounds in a row with too little left.
+#: Without a budget of the user's, a contender leaves after so many rounds in a row with too little left.
 MOST_SPOILT_ROUNDS = 3
 
 
@@ -72,20 +72,29 @@ class StepRules(Rules):
         trials = self._undisturbed_trials(contender)
         if not self.whole_job.needs_end:
             return trials
-        if any(loop.is_whole and has_enough_left(loop) for loop in loops_of(self.index.trials)):
-            return [trial for trial in trials if trial.loop and trial.loop.is_whole]
+        if sum(bool(self._whole_trials(each)) for each in self.alike_contenders) > 1:
+            return self._whole_trials(contender)
         return self.index.of(contender, "full")
+
+    @property
+    def alike_contenders(self) -> list[Contender]:
+        """The active ones that the check round did not find to do different work."""
+        checks = self.checks.checks if self.checks else {}
+        different = {name for name, check in checks.items() if check.status == "different"}
+        return [each for each in self.active_contenders if each.name not in different]
 
     @cached_property
     def whole_job(self) -> WholeJob:
         if self.ranks_whole_runs:
             return WholeJob()
-        checks = self.checks.checks if self.checks else {}
-        different = {name for name, check in checks.items() if check.status == "different"}
-        alike = [each for each in self.active_contenders if each.name not in different]
-        timed = [each for each in alike if self._undisturbed_trials(each) and self.index.of(each, "full")]
+        timed = [
+            each for each in self.alike_contenders if self._undisturbed_trials(each) and self.index.of(each, "full")
+        ]
         full = [self.index.of(each, "full")[0] for each in timed]
         return judge_whole_job(list(map(self._undisturbed_trials, timed)), full)
+
+    def _whole_trials(self, contender: Contender) -> list[Trial]:
+        return [trial for trial in self._undisturbed_trials(contender) if trial.loop and trial.loop.is_whole]
 
     def _undisturbed_trials(self, contender: Contender) -> list[Trial]:
         return [trial for trial in self.trials_in_rounds(contender) if trial.loop and has_enough_left(trial.loop)]
@@ -93,12 +102,9 @@ class StepRules(Rules):
     def must_start_again(self, contender: Contender) -> bool:
         return not self.ranks_whole_runs and bool(turn_bias(self.index, contender))
 
-    @property
-    def is_too_disturbed(self) -> bool:
-        if self.ranks_whole_runs:
-            return False
-        last = [loops_of(list(trials.values())) for trials in self.rounds[-MOST_SPOILT_ROUNDS:]]
-        return len(last) == MOST_SPOILT_ROUNDS and not any(all(map(has_enough_left, loops)) for loops in last)
+    def is_too_disturbed(self, contender: Contender) -> bool:
+        last = [] if self.ranks_whole_runs else loops_of(self.trials_in_rounds(contender)[-MOST_SPOILT_ROUNDS:])
+        return len(last) == MOST_SPOILT_ROUNDS and not any(map(has_enough_left, last))
 
     def fill(self, result: Result, contender: Contender, timing: list[Trial], full: list[Trial]) -> None:
         result.primary_metric = "wall_s" if self.ranks_whole_runs else "step_s"

@@ -54,6 +54,8 @@ class StepTimes:
     stalls: list[tuple[int, float]]
     first_step: int
     last_step: int
+    #: The steps of the whole job, where they are known.
+    job_steps: int | None = None
 
     @classmethod
     def of(cls, loop: Loop) -> StepTimes:
@@ -81,7 +83,9 @@ class StepTimes:
                 stalls.append((leg.end_step, extra_s))
             if leg is calm[position] and not in_timed:
                 steady.append(leg)
-        return cls(steady or list(calm), stalls, every[0].end_step - every[0].steps, every[-1].end_step)
+        return cls(
+            steady or list(calm), stalls, every[0].end_step - every[0].steps, every[-1].end_step, loop.total_steps
+        )
 
     def steady_legs(self, until: float) -> list[Leg]:
         return [leg for leg in self.steady if leg.end_step <= until] or self.steady[:1]
@@ -92,6 +96,9 @@ class StepTimes:
     def stalls_s(self, until: float = math.inf) -> float:
         """Return what the stalls add to each step."""
         steps = min(until, self.last_step) - self.first_step
+        # A cost that recurs would have come again by now. This one, such as a second compilation, is paid once.
+        if until == math.inf and self.stalls and self.stalls[-1][0] < self.last_step / 2:
+            steps = max(steps, self.job_steps or 0)
         return sum(extra_s for step, extra_s in self.stalls if step <= until) / max(1, steps)
 
     def mean_s(self, until: float = math.inf) -> float:

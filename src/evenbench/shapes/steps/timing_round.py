@@ -114,6 +114,8 @@ class TimingRound:
                 loop = running.loop
                 loop.count_in_updates(loops_of(context.index.of(contender, "full"))[0].passes_per_step)
                 loop.is_whole = False
+                end = self._plan.ends[contender.name]
+                loop.total_steps = int(end) if end < math.inf else None
                 if not is_fresh:
                     loop.startup_s, loop.compiled_alone = None, False
                 running.start_leg(1 if is_fresh else SINGLE_STEPS)
@@ -226,7 +228,10 @@ class TimingRound:
                 skip = int(min(plan.skip, max(0, last_step - loop.steps - 1)))
             else:
                 kept += 1
-        loop.is_whole = loop.steps >= min(plan.job_steps, plan.own_last_steps.get(running.trial.contender, math.inf))
+        if not loop.stretches:
+            running.conclude()
+            raise TrialError(ENDED_EARLY)
+        loop.is_whole = loop.steps >= plan.job_steps
 
     def _is_done(self, running: RunningTrial, taken: int, kept: int, wanted: int) -> bool:
         if self._plan.goes_to_end and running.loop.steps < self._plan.job_steps:
