@@ -4,3 +4,4 @@ workloads:
 contenders: [torch, jax, tensorflow]
 interval: 3%
 budget: 94s
+why: false

@@ -27,9 +27,8 @@ def blocks_of(page, *languages):
 
 
 def command_lines(page):
-    """Of shell blocks, of a workflow's steps and of the text. One with [options] comes without and with them all."""
+    """Of shell blocks and of the text. One with [options] comes without and with them all."""
     lines = [line for block in blocks_of(page, *SHELLS) for line in block.replace("\\\n", "").splitlines()]
-    lines += [line for block in blocks_of(page, "yaml") for line in re.findall(r"- run: (evenbench .*)", block)]
     lines += [
         span.content for span in spans_of(page) if span.type == "code_inline" and span.content[:10] == "evenbench "
     ]

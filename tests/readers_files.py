@@ -77,8 +77,8 @@ text_vectors = "".join(f"{word} {' '.join(map(str, row))}\n" for word, row in zi
 #: What makes each name, in the current folder. A folder goes before the Hugging Face model of its name.
 MAKERS = {
     **dict.fromkeys(("a.py", "b.py", "old.py", "new.py", "train.py", "train.sh"), holding("")),
-    **dict.fromkeys(("study.yaml", "old/study.yaml", "new/study.yaml"), study),
-    **dict.fromkeys(("RUN", "OTHER_RUN", "OLD_RUN", "NEW_RUN", "old-run", "new-run"), stored_run),
+    "study.yaml": study,
+    **dict.fromkeys(("RUN", "OTHER_RUN", "OLD_RUN", "NEW_RUN"), stored_run),
     **dict.fromkeys(("cpu-run", "gpu-run", "laptop", "cloud"), stored_run),
     **dict.fromkeys(("train.log", "job.log.gz"), megatron_log),
     "old": analysed_run,

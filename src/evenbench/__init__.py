@@ -6,6 +6,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evenbench.api.bisection import bisect
+    from evenbench.api.diffs import diff
     from evenbench.api.log_import import analyze
     from evenbench.api.reading import compare
     from evenbench.api.reproduction import reproduce
@@ -13,10 +15,26 @@ if TYPE_CHECKING:
     from evenbench.embeddings.scoring import score
 
 __version__ = "0.1.0"
-__all__ = ["Run", "analyze", "cancel", "compare", "load", "open_run", "reproduce", "resume", "run", "score", "status"]
+__all__ = [
+    "Run",
+    "analyze",
+    "bisect",
+    "cancel",
+    "compare",
+    "diff",
+    "load",
+    "open_run",
+    "reproduce",
+    "resume",
+    "run",
+    "score",
+    "status",
+]
 _MODULES = {
     "analyze": "api.log_import",
+    "bisect": "api.bisection",
     "compare": "api.reading",
+    "diff": "api.diffs",
     "reproduce": "api.reproduction",
     "score": "embeddings.scoring",
 }

@@ -33,6 +33,8 @@ RANK_VARIABLES = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
 PACE_PARTS = 8
+#: The requests that need more of evenbench than this file, which the harness puts on the path.
+PROFILING = ("profile", "end_profile", "operators", "end_operators", "stacks", "breakdown")
 #: Of the journal: the steps in one message, the arrays of a batch, and the values that may wait for a pause.
 ROWS_AT_ONCE = 1000
 MOST_ARRAYS = 6
@@ -313,6 +315,7 @@ class Journal:
 
 
 journal = Journal()
+before_pause: list[Callable[[], Any]] = []
 
 
 class Loop:
@@ -338,7 +341,8 @@ class Loop:
         #: Of the weights, in the order in which the harness first got them. A compiled JAX step sorts its keys.
         self.names: list[str] = []
         self.positions: dict[str, Any] = {}
-        self.end_profile: Callable[[], Any] = lambda: None
+        #: When the harness last let it go on. None during a pause.
+        self.resumed_at: float | None = None
         self.begun = False
         self.finished = False
         self.eager_fallback: str | None = None
@@ -423,6 +427,9 @@ class Loop:
             self.clock_started = None
 
     def send_leg(self, event: str) -> None:
+        self.resumed_at = None
+        for callback in before_pause:
+            callback()
         timed = max(0, self.step - self.timed_from)
         leg = {"steps": timed, "seconds": self.seconds if timed else 0.0, "breaks": self.breaks}
         if not self.eager_fallback:
@@ -446,6 +453,7 @@ class Loop:
         self.next_stop = self.timed_from if self.timed_from > self.step else self.timed_until
         journal.sums_every = request.get("sums_every", 1)
         self.seconds = self.skipped_s = 0.0
+        self.resumed_at = perf_counter()
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         # Every rank takes part, since gathering a sharded tensor is collective.
@@ -464,10 +472,8 @@ class Loop:
             given = self.predict()
             named = given.items() if isinstance(given, Mapping) else [("predictions", given)]
             write_tensors(request["path"], list(named))
-        elif request["do"] == "profile" and _rank()[0] == 0:
-            self.end_profile = _start_profiler(request["path"])
-        elif request["do"] == "end_profile":
-            self.end_profile()
+        elif request["do"] in PROFILING and _rank()[0] == 0:
+            importlib.import_module("evenbench.profiling").answer(request, self)
         elif request["do"] == "inspect":
             leaves = _float_leaves(self.current_weights())
             return {"not_finite": [name for name, leaf in leaves if not _to_host(leaf).is_finite()][:5]}
@@ -640,24 +646,6 @@ def _eager_fallback() -> str | None:
     except (AttributeError, RuntimeError, TypeError):
         pass
     return None
-
-
-def _start_profiler(folder: str) -> Callable[[], Any]:
-    """Start the loaded framework's profiler, and return a function that stops it and writes its trace."""
-    backend = getattr(getattr(sys.modules.get("keras"), "backend", None), "backend", str)()
-    name = next((name for name in (backend, "torch", "jax", "tensorflow") if name in sys.modules), None)
-    if name is None:
-        return lambda: None
-    profilers = sys.modules[name].profiler
-    if name == "torch":
-        profiler = profilers.profile(on_trace_ready=lambda done: done.export_chrome_trace(folder + "/trace.json.gz"))
-        profiler.start()
-        return lambda: profiler.stop()
-    if name == "jax":
-        profilers.start_trace(folder)
-        return lambda: profilers.stop_trace()
-    profilers.experimental.start(folder)
-    return lambda: profilers.experimental.stop()
 
 
 def _is_torch(value: Any) -> bool:

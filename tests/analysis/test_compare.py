@@ -68,7 +68,7 @@ def test_a_slowdown_of_a_fifth_on_a_steady_machine_never_passes():
         ({}, 0, ""),
         ({"step_s": 0.0104}, 0, ""),
         ({"step_s": 0.009}, 0, ""),
-        ({"step_s": 0.0108}, 2, "evenbench run --cmd OLD --cmd NEW"),
+        ({"step_s": 0.0108}, 2, "evenbench diff BASE -- COMMAND"),
         ({"step_s": 0.1, "rounds": 1}, 1, "--rounds 5"),
         ({"rounds": 1}, 2, "--rounds 5"),
         ({"peak": 5.4e8}, 2, "full_rounds=3"),

@@ -13,6 +13,7 @@ import pytest
 import typer
 from manual import PAGES, anchors_of, blocks_of, command_lines, commands_in, relative_links
 from readers_files import PROGRAMS, SITES, provide
+from repositories import Repository
 from ruamel.yaml import YAML
 from support import ROOT, run_study
 
@@ -28,7 +29,20 @@ CHEAP = (
     *("--version", "analyze", "cancel", "compare", "data list", "doctor", "env list", "env lock", "export", "init"),
     *("list", "pack", "recipe list", "recipe render", "report", "reproduce", "resume", "schema", "score", "status"),
 )
-NEED_ARGUMENTS = ("analyze", "compare", "export", "load", "pack", "report", "reproduce", "resume", "run", "score")
+NEED_ARGUMENTS = (
+    "analyze",
+    "bisect",
+    "compare",
+    "diff",
+    "export",
+    "load",
+    "pack",
+    "report",
+    "reproduce",
+    "resume",
+    "run",
+    "score",
+)
 ABOUT_THE_CACHE = ("evenbench data", "evenbench doctor", "evenbench env")
 #: How the others begin, and why they are not run here. evenbench's own still have their flags parsed.
 NOT_RUN = {
@@ -36,6 +50,8 @@ NOT_RUN = {
     "make test": "it runs this file",
     "podman build": "needs Podman; test_images.py builds an exported study",
     "podman run": "needs Podman; test_images.py runs that image",
+    "evenbench diff main": "needs a repository; test_diff.py runs it",
+    "evenbench bisect": "needs a repository, or an index; test_bisect.py runs it on both",
     "evenbench check-plugin": "needs a plug-in; test_plugin.py runs it on the example and on planted faults",
     "evenbench data fetch": "needs the real data; test_data.py runs it",
     "evenbench env build": "installs gigabytes; test_environments.py runs it on a small package",
@@ -168,11 +184,15 @@ def test_a_yaml_block_is_a_study_a_recipe_or_a_workflow(page, block):
     keys = YAML(typ="safe").load(block)
     provide(re.findall(r"[\w./-]+", block))
     if "jobs" in keys:
-        assert re.search("- run: evenbench", block), "its commands are run with the others"
+        assert re.search(r"uses: \w+/evenbench@", block), "test_action.py checks a workflow that uses the action"
     elif "launch" in keys:
         Path("recipe.yaml").write_text(block)
         assert recipe_named("recipe.yaml").texts()
     else:
+        if "ref:" in block:
+            repository = Repository(".")
+            repository.git("init", "-q")
+            repository.git("tag", "v1.0", repository.commit({}))
         rest = {"workloads": [WORKLOAD_OF.get(page, "mnist-mlp")], "contenders": ["torch"]}
         Path("shown.yaml").write_text(block + "".join(f"{key}: {rest[key]}\n" for key in rest.keys() - keys.keys()))
         check_plans("shown.yaml")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from repositories import gates_of, library, model
 from support import (
     AWKWARD,
     PYTHON,
@@ -61,6 +62,20 @@ def test_the_job_goes_on_while_the_local_side_is_dead(cli, box, monkeypatch):
     assert secret not in text_of("run")
     assert not job_folder().exists()
     assert "evenbench reproduce run/sites/" in cli("reproduce", "run", status=2).stderr
+
+
+def test_a_diff_sends_both_versions_to_a_site_and_installs_them_there(cli, box):
+    project = library()
+    project.write({"src/mylib/__init__.py": model(load_s=0.004)})
+    study = Path(write_study({"command": "python train.py"}, sites=[box.site("box")])).rename(
+        project.path / "study.yaml"
+    )
+    found = cli.json("diff", "main", study, "--out", Path("run").absolute(), status=1, cwd=project.path)
+    assert gates_of(found)["step_s"] == "regressed"
+    assert [(row["site"], row["contender"]) for row in found["results"]] == [("box", "base"), ("box", "head")]
+    assert found["results"][1]["why"]["phases"][0]["name"] == "data"
+    (sent,) = evenbench.open_run("run/sites/box").manifest.plan.sources[:1]
+    assert Path(sent.archive).is_file()
 
 
 def test_sites_rank_together_and_updates_are_checked_between_them(cli, box):

@@ -71,6 +71,7 @@ def _take_in(first: Ranking, others: list[Ranking]) -> None:
         for row in other.ranked:
             baseline = first.ranked[0]
             row.result.baseline = baseline.result.baseline
+            row.result.why = None  # It was against its own run's baseline.
             row.result.check = by_samples.get(row) or first.rules.check_across_runs(baseline, row)
         first.rows += other.rows
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import statistics
 
+from evenbench.analysis.gates.diff import is_no_worse
 from evenbench.analysis.rules import Rules
 from evenbench.analysis.stats import intervals
 from evenbench.analysis.stats.intervals import LAST_EARLY_LOOK, LOOKS
@@ -28,6 +29,8 @@ DROPPING_RISK = 0.01
 def entrants(plan: Plan, rules: Rules) -> list[Contender]:
     """Return the contenders of the next round, or none if the comparison is over."""
     active = rules.active_contenders
+    if plan.diff and _has_nothing_to_time(plan, rules):
+        return []
     if any(map(rules.must_start_again, active)):
         return active
     if plan.rounds is not None:
@@ -38,6 +41,12 @@ def entrants(plan: Plan, rules: Rules) -> list[Contender]:
         return active
     names = Race(plan, rules, *judge(plan, rules)).still_needed()
     return [contender for contender in active if contender.name in names]
+
+
+def _has_nothing_to_time(plan: Plan, rules: Rules) -> bool:
+    """True if one side of a diff has failed, or does other work."""
+    results, _ = judge(plan, rules)
+    return len(rules.active_contenders) < 2 or any(result.check.status == "different" for result in results)
 
 
 def budget_needed_s(plan: Plan, rules: Rules, results: list[Result], summary: Summary) -> float | None:
@@ -126,6 +135,8 @@ class Race:
     def _is_open(self, first: str, second: str) -> bool:
         if self._given_up & {first, second}:
             return False
+        if self._plan.diff and second == self._baseline:
+            first, second = second, first
         pair = self._at_last_look(first, second)
         speedup = pair.speedup(len(self._times), adaptive=True)
         if not speedup:  # As when a server keeps the limits at no rate.
@@ -134,7 +145,9 @@ class Race:
         is_quick = self._rules.index.spent_s < QUICK_RUN_S
         if pair.rounds >= (LOOKS[-1] if self._plan.budget_s or is_quick else LAST_EARLY_LOOK):
             return False
-        if pair.rounds < LOOKS[0] or intervals.verdict(speedup, self._summary.margin) == "unknown":
+        # A diff need not know whether head ties or is faster.
+        has_passed = self._plan.diff and is_no_worse(speedup, self._plan.diff.threshold)
+        if pair.rounds < LOOKS[0] or (intervals.verdict(speedup, self._summary.margin) == "unknown" and not has_passed):
             return True
         wanted = self._plan.interval
         return bool(wanted and speedup.high and speedup.high > (1 + wanted) * speedup.value)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from evenbench.analysis.cost import add_costs
 from evenbench.analysis.gates.acceptance import acceptance_of
+from evenbench.analysis.gates.diff import DiffGates, outcome_of
 from evenbench.analysis.merge_runs import merged, tell_apart, work_key
 from evenbench.analysis.race import budget_needed_s
 from evenbench.analysis.rows import Ranking, ResultRow
@@ -21,6 +22,7 @@ from evenbench.analysis.verdicts import judge
 from evenbench.analysis.work import other_settings
 from evenbench.errors import InputError
 from evenbench.records.acceptance import Acceptance
+from evenbench.records.gates import DiffOutcome
 from evenbench.records.index import TrialIndex
 from evenbench.records.prices import Price
 from evenbench.records.results import Baseline, RankBy, Results, Site, Suite
@@ -37,6 +39,8 @@ class Analysis:
     sites: list[Site] = field(default_factory=list)
     rank_by: RankBy = "time"
     warnings: list[str] = field(default_factory=list)
+    #: Only of one diff, on one site or several.
+    diff: DiffOutcome | None = None
 
     @property
     def rows(self) -> list[ResultRow]:
@@ -62,19 +66,26 @@ class Analysis:
             sites=self.sites,
             suite=self.suite,
             acceptance=self.acceptance,
+            diff=self.diff,
             rank_by=self.rank_by,
             warnings=self.warnings,
         )
 
     @property
     def ok(self) -> bool:
-        """False if a contender or a site failed or did different work, nothing ran, or an acceptance did not pass."""
+        """False if a contender or a site failed or did different work, nothing ran, or a gate did not pass."""
+        if self.diff and self.diff.outcome != "pass":
+            return False
         results = [row.result for row in self.rows]
         if any(result.status == "failed" or result.check.status == "different" for result in results):
             return False
         if any(run.trouble for run in self.runs) or (self.acceptance and self.acceptance.outcome != "pass"):
             return False
         return any(result.status == "ok" for result in results)
+
+    @property
+    def exit_status(self) -> int:
+        return (self.diff and self.diff.exit_status) or int(not self.ok)
 
     def add_stored_verdicts(self, stored: Results) -> None:
         """Show a run of which nothing else can be read."""
@@ -103,6 +114,7 @@ def analyse_runs(
         }
         analysis.sites += sites.values()
         judged += [(run, ranking) for ranking in _rankings_of(run, sites, rules_for, analysis.warnings)]
+    analysis.diff = _diff_of(runs, judged)
     groups = _group_by_work(judged)
     if rank_by == "cost":
         _check_prices([row for group in groups for ranking in group for row in ranking.rows])
@@ -110,6 +122,24 @@ def analyse_runs(
     tell_apart(analysis.rankings)
     _give_unique_ids(analysis.rankings)
     return analysis
+
+
+def _diff_of(runs: Sequence[StoredRun], judged: list[tuple[StoredRun, Ranking]]) -> DiffOutcome | None:
+    """Gate each site's head against its own base, before the sites' rows are merged."""
+    plan = runs[0].manifest.plan if len({run.known_as for run in runs}) == 1 else None
+    if not plan or not plan.diff:
+        return None
+    gates = []
+    for run, ranking in judged:
+        assert ranking.rules
+        # A site that failed is no fault of head's.
+        found = [] if run.trouble else DiffGates(plan.diff, ranking.rules.index, *ranking.results).all()
+        for gate in found:
+            gate.comparison += f" on {run.site}" if len(runs) > 1 else ""
+        if found and not found[0].next_step:
+            ranking.summary.needs_s = None
+        gates += found
+    return outcome_of(plan, gates, has_trouble=any(run.trouble or not run.complete for run in runs))
 
 
 def _rankings_of(run: StoredRun, sites: dict[str, Site], rules_for: RulesFor, warnings: list[str]) -> Iterator[Ranking]:

@@ -16,11 +16,13 @@ from evenbench.api import runs
 from evenbench.envs.catalog import definitions
 from evenbench.errors import InputError
 from evenbench.pipeline.local_run import manifest_for
+from evenbench.projects.git import find_commit, top_of
 from evenbench.records.changes import Change, Repeat
 from evenbench.records.plan import Contender, Plan
+from evenbench.records.sources import Source
 from evenbench.records.stored import StoredRun
 from evenbench.shapes import analyse
-from evenbench.store import origin, user_files
+from evenbench.store import changes, origin, user_files
 from evenbench.store.run_folder import RunFolder, check_is_free
 from evenbench.store.site_runs import site_folder
 from evenbench.util.files import shell_path, write_atomically
@@ -83,7 +85,7 @@ def reproduce(
         if plan.prices and any(manifest.machine[key] != stored.manifest.machine.get(key) for key in MACHINE_IDENTITY):
             manifest.plan.prices = {}
             progress.warn("This is another kind of machine, so the run's price is dropped. `report --price` gives one.")
-        new = RunFolder.create(manifest, target)
+        new = RunFolder.create(manifest, target, old.path)
         for lock in old.locks():
             write_atomically(new.path / "locks" / lock.name, lock.read_bytes())
         run = runs.complete(new, progress)
@@ -95,8 +97,8 @@ def reproduce(
     earlier = {(row.result.comparison, row.label): row for row in before.rows}
     now = {(row.result.comparison, row.label): row for row in run.analysis.rows}
     pairs = [(earlier[key], row) for key, row in now.items() if key in earlier]
-    changes = what_changed(stored, run.analysis.runs[0], pairs)
-    return Reproduction(run, repeats(old.first_results() or before.results, run.analysis.results), changes)
+    changed = what_changed(stored, run.analysis.runs[0], pairs)
+    return Reproduction(run, repeats(old.first_results() or before.results, run.analysis.results), changed)
 
 
 def what_would_run(run: RunFolder) -> list[str]:
@@ -112,6 +114,7 @@ def what_would_run(run: RunFolder) -> list[str]:
             elif contender.packages:
                 lines.append(f"{contender.name}: installs {', '.join(contender.packages)}")
     lines += [f"script: {user_files.copy_of(name, run.origin)}" for name in run.manifest.plan.files]
+    lines += [f"uncommitted file: {copy}" for copy in changes.copies_in(run.manifest.plan, run.path)]
     if secrets := sorted(
         redactor.marks_in(run.manifest.plan.model_dump_json()) | user_files.marks(run.manifest, run.path)
     ):
@@ -129,6 +132,8 @@ def _what_it_runs(contender: Contender) -> str:
         action += f", which is sent the key in {contender.api_key_env}"
     if environment := contender.python or contender.image:
         action += f", with {environment}"
+    if contender.source:
+        action += f", in a checkout of {contender.source.described}, which is installed"
     return variables + action
 
 
@@ -155,6 +160,8 @@ def _moved(old: Plan, folder: Path, data: str | os.PathLike[str] | None) -> Plan
     plan = old.model_copy(deep=True, update={"folder": str(folder)})
     for contender in plan.contenders:
         contender.command = contender.command and old.portable(contender.command)
+    for source in plan.sources:
+        source.repository, source.archive = str(_repository_with(source)), None
     for comparison in plan.comparisons:
         if not comparison.use:
             continue
@@ -164,6 +171,13 @@ def _moved(old: Plan, folder: Path, data: str | os.PathLike[str] | None) -> Plan
                 if key != "model" or os.path.exists(params[key] or ""):
                     params[key] = _found(params.get(key), data if key == comparison.path_keys[0] else None)
     return plan
+
+
+def _repository_with(source: Source) -> Path:
+    for repository in (Path(source.repository), top_of(Path.cwd())):
+        if repository and repository.is_dir() and find_commit(repository, source.commit):
+            return top_of(repository) or repository
+    raise InputError(f"the run needs the commit {source.commit} of its project. Reproduce it in a clone that has it.")
 
 
 def _found(then: Any, given: str | os.PathLike[str] | None) -> Any:

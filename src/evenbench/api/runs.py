@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from evenbench.pipeline.local_run import (
     manifest_for,
     store_results,
 )
+from evenbench.records.gates import DiffOutcome
 from evenbench.records.launches import SiteStatus, State
 from evenbench.records.plan import Manifest, Plan
 from evenbench.report import tidy
@@ -28,6 +31,7 @@ from evenbench.store.run_folder import RunFolder
 from evenbench.store.site_runs import parts_of
 from evenbench.study.plan import make_plan
 from evenbench.study.request import Request, Source, document_for, document_for_load
+from evenbench.util import cache
 from evenbench.util.progress import Progress
 
 #: True, or a function that is shown what would be done, and decides.
@@ -60,8 +64,17 @@ class Run:
 
     @property
     def ok(self) -> bool:
-        """False if a contender or a site failed or did different work, nothing ran, or an acceptance did not pass."""
+        """False if a contender or a site failed or did different work, nothing ran, or a gate did not pass."""
         return self.analysis.ok
+
+    @property
+    def diff(self) -> DiffOutcome | None:
+        """What a diff's gates found."""
+        return self.analysis.diff
+
+    @property
+    def exit_status(self) -> int:
+        return self.analysis.exit_status
 
 
 def run(
@@ -110,6 +123,8 @@ def run_plan(plan: Plan, out: Path | None, progress: Progress, yes: Consent = Fa
         costs = offers(plan)
         if costs and not is_agreed(yes, costs):
             raise InputError("nothing was rented or run. To agree to the cost, give --yes.")
+    if plan.diff and not out:  # It leaves the user's checkout as it was.
+        out = cache.home() / "runs" / f"{datetime.now():%Y%m%d-%H%M%S}-diff-{uuid.uuid4().hex[:4]}"
     return complete(RunFolder.create(manifest_for(plan), out), progress)
 
 

@@ -10,14 +10,20 @@ from importlib import import_module
 from evenbench import trial
 from evenbench.attach.imports import when_imported
 
-#: Each has an `install`. These keep a trial repeatable and the user's work safe, whatever else fails.
-ALWAYS = ("writes", "trackers", "seeds", "figures", "fork_point")
+#: Each has an `install`. A contender from git gets these even if it is not attached to.
+ALWAYS = ("writes", "trackers", "project")
+#: These keep a trial repeatable, whatever else fails.
+ATTACHED = ("seeds", "figures", "fork_point")
 #: These find the training loop, and are left out once that has failed.
 HOOKS = ("pytorch", "keras", "jax")
 
 
 def install() -> None:
     for name in ALWAYS:
+        import_module(f"{__name__}.{name}").install()
+    if not trial.job["attach"]:
+        return
+    for name in ATTACHED:
         import_module(f"{__name__}.{name}").install()
     if trial.job["hooks"]:
         for name in HOOKS:

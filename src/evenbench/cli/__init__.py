@@ -15,6 +15,7 @@ from evenbench.cli import (
     check_plugin,
     compare,
     data,
+    diff,
     doctor,
     env,
     export,
@@ -44,6 +45,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command()(guarded(run.run))
+app.command(cls=diff.TakesCommand)(guarded(diff.diff))
+app.command(cls=diff.TakesCommand)(guarded(diff.bisect))
 app.command()(guarded(resume.resume))
 app.command()(guarded(status.status))
 app.command()(guarded(status.cancel))

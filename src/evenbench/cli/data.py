@@ -64,4 +64,4 @@ def remove(
     """Remove data sets from the cache. Your own files are never touched."""
     from evenbench.datasets import CACHE_NAMESPACE
 
-    remove_entries(CACHE_NAMESPACE, names or [], everything)
+    remove_entries([CACHE_NAMESPACE], names or [], everything)

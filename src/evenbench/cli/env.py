@@ -1,6 +1,7 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -20,15 +21,19 @@ app = typer.Typer(help="Build, list, lock and remove environments.", no_args_is_
 def build(names: Annotated[list[str], Argument(metavar="CONTENDER... | STUDY.yaml")]) -> None:
     """Build environments now, so that a later run needs no network."""
     from evenbench.engine.preparation import prepare_environment
+    from evenbench.projects.checkouts import checkout_for
     from evenbench.records.plan import Contender
     from evenbench.report.live import ConsoleProgress
     from evenbench.study.plan import make_plan
     from evenbench.study.request import Request, document_for
 
     wanted: dict[tuple[str, str | None], Contender] = {}
+    folders: dict[str, Path] = {}
     for name in names:
         if name.lower().endswith((".yaml", ".yml", ".json")):
-            for comparison in make_plan(document_for(Request(name))).comparisons:
+            plan = make_plan(document_for(Request(name)))
+            folders |= {contender.name: Path(plan.folder) for contender in plan.contenders}
+            for comparison in plan.comparisons:
                 for contender in comparison.contenders:
                     if not contender.skip:
                         wanted[contender.name, comparison.family] = contender
@@ -36,33 +41,43 @@ def build(names: Annotated[list[str], Argument(metavar="CONTENDER... | STUDY.yam
             definition = _definition(name)
             for family in definition.families or [None]:
                 wanted[definition.name, family] = Contender(name=definition.name, use=definition.name)
+    rows = []
     with ConsoleProgress() as progress:
-        built = [
-            (name, prepare_environment(contender, family, progress)) for (name, family), contender in wanted.items()
-        ]
-    rows = [(name, environment.python) for name, environment in built if environment]
+        for (name, family), contender in wanted.items():
+            checkout = checkout_for(contender, folders[name], None, progress) if contender.source else None
+            if environment := prepare_environment(contender, family, progress, None, checkout):
+                rows.append((name, environment.python))
     print_table(("contender", "python"), dict.fromkeys(rows))
 
 
 @app.command("list")
 @guarded
 def list_built(as_json: Json = False) -> None:
-    """List the environments in the cache."""
+    """List the environments and the checkouts in the cache."""
     from evenbench.envs import CACHE_NAMESPACE
+    from evenbench.projects import checkouts
     from evenbench.records import FORMAT
     from evenbench.util import cache
     from evenbench.util.files import size_of
     from evenbench.util.units import format_bytes
 
-    found = [(entry.name, entry.description(), size_of(entry.path)) for entry in cache.entries(CACHE_NAMESPACE)]
+    def listed(namespace: str) -> list[dict[str, Any]]:
+        found = [(entry.name, entry.description(), size_of(entry.path)) for entry in cache.entries(namespace)]
+        return [{"name": name, "ready": bool(facts), "bytes": size, **(facts or {})} for name, facts, size in found]
+
+    environments, versions = listed(CACHE_NAMESPACE), listed(checkouts.CACHE_NAMESPACE)
     if as_json:
-        listed = [{"name": name, "ready": bool(facts), "bytes": size, **(facts or {})} for name, facts, size in found]
-        print_json({"format": FORMAT, "environments": listed})
+        print_json({"format": FORMAT, "environments": environments, "checkouts": versions})
         return
     rows = [
-        (name, len(facts["packages"]) if facts else "unfinished", format_bytes(size)) for name, facts, size in found
+        (each["name"], len(each["packages"]) if each["ready"] else "unfinished", format_bytes(each["bytes"]))
+        for each in environments
     ]
     print_table(("environment", "packages", "size (files may be shared)"), rows)
+    if versions:
+        print()
+        rows = [(each["name"], each.get("repository", "unfinished"), format_bytes(each["bytes"])) for each in versions]
+        print_table(("checkout", "of", "size"), rows)
 
 
 @app.command()
@@ -98,14 +113,20 @@ def lock(
 def remove(
     names: Annotated[list[str] | None, Argument(metavar="NAME...", show_default=False)] = None,
     everything: Annotated[bool, Option("--all", help="Also empty the cache of downloaded packages.")] = False,
+    all_checkouts: Annotated[bool, Option("--checkouts", help="Remove every checkout.")] = False,
 ) -> None:
-    """Remove environments. A run that needs one builds it again."""
+    """Remove environments and checkouts. A run that needs one builds it again."""
     import shutil
 
     from evenbench.envs import CACHE_NAMESPACE, conda, maven
     from evenbench.envs.uv import clear_downloads
+    from evenbench.projects import checkouts, commits
 
-    remove_entries(CACHE_NAMESPACE, names or [], everything)
+    of_projects = [checkouts.CACHE_NAMESPACE, commits.ARCHIVES]
+    if all_checkouts:
+        remove_entries(of_projects, [], everything=True)
+    if names or everything or not all_checkouts:
+        remove_entries([CACHE_NAMESPACE, *of_projects], names or [], everything)
     if everything:
         clear_downloads()
         for folder in (conda.downloads(), maven.downloads()):

@@ -27,9 +27,9 @@ def main(folder: str, *arguments: str) -> None:
             planned(spec, job, Path(scratch, "scripts")) as manifest,
             ConsoleProgress() as progress,
         ):
-            finished = complete(opened(spec, manifest, out), progress)
+            finished = complete(opened(spec, manifest, job, out), progress)
         print_run(finished, as_json)
-        raise typer.Exit(0 if finished.ok else 1)
+        raise typer.Exit(finished.exit_status)
 
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     app.command()(guarded(run))

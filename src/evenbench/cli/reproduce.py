@@ -41,4 +41,5 @@ def reproduce(
         print_report(console, report_of(found.run.analysis))
         print_repeats(console, found.verdicts, found.changes)
     print_paths(found.run, as_json)
-    raise typer.Exit(0 if found.held and found.run.ok else 1)
+    # A diff that failed then is reproduced by failing now.
+    raise typer.Exit(0 if found.held and (found.run.ok or found.run.diff) else 1)

@@ -1,11 +1,14 @@
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from evenbench.cli.output import Json, print_run
+from evenbench.cli.diff import print_bisection
+from evenbench.cli.output import Json, consent, print_run
+from evenbench.errors import InputError
 
 
 def resume(
@@ -13,11 +16,18 @@ def resume(
     budget: Annotated[str | None, typer.Option(metavar="TIME", help="More time for open verdicts, such as 5m.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Run the trials that an interrupted run still lacks, or give a finished one more time."""
-    from evenbench.api import runs
+    """Run the trials that an interrupted run or search still lacks, or give a finished one more time."""
+    from evenbench.api import bisection, runs
     from evenbench.report.live import ConsoleProgress
 
+    if bisection.is_bisect(run):
+        if budget:
+            raise InputError("a search has one budget for all its probes. Start another, with a larger --budget.")
+        with ConsoleProgress() as progress:
+            asking = partial(consent, progress, "This rents machines:", False)
+            found = bisection.resume_bisect(run, yes=asking, progress=progress)
+        print_bisection(found, as_json)
     with ConsoleProgress() as progress:
         finished = runs.resume(run, progress, budget=budget)
     print_run(finished, as_json)
-    raise typer.Exit(0 if finished.ok else 1)
+    raise typer.Exit(finished.exit_status)

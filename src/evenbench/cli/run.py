@@ -75,4 +75,4 @@ def run(
     with ConsoleProgress() as progress:
         finished = run_plan(plan, out, progress, partial(consent, progress, "This run rents machines:", yes))
     print_run(finished, as_json)
-    raise typer.Exit(0 if finished.ok else 1)
+    raise typer.Exit(finished.exit_status)

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFl
 from evenbench.engine.failures import AttachError, TrialError
 from evenbench.records.journal import Count, JournalRow
 from evenbench.records.metrics import Better
+from evenbench.records.sources import Imports
 from evenbench.trial import PROTOCOL
 
 MAX_LINE_BYTES = 1 << 20
@@ -53,6 +54,7 @@ class Message(BaseModel):
     can_set: bool = False
     gradient_norm: float | None = None
     rows: list[JournalRow] = []
+    imports: Imports | None = None
     #: None stands for a value that is not finite.
     figures: dict[str, float | None] = {}
     better: dict[str, Better] = {}

@@ -26,6 +26,7 @@ from evenbench.engine.logs import kept_log
 from evenbench.engine.meters import Meter, meter_classes
 from evenbench.engine.multinode.coordinator import NodeCoordinator
 from evenbench.engine.multinode.usage import joint_usage
+from evenbench.engine.own_version import lead_to_checkout
 from evenbench.engine.parents import Parent
 from evenbench.engine.probe import CoreSpeeds, probe_s
 from evenbench.engine.running_trial import RunningTrial
@@ -34,6 +35,8 @@ from evenbench.engine.shell_pipelines import can_watch
 from evenbench.engine.tracked_files import TrackedFiles
 from evenbench.engine.writes.private_writes import PrivateWrites, private_writes
 from evenbench.envs import Environment
+from evenbench.projects.checkouts import Checkout
+from evenbench.projects.own_code import OwnCode
 from evenbench.records.index import TrialIndex
 from evenbench.records.plan import Comparison, Contender, Plan
 from evenbench.records.trials import Kind, Trial, Usage
@@ -64,6 +67,8 @@ class ComparisonContext:
     #: The site's other nodes.
     coordinator: NodeCoordinator | None = None
     environments: dict[str, Environment | None] = field(default_factory=dict)
+    #: Of the contenders from git.
+    checkouts: dict[str, Checkout] = field(default_factory=dict)
     #: None where no trial is stored that an edit could spoil.
     tracked_files: TrackedFiles | None = None
     #: What each built-in engine loads.
@@ -95,6 +100,11 @@ class ComparisonContext:
     def output_of(self, contender: Contender) -> Path:
         """Return where a whole job writes its result."""
         return self.scratch / f"output-{short_hash(contender.name)}"
+
+    def folder_of(self, contender: Contender) -> Path:
+        """Return where its command runs."""
+        checkout = self.checkouts.get(contender.name)
+        return checkout.cwd if checkout else Path(self.plan.folder)
 
     def close_parents(self) -> None:
         while self.parents:
@@ -206,6 +216,7 @@ class ComparisonContext:
         start = self.start_file(trial.seed)
         had_start = start.exists()
         node_log = partial(self.node_log, trial)
+        own_code = OwnCode(contender.name, contender.command or "", self.checkouts.get(contender.name))
         with self.scratch_for(trial) as scratch, closing(Channel(scratch / "socket")) as channel:
             with (
                 self.spawn(contender, trial, scratch, switches, env) as tree,
@@ -214,7 +225,12 @@ class ComparisonContext:
                 else nullcontext() as other_nodes,
             ):
                 sampler = Sampler(meters, tree) if meters else None
-                yield RunningTrial(trial, tree, channel, scratch / "log", sampler, self.plan.timeout_s, other_nodes)
+                running = RunningTrial(trial, tree, channel, scratch / "log", sampler, self.plan.timeout_s, other_nodes)
+                running.own_code = own_code
+                yield running
+                if trial.kind in ("check", "full") and not trial.failure:
+                    own_code.conclude()
+                    trial.own_modules = sorted(own_code.modules)
                 if sampler and not tree.exit:
                     sampler.sample()
                 trial.eager_fallback = fallback_in_log(scratch / "log") or trial.eager_fallback
@@ -254,9 +270,11 @@ class ComparisonContext:
         job = self.job(contender, trial.seed)
         has_trained = any(map(trained, (trial, *self.index.all_of(contender))))
         contender = redactor.restored(contender).model_copy(update={"name": contender.name})
-        study = Path(self.plan.folder)
+        study = self.folder_of(contender)
+        if contender.command and contender.name in self.checkouts:
+            contender.command = self.checkouts[contender.name].command_here(contender.command)
         # Only the first node learns whether a command trained.
-        may_apply = not has_trained and (contender.nodes == 1 or self.coordinator is not None)
+        may_apply = not has_trained and not contender.source and (contender.nodes == 1 or self.coordinator is not None)
         # What is written to the rest of an image is lost with its container.
         reached = {study, *self._folders(contender, job)} if contender.image else {Path("/")}
         applied = reached if may_apply else set()
@@ -280,20 +298,22 @@ class ComparisonContext:
         environment = self.environments[contender.name]
         as_run = contender.model_copy(update={"command": writes.command()}) if writes else contender
         conditions = conditions_for(as_run, self.comparison.family, environment, self.staged, scratch)
-        if contender.attach:
+        checkout = self.checkouts.get(contender.name)
+        project = lead_to_checkout(conditions.env, checkout, environment) if checkout else None
+        if contender.attach or checkout:
             attach(conditions.env, self.staged, scratch, trial.seed, in_image=bool(contender.image))
         trial.facts = conditions.facts() | {"precision": contender.precision}
         conditions.env.update(env)
-        trial.eager_fallback = fallback_by_switch(contender, conditions.env, Path(self.plan.folder))
+        trial.eager_fallback = fallback_by_switch(contender, conditions.env, self.folder_of(contender))
         if not can_watch(contender.command or ""):
             trial.notes.append("its shell syntax could not be read, so only a pipeline's last stage can fail it")
         fields = self._job_fields(contender, trial, job)
-        fields |= {"socket": scratch / "socket", "threads": len(conditions.cores), **switches}
+        fields |= {"socket": scratch / "socket", "threads": len(conditions.cores), "project": project, **switches}
         if writes:
             fields["writes"] = writes.prepare(conditions.env, self.staged)
         (scratch / "job.json").write_text(json.dumps(fields, default=str), encoding="utf-8")
         # A runner starts in an empty folder, so that a user's `jax.py` can't shadow the framework.
-        cwd = Path(self.plan.folder) if contender.command else scratch
+        cwd = self.folder_of(contender) if contender.command else scratch
         if environment and environment.image:
             folders = self._folders(contender, job) | ({writes.folder} if writes else set())
             conditions = contained(conditions, environment.image, contender, scratch, cwd, folders)
@@ -319,6 +339,8 @@ class ComparisonContext:
         outside = [Path(os.path.normpath(Path(self.plan.folder, name))) for name in contender.files if name[:2] == ".."]
         folders = {self.scratch, *(file.parent for file in outside)}
         folders |= {Path(path) for path in contender.mounts}
+        if contender.source and os.path.isdir(contender.source.repository):  # Its checkout's data lies there.
+            folders.add(Path(contender.source.repository))
         inputs = job.inputs.values() if job else ()
         models = [path for path in inputs if Path(path).is_dir() and not Path(path).is_relative_to(self.scratch)]
         if contender.name in self.weights:
@@ -329,7 +351,7 @@ class ComparisonContext:
 
     def meters(self, contender: Contender, trial: Trial) -> list[Meter]:
         """Make this node's meters for a trial. There are none while steps are timed in turns."""
-        if trial.kind == "timing":
+        if trial.kind in ("timing", "why"):
             return []
         gpus = visible_gpus() if contender.device in (None, "cuda") else []
         limit = self.plan.memory_limit_bytes or int(0.95 * machine.available_memory_bytes())
@@ -344,6 +366,7 @@ class ComparisonContext:
             "nodes": contender.nodes,
             "seed": trial.seed,
             "checking": False,
+            "attach": contender.attach,
             "params": contender.params,
             "device": contender.device,
             "precision": contender.precision,

@@ -13,6 +13,9 @@ from evenbench.envs.java import compiled, find_jdk
 from evenbench.envs.locked import ensure_environment
 from evenbench.envs.locks import lock_for
 from evenbench.errors import EvenbenchError
+from evenbench.projects.checkouts import Checkout
+from evenbench.projects.installs import dependencies_in, install_project, lock_project
+from evenbench.projects.metadata import Project
 from evenbench.records.plan import Comparison, Contender
 from evenbench.store.run_folder import RunFolder
 from evenbench.system import machine
@@ -33,7 +36,11 @@ def prepare_data(comparison: Comparison, run: RunFolder, progress: Progress) -> 
 
 
 def prepare_environment(
-    contender: Contender, family: str | None, progress: Progress, run: RunFolder | None = None
+    contender: Contender,
+    family: str | None,
+    progress: Progress,
+    run: RunFolder | None = None,
+    checkout: Checkout | None = None,
 ) -> Environment | None:
     """Build or describe a contender's environment. None for a command that runs in the caller's."""
     definition = definitions()[contender.use] if contender.use else None
@@ -42,10 +49,10 @@ def prepare_environment(
         environment = describe_image(contender.image, contender.runtime, progress)
     elif contender.python:
         environment = describe_interpreter(Path(contender.python))
-    elif contender.use or contender.packages:
+    elif contender.use or contender.packages or (checkout and Project(checkout.project).says_how_to_install):
         if definition and definition.compiler:
             require_compiler(definition.compiler)
-        environment = _locked(contender, family, progress, run)
+        environment = _locked(contender, family, progress, run, checkout)
     else:
         return None
     if environment.jars or (definition and definition.java and not contender.image):
@@ -76,15 +83,37 @@ def _require_device(contender: Contender) -> None:
         raise EvenbenchError(f"asks for {device}, and this machine has none. See `evenbench doctor`")
 
 
-def _locked(contender: Contender, family: str | None, progress: Progress, run: RunFolder | None) -> Environment:
+def _locked(
+    contender: Contender, family: str | None, progress: Progress, run: RunFolder | None, checkout: Checkout | None
+) -> Environment:
     device = contender.device or machine.devices()[0]
     base = definitions()[contender.use].lock_file(family, device) if contender.use else None
     kept = run and run.lock_file(contender.name, family)
     if kept and kept.exists():
         lock = redactor.restore(kept.read_text(encoding="utf-8"))
     else:
-        lock = lock_for(base, redactor.restored(contender).packages, progress)
+        packages = redactor.restored(contender).packages
+        if checkout and Project(checkout.project).says_how_to_install:
+            lock = lock_project(checkout, base, packages, _first_rivals_lock(contender, family, run), progress)
+        else:
+            lock = lock_for(base, packages, progress)
         if kept:
             write_atomically(kept, redactor.redact(lock))
     label = "+".join(([base.stem] if base else []) + contender.packages)
-    return ensure_environment(label, lock, progress)
+    if not checkout:
+        return ensure_environment(label, lock, progress)
+    environment = ensure_environment(label or "project", dependencies_in(lock), progress)
+    install_project(checkout, environment, lock, progress)
+    return environment
+
+
+def _first_rivals_lock(contender: Contender, family: str | None, run: RunFolder | None) -> str:
+    """Return the lock of the first other version of its project."""
+    assert contender.source
+    if not run:
+        return ""
+    for rival in run.manifest.plan.contenders:
+        is_same_project = rival.source and rival.source.repository == contender.source.repository
+        if is_same_project and rival.use == contender.use and run.lock_file(rival.name, family).exists():
+            return redactor.restore(run.lock_file(rival.name, family).read_text(encoding="utf-8"))
+    return ""

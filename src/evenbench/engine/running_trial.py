@@ -16,6 +16,7 @@ from evenbench.engine.disturbance import CoreReading, CoreUse
 from evenbench.engine.failures import AttachError, TrialError, check_for_flood, exit_error
 from evenbench.engine.multinode.coordinator import RemoteProcesses
 from evenbench.engine.sampler import Sampler
+from evenbench.projects.own_code import OwnCode
 from evenbench.records.timelines import Mark
 from evenbench.records.trials import Leg, Loop, Pace, Trial
 from evenbench.system.machine import is_this_machine
@@ -73,6 +74,7 @@ class RunningTrial:
         self._paused_s = 0.0
         self._hosts: dict[int, str] = {}
         self._told_paces: dict[int, Pace] = {}
+        self.own_code: OwnCode | None = None
         #: Of the process that runs its loop's first rank.
         self.pid: int | None = None
         #: What it had of the cores in its last leg or slice.
@@ -206,7 +208,7 @@ class RunningTrial:
         self.core_use = reading.use_since()
         return False
 
-    def ask_all(self, what: str, **fields: Path | float | None) -> list[Message]:
+    def ask_all(self, what: str, **fields: object) -> list[Message]:
         """Send the paused script one of the protocol's requests, and return each rank's answer."""
         with self._sampler.leaving_out() if self._sampler else nullcontext():
             paused_at = self._paused_at
@@ -217,7 +219,7 @@ class RunningTrial:
             self._paused_at = paused_at
         return [answer for _, answer in sorted(self._answers.items())]
 
-    def ask(self, what: str, **fields: Path | float | None) -> Message:
+    def ask(self, what: str, **fields: object) -> Message:
         """Return the answer of a rank that has something to complain of, or else of the first."""
         answers = self.ask_all(what, **fields)
         return next((answer for answer in answers if answer.error or answer.not_finite), answers[0])
@@ -367,6 +369,8 @@ class RunningTrial:
                 self._answers[message.rank] = message
 
     def _note_report(self, message: Message) -> None:
+        if message.imports and self.own_code:
+            self.own_code.note(message.imports)
         for name, value in message.figures.items():
             if value is None:
                 raise TrialError(f"reported NaN or infinity as its {name}: training diverged")

@@ -40,7 +40,7 @@ def ensure_environment(label: str, lock: str, progress: Progress) -> Environment
             fetched = 0
             environment.packages = {}  # They are among conda's.
         else:
-            base = _base_python(locked, progress)
+            base = base_python(locked, progress)
             environment, fetched = _install_python(label, base, lines.for_uv(locked), folder, progress)
         environment.conda = prefix if from_conda else None
         if wanted := lines.of_kind("maven", locked):
@@ -67,7 +67,7 @@ def _downloads(fetched: int, packages: int) -> Downloads:
     return "cold" if fetched >= packages else "partly cached"
 
 
-def _base_python(locked: list[str], progress: Progress) -> str:
+def base_python(locked: list[str], progress: Progress) -> str:
     """Return evenbench's own interpreter, or conda-forge's if the lock needs another version."""
     for line in lines.of_kind("python", locked):
         if line.target != "{}.{}".format(*sys.version_info):
@@ -85,7 +85,10 @@ def _install_python(
     lock.write_text("\n".join(locked), encoding="utf-8")
     create = ["venv", "--no-project", "--allow-existing", "--python", base, str(folder)]
     # Compiled now, or the first trial's start-up would pay for it.
-    install = ["pip", "sync", "--python", str(python), "--require-hashes", "--compile-bytecode", str(lock)]
+    install = ["pip", "sync", "--python", str(python), "--compile-bytecode", str(lock)]
+    if not any(" @ git+" in line for line in locked):  # Those are pinned by their commits, and have no hashes.
+        # With hashes, no index can pass off another package, so a project's own indexes may all be searched.
+        install += ["--require-hashes", "--index-strategy", "unsafe-best-match"]
     try:
         run_uv(create, f"Creating {label}", progress)
         output = run_uv(install, f"Installing {label}", progress) if locked else ""

@@ -12,7 +12,10 @@ from evenbench.util.files import short_hash
 from evenbench.util.progress import Progress
 
 PACKAGE = Path(__file__).parents[1]
-ALWAYS_STAGED = ("__init__.py", "trial.py", "forks.py", "attach/**/*.py", "callbacks/*.py", "runners/*.py")
+ALWAYS_STAGED = (
+    *("__init__.py", "trial.py", "forks.py"),
+    *("attach/**/*.py", "callbacks/*.py", "profiling/*.py", "runners/*.py"),
+)
 # A command that has the whole of evenbench installed still finds the rest of it.
 EXTEND_PATH = "\n__path__ = __import__('pkgutil').extend_path(__path__, __name__)\n"
 

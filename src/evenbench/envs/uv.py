@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 
 from uv import find_uv_bin
 
@@ -15,10 +16,10 @@ from evenbench.util.progress import Progress
 UNREACHABLE = re.compile("error sending request|Request failed after|(?i:network (connectivity is|was) disabled)")
 
 
-def run_uv(arguments: list[str], doing: str, progress: Progress) -> str:
+def run_uv(arguments: list[str], doing: str, progress: Progress, variables: Mapping[str, str] | None = None) -> str:
     # Beside the environments, uv's cache can hard-link into them, so that they share their files.
     env = {"UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR", str(cache.home() / "uv"))}
-    env |= {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+    env |= {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1", **(variables or {})}
     return run_tool([find_uv_bin(), *arguments], env, lambda line: progress.status(f"{doing}: {line}"))
 
 

@@ -15,9 +15,11 @@ from evenbench.engine.multinode.coordinator import NodeCoordinator
 from evenbench.engine.preparation import prepare_data, prepare_environment
 from evenbench.engine.setup_cost import measure_setup
 from evenbench.engine.tracked_files import RepeatTrialsError, TrackedFiles
+from evenbench.envs import Environment
 from evenbench.envs.catalog import runner_folders
 from evenbench.envs.staging import stage
 from evenbench.errors import EvenbenchError, InputError, UnavailableError
+from evenbench.projects.checkouts import checkout_for
 from evenbench.records.plan import Comparison, Contender, Plan
 from evenbench.report.plan import ExpectedTrials
 from evenbench.shapes import shape_of
@@ -105,7 +107,7 @@ def _prepared(context: ComparisonContext) -> Rounds:
     data_s = time.monotonic() - started
     for contender in context.index.working_contenders:
         try:
-            environment = prepare_environment(contender, comparison.family, context.progress, context.run)
+            environment = _environment_of(context, contender)
             rounds.prepare(contender, environment)
         except InputError:
             raise
@@ -117,7 +119,20 @@ def _prepared(context: ComparisonContext) -> Rounds:
             context.environments[contender.name] = environment
             setup = measure_setup(comparison, contender, environment, Path(context.plan.folder))
             context.run.add_setup(setup.model_copy(update={"data_s": data_s}))
+    for checkout in context.checkouts.values():  # After all installs, which take the links away.
+        checkout.link_data(context.progress)
     return rounds
+
+
+def _environment_of(context: ComparisonContext, contender: Contender) -> Environment | None:
+    run, progress = context.run, context.progress
+    checkout = checkout_for(contender, Path(context.plan.folder), run.path, progress) if contender.source else None
+    environment = prepare_environment(contender, context.comparison.family, progress, run, checkout)
+    if checkout:
+        if not checkout.cwd.is_dir():
+            raise EvenbenchError(f"has no folder {checkout.source.workdir} at {checkout.source.described}")
+        context.checkouts[contender.name] = checkout
+    return environment
 
 
 def _record_failed_setup(context: ComparisonContext, contender: Contender, error: EvenbenchError) -> None:

@@ -5,29 +5,8 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from evenbench.records import FORMAT, Record
+from evenbench.records.gates import Gate
 from evenbench.records.results import Speedup, Verdict
-
-Outcome = Literal["regressed", "improved", "unchanged", "unknown", "not comparable"]
-
-
-class Gate(Record):
-    """One metric of one contender, old against new."""
-
-    comparison: str
-    contender: str
-    #: A metric's name, or `status` or `check`.
-    metric: str
-    outcome: Outcome
-    old: float | None = None
-    new: float | None = None
-    #: Relative for time and memory, absolute for quality.
-    change: float | None = None
-    low: float | None = None
-    high: float | None = None
-    threshold: float | None = None
-    note: str | None = None
-    #: What to run, if this keeps the new run from passing although it shows no regression.
-    next_step: str | None = None
 
 
 class Change(Record):

@@ -117,6 +117,7 @@ TABLE = (
     _row("compile_s", "compile", "s", "lower", shown="if room"),
     _row("train_s", "training time", "s", "lower"),
     _row("wall_s", "wall", "s", "lower", in_words="wall time", shown="if room"),
+    _row("outside_steps_s", "outside steps", "s", "lower", in_words="the time outside steps"),
     # What the meters read.
     _row("cpu_s", "CPU", "s", "lower", metered="total", shown="if room"),
     _row("peak_memory_bytes", "peak memory", "B", "lower", metered="peak", shown="always"),

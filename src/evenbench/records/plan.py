@@ -11,6 +11,7 @@ from evenbench.records import FORMAT, Record, migrations
 from evenbench.records.acceptance import Expectation
 from evenbench.records.metrics import MetricSpec, spec_of
 from evenbench.records.prices import Price
+from evenbench.records.sources import Source
 
 Device = Literal["cpu", "cuda", "mps"]
 Division = Literal["closed", "open"]
@@ -31,6 +32,8 @@ class Contender(Record):
     #: Its share of the plan's files.
     files: list[str] = []
     packages: list[str] = []
+    #: The version of a project that it runs, from a checkout of its own.
+    source: Source | None = None
     python: str | None = None
     image: str | None = None
     runtime: str = "auto"
@@ -93,6 +96,8 @@ class Comparison(Record):
         default_factory=lambda stored: migrations.not_work_of(stored.get("use"), stored.get("family"))
     )
     contenders: list[Contender]
+    #: In a diff of several contenders: the one whose two versions these are.
+    subject: str | None = None
     quality_metric: str = "accuracy"
     quality_target: float | None = None
     quality_margin: float = 0.01
@@ -118,6 +123,8 @@ class Comparison(Record):
         name = self.workload or "commands"
         if self.division == "open":
             name += ", open division"
+        if self.subject:
+            name += f", {self.subject}"
         return f"{name} ({settings})" if settings else name
 
     @property
@@ -137,6 +144,15 @@ class Comparison(Record):
         if self.quality_target is None:
             return False
         return quality <= self.quality_target if self.has_loss_as_quality else quality >= self.quality_target
+
+
+class Diff(Record):
+    """The gate on each comparison's second contender, against its first."""
+
+    threshold: float
+    memory_threshold: float
+    #: Set if they differ in the release of this package.
+    package: str | None = None
 
 
 class Plan(Record):
@@ -162,6 +178,8 @@ class Plan(Record):
     budgets_s: dict[str, float] = {}
     memory_limit_bytes: int | None = None
     profile: bool = False
+    why: bool = False
+    diff: Diff | None = None
     largest_batch: bool = False
     each_node: bool = False
     expect: list[Expectation] = []
@@ -182,6 +200,10 @@ class Plan(Record):
     @property
     def contenders(self) -> list[Contender]:
         return [contender for comparison in self.comparisons for contender in comparison.contenders]
+
+    @property
+    def sources(self) -> list[Source]:
+        return [contender.source for contender in self.contenders if contender.source]
 
     @property
     def has_commands(self) -> bool:

@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 from evenbench.records import FORMAT, Record
 from evenbench.records.acceptance import Acceptance
+from evenbench.records.causes import Why
 from evenbench.records.checks import Check
+from evenbench.records.gates import DiffOutcome
 from evenbench.records.prices import Price
 from evenbench.records.setups import Setup
 from evenbench.records.trials import Mode
@@ -77,6 +79,7 @@ class Result(Record):
     primary_metric: str | None = None
     verdict: Verdict | None = None
     speedup: Speedup | None = None
+    why: Why | None = None
     metrics: dict[str, Metric] = {}
     ranks: list[Rank] = []
     facts: dict[str, Any] = {}
@@ -164,5 +167,6 @@ class Results(Record):
     sites: list[Site] = []
     suite: Suite | None = None
     acceptance: Acceptance | None = None
+    diff: DiffOutcome | None = None
     rank_by: RankBy = "time"
     warnings: list[str] = []

@@ -7,14 +7,28 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from evenbench.records import Record
+from evenbench.records.causes import Breakdown
 from evenbench.records.imported import Imported
 from evenbench.records.loads import Service
 from evenbench.records.metrics import Better
 from evenbench.records.timelines import Timeline
 
 #: A `discarded` one failed in a way that says nothing against its contender, and its note says how.
+#: A `repeat` is the first full trial over again, for a diff's gates on memory and on the time outside steps.
 Kind = Literal[
-    "setup", "check", "twin", "seed", "timing", "full", "short", "undisturbed", "profile", "batch", "discarded"
+    "setup",
+    "check",
+    "twin",
+    "seed",
+    "timing",
+    "full",
+    "repeat",
+    "short",
+    "undisturbed",
+    "profile",
+    "why",
+    "batch",
+    "discarded",
 ]
 Mode = Literal["turns", "sequential"]
 
@@ -163,6 +177,9 @@ class Trial(Record):
     #: Relative to the run folder.
     log: str | None = None
     profile: str | None = None
+    breakdown: Breakdown | None = None
+    #: Of a contender from git: one module of each folder that it imported from its own checkout.
+    own_modules: list[str] = Field(default_factory=list)
     #: None unless the job ran to its end. Pauses for the harness are left out.
     wall_s: float | None = None
     #: Only for a job that the harness drives step by step.

@@ -74,7 +74,9 @@ def planned(spec: RemoteRunSpec, job: Path, place: Path) -> Iterator[Manifest]:
             study, whole.plan, lambda text: str(uploads / spec.data[text]) if text in spec.data else text
         )
         study["sites"] = [{"name": spec.site}]
-        plan = make_plan(Document(study, whole.plan.name, folder), nodes=spec.nodes)
+        plan = make_plan(Document(study, whole.plan.name, folder), spec.nodes, whole.plan)
+        for source in plan.sources:
+            source.archive = source.archive and str(uploads / source.archive)
         plan.has_peers = whole.plan.has_peers
         if spec.only_spanning:
             for comparison in plan.comparisons:
@@ -85,9 +87,9 @@ def planned(spec: RemoteRunSpec, job: Path, place: Path) -> Iterator[Manifest]:
         shutil.rmtree(place, ignore_errors=True)
 
 
-def opened(spec: RemoteRunSpec, manifest: Manifest, out: Path | None) -> RunFolder:
+def opened(spec: RemoteRunSpec, manifest: Manifest, job: Path, out: Path | None) -> RunFolder:
     """Create the run, with the locks that were shipped for it."""
-    run = RunFolder.create(manifest, out)
+    run = RunFolder.create(manifest, out, job)
     for comparison in manifest.plan.comparisons:
         for contender in comparison.contenders:
             device = contender.device or machine.devices()[0]
@@ -105,7 +107,7 @@ def lead(spec: RemoteRunSpec, job: Path, token: str, progress: Progress) -> None
                 check_nothing_changed(run)
         else:
             shutil.rmtree(job / "run", ignore_errors=True)
-            run = opened(spec, manifest, job / "run")
+            run = opened(spec, manifest, job, job / "run")
         coordinator = stack.enter_context(closing(NodeCoordinator(spec.nodes, token))) if spec.nodes > 1 else None
         if not run.complete:
             complete_here(run, progress, coordinator)
@@ -117,7 +119,7 @@ def assist(spec: RemoteRunSpec, job: Path, verb: str, node: int, leader: str, to
         tempfile.TemporaryDirectory(prefix="evenbench-") as scratch,
         planned(spec, job, Path(scratch, "scripts")) as manifest,
     ):
-        run = opened(spec, manifest, Path(scratch, "run"))
+        run = opened(spec, manifest, job, Path(scratch, "run"))
         (run.path / "logs").mkdir(exist_ok=True)
         contexts = prepare_run(run, progress)
         if verb == "run":

@@ -7,7 +7,8 @@ from collections import Counter
 
 from rich.console import Console
 
-from evenbench.records.changes import Change, Gate, Regressions, Repeat
+from evenbench.records.changes import Change, Regressions, Repeat
+from evenbench.records.gates import Gate
 from evenbench.records.metrics import METRICS, spec_of
 from evenbench.records.results import Speedup
 from evenbench.report import sentences

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from evenbench import __version__
 from evenbench.analysis.rows import ResultRow
 from evenbench.analysis.runs import Analysis
-from evenbench.report import acceptance, charts, provenance, sentences, suite, tables
+from evenbench.report import acceptance, charts, diff, provenance, sentences, suite, tables, why
 from evenbench.report.cells import Grid
 from evenbench.report.svg import Chart
 from evenbench.report.view import Report, Titled, View
@@ -33,6 +33,7 @@ class Part:
     settings: str
     headline: str
     answer: str | None
+    causes: list[str]
     method: str | None
     recommendations: list[str]
     results: Grid
@@ -73,6 +74,7 @@ def contents(report: Report, folder: Path, with_details: bool = True) -> dict[st
             _part(analysis, view, folder, with_details and number < charted) for number, view in enumerate(report.views)
         ],
         "verdict": acceptance.report_of(analysis),
+        "diff": diff.report_of(analysis),
         "suite": suite.table(analysis),
         "sweeps": list(itertools.islice(report.sweep_charts(), MOST_CHARTED)) if with_details else [],
         "warnings": warnings,
@@ -101,6 +103,7 @@ def _part(analysis: Analysis, view: View, folder: Path, detailed: bool) -> Part:
         settings=provenance.settings_line(ranking.comparison.params if ranking.comparison else {}),
         headline=sentences.headline(view, rank_by),
         answer=sentences.answer(view, rank_by) if len(ranking.rows) > 1 else None,
+        causes=why.sentences(ranking),
         method=sentences.method(view, rank_by),
         recommendations=sentences.recommendations(view),
         results=tables.results(view, rank_by, tables.result_columns(view)),

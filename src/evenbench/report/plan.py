@@ -58,6 +58,9 @@ def _how(contender: Contender) -> str:
         return f"the running server at {contender.url}"
     locked = " + ".join(filter(None, (contender.use, *contender.packages)))
     environment = contender.python or contender.image or (f"the {locked} environment" if locked else "your environment")
+    if contender.source:
+        added = " + ".join(filter(None, ("the project's own environment", locked)))
+        environment = f"{contender.python or contender.image or added}, at {contender.source.described}"
     if contender.command:
         return f"`{contender.command}` in {environment}"
     return f"{contender.precision} on {contender.device}, in {environment}"

@@ -45,7 +45,8 @@ def price_lines(analysis: Analysis) -> list[str]:
 def commit_lines(analysis: Analysis) -> list[str]:
     lines = []
     for run in analysis.runs:
-        if git := run.manifest.git:
+        git = run.manifest.git
+        if git and not run.manifest.plan.sources:  # Those name their own versions.
             changes = f", with changes to {', '.join(git.changed[:5])}" if git.changed else ""
             lines.append(f"{run.path.name}: scripts at commit {git.commit[:12]} of {git.branch}{changes}")
     return lines
@@ -90,6 +91,8 @@ def settings_line(params: dict[str, Any]) -> str:
 
 def _how_it_runs(contender: Contender, ranking: Ranking) -> str:
     how = contender.command or contender.url or f"built-in {contender.use}, {contender.precision} on {contender.device}"
+    if contender.source:
+        how += f", at {contender.source.described}"
     if contender.image:
         how += f", in {contender.image}"
     shared = ranking.comparison.params if ranking.comparison else contender.params

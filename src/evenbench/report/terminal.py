@@ -12,7 +12,7 @@ from rich.table import Table
 
 from evenbench.analysis.rows import Ranking
 from evenbench.records.results import RankBy
-from evenbench.report import acceptance, provenance, sentences, suite, tables
+from evenbench.report import acceptance, diff, provenance, sentences, suite, tables, why
 from evenbench.report.cells import Cell, Column, Grid
 from evenbench.report.text import plain, say
 from evenbench.report.view import Report, View
@@ -22,6 +22,7 @@ STYLES = dict.fromkeys(("same", "held", "improved"), "green") | {"faster": "bold
 STYLES |= dict.fromkeys(("baseline", "reference", "absent"), "dim") | {"slower": "magenta"}
 STYLES |= dict.fromkeys(("different", "failed", "regressed", "changed"), "red")
 STYLES |= dict.fromkeys(("unchecked", "unknown", "warning", "undecided", "not comparable"), "yellow")
+OUTCOME_STYLES = {"pass": "bold green", "fail": "bold red"}
 NAME_WIDTH = 32
 NARROW_TITLES = {"same work": "check", "peak memory": "memory"}
 
@@ -47,7 +48,16 @@ def print_report(console: Console, report: Report, with_ease: bool = False) -> N
         console.print()
         for line in verdict.findings:
             say(console, line, "yellow")
-        say(console, verdict.headline, {"pass": "bold green", "fail": "bold red"}.get(verdict.outcome, "bold yellow"))
+        say(console, verdict.headline, OUTCOME_STYLES.get(verdict.outcome, "bold yellow"))
+    if change := diff.report_of(analysis):
+        console.print()
+        console.print(plain(change.versions, "dim"))
+        if change.table:
+            print_grid(console, change.table)
+        console.print()
+        console.print(plain(change.headline, OUTCOME_STYLES.get(change.outcome, "bold yellow")))
+        for note in change.notes:
+            say(console, note)
 
 
 def print_grid(console: Console, grid: Grid) -> None:
@@ -140,6 +150,8 @@ def _print_words(console: Console, view: View, rank_by: RankBy, short: dict[str,
     console.print()
     if answer := sentences.answer(view, rank_by):
         console.print(plain(shortened(answer), "bold"))
+    for line in why.sentences(ranking):
+        console.print(plain(shortened(line)))
     for line in filter(None, (*sentences.evidence(view), sentences.method(view, rank_by))):
         console.print(plain(shortened(line), "dim"))
     for row in ranking.rows:

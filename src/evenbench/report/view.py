@@ -13,7 +13,7 @@ from evenbench.records.checks import Check
 from evenbench.records.metrics import METRICS
 from evenbench.records.results import RankBy
 from evenbench.records.trials import Trial
-from evenbench.report import charts
+from evenbench.report import charts, why
 from evenbench.report.cells import Column, Grid
 from evenbench.report.svg import Chart
 
@@ -70,6 +70,7 @@ class View:
 
     def charts(self, rank_by: RankBy) -> Iterable[Chart | None]:
         yield charts.speedups(self.ranking, rank_by)
+        yield from why.charts(self.ranking)
         yield self.spread_chart()
         yield from self.quality_charts()
         yield from self.evidence_charts()

@@ -24,5 +24,5 @@ def _mark(run: Path) -> Path:
 
     `run.json` has the scripts' hashes.
     """
-    deciding = [run / "run.json", *sorted(run.glob("locks/*.txt"))]
+    deciding = [run / "run.json", *sorted(run.glob("locks/*.txt")), *sorted(run.glob("changes/*"))]
     return cache.home() / "own-runs" / short_hash(str(run.resolve()), [sha256_of(path) for path in deciding])

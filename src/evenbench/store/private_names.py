@@ -33,7 +33,10 @@ class StandIns:
         self._homes = [ANY_HOME, *(rf"(?<![:/])/(?:[\w.-]+/){{1,4}}{re.escape(user)}" for user in users)]
         folders = {os.path.dirname(path): "/data" for plan in plans for path in _data_paths(plan)}
         folders |= {str(Path.home()): HOME, str(cache.home()): "/cache"}
+        folders |= {source.repository: "/project" for plan in plans for source in plan.sources}
         folders |= {plan.folder: STUDY for plan in plans} | {str(run): "/run"}
+        for name in {os.path.basename(source.repository) for plan in plans for source in plan.sources}:
+            folders[f"tree/{name}"] = "tree/project"  # A checkout's folder is named as the user's is.
         self.add(folders | {host: "user@" + host.partition("@")[2] for host in _logins(plans)})
         for plan in plans:
             self.add(self._outside_files(plan))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from evenbench.errors import InputError
 from evenbench.records.launches import Launch
+from evenbench.store.changes import CHANGES
 from evenbench.store.destinations import check_outside_runs, is_run
 from evenbench.store.listing import MANIFEST, RESULTS
 from evenbench.store.private_names import StandIns
@@ -26,7 +27,7 @@ BULKY = {"locks", "logs", "profiles"}
 Hide = Callable[[str], str]
 
 
-def pack(run: RunFolder, out: Path, small: bool) -> list[str]:
+def pack(run: RunFolder, out: Path, small: bool, with_changes: bool = False) -> list[str]:
     """Write the copy as a folder, or as a zip file if `out` is named so.
 
     Return the files that were left out, since they name one of the user's folders and are no text.
@@ -43,6 +44,7 @@ def pack(run: RunFolder, out: Path, small: bool) -> list[str]:
             stand_ins.add({launch.name: f"evenbench-{short_hash(launch.name)}"})
     # The user's files come first, since the records hold their hashes.
     files = sorted((entry for part in parts for entry in _files(part, small)), key=lambda entry: entry[0] != "files")
+    files = [(section, file) for section, file in files if with_changes or section != CHANGES]
     left_out = []
     is_zip = out.suffix.lower() == ".zip"
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -26,6 +26,7 @@ from evenbench.records.stored import DataHashes, Installed, StoredRun
 from evenbench.records.trials import Trial
 from evenbench.store.archive import unpacked
 from evenbench.store.bucket import Bucket, TakenOverError
+from evenbench.store.changes import CHANGES, keep_changes
 from evenbench.store.destinations import STARTING, check_outside_runs
 from evenbench.store.listing import MANIFEST, RESULTS
 from evenbench.store.user_files import keep_files
@@ -64,13 +65,15 @@ class RunFolder:
         self.reload()
 
     @classmethod
-    def create(cls, manifest: Manifest, out: Path | None) -> RunFolder:
+    def create(cls, manifest: Manifest, out: Path | None, earlier: Path | None = None) -> RunFolder:
+        """Start a run. One that repeats an `earlier` one takes its uncommitted changes from there."""
         text = manifest.model_dump_json(indent=1)
         bucket = Bucket.at(out) if out else None
         if out and bucket:
             check_is_free(out)
         with _claimed(bucket.copy_for(text.encode()) if bucket else out, manifest.plan.name) as path:
             keep_files(manifest, path)
+            keep_changes(manifest.plan, path, earlier)
             write_atomically(path / MANIFEST, text)
             if bucket:
                 bucket.push(path)
@@ -276,12 +279,13 @@ def _claimed(out: Path | None, name: str) -> Iterator[Path]:
         with filelock.FileLock(path / STARTING):
             if out:
                 check_is_free(path)
-            shutil.rmtree(path / "files", ignore_errors=True)
+            for made in ("files", CHANGES):
+                shutil.rmtree(path / made, ignore_errors=True)
             (path / "logs").mkdir(exist_ok=True)
             try:
                 yield path
             except BaseException:
-                for made in ("files", "logs"):
+                for made in ("files", CHANGES, "logs"):
                     shutil.rmtree(path / made, ignore_errors=True)
                 raise
     finally:

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import codecs
 import hashlib
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError
 from evenbench.records.plan import Manifest, Plan
+from evenbench.store import changes
 from evenbench.util.files import write_atomically
 from evenbench.util.nested import map_text
 from evenbench.util.redaction import redactor
-
-#: As PowerShell and Notepad may save a file.
-UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+from evenbench.util.text import with_text_changed
 
 
 def hashes_of(plan: Plan) -> dict[str, str]:
@@ -24,13 +21,15 @@ def hashes_of(plan: Plan) -> dict[str, str]:
     paths = {name: Path(plan.folder, name) for name in plan.files}
     files = {name: path for name, path in paths.items() if path.is_file()}
     for file in files.values():  # A secret that one file names must be known in all of them.
-        _as_text(file.read_bytes(), redactor.redact)
-    return {name: _digest(_as_text(file.read_bytes(), redactor.redact)) for name, file in files.items()}
+        with_text_changed(file.read_bytes(), redactor.redact)
+    return {name: _digest(with_text_changed(file.read_bytes(), redactor.redact)) for name, file in files.items()}
 
 
 def keep_files(manifest: Manifest, run: Path) -> None:
     for name in manifest.plan.files:
-        write_atomically(copy_of(name, run), _as_text(Path(manifest.plan.folder, name).read_bytes(), redactor.redact))
+        write_atomically(
+            copy_of(name, run), with_text_changed(Path(manifest.plan.folder, name).read_bytes(), redactor.redact)
+        )
 
 
 def restore_files(manifest: Manifest, run: Path, target: Path) -> Path:
@@ -48,7 +47,7 @@ def restore_files(manifest: Manifest, run: Path, target: Path) -> Path:
         content = copy.read_bytes() if copy.is_file() else b""
         if _digest(content) != manifest.file_hashes.get(name):
             raise InputError(f"files/{name} is missing or has changed since the run. Get a sound copy of the run.")
-        write_atomically(restored, _as_text(content, redactor.restore))
+        write_atomically(restored, with_text_changed(content, redactor.restore))
         restored.chmod(0o755)  # A zip file forgets which were programs.
     return folder
 
@@ -56,7 +55,8 @@ def restore_files(manifest: Manifest, run: Path, target: Path) -> Path:
 def marks(manifest: Manifest, run: Path) -> set[str]:
     """Name the secrets that the copies would be given back."""
     copies = filter(Path.is_file, (copy_of(name, run) for name in manifest.plan.files))
-    texts = (copy.read_text(errors="replace").replace("\0", "") for copy in copies)  # UTF-16 too.
+    redacted = (copy for copy in changes.copies_in(manifest.plan, run) if copy.suffix == changes.REDACTED)
+    texts = (copy.read_text(errors="replace").replace("\0", "") for copy in (*copies, *redacted))  # UTF-16 too.
     return {name for text in texts for name in redactor.marks_in(text)}
 
 
@@ -74,13 +74,3 @@ def map_data(study: dict[str, Any], plan: Plan, change: Callable[[str], str]) ->
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def _as_text(content: bytes, change: Callable[[str], str]) -> bytes:
-    """Change a text file's content, and leave a binary file's as it is."""
-    if encoding := UTF_16.get(content[:2]):
-        with suppress(UnicodeError):
-            return change(content.decode(encoding)).encode(encoding)
-    if b"\0" in content[:1024]:
-        return content
-    return change(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")

@@ -47,6 +47,8 @@ def declared_contenders(
         for values, label in _variants(defaults | mapping, param_takes_list, path):
             config = validate(ContenderConfig, values, path)
             name = _without_secrets(_resolve_runner(config, path), config) + label
+            if config.ref and "ref=" not in label and config.name in (None, config.command):
+                name += f"[ref={config.ref}]"
             if name in found and "name" in mapping and len(mapping) > 1:
                 raise SettingError((*path, "name"), f"two contenders are named {name!r}. Rename one.")
             # The same contender twice shows what noise alone looks like.

@@ -6,7 +6,7 @@ from typing import Any
 
 from evenbench.errors import SettingError, suggest
 from evenbench.study.document import Document, KeyPath
-from evenbench.study.schema import ContenderConfig, StudyConfig, fold_keys
+from evenbench.study.schema import ContenderConfig, DiffConfig, StudyConfig, fold_keys
 from evenbench.study.spelling import annotations_of, settled
 from evenbench.workloads import Workload, workloads
 
@@ -44,6 +44,8 @@ def settle_spelling(study: dict[str, Any]) -> None:
     for index, mapping in enumerate(study["contenders"]):
         nested = {key: settled(mapping[key], settings) for key in mapping.keys() & {"params", "options"}}
         study["contenders"][index] = settled(mapping | nested, annotations_of(ContenderConfig))
+    if "diff" in study:
+        study["diff"] = settled(study["diff"], annotations_of(DiffConfig))
     if "expect" in study:
         study["expect"] = settled(study["expect"], {"contender": str, "workload": str})
     top = {key: value for key, value in study.items() if key != "sites"}

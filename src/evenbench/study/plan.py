@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter, ValidationError
 
 from evenbench.errors import InputError, SettingError
-from evenbench.records.plan import Comparison, Contender, Plan
+from evenbench.records.plan import Comparison, Contender, Diff, Plan
 from evenbench.records.settings import NOT_WORK, marked
 from evenbench.study.contenders import DeclaredContender, declared_contenders
 from evenbench.study.divisions import check_open
@@ -18,10 +18,11 @@ from evenbench.study.document import Document
 from evenbench.study.expectations import expectations_of
 from evenbench.study.normalise import settle_spelling, workload_of
 from evenbench.study.resolve import contender_for
-from evenbench.study.schema import ConditionsConfig, StudyConfig, Turns, takes_list, validate
+from evenbench.study.schema import ConditionsConfig, DiffConfig, StudyConfig, Turns, fold_keys, takes_list, validate
 from evenbench.study.scripts import files_of
 from evenbench.study.site_config import ClusterConfig, SiteConfig
 from evenbench.study.sites import checked_sites, prices_of
+from evenbench.study.sources import Versions, sides_of
 from evenbench.study.sweeps import check_size, expand
 from evenbench.study.unused import check_all_used
 from evenbench.study.variants import Place, WorkloadVariant, sized, variants_of, workload_params
@@ -33,17 +34,20 @@ from evenbench.workloads import Workload, workloads
 WORKLOAD_TRAITS = ("family", "quality_floor", "shape", "path_keys", "shows_rate", "metrics")
 #: A study's keys that its sites are not sent.
 KEPT_HERE = ("sites", "price", "each_node")
+#: A process's peak memory varies more than its paired times do.
+MEMORY_THRESHOLD = 0.05
 
 
-def make_plan(document: Document, nodes: int = 1) -> Plan:
-    """Plan a study for this machine, which leads `nodes` nodes."""
+def make_plan(document: Document, nodes: int = 1, launched: Plan | None = None) -> Plan:
+    """Plan a study for this machine, which leads `nodes` nodes. A site takes its versions from the `launched` plan."""
+    resolved = {each.name: each for each in launched.contenders if each.source} if launched else {}
     try:
-        return redactor.redacted(_plan(document, nodes), typed=True)
+        return redactor.redacted(_plan(document, nodes, Versions(document.folder, resolved)), typed=True)
     except SettingError as error:
         raise document.located(error) from None
 
 
-def _plan(document: Document, nodes: int) -> Plan:
+def _plan(document: Document, nodes: int, versions: Versions) -> Plan:
     settle_spelling(document.data)
     _lift_devices(document.data)
     conditions = {key: document.data[key] for key in ConditionsConfig.model_fields if key in document.data}
@@ -71,20 +75,27 @@ def _plan(document: Document, nodes: int) -> Plan:
     if not document.is_generated:
         check_all_used(document, declared, planned)
     comparisons = [comparison for _, comparison in planned]
+    diff = None if study.diff is None else validate(DiffConfig, fold_keys(study.diff, ("diff",)), ("diff",))
+    if diff:
+        comparisons = sides_of(comparisons, declared, diff, versions)
+    else:
+        _give_versions(comparisons, declared, versions)
 
     is_local = [site.kind for site in sites] == ["local"]
     return Plan(
         name=study.name or document.name,
         folder=str(document.folder),
         comparisons=comparisons,
-        files=sorted({file for contender in comparisons[0].contenders for file in contender.files}),
+        files=sorted({file for each in comparisons for contender in each.contenders for file in contender.files}),
         seed=study.seed,
         budget_s=study.budget,
         rounds=study.rounds,
         full_rounds=study.full_rounds,
         timeout_s=study.timeout,
         turns=study.turns if "turns" in study.model_fields_set else _usual_turns(),
-        margin=study.margin,
+        margin=diff.threshold if diff else study.margin,
+        diff=_thresholds(diff) if diff else None,
+        why=study.why,
         interval=study.interval,
         memory_limit_bytes=study.memory_limit,
         profile=study.profile,
@@ -96,6 +107,18 @@ def _plan(document: Document, nodes: int) -> Plan:
         study={} if is_local else {key: value for key, value in document.data.items() if key not in KEPT_HERE},
         has_peers=len(sites) > 1,
     )
+
+
+def _give_versions(comparisons: list[Comparison], declared: list[DeclaredContender], versions: Versions) -> None:
+    for comparison in comparisons:
+        for contender, declaration in zip(comparison.contenders, declared, strict=True):
+            if declaration.config.ref or declaration.config.project:
+                versions.give(contender, declaration, declaration.config.ref, (*declaration.path, "ref"))
+
+
+def _thresholds(diff: DiffConfig) -> Diff:
+    usual = diff.threshold if "threshold" in diff.model_fields_set else MEMORY_THRESHOLD
+    return Diff(threshold=diff.threshold, memory_threshold=diff.memory_threshold or usual, package=diff.package)
 
 
 def _place(document: Document, sites: list[SiteConfig], nodes: int) -> Place:

@@ -19,7 +19,7 @@ from evenbench.util.files import typed_path
 from evenbench.workloads import Workload, workloads
 
 STUDY_SETTINGS = set(StudyConfig.model_fields) - {"name", "workloads", "contenders", "sites", "params"}
-TEXT_KEYS = ("name", "command", "python", "image", "price", "url", "served_as")
+TEXT_KEYS = ("name", "command", "python", "image", "price", "url", "served_as", "ref", "project")
 #: What `evenbench load` runs.
 LOAD_WORKLOAD = "llm-serve"
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[str]
@@ -48,14 +48,14 @@ def document_for(request: Request) -> Document:
         choose_sites(document, request.sites)
         for key, value in request.flags.items():
             if value is not None:
-                _put(document, (key,), value, f"--{key}")
+                put(document, (key,), value, f"--{key}")
         if request.flags.get("price") is not None:
             for index in range(len(document.data["sites"])):
-                _put(document, ("sites", index, "price"), request.flags["price"], "--price")
+                put(document, ("sites", index, "price"), request.flags["price"], "--price")
         if request.flags.get("attach") is False:
             for index, mapping in enumerate(document.data["contenders"]):
                 if "attach" in mapping:
-                    _put(document, ("contenders", index, "attach"), False, "--no-attach")
+                    put(document, ("contenders", index, "attach"), False, "--no-attach")
         for setting in request.settings:
             _apply_setting(document, setting)
     except SettingError as error:
@@ -69,13 +69,13 @@ def document_for_load(url: str, model: str, settings: Mapping[str, Any]) -> Docu
     study = {"name": "load", "workloads": [LOAD_WORKLOAD], "contenders": [name]}
     document = Document(study, "load", Path.cwd())
     normalise(document)
-    _put(document, ("contenders", 0, "url"), url, "URL")
-    _put(document, ("contenders", 0, "served_as"), model, "--model")
+    put(document, ("contenders", 0, "url"), url, "URL")
+    put(document, ("contenders", 0, "served_as"), model, "--model")
     places: dict[str, KeyPath] = {key: (key,) for key in ("rounds", "price")}
     places |= {"api_key_env": ("contenders", 0, "api_key_env"), "timeout": ("workloads", 0, "stall")}
     for key, value in {"model": model, "rounds": 1, "tokenizer": "none", **settings}.items():
         given = os.fspath(value) if isinstance(value, os.PathLike) else value
-        _put(document, places.get(key, ("workloads", 0, key)), given, f"--{key.replace('_', '-')}")
+        put(document, places.get(key, ("workloads", 0, key)), given, f"--{key.replace('_', '-')}")
     return document
 
 
@@ -143,7 +143,7 @@ def _apply_setting(document: Document, setting: str) -> None:
     if names_files:
         value = list(map(_from_here, value)) if isinstance(value, list) else _from_here(value)
     for path in paths:
-        _put(document, path, value, place)
+        put(document, path, value, place)
 
 
 def _path_in_contender(key: str) -> KeyPath:
@@ -196,7 +196,7 @@ def _parse_value(key: str, text: str, place: str, names_files: bool) -> Any:
     return parse_yaml(text, place)
 
 
-def _put(document: Document, path: KeyPath, value: Any, place: str) -> None:
+def put(document: Document, path: KeyPath, value: Any, place: str) -> None:
     """Set a value in the document, and record the flag that it came from."""
     level: Any = document.data
     for part in path[:-1]:

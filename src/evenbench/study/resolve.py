@@ -20,6 +20,9 @@ from evenbench.system.nvml import visible_gpus
 from evenbench.util.units import count_of
 from evenbench.workloads import Workload, workloads
 
+#: The keys that don't go into the plan as they were typed.
+RESOLVED_KEYS = {"name", "files", "params", "device", "price", "nodes", "devices", "attach", "ref", "project"}
+
 
 def contender_for(
     declared: DeclaredContender,
@@ -49,7 +52,7 @@ def contender_for(
         price=priced(config.price, (*declared.path, "price"), "the study") if config.price else None,
         nodes=place.nodes if config.nodes == "all" else config.nodes,
         attach=config.attach and bool(config.command) and (workload is None or workload.shape == "stepped"),
-        **config.model_dump(exclude={"name", "files", "params", "device", "price", "nodes", "devices", "attach"}),
+        **config.model_dump(exclude=RESOLVED_KEYS),
     )
     contender.skip = _reason_to_skip(contender, config, workload, place)
     if workload and not contender.skip:

@@ -20,6 +20,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def _requirement(text: str) -> str:
+    if text.strip().startswith((".", "/", "~", "-e", "-r")):
+        raise ValueError("takes names of packages. To install a folder with its requirements, give it as `project`")
     package_name(text)
     return text
 
@@ -81,6 +83,8 @@ class ContenderConfig(ConditionsConfig):
     price: Text | None = Field(None, description=f"Of that server's hardware. {PRICE}")
     files: list[Name] = Field([], description="Copied into the run folder")
     packages: list[Annotated[str, AfterValidator(_requirement)]] = Field([], description="Added or pinned")
+    ref: Name | None = Field(None, description="A commit, branch or tag to check out, install and run")
+    project: Name | None = Field(None, description="A folder of a git repository. Without `ref`, as it is now")
     python: Name | None = Field(None, description="An existing interpreter; nothing is installed")
     image: Name | None = Field(None, description="A container image to run in; nothing is installed")
     runtime: Literal["auto", "podman", "docker", "apptainer"] = Field("auto", description="For that image")
@@ -90,6 +94,15 @@ class ContenderConfig(ConditionsConfig):
     options: dict[str, JsonValue] = Field({}, description="Switches of a built-in runner")
     env: dict[Name, Text] = Field({}, description="Environment variables")
     params: dict[str, JsonValue] = Field({}, description="Settings for this contender alone")
+
+
+class DiffConfig(Config):
+    base: Name = Field(description="Name the commit to compare with")
+    head: Name | None = Field(None, description="By default, the working tree")
+    package: Name | None = Field(None, description="With it, base and head are releases of this package")
+    threshold: Fraction = Field(0.03, description="How much slower head may be")
+    memory_threshold: Fraction | None = Field(None, description="By default a given threshold, or else 5%")
+    accept_changes: bool = Field(False, description="Head's results differ on purpose")
 
 
 class StudyConfig(ConditionsConfig):
@@ -111,6 +124,8 @@ class StudyConfig(ConditionsConfig):
     quality_margin: Share | None = Field(None, description="How much worse a final quality may be, as 0.02 or 2%")
     memory_limit: Size | None = Field(None, description="Per trial; by default nearly all that is free")
     profile: bool = Field(False, description="Add an untimed trial that saves the framework's own trace")
+    why: bool = Field(True, description="Find the cause of each decided difference, in an untimed trial")
+    diff: dict[str, Any] | None = Field(None, description="Run each contender at two versions, and gate the second")
     largest_batch: bool = Field(False, description="Search for the largest batch that fits in memory")
     each_node: bool = Field(False, description="Run on every node of a Slurm or Kubernetes site, and name slow ones")
     expect: list[Any] = Field([], description="Such as `mfu >= 0.38`. They decide the exit status")

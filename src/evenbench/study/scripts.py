@@ -39,11 +39,26 @@ class Script(NamedTuple):
 
 def files_of(contender: DeclaredContender, folder: Path) -> list[str]:
     """Return its `files`, the scripts that it runs, directly or not, and the modules that they import."""
-    scripts = _with_wrapped(_scripts_in(contender.config.command or "", folder), folder)
     files = list(listed_files(contender, folder))
-    for script in scripts:
-        files += _with_imports(script.path, script.root) if script.language == "python" else [script.path]
+    for script in scripts_of(contender.config.command or "", folder):
+        files.append(script.path)
+        if script.language == "python":
+            for root in (script.root, *_import_folders(contender, folder)):
+                files += with_imports(script.path, root)
     return sorted({os.path.relpath(file, folder) for file in files})
+
+
+def scripts_of(command: str, folder: Path) -> list[Script]:
+    return _with_wrapped(_scripts_in(command, folder), folder)
+
+
+def _import_folders(contender: DeclaredContender, folder: Path) -> list[Path]:
+    """Return the folders on a PYTHONPATH that it sets."""
+    words = (word.text for words in simple_commands(contender.config.command or "") for word in words)
+    values = [word.removeprefix("PYTHONPATH=") for word in words if word.startswith("PYTHONPATH=")]
+    names = os.pathsep.join([contender.config.env.get("PYTHONPATH", ""), *values]).split(os.pathsep)
+    folders = (Path(os.path.normpath(folder / WORKING_FOLDER.sub(".", name))) for name in names if name)
+    return [path for path in folders if os.path.isdir(path) and "site-packages" not in path.parts]
 
 
 def _with_wrapped(scripts: Iterable[Script], folder: Path) -> list[Script]:
@@ -118,14 +133,14 @@ def _is_script(file: Path, word: str, program: str) -> bool:
         return False
     if file.suffix in (".py", ".sh", ".awk"):
         return True
-    if is_secret_file(file.name) or _is_installed(file) or file.stat().st_size > MAX_FILE_BYTES:
+    if is_secret_file(file.name) or is_installed(file) or file.stat().st_size > MAX_FILE_BYTES:
         return False
     if not program and "/" not in word:
         return False  # The shell looks for it in PATH.
     return bool(_shebang(file)) or ((not program or _is_interpreter(program)) and b"\0" not in _head(file))
 
 
-def _is_installed(file: Path) -> bool:
+def is_installed(file: Path) -> bool:
     """True for a program of the system or of an environment, which works only where it lies."""
     prefix = file.parent.parent
     in_environment = file.parent.name == "bin" and any(map(Path.exists, (prefix / "pyvenv.cfg", prefix / "conda-meta")))
@@ -142,7 +157,7 @@ def _head(file: Path) -> bytes:
         return stream.read(1024)
 
 
-def _with_imports(script: Path, root: Path) -> list[Path]:
+def with_imports(script: Path, root: Path) -> list[Path]:
     """Return a script and the modules under `root` that it imports, directly or not."""
     found = [script]
     for file in found:  # It grows as modules are found.

@@ -47,7 +47,7 @@ class Entry:
         description = self.description()
         if description is not None:
             return description
-        with self._locked(progress):
+        with self.locked(progress):
             description = self.description()  # Another process may have built it while we waited.
             if description is not None:
                 return description
@@ -62,12 +62,12 @@ class Entry:
             return description
 
     def remove(self, progress: Progress) -> None:
-        with self._locked(progress):
+        with self.locked(progress):
             (self.path / READY).unlink(missing_ok=True)
             shutil.rmtree(self.path, ignore_errors=True)
 
     @contextmanager
-    def _locked(self, progress: Progress) -> Iterator[None]:
+    def locked(self, progress: Progress) -> Iterator[None]:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path.with_name(f".{self.name}.lock"))
         try:

@@ -74,6 +74,8 @@ class Redactor:
         """Redact a field of a study or a record, whose key says how it is to be read."""
         if value is None or isinstance(value, float):  # Most of a trial's record.
             return value
+        if isinstance(value, Mapping) and key == "source" and "commit" in value and not is_free:
+            return value  # Only paths and hashes.
         if isinstance(value, Mapping):
             is_free = is_free or key in FREE_FIELDS
             # All that stands under `credentials` is secret.

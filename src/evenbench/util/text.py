@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import codecs
 import io
+from collections.abc import Callable
+from contextlib import suppress
 
 from evenbench.errors import InputError
 
@@ -12,6 +15,8 @@ FILE_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-
 STREAM_ENCODINGS = ("utf-16", "utf-8", "utf-8-sig")
 STREAM_HEAD_BYTES = 64
 PIECE_CHARACTERS = 2**20
+#: As PowerShell and Notepad may save a file.
+UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 def decode(data: bytes, name: str) -> str:
@@ -63,3 +68,13 @@ def _encoding_of(data: bytes, candidates: tuple[str, ...]) -> str:
     )
     # chardet names none for ASCII with control characters, such as a terminal's colours.
     return found["encoding"] or "utf-8-sig"
+
+
+def with_text_changed(content: bytes, change: Callable[[str], str]) -> bytes:
+    """Change a text file's content, and leave a binary file's as it is."""
+    if encoding := UTF_16.get(content[:2]):
+        with suppress(UnicodeError):
+            return change(content.decode(encoding)).encode(encoding)
+    if b"\0" in content[:1024]:
+        return content
+    return change(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")

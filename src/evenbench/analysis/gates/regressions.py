@@ -9,7 +9,8 @@ from evenbench.analysis.gates.row_gates import RowPair, Thresholds, gates_of
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.runs import Analysis
 from evenbench.errors import InputError
-from evenbench.records.changes import Change, Gate, Regressions
+from evenbench.records.changes import Change, Regressions
+from evenbench.records.gates import Gate
 from evenbench.util.files import shell_path
 
 FALSE_ALARMS = 0.05

@@ -15,7 +15,7 @@ from evenbench.analysis.best import LEAST_MEMORY_BYTES
 from evenbench.analysis.quality import Quality, directions_of, qualities_of
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.stats import welch
-from evenbench.records.changes import Gate, Outcome
+from evenbench.records.gates import Gate, Outcome
 from evenbench.records.metrics import quantity_of
 from evenbench.util.units import format_seconds
 
@@ -32,7 +32,7 @@ RUN_MORE_ROUNDS = "One round gives no interval. Run both again with --rounds 5."
 RUN_THE_SAME_STUDY = "Not every row could be compared. Run the same study, whole, on both versions."
 TIME_TOGETHER = (
     "Noise or drift may explain the slower time. Time both versions in one study, which cancels that: "
-    "evenbench run --cmd OLD --cmd NEW. Or run both again with --rounds 10, and on a dedicated machine lower --drift."
+    "evenbench diff BASE -- COMMAND. Or run both again with --rounds 10, and on a dedicated machine lower --drift."
 )
 RUN_MORE_FULL_TRIALS = (
     "A whole job's figure is past its threshold, within its noise. Run both with --set full_rounds=3."

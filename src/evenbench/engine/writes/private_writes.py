@@ -185,11 +185,13 @@ def private_writes(
     contender: Contender, trial: Trial, study: Path, shared: Path, scratch: Path, has_trained: bool
 ) -> Iterator[PrivateWrites | None]:
     """Yield a trial's private folder, or None if it writes in place. `shared` is its comparison's scratch folder."""
-    text = CommandText.of(contender.command, study) if contender.attach and contender.command else None
-    if text is None or text.is_plain:
+    # A checkout is shared, and has links to the user's data. So its writes are private whatever it runs.
+    is_contained = contender.attach or contender.source
+    text = CommandText.of(contender.command, study) if is_contained and contender.command else None
+    if text is None or (text.is_plain and not contender.source):
         yield None
         return
-    expects_training = has_trained or text.imports_framework
+    expects_training = has_trained or bool(contender.source) or text.imports_framework
     # Nodes that do not train may talk through files.
     needs_real_files = contender.image or text.names & LEAVE_NAMESPACE or (contender.nodes > 1 and not expects_training)
     is_python_chosen = contender.env.get(CHOICE, os.environ.get(CHOICE)) == "python"

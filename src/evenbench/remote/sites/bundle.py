@@ -16,18 +16,20 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
+from evenbench.projects.commits import archive_of
 from evenbench.records.launches import RemoteRunSpec
 from evenbench.records.plan import Manifest, Plan
 from evenbench.remote.agent.layout import AGENT_CONFIG, RUN_SPEC, UPLOADS
 from evenbench.remote.sites.program import agent_program
 from evenbench.remote.sites.variables import remote_config, secret_names
-from evenbench.store import user_files
+from evenbench.store import changes, user_files
 from evenbench.store.destinations import is_run
 from evenbench.store.listing import MANIFEST, records_in
 from evenbench.study.site_config import ClusterConfig, SiteConfig
 from evenbench.util import archives
 from evenbench.util.files import sha256_of, short_hash, typed_path
 from evenbench.util.nested import map_text
+from evenbench.util.progress import Progress
 from evenbench.util.secret_patterns import is_secret_file
 
 PACKAGE = Path(__file__).parents[2]
@@ -110,7 +112,14 @@ def bundle_for(
     )
     run_spec.manifest.plan.study = study
     run_spec.manifest.plan.sites = []
+    if not site.in_place:
+        for source in run_spec.manifest.plan.sources:
+            archive = archive_of(source, Progress())
+            source.archive = f"{archive.parent.name}/{archive.name}"
+            if all(upload.id != archive.parent.name for upload in uploads):
+                uploads.append(CachedUpload(archive.parent.name, {archive.name: archive}))
     files: Files = {RUN_SPEC: run_spec.model_dump_json().encode()}
+    files |= {str(kept.relative_to(run)): kept for kept in changes.copies_in(plan, run)}
     for name in plan.files:
         script = user_files.copy_of(name, run)
         files[str(script.relative_to(run))] = script

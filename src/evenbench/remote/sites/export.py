@@ -11,6 +11,7 @@ from evenbench.errors import InputError
 from evenbench.records.plan import Manifest
 from evenbench.remote.sites.bundle import bundle_for
 from evenbench.remote.sites.locks import resolve_locks
+from evenbench.store.changes import keep_changes
 from evenbench.store.destinations import check_outside_runs
 from evenbench.store.user_files import keep_files
 from evenbench.study.site_config import KubernetesConfig, stored_site
@@ -36,6 +37,7 @@ def export(manifest: Manifest, out: Path, progress: Progress) -> None:
         raise InputError("a contender has an `image` of its own, which no image can hold. Leave it out with -c.")
     with tempfile.TemporaryDirectory(prefix="evenbench-") as copies:
         keep_files(manifest, Path(copies))
+        keep_changes(manifest.plan, Path(copies), None)
         bundle = bundle_for(manifest, Path(copies), site, JOB, resolve_locks(manifest.plan, progress))
         bundle.add_pip()
         with folder_written_whole(out) as folder:

@@ -15,7 +15,9 @@ def resolve_locks(plan: Plan, progress: Progress) -> dict[str, str]:
     """Return a lock for each contender with `packages` on each device, by `lock_key`."""
     locks = {}
     for comparison in plan.comparisons:
-        with_packages = [contender for contender in comparison.contenders if contender.packages]
+        with_packages = [
+            contender for contender in comparison.contenders if contender.packages and not contender.source
+        ]
         for contender in with_packages:
             packages = redactor.restored(contender).packages
             for device in ("cpu", "cuda", "mps"):

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
+from evenbench.analysis.gates.diff import MOST_PAIRS, OUTSIDE_STEPS, DiffGates
+from evenbench.analysis.verdicts import judge
+from evenbench.records.gates import Gate
 from evenbench.records.plan import Comparison, Contender, Plan
 from evenbench.shapes.rounds import Rounds, TrialCounts, round_counts
 from evenbench.shapes.slices import UNSOUND, SlicedJob, last_alone, reasons_against_slices, run_in_slices
@@ -12,6 +17,7 @@ from evenbench.shapes.steps.rules import StepRules
 from evenbench.shapes.steps.seed_trials import run_seed_trials
 from evenbench.shapes.steps.solo_trial import run_solo_trial
 from evenbench.shapes.steps.timing_round import TimingRound
+from evenbench.shapes.steps.why_trials import run_why_trials
 
 
 class StepRounds(Rounds):
@@ -21,6 +27,8 @@ class StepRounds(Rounds):
             return super().expected_trials(plan, comparison)
         checks = 1 if comparison.checking.needs_own_trial else 0
         counts = {"check": (checks, checks), "full": (plan.full_rounds, plan.full_rounds), "timing": round_counts(plan)}
+        if plan.why:
+            counts["why"] = (0, 1)
         if plan.profile:
             counts["profile"] = (1, 1)
         return counts
@@ -88,7 +96,46 @@ class StepRounds(Rounds):
 
     def after_rounds(self) -> None:
         rules = self.rules()
+        if self.plan.diff:
+            self._repeat_full_trials()
+        if self.plan.why and not rules.ranks_whole_runs:
+            self._find_out_why()
         if self.plan.profile and not rules.ranks_whole_runs:
             run_profiles(self.context, rules.active_contenders)
         if self.plan.largest_batch:
             find_largest_batches(self.context)
+
+    def _gates(self) -> list[Gate]:
+        rules = self.rules()
+        return DiffGates(self.plan.diff, rules.index, *judge(self.plan, rules)[0]).all() if self.plan.diff else []
+
+    def _repeat_full_trials(self) -> None:
+        """Run both sides again while a gate on whole trials is open, and nothing else has failed."""
+        contenders = self.comparison.contenders
+        for number in range(1, MOST_PAIRS):
+            gates = self._gates()
+            is_open = any(gate.outcome == "unknown" for gate in gates[1:])
+            if not is_open or any(gate.outcome == "regressed" for gate in gates):
+                return
+            index = self.context.index
+            if sum(index.of(contender, "full")[0].spent_s for contender in contenders) > self.budget_left_s():
+                return
+            for contender in self.shuffled(contenders, number):
+                if not index.has(contender, "repeat", number):
+                    run_solo_trial(self, contender, "repeat", number)
+
+    def _find_out_why(self) -> None:
+        rules = self.rules()
+        assert isinstance(rules, StepRules)
+        results, _ = judge(self.plan, rules)
+        whole_job = any(gate.metric == OUTSIDE_STEPS and gate.outcome == "regressed" for gate in self._gates())
+        gaps = {
+            result.contender: abs(math.log(result.speedup.value)) or 1.0
+            for result in results
+            if result.speedup and not result.why and result.verdict != "baseline"
+            if whole_job or result.verdict in ("faster", "slower")
+        }
+        if gaps:
+            baseline = next(result.contender for result in results if result.verdict == "baseline")
+            contenders = [each for each in rules.active_contenders if each.name in (baseline, *gaps)]
+            run_why_trials(self.context, rules, contenders, min(gaps.values()), whole_job)

@@ -33,6 +33,7 @@ from evenbench.shapes.steps.warnings import (
     turn_bias,
 )
 from evenbench.shapes.steps.whole_job import WholeJob, judge_whole_job
+from evenbench.shapes.steps.why import why_of
 
 #: A verdict on one of these holds whatever the batch sizes are.
 BATCH_FREE = ("samples_per_s", "cost_per_million_samples_usd", "time_to_quality_s", "cost_to_quality_usd")
@@ -133,7 +134,7 @@ class StepRules(Rules):
         return target_warnings(self.comparison, full)
 
     def add_extras(self, result: Result, contender: Contender) -> None:
-        for trial in self.index.of(contender, "profile", "batch"):
+        for trial in self.index.of(contender, "profile", "why", "batch"):
             result.profile = result.profile or trial.profile
             result.notes = [*result.notes, *trial.notes]
         if largest := largest_batch(contender, self.index):
@@ -145,6 +146,10 @@ class StepRules(Rules):
         if self.ranks_whole_runs:
             return []
         ranked = [contender for contender in self.comparison.contenders if contender.name in times]
+        for contender in ranked:
+            result = results[contender.name]
+            if contender is not baseline:
+                result.why = why_of(self.index, baseline, contender, results[baseline.name], result)
         unranked = [name for name, each in times.items() if not each and results[name].disturbed_turns]
         return add_scaling(ranked, results, times) + disturbance_warnings(unranked, results)
 
@@ -178,6 +183,7 @@ class StepRules(Rules):
                 run.manifest.plan.portable(contender.command or ""),
                 sorted(contender.env.items()),
                 [run.manifest.file_hashes.get(name) for name in contender.files],
+                _version_of(contender, run),
             ]
             for contender in self.comparison.contenders
         ]
@@ -237,6 +243,12 @@ class StepRules(Rules):
         summary.leader = summary.runner_up = summary.lead = summary.lead_verdict = None
         rates = ", ".join(f"{row.label} {rate:,.0f}" for row in ranking.ranked if (rate := row.value("samples_per_s")))
         summary.warnings.append(f"Batch sizes differ, so verdicts on a step name no winner. Samples a second: {rates}.")
+
+
+def _version_of(contender: Contender, run: StoredRun) -> str:
+    """Uncommitted changes are known to be the same only among one run's sites."""
+    source = contender.source
+    return f"{source.commit} {run.known_as if source.changes else ''}" if source else ""
 
 
 def _add_coverage(result: Result, timing: list[Trial], full: list[Trial]) -> None:

@@ -48,14 +48,14 @@ def run_solo_trial(
     """Run a trial, and again without evenbench's hooks if those may be why it failed."""
     context = rounds.context
     is_first = not context.index.of(contender, "check", "full")
-    trial = context.new_trial(contender, kind, number, context.plan.seed + number)
+    trial = context.new_trial(contender, kind, number, context.plan.seed + (0 if kind == "repeat" else number))
     trial.mode_reason = rounds.why_alone.get(contender.name)
     title = f"{context.comparison.title}: {kind} trial of {contender.name}"
     context.progress.status(title)
     fields = {"checking": kind == "check", "journal": bool(contender.command), **(switches or {})}
     if kind == "seed":
         fields["other_seeds"] = number
-    is_extra = kind in ("check", "twin") and not is_first
+    is_extra = kind in ("check", "twin", "repeat") and not is_first
     with context.recording([trial]), _excusing_failure(context, contender, trial, is_extra):
         with context.launch(contender, trial, fields) as running:
             if running.await_loop(contender.device):
@@ -119,7 +119,7 @@ def _drive(
     # In a script's own loop, several passes may make one update.
     counts_passes = bool(contender.command) and not loop.is_attached and not earlier
     tracker = Tracker(running, request, keeps_journal=bool(contender.command), counts_passes=counts_passes)
-    is_graded = job and job.grade and loop.has_predict and running.trial.kind in ("full", "seed")
+    is_graded = job and job.grade and loop.has_predict and running.trial.kind in ("full", "seed", "repeat")
     _train(rounds, running, tracker, job if is_graded else None, title)
     tracker.finish()
     running.conclude()
@@ -130,7 +130,7 @@ def _train(rounds: Rounds, running: RunningTrial, tracker: Tracker, graded: Step
     context = rounds.context
     rules = rounds.rules()
     loop = running.loop
-    is_whole = running.trial.kind in ("full", "seed")
+    is_whole = running.trial.kind in ("full", "seed", "repeat")
     share = FULL_SHARE / (len(rules.active_contenders) * context.plan.full_rounds) if is_whole else CHECK_SHARE
     may_cut = not (is_whole and rules.ranks_whole_runs)
     while not running.ended and not tracker.is_done:

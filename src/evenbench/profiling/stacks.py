@@ -1,0 +1,76 @@
+"""Samples the stack of the thread that trains, about once in a millisecond."""
+
+from __future__ import annotations
+
+import random
+import sys
+import threading
+import time
+from collections import defaultdict
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+from evenbench import trial
+
+INTERVAL_S = 0.001
+#: Python code is interrupted this soon, or its time would be seen at the next call that frees the interpreter.
+SWITCH_S = 0.00005
+
+
+class Frame(NamedTuple):
+    code: CodeType
+    line: int
+
+
+class Stack(NamedTuple):
+    #: The outermost first.
+    frames: tuple[Frame, ...]
+    #: True inside a PyTorch model that is in `eval` mode.
+    in_eval_mode: bool
+    is_on_clock: bool
+
+
+class StackSampler:
+    def __init__(self, loop: trial.Loop, whole_job: bool) -> None:
+        self._loop = loop
+        self._whole_job = whole_job
+        self._trainer = threading.get_ident()
+        self._legs: list[dict[Stack, float]] = [defaultdict(float)]
+        self._is_finished = False
+        trial.before_pause.append(lambda: self._legs.append(defaultdict(float)))
+        sys.setswitchinterval(SWITCH_S)
+        threading.Thread(target=self._sample, daemon=True).start()
+
+    def finish(self, legs: list[int]) -> dict[Stack, float]:
+        """Return the seconds that each stack took in these legs."""
+        self._is_finished = True
+        total: dict[Stack, float] = defaultdict(float)
+        for leg in legs:
+            for stack, seconds in self._legs[leg].copy().items():
+                total[stack] += seconds
+        return total
+
+    def _sample(self) -> None:
+        dice = random.Random(0)  # At a fixed interval, a step of just that length would always be seen in one place.
+        last = 0.0
+        while not self._is_finished:
+            time.sleep(INTERVAL_S * dice.uniform(0.5, 1.5))
+            leg, resumed_at, now = self._legs[-1], self._loop.resumed_at, time.perf_counter()
+            if resumed_at is None:
+                continue
+            stack = self._stack_of(sys._current_frames().get(self._trainer))
+            if stack.is_on_clock or self._whole_job:
+                leg[stack] += now - max(last, resumed_at)
+            last = now
+
+    def _stack_of(self, frame: FrameType | None) -> Stack:
+        is_on_clock = self._loop.clock_started is not None
+        frames = []
+        model_call = None
+        while frame is not None:
+            frames.append(Frame(frame.f_code, frame.f_lineno or 0))
+            if frame.f_code.co_name == "_call_impl":
+                model_call = frame
+            frame = frame.f_back
+        in_eval_mode = model_call is not None and getattr(model_call.f_locals.get("self"), "training", True) is False
+        return Stack(tuple(reversed(frames)), in_eval_mode, is_on_clock)

@@ -1,0 +1,57 @@
+"""A decided difference comes with its cause, in real frameworks."""
+
+import pytest
+from support import SCRIPTS, by_name, run_study, trials_of
+
+from evenbench.records.causes import Extra, Why
+from evenbench.report.why import sentence
+
+PHASES = ["data", "forward", "backward", "optimizer", "evaluation", "other"]
+
+
+def causes(framework, *planted):
+    script = SCRIPTS / "unedited" / f"planted_{framework}.py"
+    contenders = [
+        {"name": name, "use": framework, "command": f"python {script} {name}"} for name in ("plain", *planted)
+    ]
+    run = run_study(*contenders, rounds=4, threads=1)
+    return {name: row["why"] for name, row in by_name(run.results).items()}
+
+
+@pytest.mark.slow
+def test_each_phase_of_a_pytorch_step_is_told_apart():
+    found = causes("torch", *PHASES)
+    assert found.pop("plain") is None
+    assert {name: why["phases"][0]["name"] for name, why in found.items()} == {name: name for name in PHASES}
+    for why in found.values():
+        assert sorted(phase["name"] for phase in why["phases"]) == sorted(PHASES)
+        assert why["unexplained_s"] == pytest.approx(why["extra_s"] - sum(phase["extra_s"] for phase in why["phases"]))
+    assert found["data"]["operators"][0]["name"] == "aten::copy_"
+    assert found["data"]["events"][0]["name"] == "copies"
+    assert found["data"]["lines"][0]["name"] == "planted_torch.py:20"
+
+
+@pytest.mark.slow
+def test_a_compiled_step_is_divided_by_its_operators_and_recompiles_are_named():
+    found = causes("jax", "backward", "recompiles")
+    assert found["backward"]["phases"][0]["name"] == "backward" and found["backward"]["operators"]
+    assert found["recompiles"]["events"][0]["name"] == "recompiles"
+    assert found["recompiles"]["events"][0]["line"] == "planted_jax.py:37"
+
+
+def test_no_trial_looks_for_a_cause_if_the_study_says_so():
+    loop = "from evenbench import trial; import time\nfor _ in trial.steps(range(40)): time.sleep({})"
+    contenders = [
+        {"name": str(seconds), "command": f"python3 -c '{loop.format(seconds)}'"} for seconds in (0.001, 0.005)
+    ]
+    run = run_study(*contenders, rounds=3, why=False)
+    assert (run.results[1]["verdict"], run.results[1]["why"]) == ("slower", None)
+    assert "why" not in {trial["kind"] for trial in trials_of(run.path)}
+
+
+def test_the_sentence_says_how_much_is_unexplained():
+    phases = [Extra(name="data", extra_s=0.0004), Extra(name="forward", extra_s=0.0)]
+    assert sentence("head", Why(extra_s=0.001, unexplained_s=0.0006, phases=phases)) == (
+        "Why: head takes 1.00 ms more a step, mostly in data (+400 µs). The profile leaves 600 µs unexplained."
+    )
+    assert "all of it unexplained" in sentence("head", Why(extra_s=0.001, unexplained_s=0.001))
