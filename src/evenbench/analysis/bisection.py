@@ -61,7 +61,7 @@ class Search:
             return self._result("none" if overall.outcome == "good" else "undecided", overall)
         border = self._border_before(last, overall.deciding)
         has_later_step = False
-        while border.step.outcome == "bad" and (earlier := self._earlier_step(border)):
+        while earlier := self._earlier_step(border):
             border, has_later_step = self._border_before(border.before, earlier), True
         if border.is_gradual:
             return self._result("spread", overall, spread=True)
@@ -134,7 +134,7 @@ class Search:
 
     def _earlier_step(self, border: Border) -> Gate | None:
         """Look for a smaller slowdown before the border, over which the raised threshold would have passed."""
-        probe = self._latest.get(border.before)
+        probe = self._latest.get(border.before) if border.step.outcome == "bad" else None
         usual = border.step.deciding.threshold or 0
         if not probe or not any(
             (gate.threshold or 0) > usual and (gate.change or 0) > usual * 2 / 3 for gate in probe.gates

@@ -143,7 +143,8 @@ class _Probes:
 
     def _plan(self, question: Question) -> Plan:
         request = self._request
-        study = copy.deepcopy(request.study) | {"why": question.wants_why and request.study.get("why", True)}
+        study = copy.deepcopy(request.study)
+        study["why"] = question.wants_why and study.get("why", True)
         study["diff"] |= {"base": question.base, "head": question.head}
         plan = make_plan(Document(study, request.name, Path(request.folder)))
         if user_files.hashes_of(plan) != request.file_hashes:

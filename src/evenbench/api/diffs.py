@@ -44,7 +44,8 @@ class DiffRequest:
         if bool(self.command) == bool(self.study):
             example = "evenbench diff main -- python train.py"
             raise InputError(f"give either a command after -- or a study file, as in: {example}")
-        commands = [self.command if isinstance(self.command, str) else shlex.join(self.command)] if self.command else []
+        line = self.command if isinstance(self.command, str) else shlex.join(self.command or ())
+        commands = [line] if line else []
         flags = {"budget": self.budget, "rounds": self.rounds, "timeout": self.timeout, "turns": self.turns}
         request = Request(self.study or (), self.contenders, commands, self.settings, self.sites, flags)
         document = document_for(request)

@@ -71,9 +71,9 @@ def diff(
     """
     from evenbench.api import diffs
 
-    versions, options = _parsed(context, words)
+    base, head, options = _parsed(context, words)
     with _working(yes) as hooks:
-        finished = diffs.diff(*versions, out=out, **options, **hooks)
+        finished = diffs.diff(base, head, out=out, **options, **hooks)
     print_run(finished, as_json)
     raise typer.Exit(finished.exit_status)
 
@@ -104,9 +104,9 @@ def bisect(
     """
     from evenbench.api import bisection
 
-    versions, options = _parsed(context, words)
+    good, bad, options = _parsed(context, words)
     with _working(yes) as hooks:
-        found = bisection.bisect(*versions, out=out, **options, **hooks)
+        found = bisection.bisect(good, bad or "HEAD", out=out, **options, **hooks)
     print_bisection(found, as_json)
 
 
@@ -126,7 +126,7 @@ def print_bisection(found: Bisection, as_json: bool) -> None:
     raise typer.Exit(found.exit_status)
 
 
-def _parsed(context: typer.Context, words: list[str]) -> tuple[list[str], dict[str, Any]]:
+def _parsed(context: typer.Context, words: list[str]) -> tuple[str, str | None, dict[str, Any]]:
     """Return the versions, and what to run at each."""
     options = {key: value for key, value in context.params.items() if key not in ("words", "out", "yes", "as_json")}
     options = {key: value for key, value in options.items() if value is not None}
@@ -137,10 +137,11 @@ def _parsed(context: typer.Context, words: list[str]) -> tuple[list[str], dict[s
     if len(versions) > 2:
         example = f"evenbench {context.info_name} {versions[0]} -- python train.py"
         raise InputError(f"put -- between the versions and the command, as in: {example}")
+    first, second = versions[0], versions[1] if versions[1:] else None
     if len(command) != 1:
-        return versions, options | {"command": command}
+        return first, second, options | {"command": command}
     is_study = command[0].lower().endswith(STUDY_SUFFIXES) and (" " not in command[0] or Path(command[0]).is_file())
-    return versions, options | {"study" if is_study else "command": command[0]}
+    return first, second, options | {"study" if is_study else "command": command[0]}
 
 
 @contextmanager

@@ -85,7 +85,7 @@ def checkout_for(contender: Contender, study: Path, run: Path | None, progress: 
     assert source
     changes = [(change, content_of(change, source, run)) for change in source.changes]
     files = {name: (study / name).read_bytes() for name in contender.files}
-    digests = [(change.path, change.kind, _digest(content)) for change, content in changes]
+    digests = [(change.path, str(change.kind), _digest(content)) for change, content in changes]
     digests += [(name, source.workdir or "", _digest(content)) for name, content in files.items()]
     key = short_hash(source.repository, source.commit, source.submodules, digests)
     entry = cache.Entry(CACHE_NAMESPACE, f"{source.commit[:10]}-{key}")

@@ -73,7 +73,7 @@ def install_project(checkout: Checkout, environment: Environment, lock: str, pro
     paths = [checkout.project / line.removeprefix(LOCAL) for line in lock.splitlines() if line.startswith(LOCAL)]
     if not paths:
         return
-    targets = [word for path in paths for word in (["-e", str(path)] if path.is_dir() else [str(path)])]
+    targets = [f"--editable={path}" if path.is_dir() else str(path) for path in paths]
 
     def build(folder: Path) -> dict[str, Any]:
         progress.line(f"Installing {checkout.source.described}")

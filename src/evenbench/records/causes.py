@@ -35,9 +35,9 @@ class Breakdown(Record):
     #: True if the time between its loops is in it.
     covers_whole_job: bool = False
     phases: dict[Phase, float] = {}
-    operators: dict[str, Tally] = Field({}, max_length=1000)
-    events: dict[str, Tally] = Field({}, max_length=20)
-    lines: list[LineTally] = Field([], max_length=1000)
+    operators: dict[str, Tally] = Field(default={}, max_length=1000)
+    events: dict[str, Tally] = Field(default={}, max_length=20)
+    lines: list[LineTally] = Field(default=[], max_length=1000)
 
 
 class Extra(Record):

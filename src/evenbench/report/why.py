@@ -78,7 +78,7 @@ def _chart(row: ResultRow, why: Why) -> Chart:
     axis = Axis("more time in a step than the baseline", values, lambda s: ("−" if s < 0 else "") + seconds(abs(s)))
     rows = Rows(axis, [name for name, _, _ in bars])
     for index, (_, extra_s, style) in enumerate(bars):
-        rows.box(f"phase p{style}", *sorted((rows.x(0), rows.x(extra_s))), rows.y(index), 16)
+        rows.box(f"phase p{style}", rows.x(min(0, extra_s)), rows.x(max(0, extra_s)), rows.y(index), 16)
     rows.line("guide", (rows.x(0), rows.top), (rows.x(0), rows.bottom))
     if operators:
         rows.legend([("phases", 2), ("operators within them", 1)], phases=True)

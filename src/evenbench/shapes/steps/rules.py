@@ -248,7 +248,9 @@ class StepRules(Rules):
 def _version_of(contender: Contender, run: StoredRun) -> str:
     """Uncommitted changes are known to be the same only among one run's sites."""
     source = contender.source
-    return f"{source.commit} {run.known_as if source.changes else ''}" if source else ""
+    if not source:
+        return ""
+    return f"{source.commit} {run.known_as}" if source.changes else source.commit
 
 
 def _add_coverage(result: Result, timing: list[Trial], full: list[Trial]) -> None:
