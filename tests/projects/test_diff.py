@@ -34,7 +34,7 @@ def test_a_slower_working_tree_fails_with_its_cause_and_the_checkout_stays_as_it
     assert project.state() == before
     base, head = found["results"]
     assert (base["contender"], head["contender"], head["verdict"]) == ("base", "head", "slower")
-    assert head["check"]["status"] == "same" and gates_of(found)["step_s"] == "regressed"
+    assert head["check"]["status"] == "same" and found["diff"]["gates"][0]["outcome"] == "regressed"
     assert head["why"]["phases"][0]["name"] == "data"
     assert head["why"]["lines"][0]["name"] == "model.py:7 in load_batch"
     shown = " ".join(cli("report", found["runs"][0]).stdout.split())
@@ -147,7 +147,7 @@ def test_a_kill_leaves_the_checkout_as_it_was_and_the_run_goes_on_with_the_chang
     assert project.state() == before
     project.git("checkout", "-q", ".")
     cli("env", "remove", "--checkouts")
-    assert gates_of(cli.json("resume", run, status=1))["step_s"] == "regressed"
+    assert cli.json("resume", run, status=1)["results"][1]["verdict"] == "slower"
 
 
 def test_a_hooks_variables_do_not_lead_git_to_the_users_index(cli, monkeypatch):

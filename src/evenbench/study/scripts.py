@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -157,12 +157,12 @@ def _head(file: Path) -> bytes:
         return stream.read(1024)
 
 
-def with_imports(script: Path, root: Path) -> list[Path]:
-    """Return a script and the modules under `root` that it imports, directly or not."""
+def with_imports(script: Path, root: Path, passed_over: Container[Path] = ()) -> list[Path]:
+    """Return a script and the modules under `root` that it imports, directly or through others of them."""
     found = [script]
     for file in found:  # It grows as modules are found.
         for path in _imported_files(file, root):
-            if len(found) < MAX_FILES and path not in found:
+            if len(found) < MAX_FILES and path not in found and path not in passed_over:
                 found.append(path)
     return found
 

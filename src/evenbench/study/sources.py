@@ -86,6 +86,9 @@ class Versions:
         for path in untracked_among(repository, [script.path for script in scripts]):
             is_inside = path.parent.resolve().is_relative_to(repository)
             modules = with_imports(path, path.parent) if path.suffix == ".py" else [path]
+            # What a tracked module imports belongs to that module's version.
+            tracked = set(modules) - set(untracked_among(repository, modules))
+            modules = with_imports(path, path.parent, tracked) if tracked else modules
             # In the checkout, a new module of one of its packages is part of the working tree's version.
             files += [file for file in modules if file.parent == path.parent or (not is_inside and not top_of(file))]
         words = (word.text.rpartition("=")[2] for words in simple_commands(command) for word in words)

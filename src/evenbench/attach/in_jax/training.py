@@ -21,7 +21,7 @@ from evenbench.attach.in_jax.roles import Role, is_random_key
 #: More gradients than anybody accumulates for one update.
 MOST_GRADIENTS = 500
 NO_STEP = (
-    "it takes gradients with JAX, but no update of the weights was found: one that is compiled and returns the new "
+    "takes gradients with JAX, but no update of the weights was found: one that is compiled and returns the new "
     "weights, or that goes through optax.apply_updates or jax.tree.map"
 )
 
