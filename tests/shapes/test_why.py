@@ -54,4 +54,6 @@ def test_the_sentence_says_how_much_is_unexplained():
     assert sentence("head", Why(extra_s=0.001, unexplained_s=0.0006, phases=phases)) == (
         "Why: head takes 1.00 ms more a step, mostly in data (+400 µs). The profile leaves 600 µs unexplained."
     )
+    overstated = Why(extra_s=0.0002, unexplained_s=-0.0002, phases=phases)
+    assert sentence("head", overstated).endswith("The profile shows 200 µs more than was timed.")
     assert "all of it unexplained" in sentence("head", Why(extra_s=0.001, unexplained_s=0.001))

@@ -6,10 +6,12 @@ stands among the lines that do: before the model's call it is data, and after th
 
 from __future__ import annotations
 
+import dis
 import functools
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from types import CodeType
 
 from evenbench.profiling.stacks import Frame, Stack
@@ -76,6 +78,9 @@ class Phases:
             for frame in _users_frames(stack):
                 if phase and stack.is_on_clock:
                     self._lines[frame.code][phase].add(frame.line)
+        for code in {frame.code for stack in stacks for frame in _users_frames(stack)}:
+            for phase, line in _training_calls(code):
+                self._lines[code][phase].add(line)
 
     def of(self, stack: Stack) -> str:
         phase = self._known[stack]
@@ -129,6 +134,21 @@ class Phases:
                 return "forward"
             return "optimizer" if frame.line < max(lines["optimizer"], default=0) else "other"
         return "other"
+
+
+def _training_calls(code: CodeType) -> Iterator[tuple[str, int]]:
+    """Yield the lines that call `backward` and then `step`, which may be too quick for any sample to meet."""
+    starts = dict(dis.findlinestarts(code))
+    line, has_backward = 0, False
+    for instruction in dis.get_instructions(code):
+        line = starts.get(instruction.offset) or line
+        attribute = instruction.argval if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") else None
+        if attribute == "backward":
+            has_backward = True
+            yield "backward", line
+        elif attribute == "step" and has_backward:
+            yield "optimizer", line
+            return
 
 
 def _users_frames(stack: Stack) -> list[Frame]:

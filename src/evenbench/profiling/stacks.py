@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 import sys
 import threading
@@ -53,6 +54,8 @@ class StackSampler:
     def _sample(self) -> None:
         dice = random.Random(0)  # At a fixed interval, a step of just that length would always be seen in one place.
         last = 0.0
+        if hasattr(os, "sched_setaffinity"):  # On the trainer's only core it would run mostly when that one sleeps.
+            os.sched_setaffinity(0, range(os.cpu_count() or 1))
         while not self._is_finished:
             time.sleep(INTERVAL_S * dice.uniform(0.5, 1.5))
             leg, resumed_at, now = self._legs[-1], self._loop.resumed_at, time.perf_counter()

@@ -32,6 +32,8 @@ def sentence(name: str, why: Why) -> str:
         text += "".join(f" Operator: {_named(operator)}." for operator in _telling(why, why.operators)[:1])
     if why.unexplained_s / why.extra_s > TELLING:
         text += f" The profile leaves {format_seconds(abs(why.unexplained_s))} unexplained."
+    elif why.unexplained_s / why.extra_s < -TELLING:
+        text += f" The profile shows {format_seconds(abs(why.unexplained_s))} more than was timed."
     return text
 
 

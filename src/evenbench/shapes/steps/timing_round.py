@@ -20,6 +20,7 @@ from evenbench.shapes.steps.round_size import FEWEST_TURNS
 from evenbench.shapes.steps.step_times import has_enough_left
 
 ENDED_EARLY = "ended after far fewer steps than in its full trial. Does it stop by the clock, or resume?"
+SPOILT = "other programs disturbed too many turns, so it does not count. Close them, or give --turns all"
 #: A round takes up to so many times its turns, to make up for disturbed ones.
 MOST_TRIES = 3
 #: Turns are disturbed too if a core was slow at this share of the readings between them.
@@ -57,7 +58,7 @@ class TimingRound:
                     if trial.failure and trial.parent:  # The fork may be why, so it gets fresh processes from now on.
                         trial.kind, trial.notes, trial.failure = "discarded", [trial.failure], None
             if not all(has_enough_left(loop) for loop in loops_of(trials) if loop.stretches):
-                context.progress.line(f"{self._title}: other programs disturbed too many turns, so it does not count")
+                context.progress.line(f"{self._title}: {SPOILT}")
 
     def _seed(self) -> int:
         context = self._context
