@@ -54,7 +54,7 @@ def script(name, file="numpy_net.py", **params):
 
 
 def run_study(*contenders, out=None, **keys):
-    return evenbench.run({"rounds": 1, "contenders": list(contenders), **keys}, out=out)
+    return evenbench.run({"rounds": 1, "why": False, "contenders": list(contenders), **keys}, out=out)
 
 
 def write_study(*contenders, **keys):

@@ -95,6 +95,7 @@ def run_action(project, api, event="pull_request", source="a/b", installs=False,
     return 0, summary.read_text()
 
 
+@pytest.mark.slow
 def test_one_comment_follows_the_pull_request_and_no_contender_sees_the_token(comments):
     listed, api = comments
     project = training(**{"train.py": SPY})

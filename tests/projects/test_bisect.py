@@ -84,6 +84,7 @@ def own_cache(home, monkeypatch):
     monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
 
 
+@pytest.mark.slow
 def test_the_slow_commit_is_found_past_a_broken_one_and_a_kill(cli, own_cache, home, monkeypatch):
     project = training()
     project.git("tag", "v1.0")
@@ -122,6 +123,7 @@ def test_versions_in_the_wrong_order_are_bad_input(cli, own_cache):
     assert "older one first" in cli("bisect", "HEAD", "HEAD~1", *COMMAND, status=2, cwd=project.path).stderr
 
 
+@pytest.mark.slow
 def test_a_dependencys_releases_are_searched(cli, own_cache):
     Path("model.py").write_text(model() + "import six\nRATE = 0.2 if six.__version__ >= '1.15' else 0.1\n")
     Path("train.py").write_text(TRAIN)

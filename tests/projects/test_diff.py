@@ -42,6 +42,7 @@ def test_a_slower_working_tree_fails_with_its_cause_and_the_checkout_stays_as_it
     assert "Why head is slower" in Path(found["runs"][0], "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_an_unchanged_commit_and_a_faster_one_pass(monkeypatch):
     project = training(**{"model.py": model(load_s=0.004)})
     monkeypatch.chdir(project.path)
@@ -66,6 +67,7 @@ def test_other_results_fail_unless_they_are_accepted(cli):
 @pytest.mark.parametrize(
     ("change", "gate"), [({"megabytes": 60}, "peak_memory_bytes"), ({"after_s": 1}, "outside_steps_s")]
 )
+@pytest.mark.slow
 def test_what_no_step_shows_fails_too(cli, change, gate):
     project = training()
     project.write({"model.py": model(**change)})
@@ -135,6 +137,7 @@ def test_data_that_is_gone_is_gone_from_a_shared_checkout(cli):
     diff(cli, project, "main", "--rounds", 1, status=2, command=("--", "python job.py"))
 
 
+@pytest.mark.slow
 def test_a_kill_leaves_the_checkout_as_it_was_and_the_run_goes_on_with_the_changes_that_it_began_with(cli, monkeypatch):
     project = training()
     project.write({"model.py": model(load_s=0.004)})
@@ -177,6 +180,7 @@ def test_a_script_outside_the_repository_imports_each_sides_package(cli):
     assert gates_of(found) == {"check": "regressed"}
 
 
+@pytest.mark.slow
 def test_each_side_has_its_own_submodule_also_a_changed_one(cli):
     inner = Repository("inner", {"__init__.py": model()})
     project = Repository("project", {"train.py": TRAIN})
@@ -201,6 +205,7 @@ def test_a_shallow_clone_works_as_far_as_it_reaches(cli):
     assert gates_of(diff(cli, clone, "HEAD", status=1)) == {"check": "regressed"}
 
 
+@pytest.mark.slow
 def test_a_study_in_a_subfolder_gates_each_of_its_contenders(cli):
     contenders = [{"name": "first", "command": "python train.py"}, {"name": "second", "command": "python ../train.py"}]
     project = training(**{"jobs/train.py": TRAIN, "jobs/model.py": model()})

@@ -34,6 +34,7 @@ def diff(cli, project, *arguments, status=1):
 
 
 @pytest.mark.parametrize("described_by", ["pyproject.toml", "requirements.txt", "uv.lock"])
+@pytest.mark.slow
 def test_each_side_is_installed_from_what_the_project_has_and_they_share_their_dependencies(cli, described_by):
     project = library(dependencies=["six"])
     project.write({"train.py": "import six\n" + (project.path / "train.py").read_text()})
@@ -54,6 +55,7 @@ def test_each_side_is_installed_from_what_the_project_has_and_they_share_their_d
     assert len(cli.json("env", "list")["checkouts"]) == 1
 
 
+@pytest.mark.slow
 def test_a_side_gets_the_dependencies_that_it_asks_for(cli):
     script = TRAIN.replace("model.RATE", "float(__import__('six').__version__[2:])")
     project = training(**{"train.py": script, "requirements.txt": "six==1.15.0"})
@@ -99,6 +101,7 @@ def test_contenders_within_one_checkout_may_share_code(cli):
     assert Path("run/files/project/model.py").exists()
 
 
+@pytest.mark.slow
 def test_a_study_takes_refs_of_a_project_and_reproduces_them_after_they_have_moved(cli):
     project = library()
     project.git("tag", "1.10")

@@ -14,7 +14,7 @@ def causes(framework, *planted):
     contenders = [
         {"name": name, "use": framework, "command": f"python {script} {name}"} for name in ("plain", *planted)
     ]
-    run = run_study(*contenders, rounds=4, threads=1)
+    run = run_study(*contenders, rounds=4, threads=1, why=True)
     return {name: row["why"] for name, row in by_name(run.results).items()}
 
 
