@@ -27,6 +27,7 @@ FILES = {
     "asv.conf.json": json.dumps(
         {"version": 1, "project": "net", "repo": ".", "branches": ["main"], "benchmark_dir": "speed"}
         | {"environment_type": "virtualenv", "matrix": {"numpy": []}, "build_cache_size": 8}
+        | {"build_command": ["python -m pip wheel --no-deps -w {build_cache_dir} {build_dir}"]}
     ),
     ".gitignore": "env/\nresults/\n",
 }

@@ -83,7 +83,9 @@ def test_a_head_that_fails_is_a_regression_and_a_base_that_fails_is_bad_input(cl
 
 
 def test_too_little_evidence_is_undecided_and_more_budget_decides_it(cli):
-    found = diff(cli, training(), "main", "--rounds", 1, *WIDE, status=3)
+    project = training()
+    project.write({"model.py": model() + "# It is kept with a mark: https://example.com/forum?id=rJl-b3RcF7"})
+    found = diff(cli, project, "main", "--rounds", 1, *WIDE, status=3)
     assert cli.json("resume", found["runs"][0], "--budget", "1m")["diff"]["outcome"] == "pass"
 
 
@@ -112,14 +114,16 @@ def test_both_sides_read_ignored_data_and_write_none_and_get_no_build_outputs(cl
     script = """\
 import os, shutil
 assert open("data/deep/set.bin").read() == "samples" and open("loose.csv").read() == "rows"
+assert open("data/target/set.bin").read() and open("data/coco/notes/val.json").read()
 assert open("../beside.txt").read() == "near"
 assert not any(map(os.path.exists, [".venv", "build", "fast.so"]))
 open("data/deep/set.bin", "w").write("spoilt")
 open("data/new.bin", "w").write("made")
 shutil.rmtree("out")
 """
-    project = Repository("project", {"job.py": script, ".gitignore": "data/\nout/\n.venv/\nbuild/\n*.so\n"})
+    project = Repository("project", {"job.py": script, ".gitignore": "*.bin\nout/\n.venv/\nbuild/\n*.so\n"})
     project.write({"data/deep/set.bin": "samples", "loose.csv": "rows", "out/model.pt": "weights", "fast.so": ""})
+    project.write({"data/target/set.bin": "labels", "data/coco/notes/val.json": "{}"})
     project.write({".venv/pyvenv.cfg": "", "build/lib.txt": "", "../beside.txt": "near"})
     before = project.state()
     found = diff(cli, project, "main", "--rounds", 1, status=3, command=("--", "python job.py && echo x > loose.csv"))
@@ -127,6 +131,23 @@ shutil.rmtree("out")
     assert project.state() == before
     copies = [path for path in home.glob("checkouts/*/tree/project/data/deep/set.bin") if not path.is_symlink()]
     assert not copies
+
+
+@pytest.mark.parametrize(("containment", "status"), [("namespace", 3), ("python", 2)])
+def test_make_does_not_write_through_the_links_to_data(cli, monkeypatch, containment, status):
+    monkeypatch.setenv("EVENBENCH_CONTAINMENT", containment)
+    project = training(**{"Makefile": "bench:\n\tpython train.py > out.log\n", ".gitignore": "*.log"})
+    project.write({"out.log": "an earlier run"})
+    diff(cli, project, "main", "--rounds", 0, status=status, command=("--", "make", "bench"))
+    assert (project.path / "out.log").read_text() == "an earlier run"
+
+
+def test_each_side_builds_pytorchs_extensions_apart(cli):
+    script = "import os\nos.mkdir(os.environ['TORCH_EXTENSIONS_DIR'] + '/kernel')"
+    project = Repository("project", {"job.py": script})
+    project.write({"job.py": f"{script}\n"})
+    found = diff(cli, project, "main", "--rounds", 1, status=3, command=("--", "python job.py"))
+    assert [row["status"] for row in found["results"]] == ["ok", "ok"]
 
 
 def test_data_that_is_gone_is_gone_from_a_shared_checkout(cli):
@@ -221,8 +242,8 @@ def test_uncommitted_changes_are_kept_without_secrets_and_packed_only_if_asked(c
     project.write(
         {"model.py": model(rate=0.2) + f"# unpublished idea\napi_key = '{secret}'\nassert len(api_key) == 22\n"}
     )
-    project.write({".env": f"TOKEN={secret}"})
-    found = diff(cli, project, "main", status=1)
+    project.write({".env": f"TOKEN={secret}", "bench.py": f"{TRAIN}# unpublished idea"})
+    found = diff(cli, project, "main", status=1, command=("--", "python", "bench.py"))
     assert gates_of(found) == {"check": "regressed"}
     run = found["runs"][0]
     assert not [name for name, content in everything_in(run) if secret.encode() in content]

@@ -133,3 +133,36 @@ def test_a_study_takes_refs_of_a_project_and_reproduces_them_after_they_have_mov
 def test_a_wrong_source_is_refused_before_anything_runs(cli, keys, words):
     training()
     assert words in cli("run", write_study({"command": "true", **keys}), "--dry-run", status=2).stderr
+
+
+def test_a_folder_of_examples_gets_the_package_around_it_and_not_its_release(cli):
+    project = Repository("project", {"src/six/__init__.py": model(), "examples/requirements.txt": "six"})
+    pyproject = PYPROJECT.format(dependencies=[]).replace("mylib", "six")
+    script = TRAIN.replace("import model", "import six as model")
+    project.commit({"pyproject.toml": pyproject, "examples/train.py": script})
+    project.write({"src/six/__init__.py": model(rate=0.2)})
+    assert gates_of(diff(cli, Repository("project/examples"), "main", *COMMAND)) == OTHER_RESULTS
+
+
+def test_an_installed_copy_of_a_changed_folder_is_refused_also_in_a_namespace_package(cli):
+    pyproject = PYPROJECT.format(dependencies=[]) + '[tool.hatch.build.targets.wheel]\npackages = ["acme"]\n'
+    files = {"libs/core/pyproject.toml": pyproject, "libs/core/acme/tool/__init__.py": model()}
+    project = Repository("project", files | {"train.py": TRAIN.replace("import model", "import acme.tool as model")})
+    python = ("--python", environment_with(Path(".venv").absolute(), project.path / "libs/core"))
+    diff(cli, project, "main", *python, "--rounds", 0, *COMMAND, status=3)
+    project.write({"libs/core/acme/tool/__init__.py": model(rate=0.2)})
+    refusal = cli("diff", "main", *python, *COMMAND, status=2, cwd=project.path).stderr
+    assert "took acme from a copy that is installed" in refusal
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("added", [[], ["--with", "idna"]])
+def test_a_member_of_a_workspace_gets_its_default_groups(cli, added):
+    pyproject = PYPROJECT.format(dependencies=[]) + '[dependency-groups]\ndev = ["six"]\n'
+    script = "import six\n" + TRAIN.replace("import model", "import mylib as model")
+    files = {"lib/pyproject.toml": pyproject, "lib/src/mylib/__init__.py": model(), "lib/train.py": script}
+    project = Repository("project", files | {"pyproject.toml": '[tool.uv.workspace]\nmembers = ["lib"]\n'})
+    uv("lock", "--python", sys.executable, cwd=project.path)
+    project.commit({})
+    project.write({"lib/src/mylib/__init__.py": model(rate=0.2)})
+    assert gates_of(diff(cli, Repository("project/lib"), "main", *added, *COMMAND)) == OTHER_RESULTS

@@ -161,7 +161,8 @@ class _Probes:
 def _probe_of(question: Question, run: runs.Run) -> Probe:
     assert run.diff
     gates = run.diff.gates
-    if run.diff.outcome == "unusable":
+    lacks_only_head = [result["status"] == "ok" for result in run.results[:2]] == [True, False]
+    if run.diff.outcome == "unusable" and not lacks_only_head:
         cause = next((f"{gate.note}. {gate.next_step or ''}" for gate in gates if gate.note), "a site failed.")
         raise InputError(f"the search can't go on from {run.diff.base}: {cause} See {shell_path(run.path)}")
     has_failed = any(gate.metric == "status" for gate in gates)

@@ -62,7 +62,7 @@ class _OwnPackages:
         others = sys.meta_path[sys.meta_path.index(self) + 1 :]
         usual = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
         origin = os.path.realpath(usual.origin) if usual and usual.origin else ""
-        is_other_version = _is_users(origin) or name in _copies() or f"/src/{name}/" in origin
+        is_other_version = _is_users(origin) or (usual and usual.origin in _copies()) or f"/src/{name}/" in origin
         if origin and (_is_under(origin, settings["checkout"]) or not is_other_version):
             return None
         return PathFinder.find_spec(name, [inside])
@@ -72,7 +72,7 @@ class _OwnPackages:
 def _own_packages() -> dict[str, str]:
     """Name the packages at the project's top and in its `src`, with the folder that holds each."""
     found = {}
-    for folder in filter(os.path.isdir, (settings["folder"], settings["folder"] + "/src")):
+    for folder in filter(os.path.isdir, (top + inner for top in settings["folders"] for inner in ("", "/src"))):
         for name in os.listdir(folder):
             if os.path.isfile(f"{folder}/{name}/__init__.py") or name.endswith(".py"):
                 found[name.partition(".")[0]] = folder
@@ -81,18 +81,19 @@ def _own_packages() -> dict[str, str]:
 
 @functools.lru_cache(None)
 def _copies() -> dict[str, str | None]:
-    """Name the installed packages that are the project's, or were built from a folder, with that folder."""
+    """Name the installed files that are the project's, or were built from a folder, with that folder."""
     found: dict[str, str | None] = {}
     for folder in filter(os.path.isdir, filter(INSTALLED.search, sys.path)):
         for entry in os.listdir(folder):
             if not entry.endswith(".dist-info"):
                 continue
             built_from = _folder_of(_read(f"{folder}/{entry}/direct_url.json"))
-            is_project = re.sub(r"[_.]+", "-", entry.partition("-")[0].lower()) == settings.get("name")
+            is_project = re.sub(r"[_.]+", "-", entry.partition("-")[0].lower()) in settings.get("names", ())
             if built_from or is_project:
-                tops = re.findall(r"^(\w+)(?:/.*\.py|\.py),", _read(f"{folder}/{entry}/RECORD"), re.M)
-                found.update(dict.fromkeys(tops, None if is_project else built_from))
-    return {name: folder for name, folder in found.items() if not name.startswith("_")}
+                # An editable install has only a finder here, whose name starts with an underscore.
+                for file in re.findall(r"^([^_.].*\.(?:py|so)),", _read(f"{folder}/{entry}/RECORD"), re.M):
+                    found[f"{folder}/{file}"] = None if is_project else built_from
+    return found
 
 
 def _read(path: str) -> str:
@@ -129,8 +130,8 @@ def _report() -> None:
         if not file or name == "__main__":
             continue
         if INSTALLED.search(file):
-            if name in _copies():
-                copies[name] = _copies()[name]
+            if file in _copies():
+                copies[name.partition(".")[0]] = _copies()[file]
         elif os.path.dirname(file) not in _reported and not any(_is_under(file, folder) for folder in OURS):
             _reported.add(os.path.dirname(file))
             modules[name] = file

@@ -311,6 +311,8 @@ class ComparisonContext:
         fields |= {"socket": scratch / "socket", "threads": len(conditions.cores), "project": project, **switches}
         if writes:
             fields["writes"] = writes.prepare(conditions.env, self.staged)
+        if writes and checkout:
+            conditions.argv[:] = writes.guarded(conditions.argv, conditions.env, checkout.root, self.staged)
         (scratch / "job.json").write_text(json.dumps(fields, default=str), encoding="utf-8")
         # A runner starts in an empty folder, so that a user's `jax.py` can't shadow the framework.
         cwd = self.folder_of(contender) if contender.command else scratch

@@ -12,6 +12,7 @@ from evenbench.projects.checkouts import Checkout
 from evenbench.projects.git import LOCATING_VARIABLES
 from evenbench.projects.metadata import Project
 from evenbench.util import cache
+from evenbench.util.files import short_hash
 
 
 def lead_to_checkout(env: dict[str, str], checkout: Checkout, environment: Environment | None) -> dict[str, Any]:
@@ -24,14 +25,19 @@ def lead_to_checkout(env: dict[str, str], checkout: Checkout, environment: Envir
         # Or `uv run` and `poetry run` would build an environment of their own in every trial.
         prefix = str(environment.python.parents[1])
         env |= {"UV_NO_SYNC": "1", "UV_PROJECT_ENVIRONMENT": prefix, "VIRTUAL_ENV": prefix}
-    project_name = None
+    # PyTorch tells these builds apart by their names alone.
+    extensions = checkout.entry.path / "torch_extensions" / short_hash(environment and str(environment.python))
+    extensions.mkdir(parents=True, exist_ok=True)
+    env["TORCH_EXTENSIONS_DIR"] = str(extensions)
+    folder, names = checkout.project, []
     with suppress(EvenbenchError):
-        project_name = Project(checkout.project).name
+        folder = next((project.folder for project in checkout.packages), folder)
+        names = [project.name for project in (Project(checkout.project), *checkout.packages)]
     return {
         "checkout": checkout.root,
         "repository": checkout.source.repository,
-        "folder": checkout.project,
-        "name": project_name,
+        "folders": list(dict.fromkeys([checkout.project, folder])),
+        "names": names,
         "installed": checkout.installed,
         "cache": os.path.realpath(cache.home()),
     }

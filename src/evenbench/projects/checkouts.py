@@ -13,6 +13,7 @@ from typing import Any
 from evenbench.errors import InputError
 from evenbench.projects import data_links
 from evenbench.projects.commits import write_commit
+from evenbench.projects.metadata import Project
 from evenbench.records.plan import Contender
 from evenbench.records.sources import ChangedFile, Source
 from evenbench.store.changes import content_of
@@ -41,6 +42,12 @@ class Checkout:
     @property
     def project(self) -> Path:
         return self.root / self.source.project
+
+    @property
+    def packages(self) -> list[Project]:
+        """The project and those around it, as far as they can be built. The nearest comes first."""
+        folders = (folder for folder in (self.project, *self.project.parents) if folder.is_relative_to(self.root))
+        return [project for project in map(Project, folders) if project.is_buildable]
 
     @property
     def cwd(self) -> Path:
@@ -87,7 +94,9 @@ def checkout_for(contender: Contender, study: Path, run: Path | None, progress: 
     files = {name: (study / name).read_bytes() for name in contender.files}
     digests = [(change.path, str(change.kind), _digest(content)) for change, content in changes]
     digests += [(name, source.workdir or "", _digest(content)) for name, content in files.items()]
-    key = short_hash(source.repository, source.commit, source.submodules, digests)
+    # A build leaves files in its checkout, which suit only the environment that it was made in.
+    built_for = (contender.python, contender.image, contender.use, contender.packages)
+    key = short_hash(source.repository, source.commit, source.submodules, digests, built_for)
     entry = cache.Entry(CACHE_NAMESPACE, f"{source.commit[:10]}-{key}")
     checkout = Checkout(source, entry, study, contender.files)
 

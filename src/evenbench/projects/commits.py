@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from evenbench.errors import InputError
+from evenbench.errors import InputError, UnavailableError
 from evenbench.projects.git import GitError, common_folder, find_commit, git, listed, submodules_of
 from evenbench.records.sources import Source
 from evenbench.util import cache
@@ -65,7 +65,9 @@ def _check_out(lender: Path, commit: str, target: Path) -> None:
             raise GitError(f"git lacks {missing[0]}")
     except GitError as error:
         advice = "If the clone is partial, get the files with `git fetch --refetch --no-filter`."
-        raise InputError(f"cannot check out {commit[:10]} ({error}). {advice}") from None
+        if "lfs" in str(error).lower():
+            advice = "Get its large files with `git lfs fetch --all`."
+        raise UnavailableError(f"cannot check out {commit[:10]} ({error}). {advice}") from None
 
 
 def _add_submodules(source: Source, inner: Path, target: Path, progress: Progress) -> None:
@@ -82,7 +84,8 @@ def _add_submodules(source: Source, inner: Path, target: Path, progress: Progres
             git(target, f"--git-dir={lender}", "--work-tree=.", "cat-file", "-e", commit)
         except GitError:
             advice = f"Fetch it: git -C {path} fetch origin {commit}"
-            raise InputError(f"the submodule {path} lacks the commit that {source.described} needs. {advice}") from None
+            problem = f"the submodule {path} lacks the commit that {source.described} needs"
+            raise UnavailableError(f"{problem}. {advice}") from None
         _check_out(lender, commit, target / path)
         _add_submodules(source, path, target, progress)
 

@@ -16,7 +16,7 @@ from evenbench.envs.uv import explained, run_uv
 from evenbench.projects import data_links
 from evenbench.projects.checkouts import CACHE_NAMESPACE, Checkout
 from evenbench.projects.metadata import Project
-from evenbench.projects.working_tree import BUILD_FOLDER
+from evenbench.projects.working_tree import is_built
 from evenbench.system.process.tool import ToolError
 from evenbench.util import cache
 from evenbench.util.files import sha256_of, short_hash
@@ -51,14 +51,18 @@ def lock_project(checkout: Checkout, base: Path | None, packages: list[str], pre
     def resolve(_: Path) -> dict[str, Any]:
         progress.line(f"Locking the dependencies of {checkout.source.described}")
         try:
-            lock = _written(["export", *options], "", progress) if project.has_uv_lock else None
+            lock = None
+            if project.uv_lock:
+                lock = _marked(_written(["export", *options], "", progress), project.uv_lock.parent, project)
             if lock is None or wanted:
-                kept = _without_local(lock or preferred or committed, project)
-                lock = _compiled(project, wanted, packages, options, kept, progress)
+                kept = _without_local(lock or preferred or committed)
+                itself = [f"-e {os.path.relpath(each.folder, project.folder)}/" for each in checkout.packages[:1]]
+                lock = _compiled(project, [*itself, *lines.for_uv(wanted)], packages, options, kept, progress)
+                lock = _marked(lock, project.folder, project)
         except ToolError as error:
             raise explained(error, f"lock the dependencies of {checkout.source.described}") from None
         others = [line for line in committed.splitlines() if line.strip() and not lines.for_uv([line])]
-        return {"lock": "".join(f"{line}\n" for line in [*pinned, *others, *_marked(lock, project)])}
+        return {"lock": "".join(f"{line}\n" for line in [*pinned, *others, *lock.splitlines()])}
 
     key = short_hash(digests, checkout.source.project, wanted, preferred, committed, python)
     return str(cache.Entry("locks", key).ensure(resolve, progress)["lock"])
@@ -99,10 +103,10 @@ def _compiled(
 ) -> str:
     with tempfile.TemporaryDirectory(prefix="evenbench-") as folder:
         added, overrides = Path(folder, "added.in"), Path(folder, "overrides.txt")
-        itself = ["-e ."] if project.is_buildable else []
-        added.write_text("\n".join([*itself, *lines.for_uv(wanted)]), encoding="utf-8")
+        added.write_text("\n".join(wanted), encoding="utf-8")
         overrides.write_text("\n".join(lines.for_uv(packages)), encoding="utf-8")
         sources = [*project.dependency_files, str(added), "--overrides", str(overrides)]
+        sources += [f"--group={group}" for group in project.locked_groups]
         return _written(["pip", "compile", *sources, "--generate-hashes", *options], kept, progress)
 
 
@@ -115,25 +119,25 @@ def _written(arguments: list[str], kept: str, progress: Progress) -> str:
         return re.sub(r" *\\\n *", " ", lock.read_text(encoding="utf-8"))
 
 
-def _marked(lock: str, project: Project) -> list[str]:
-    """Name local packages in a way that holds for every checkout."""
+def _marked(lock: str, start: Path, project: Project) -> str:
+    """Name local packages, whose paths lead from `start`, in a way that holds for every checkout."""
     marked = []
     for line in lock.splitlines():
         if local := LOCAL_REQUIREMENT.fullmatch(line):
-            path = project.folder / (local["path"] or unquote(local["url"]))
+            path = start / (local["path"] or unquote(local["url"]))
             line = LOCAL + os.path.relpath(path, project.folder)
         marked.append(line)
-    return list(dict.fromkeys(filter(None, marked)))
+    return "\n".join(dict.fromkeys(filter(None, marked)))
 
 
-def _without_local(lock: str, project: Project) -> str:
-    return "\n".join(line for line in lines.for_uv(_marked(lock, project)) if not line.startswith((LOCAL, "-")))
+def _without_local(lock: str) -> str:
+    return "\n".join(line for line in lines.for_uv(lock.splitlines()) if not line.startswith((LOCAL, "-")))
 
 
 def _dependency_files(root: Path) -> list[Path]:
     found = []
     for folder, inner, names in os.walk(root):
-        inner[:] = [name for name in inner if not BUILD_FOLDER.fullmatch(name)]
+        inner[:] = [name for name in inner if not is_built(Path(folder, name))]
         paths = (Path(folder, name) for name in names)
         found += [path for path in paths if DEPENDENCY_FILE.fullmatch(os.path.relpath(path, root))]
     return sorted(path for path in found if not path.is_symlink())

@@ -53,14 +53,22 @@ class Project:
         return "build-system" in self.pyproject or "setup(" in self._text("setup.py")
 
     @property
-    def has_uv_lock(self) -> bool:
-        """True also for a member of a workspace, whose lock lies at that workspace's top."""
+    def uv_lock(self) -> Path | None:
+        """That of a workspace's member lies at the workspace's top."""
         for folder in (self.folder, *self.folder.parents):
             if (folder / "uv.lock").is_file():
-                return "project" in self.pyproject or (folder == self.folder and bool(self.pyproject))
+                is_member = "project" in self.pyproject or (folder == self.folder and bool(self.pyproject))
+                return folder / "uv.lock" if is_member else None
             if (folder / ".git").exists():
                 break
-        return False
+        return None
+
+    @property
+    def locked_groups(self) -> list[str]:
+        """The dependency groups that `uv sync` would install."""
+        groups = self.pyproject.get("dependency-groups", {}) if self.uv_lock else {}
+        usual = self.pyproject.get("tool", {}).get("uv", {}).get("default-groups", ["dev"])
+        return [group for group in groups if usual == "all" or group in usual]
 
     @property
     def dependency_files(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import os
 from contextlib import suppress
 from functools import cache
@@ -65,7 +66,7 @@ class OwnCode:
             elif _are_versions_of_one_project(checkout.project, place):
                 raise self._foreign(checkout, name, place, advice)
         for name, folder in imports.copies.items():
-            if not folder or Path(folder) == repository / checkout.source.project:
+            if not folder or _differs_in(checkout, Path(os.path.realpath(folder))):
                 raise self._foreign(checkout, name, "a copy that is installed in its environment", advice)
 
     def _foreign(self, checkout: Checkout, name: str, place: Path | str, advice: str) -> InputError:
@@ -78,6 +79,15 @@ class OwnCode:
                     f"{self._name} runs {script}, but imports {name} from another checkout of that project: {place}. "
                     "Give each contender its own version with `ref:` or `project:`, or use `evenbench diff`."
                 )
+
+
+def _differs_in(checkout: Checkout, folder: Path) -> bool:
+    """True for a folder of the user's checkout, unless this version has just the same files there."""
+    if not folder.is_relative_to(checkout.source.repository):
+        return False
+    here = checkout.root / folder.relative_to(checkout.source.repository)
+    names = [path.relative_to(here) for path in here.rglob("*") if path.is_file() and ".git" not in path.parts]
+    return any(filecmp.cmpfiles(here, folder, list(map(str, names)), shallow=False)[1:])
 
 
 def _are_versions_of_one_project(folder: Path, place: Path) -> bool:

@@ -26,11 +26,16 @@ CODE = re.compile(
     r"|.*(requirements|constraints).*|CMakeLists\.txt|Makefile|LICENSE|VERSION|py\.typed|\.python-version"
 )
 DATA_FOLDER = re.compile(r"(.*/)?(data|datasets?|corpus|corpora)/.*\.(json|ya?ml|md)")
+#: Data and packages have these names too, so they count only where a project is built.
+OUTPUT_FOLDER = re.compile(r"_?build|dist|target")
+PROJECT_SIGNS = (".git", "pyproject.toml", "setup.py", "Makefile", "CMakeLists.txt", "Cargo.toml", "pom.xml")
 BUILD_FOLDER = re.compile(
-    r"\.git|__pycache__|_?build|dist|target|_skbuild|cmake-build-.*|.*\.(egg|dist)-info|\.eggs|node_modules"
+    r"\.git|__pycache__|_skbuild|cmake-build-.*|.*\.(egg|dist)-info|\.eggs|node_modules"
     r"|\.(tox|nox|pixi|direnv|(mypy|ruff|pytest)_cache)|__pypackages__"
 )
 BUILD_FILE = re.compile(r".*\.(py[cod]|so(\.\d+)*|dylib|dll|o|a|c|cpp|class|jar|whl)|.*_pb2(_grpc)?\.py|uv\.lock")
+#: A build writes these. Where none is run, a package can't be imported without them.
+VERSION_MODULES = ("_version.py", "version.py")
 ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta")
 PROGRAM_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe")
 
@@ -46,7 +51,7 @@ def changes_in(repository: Path) -> list[ChangedFile]:
         if unmerged := [entry[3:] for entry in entries if "U" in entry[:2] or entry[:2] in ("AA", "DD")]:
             raise InputError(f"{folder / unmerged[0]} has a merge conflict. Resolve it, or name a commit to compare.")
         paths.update(folder / entry[3:] for entry in entries)
-        paths.update(filter(_is_code, _untracked(folder)))
+        paths.update(path for path in _untracked(folder) if _is_code(path, folder))
     size = sum(path.lstat().st_size for path in paths if os.path.lexists(path))
     if len(paths) > MAX_CHANGED_FILES or size > MAX_CHANGED_BYTES:
         limits = f"{MAX_CHANGED_FILES:,} files and {MAX_CHANGED_BYTES // 10**6} MB"
@@ -64,11 +69,11 @@ def changes_in(repository: Path) -> list[ChangedFile]:
 def data_in(repository: Path) -> Iterator[Path]:
     """Yield the files and folders that git does not track, and that every version may read."""
     for folder in (repository, *_submodules(repository)):
-        yield from (path for path in _untracked(folder) if not _is_code(path))
+        yield from (path for path in _untracked(folder) if not _is_code(path, folder))
         ignored = listed(folder, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
         for path in _shareable(folder, ignored):
             is_generated_module = path.suffix == ".py" and path.with_name("__init__.py").exists()
-            if not is_generated_module and not is_built(path):
+            if (not is_generated_module or path.name in VERSION_MODULES) and not is_built(path):
                 yield path
 
 
@@ -86,7 +91,9 @@ def is_built(path: Path) -> bool:
     is_environment = any(os.path.exists(path / sign) for sign in ENVIRONMENT_SIGNS)
     is_worktree = os.path.isfile(path / ".git")
     is_ours = is_run(path) or path.resolve() == evenbench_cache.home().resolve()
-    return bool(BUILD_FOLDER.fullmatch(path.name)) or is_environment or is_worktree or is_ours
+    is_output = OUTPUT_FOLDER.fullmatch(path.name) and any(os.path.exists(path.parent / sign) for sign in PROJECT_SIGNS)
+    is_output = is_output and not os.path.exists(path / "__init__.py")
+    return bool(is_output or BUILD_FOLDER.fullmatch(path.name)) or is_environment or is_worktree or is_ours
 
 
 def _submodules(repository: Path) -> Iterator[Path]:
@@ -101,7 +108,7 @@ def _submodules(repository: Path) -> Iterator[Path]:
 
 def _untracked(folder: Path) -> Iterator[Path]:
     paths = _shareable(folder, listed(folder, "ls-files", "--others", "--exclude-standard"))
-    return (path for path in paths if _is_code(path) or not is_built(path))
+    return (path for path in paths if _is_code(path, folder) or not is_built(path))
 
 
 def _shareable(folder: Path, names: list[str]) -> Iterator[Path]:
@@ -114,11 +121,11 @@ def _shareable(folder: Path, names: list[str]) -> Iterator[Path]:
     return (folder / name for name in names if not is_left_out((folder / name).parent))
 
 
-def _is_code(path: Path) -> bool:
+def _is_code(path: Path, top: Path) -> bool:
     if not os.path.isfile(path) or is_secret_file(path.name) or path.stat().st_size > MAX_CODE_BYTES:
         return False
     is_in_package = path.with_name("__init__.py").exists() and not BUILD_FILE.fullmatch(path.name)
-    is_data = DATA_FOLDER.fullmatch("/".join(path.parts[-3:]))
+    is_data = DATA_FOLDER.fullmatch(path.relative_to(top).as_posix())
     return is_in_package or (bool(CODE.fullmatch(path.name)) and not is_data)
 
 

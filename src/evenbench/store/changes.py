@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from evenbench.errors import InputError
@@ -41,7 +42,13 @@ def content_of(change: ChangedFile, source: Source, run: Path | None) -> bytes:
         path = Path(source.repository, change.path)
         return os.fsencode(os.readlink(path)) if change.kind == "link" else path.read_bytes()
     copy = _copy_of(change, run)
-    return with_text_changed(copy.read_bytes(), redactor.restore) if copy.suffix == REDACTED else copy.read_bytes()
+    if copy.suffix != REDACTED:
+        return copy.read_bytes()
+    with suppress(OSError):  # The file itself has the secrets, if it is as it was.
+        current = content_of(change, source, None)
+        if with_text_changed(current, redactor.redact) == copy.read_bytes():
+            return current
+    return with_text_changed(copy.read_bytes(), redactor.restore)
 
 
 def copies_in(plan: Plan, run: Path) -> list[Path]:

@@ -19,6 +19,7 @@ from evenbench.store.destinations import check_outside_runs, is_run
 from evenbench.store.listing import MANIFEST, RESULTS
 from evenbench.store.private_names import StandIns
 from evenbench.store.run_folder import MAX_RECORD_BYTES, RunFolder
+from evenbench.store.user_files import copy_of
 from evenbench.util.files import sha256_of, shell_path, short_hash
 from evenbench.util.nested import map_text
 
@@ -44,7 +45,9 @@ def pack(run: RunFolder, out: Path, small: bool, with_changes: bool = False) -> 
             stand_ins.add({launch.name: f"evenbench-{short_hash(launch.name)}"})
     # The user's files come first, since the records hold their hashes.
     files = sorted((entry for part in parts for entry in _files(part, small)), key=lambda entry: entry[0] != "files")
-    files = [(section, file) for section, file in files if with_changes or section != CHANGES]
+    if not with_changes:
+        untracked = {file for part in parts for file in _untracked_scripts(part)}
+        files = [(section, file) for section, file in files if section != CHANGES and file not in untracked]
     left_out = []
     is_zip = out.suffix.lower() == ".zip"
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -67,6 +70,11 @@ def pack(run: RunFolder, out: Path, small: bool, with_changes: bool = False) -> 
             copy = Path(shutil.make_archive(f"{copy}.packed", "zip", staging, copy.name))
         copy.rename(out)
     return left_out
+
+
+def _untracked_scripts(part: RunFolder) -> list[Path]:
+    contenders = [contender for contender in part.manifest.plan.contenders if contender.source]
+    return [copy_of(name, part.path) for contender in contenders for name in contender.files]
 
 
 def _files(part: RunFolder, small: bool) -> Iterator[tuple[str, Path]]:

@@ -44,6 +44,8 @@ def restore_files(manifest: Manifest, run: Path, target: Path) -> Path:
         restored = (folder / name).resolve()
         if not (restored.is_relative_to(target.resolve()) and copy.resolve().is_relative_to(run.resolve())):
             raise InputError(f"the run's file {name} leads out of the run. Get a sound copy of the run.")
+        if manifest.plan.sources and not copy.is_file():
+            raise InputError(f"the run lacks its untracked {name}. Get a copy that was packed with --with-changes.")
         content = copy.read_bytes() if copy.is_file() else b""
         if _digest(content) != manifest.file_hashes.get(name):
             raise InputError(f"files/{name} is missing or has changed since the run. Get a sound copy of the run.")

@@ -82,9 +82,12 @@ class DiffGates:
     def _advice_on_base(self) -> str:
         reason = self.base.reason or ""
         if "No module named" in reason:
-            return "Add the package with --with NAME, or name an environment that has it with --python PATH."
+            return (
+                "Add another's package with --with NAME, or name an environment that has it with --python PATH. "
+                "If your own build makes that module, leave out --python."
+            )
         if "No such file" in reason or "not found" in reason:
-            return "A script that git does not track, or that lies outside the repository, serves both versions."
+            return "Both versions get the files that git ignores, and an untracked script that the command names."
         return "Name a version that runs."
 
     def _time(self) -> Gate:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posix
+import signal
 import struct
 import sys
 from contextlib import suppress
@@ -55,3 +56,11 @@ def allow_writes_only_in(folders: Iterable[str], probe: str) -> bool:
     is_restricted: bool = libc.syscall(number(RESTRICT_SELF), number(ruleset), number(0)) == 0
     posix.close(ruleset)
     return is_restricted
+
+
+if __name__ == "__main__":  # PROBE FOLDER... -- PROGRAM ARGUMENT...
+    end = sys.argv.index("--")
+    allow_writes_only_in(sys.argv[2:end], sys.argv[1])
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execvp(sys.argv[end + 1], sys.argv[end + 1 :])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -99,6 +100,25 @@ class PrivateWrites:
             "has_namespace": self.has_namespace,
             "expects_training": self.expects_training,
         }
+
+    def guarded(self, argv: list[str], env: dict[str, str], checkout: Path, staged: Path) -> list[str]:
+        """Without a namespace, have Landlock stop a program such as make from writing through a checkout's links."""
+        if self.has_namespace or self.contender.image or self.text.names & LEAVE_NAMESPACE:
+            return argv
+        env.setdefault("TMPDIR", str(self.folder / "tmp"))
+        writable = [str(self.folder), str(checkout), *self.real, "/dev", "/proc"]
+        landlock = [sys.executable, "-IS", str(staged / "evenbench/attach/containment/landlock.py")]
+        return [
+            "/bin/sh",
+            "-c",
+            'exec "$@"',
+            "sh",
+            *landlock,
+            str(self.folder / "unrestricted"),
+            *writable,
+            "--",
+            *argv,
+        ]
 
     def view(self) -> dict[str, object] | None:
         if not self.has_namespace:
