@@ -143,9 +143,14 @@ def test_make_does_not_write_through_the_links_to_data(cli, monkeypatch, contain
 
 
 def test_each_side_builds_pytorchs_extensions_apart(cli):
-    script = "import os\nos.mkdir(os.environ['TORCH_EXTENSIONS_DIR'] + '/kernel')"
-    project = Repository("project", {"job.py": script})
-    project.write({"job.py": f"{script}\n"})
+    script = """\
+import os
+built = os.environ["TORCH_EXTENSIONS_DIR"]
+os.makedirs(built + "/{0}", exist_ok=True)
+assert os.listdir(built) == ["{0}"]
+"""
+    project = Repository("project", {"job.py": script.format("old")})
+    project.write({"job.py": script.format("new")})
     found = diff(cli, project, "main", "--rounds", 1, status=3, command=("--", "python job.py"))
     assert [row["status"] for row in found["results"]] == ["ok", "ok"]
 

@@ -108,17 +108,8 @@ class PrivateWrites:
         env.setdefault("TMPDIR", str(self.folder / "tmp"))
         writable = [str(self.folder), str(checkout), *self.real, "/dev", "/proc"]
         landlock = [sys.executable, "-IS", str(staged / "evenbench/attach/containment/landlock.py")]
-        return [
-            "/bin/sh",
-            "-c",
-            'exec "$@"',
-            "sh",
-            *landlock,
-            str(self.folder / "unrestricted"),
-            *writable,
-            "--",
-            *argv,
-        ]
+        probe = str(self.folder / "unrestricted")
+        return ["/bin/sh", "-c", 'exec "$@"', "sh", *landlock, probe, *writable, "--", *argv]
 
     def view(self) -> dict[str, object] | None:
         if not self.has_namespace:
