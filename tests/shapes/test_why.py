@@ -1,5 +1,8 @@
 """A decided difference comes with its cause, in real frameworks."""
 
+import subprocess
+import sys
+
 import pytest
 from support import SCRIPTS, by_name, run_study, trials_of
 
@@ -37,6 +40,30 @@ def test_a_compiled_step_is_divided_by_its_operators_and_recompiles_are_named():
     assert found["backward"]["phases"][0]["name"] == "backward" and found["backward"]["operators"]
     assert found["recompiles"]["events"][0]["name"] == "recompiles"
     assert found["recompiles"]["events"][0]["line"] == "planted_jax.py:37"
+
+
+SAMPLED = """\
+import time, types
+from evenbench.profiling.stacks import StackSampler
+
+def descend(depth):
+    return descend(depth - 1) if depth else sum(number for number in range(300))
+
+def train(until):
+    while time.monotonic() < until:
+        for _ in range(10): descend(60)
+        time.sleep(0.0002)
+
+sampler = StackSampler(types.SimpleNamespace(resumed_at=time.perf_counter(), clock_started=0.0), whole_job=False)
+train(time.monotonic() + 2)
+stacks = [stack for stack in sampler.finish([0]) if any(frame.code is descend.__code__ for frame in stack.frames)]
+print(*{frame.line for stack in stacks for frame in stack.frames if frame.code is train.__code__})
+"""
+
+
+def test_a_call_is_only_ever_seen_under_the_line_that_made_it():
+    sampled = subprocess.run([sys.executable, "-c", SAMPLED], capture_output=True, text=True, check=True)
+    assert sampled.stdout.split() == ["9"]
 
 
 def test_no_trial_looks_for_a_cause_if_the_study_says_so():

@@ -8,8 +8,11 @@ import sys
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import accumulate, chain, repeat, starmap, takewhile, tee
+from operator import attrgetter
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evenbench import trial
 
@@ -61,19 +64,27 @@ class StackSampler:
             leg, resumed_at, now = self._legs[-1], self._loop.resumed_at, time.perf_counter()
             if resumed_at is None:
                 continue
-            stack = self._stack_of(sys._current_frames().get(self._trainer))
+            stack = self._stack()
             if stack.is_on_clock or self._whole_job:
                 leg[stack] += now - max(last, resumed_at)
             last = now
 
-    def _stack_of(self, frame: FrameType | None) -> Stack:
+    def _stack(self) -> Stack:
+        lines = _frames_and_lines(self._trainer)[::-1]
         is_on_clock = self._loop.clock_started is not None
-        frames = []
-        model_call = None
-        while frame is not None:
-            frames.append(Frame(frame.f_code, frame.f_lineno or 0))
-            if frame.f_code.co_name == "_call_impl":
-                model_call = frame
-            frame = frame.f_back
+        frames = tuple(Frame(frame.f_code, line or 0) for frame, line in lines)
+        model_call = next((frame for frame, _ in lines if frame.f_code.co_name == "_call_impl"), None)
         in_eval_mode = model_call is not None and getattr(model_call.f_locals.get("self"), "training", True) is False
-        return Stack(tuple(reversed(frames)), in_eval_mode, is_on_clock)
+        return Stack(frames, in_eval_mode, is_on_clock)
+
+
+def _frames_and_lines(thread: int) -> list[tuple[FrameType, int | None]]:
+    """Read a thread's stack, the innermost frame first.
+
+    These iterators do all their work inside the one call of `list`. During a loop in Python the thread could run on,
+    and a call would be seen under a later line of its caller.
+    """
+    innermost = map(dict.get, starmap(sys._current_frames, [()]), [thread])
+    outwards: Iterator[Any] = accumulate(chain(innermost, repeat("f_back")), getattr)  # type: ignore[arg-type]
+    frames, again = tee(takewhile(bool, outwards))
+    return list(zip(frames, map(attrgetter("f_lineno"), again)))
