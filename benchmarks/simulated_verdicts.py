@@ -85,6 +85,6 @@ if __name__ == "__main__":
     for name in NOISES:
         rates = [f"{count} contenders {false_rate(name, count, chosen.studies):.2%}" for count in (2, 3)]
         print(name, *rates, sep="; ")
-    for luck in (0.0, 0.015, 0.05):
+    for luck in (0.0, 0.02, 0.05):
         print(f"normal, 5%; parents' luck {luck:.1%}: {false_rate('normal, 5%', 2, chosen.studies, 45, luck):.2%}")
     print("twelve: {:.0f} trials of 240; the best named in {:.1%}, another in {:.1%}".format(*race_of_twelve(300)))

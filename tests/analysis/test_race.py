@@ -68,6 +68,10 @@ def test_children_that_share_their_parents_luck_count_as_one():
     assert forked.low < 1 < fresh.low
 
 
+def test_a_parents_luck_that_is_hard_to_see_seldom_gives_a_winner():
+    assert false_rate("normal, 5%", contenders=2, studies=1000, rounds=20, parents_luck=0.03) <= 0.05
+
+
 def test_a_lone_parent_gives_no_interval():
     times = RoundTimes({0: 1.0, 1: 1.01, 2: 0.99}, dict.fromkeys(range(3), "one"))
     assert Pair.of(RoundTimes(dict.fromkeys(range(3), 2.0)), times).speedup(2, adaptive=True).low is None

@@ -11,7 +11,9 @@ from evenbench.analysis.stats import intervals
 from evenbench.records.results import Speedup
 
 #: The chance of taking parents for the cause of what is only their children's scatter.
-PARENT_TEST_LEVEL = 0.05
+PARENT_TEST_LEVEL = 0.1
+#: Among few parents that test misses much, so siblings are always taken to be correlated by this much.
+SIBLING_CORRELATION = 0.3
 
 
 @dataclass(frozen=True)
@@ -78,8 +80,13 @@ class Pair:
 
     @property
     def independent_logs(self) -> list[float]:
-        """Each round's, or each parent's mean where its rounds share its luck."""
-        return list(map(statistics.fmean, self.families)) if self.shows_parents else self.logs
+        """Each parent's mean where its rounds share its luck. Otherwise each round's, spread by the design effect."""
+        if self.shows_parents or self.rounds == len(self.families):
+            return list(map(statistics.fmean, self.families))
+        siblings = sum(len(family) ** 2 for family in self.families) / self.rounds - 1
+        spread = math.sqrt(1 + SIBLING_CORRELATION * siblings)
+        mean = statistics.fmean(self.logs)
+        return [mean + spread * (log - mean) for log in self.logs]
 
     def speedup(self, contenders: int, adaptive: bool) -> Speedup | None:
         """Return the speed-up with its t interval, or None if they share no round."""
