@@ -7,11 +7,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+from simulated_verdicts import plan_for
 from support import PYTHON, by_name, run_study, script, stored_trials, trials_of, write_study
 
 import evenbench
-from evenbench.records.trials import Leg, Loop
+from evenbench.records.index import TrialIndex
+from evenbench.records.trials import Leg, Loop, Trial
 from evenbench.shapes.steps.step_times import StepTimes, has_enough_left
+from evenbench.shapes.steps.warnings import turn_bias
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps the accounts that this needs")
 SPINNING = "from evenbench import trial\nfor _ in trial.steps(range(400)):\n    sum(range(100_000))\n"
@@ -59,6 +62,18 @@ def test_a_stall_counts_in_an_untimed_step_and_in_a_disturbed_turn_unless_the_ne
     times = StepTimes.of(loop_of(*usual, untimed, stalled, crowded, *usual))
     assert times.stalls == [(50, pytest.approx(1.0)), (60, pytest.approx(2.0, rel=0.02))]
     assert times.steady_s() == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize(
+    ("lost_s", "bias"), [(0.0, None), (0.03, "job 0's steps took 17% less time in turns than alone")]
+)
+def test_turns_are_held_against_stretches_with_the_slow_cores_that_those_meet_too(lost_s, bias):
+    (comparison,) = plan_for(2).comparisons
+    loop = loop_of(*[{"seconds": 0.1}, {"seconds": 0.14, "lost_s": lost_s, "is_disturbed": True}] * 4)
+    loop.stretches = [Leg(steps=10, seconds=0.12, end_step=0)]
+    names = {"id": "", "comparison": comparison.id, "contender": "job 0", "started": "", "seed": 0}
+    trials = [Trial(**names, kind="timing", mode="turns", round=number, loop=loop) for number in range(3)]
+    assert turn_bias(TrialIndex(comparison, trials), comparison.contenders[0]) == bias
 
 
 def test_a_round_with_few_turns_left_does_not_count():

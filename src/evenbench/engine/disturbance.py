@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 import psutil
 
+from evenbench.records.trials import LOST_SHARE
 from evenbench.system.process.tree import ProcessTree
 
 #: The kernel gives each core's idle and stolen time in these units.
 TICK_S = 0.01
-#: A leg is disturbed if it lost this share of its time, and at least this much.
-LOST_SHARE = 0.05
+#: A leg that lost less is not disturbed, however short it is.
 LEAST_LOST_S = 0.001
 #: A thread that ran for less was only woken by a signal.
 LEAST_RUN_S = 0.0002

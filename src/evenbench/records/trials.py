@@ -31,6 +31,8 @@ Kind = Literal[
     "discarded",
 ]
 Mode = Literal["turns", "sequential"]
+#: A leg is disturbed if other programs took this share of its time.
+LOST_SHARE = 0.05
 
 
 class Leg(Record):
@@ -51,6 +53,10 @@ class Leg(Record):
     @property
     def step_s(self) -> float:
         return self.seconds / self.steps
+
+    @property
+    def has_waited(self) -> bool:
+        return self.lost_s > LOST_SHARE * (self.seconds + self.skipped_s)
 
 
 class Pace(Record):

@@ -98,7 +98,9 @@ def _turn_gaps(index: TrialIndex, contender: Contender) -> list[float]:
     for loop in loops_of(index.of(contender, "timing") if latest and latest.mode == "turns" else [])[:LAST_EARLY_LOOK]:
         if not undisturbed(loop.turns) or not undisturbed(loop.stretches):
             continue
-        times = StepTimes.of(loop)
+        # No stretch is left out for a slow core, so the turns that were must count here, or turns would seem faster.
+        turns = [leg.model_copy(update={"is_disturbed": leg.is_disturbed and leg.has_waited}) for leg in loop.turns]
+        times = StepTimes.of(loop.model_copy(update={"turns": turns}))
         stretch = loop.stretches[0]
         if not any(step == stretch.end_step for step, _ in times.stalls):
             # Only the turns next to it, since steps may change with time.
