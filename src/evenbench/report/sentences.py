@@ -309,7 +309,8 @@ def _sooner_to_target(ranking: Ranking, rank_by: RankBy) -> str:
     if by_leader < 1.1 * spent[first]:
         return ""
     figures = f"{spec.show(spent[first])} against {spec.show(by_leader)}"
-    return f" That is per step: {first} took less to reach the target ({figures}), which more full_rounds can confirm."
+    sooner = f"{first} took less to reach the target ({figures}), which more full_rounds can confirm"
+    return f" The verdict is per step: {sooner}."
 
 
 def _ratio(value: float) -> str:
