@@ -24,9 +24,10 @@ COUNTING = "sum(range(40_000_000))\n"
 @contextmanager
 def busy_cores():
     with ExitStack() as stack:
-        for _ in range(2 * len(os.sched_getaffinity(0))):
+        for core in 2 * list(os.sched_getaffinity(0)):
             hog = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
             stack.callback(hog.kill)
+            os.sched_setaffinity(hog.pid, {core})  # Or they may gather on one core, and leave another free.
         yield
 
 
