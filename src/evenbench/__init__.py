@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from evenbench.api.reading import compare
     from evenbench.api.reproduction import reproduce
     from evenbench.api.runs import Run, cancel, load, open_run, resume, run, status
+    from evenbench.api.tuning import tune
     from evenbench.embeddings.scoring import score
 
 __version__ = "0.1.0"
@@ -29,6 +30,7 @@ __all__ = [
     "run",
     "score",
     "status",
+    "tune",
 ]
 _MODULES = {
     "analyze": "api.log_import",
@@ -37,6 +39,7 @@ _MODULES = {
     "diff": "api.diffs",
     "reproduce": "api.reproduction",
     "score": "embeddings.scoring",
+    "tune": "api.tuning",
 }
 
 

@@ -176,6 +176,10 @@ class Rules(ABC):
     def review(self, ranking: Ranking) -> None:  # noqa: B027
         """Withdraw from the summary what the verdicts don't support."""
 
+    def why_not_recommended(self, contender: Contender) -> str | None:
+        """Complete "it ...", for a variant that a tune must not recommend even if its work is the same."""
+        return None
+
     def reported_in(self, trial: Trial) -> dict[str, float]:
         """Return the figures that a job gave of its own result. One that was cut short has none."""
         return trial.reported if trial.wall_s is not None else {}

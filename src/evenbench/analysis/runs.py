@@ -18,6 +18,7 @@ from evenbench.analysis.rules import Rules, RulesFor
 from evenbench.analysis.sites import describe_site, site_names
 from evenbench.analysis.stats import intervals
 from evenbench.analysis.suite import suite_of
+from evenbench.analysis.tuning import Standings
 from evenbench.analysis.verdicts import judge
 from evenbench.analysis.work import other_settings
 from evenbench.errors import InputError
@@ -28,6 +29,7 @@ from evenbench.records.prices import Price
 from evenbench.records.results import Baseline, RankBy, Results, Site, Suite
 from evenbench.records.stored import StoredRun
 from evenbench.records.trials import Trial
+from evenbench.records.tuning import FOLDER_MARK, RECOMMENDED, Tuning
 
 
 @dataclass
@@ -41,6 +43,8 @@ class Analysis:
     warnings: list[str] = field(default_factory=list)
     #: Only of one diff, on one site or several.
     diff: DiffOutcome | None = None
+    #: Only of one tune.
+    tuning: Tuning | None = None
 
     @property
     def rows(self) -> list[ResultRow]:
@@ -67,6 +71,8 @@ class Analysis:
             suite=self.suite,
             acceptance=self.acceptance,
             diff=self.diff,
+            recommended=self.tuning.recommended if self.tuning else None,
+            tune=self.tuning,
             rank_by=self.rank_by,
             warnings=self.warnings,
         )
@@ -74,6 +80,8 @@ class Analysis:
     @property
     def ok(self) -> bool:
         """False if a contender or a site failed or did different work, nothing ran, or a gate did not pass."""
+        if self.tuning:  # Variants are tried to see whether they fail or differ.
+            return self.tuning.ok and not any(run.trouble for run in self.runs)
         if self.diff and self.diff.outcome != "pass":
             return False
         results = [row.result for row in self.rows]
@@ -119,6 +127,8 @@ def analyse_runs(
     if rank_by == "cost":
         _check_prices([row for group in groups for ranking in group for row in ranking.rows])
     analysis.rankings = [merged(group, rank_by) for group in groups]
+    if len(runs) == 1 and runs[0].manifest.plan.tune and analysis.rankings:
+        analysis.tuning = _tuning_of(runs[0], analysis.rankings[0])
     tell_apart(analysis.rankings)
     _give_unique_ids(analysis.rankings)
     return analysis
@@ -140,6 +150,21 @@ def _diff_of(runs: Sequence[StoredRun], judged: list[tuple[StoredRun, Ranking]])
             ranking.summary.needs_s = None
         gates += found
     return outcome_of(plan, gates, has_trouble=any(run.trouble or not run.complete for run in runs))
+
+
+def _tuning_of(run: StoredRun, ranking: Ranking) -> Tuning:
+    """Conclude a tune, and withdraw the race's verdicts, which are on the rounds that chose its winner."""
+    assert ranking.rules
+    standings = Standings(run.manifest.plan, ranking.rules, ranking.results)
+    tuning = standings.conclusion(run.choice if run.complete else None)
+    standings.restate(tuning)
+    if run.hand_over and run.hand_over.contender == tuning.recommended:
+        tuning.lines = [line.replace(FOLDER_MARK, str(run.path / RECOMMENDED)) for line in run.hand_over.lines]
+    summary = ranking.summary
+    summary.fastest = summary.leader = summary.runner_up = summary.lead = summary.lead_verdict = None
+    summary.needs_s = summary.break_even = None
+    summary.best = {}
+    return tuning
 
 
 def _rankings_of(run: StoredRun, sites: dict[str, Site], rules_for: RulesFor, warnings: list[str]) -> Iterator[Ranking]:

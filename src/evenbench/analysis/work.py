@@ -15,7 +15,8 @@ def work_settings(run: StoredRun, comparison: Comparison, contender: Contender) 
     left_out = {*comparison.not_work, *comparison.path_keys}
     settings = {key: value for key, value in contender.params.items() if key not in left_out}
     data = run.data.get(comparison.id)
-    hashes = data.sha256.get(contender.name) if data else None
+    owner = comparison.contenders[0] if run.manifest.plan.tune else contender  # Variants have the baseline's data.
+    hashes = data.sha256.get(owner.name) if data else None
     return settings | {comparison.path_keys[0]: hashes or f"unknown in {run.path}"}
 
 

@@ -158,6 +158,8 @@ def _check_installed(plan: Plan) -> None:
 def _moved(old: Plan, folder: Path, data: str | os.PathLike[str] | None) -> Plan:
     """Point the plan at the restored files, and at the user's data where it now lies."""
     plan = old.model_copy(deep=True, update={"folder": str(folder)})
+    if plan.tune:  # Its search finds the variants again.
+        del plan.comparisons[0].contenders[1:]
     for contender in plan.contenders:
         contender.command = contender.command and old.portable(contender.command)
     for source in plan.sources:

@@ -23,6 +23,7 @@ from evenbench.pipeline.local_run import (
 from evenbench.records.gates import DiffOutcome
 from evenbench.records.launches import SiteStatus, State
 from evenbench.records.plan import Manifest, Plan
+from evenbench.records.tuning import Tuning
 from evenbench.report import tidy
 from evenbench.shapes import analyse, report_of
 from evenbench.store import origin
@@ -71,6 +72,16 @@ class Run:
     def diff(self) -> DiffOutcome | None:
         """What a diff's gates found."""
         return self.analysis.diff
+
+    @property
+    def recommended(self) -> str | None:
+        """The contender that a tune recommends, which is its baseline if nothing beats that."""
+        return self.tuning.recommended if self.tuning else None
+
+    @property
+    def tuning(self) -> Tuning | None:
+        """How a tune came to that, with the gain and the lines that put it to use."""
+        return self.analysis.tuning
 
     @property
     def exit_status(self) -> int:

@@ -32,6 +32,7 @@ from evenbench.cli import (
     schema,
     score,
     status,
+    tune,
 )
 from evenbench.cli.output import guarded
 
@@ -47,6 +48,7 @@ app = typer.Typer(
 app.command()(guarded(run.run))
 app.command(cls=diff.TakesCommand)(guarded(diff.diff))
 app.command(cls=diff.TakesCommand)(guarded(diff.bisect))
+app.command(cls=diff.TakesCommand)(guarded(tune.tune))
 app.command()(guarded(resume.resume))
 app.command()(guarded(status.status))
 app.command()(guarded(status.cancel))

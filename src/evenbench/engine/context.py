@@ -369,6 +369,7 @@ class ComparisonContext:
             "seed": trial.seed,
             "checking": False,
             "attach": contender.attach,
+            "is_tuned": bool(self.plan.tune),
             "params": contender.params,
             "device": contender.device,
             "precision": contender.precision,

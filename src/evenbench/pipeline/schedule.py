@@ -6,28 +6,23 @@ All of it follows from the stored trials, so resuming is running again.
 from __future__ import annotations
 
 import time
-from pathlib import Path
 
 from evenbench.analysis.race import entrants
 from evenbench.analysis.verdicts import judge
 from evenbench.engine.context import ComparisonContext
 from evenbench.engine.multinode.coordinator import NodeCoordinator
-from evenbench.engine.preparation import prepare_data, prepare_environment
-from evenbench.engine.setup_cost import measure_setup
+from evenbench.engine.preparation import prepare_data
 from evenbench.engine.tracked_files import RepeatTrialsError, TrackedFiles
-from evenbench.envs import Environment
 from evenbench.envs.catalog import runner_folders
 from evenbench.envs.staging import stage
-from evenbench.errors import EvenbenchError, InputError, UnavailableError
-from evenbench.projects.checkouts import checkout_for
-from evenbench.records.plan import Comparison, Contender, Plan
+from evenbench.pipeline.preparing import prepare_contender
+from evenbench.pipeline.search import Search
+from evenbench.records.plan import Comparison, Plan
 from evenbench.report.plan import ExpectedTrials
 from evenbench.shapes import shape_of
 from evenbench.shapes.rounds import Rounds
 from evenbench.store.run_folder import RunFolder
-from evenbench.util.files import write_atomically
 from evenbench.util.progress import Progress
-from evenbench.util.redaction import redactor
 from evenbench.util.units import count_of
 
 DEFAULT_BUDGET_PER_COMPARISON_S = 1800.0
@@ -73,6 +68,9 @@ def _run_missing_trials(rounds: Rounds) -> None:
     while True:
         try:
             rounds.before_rounds()
+            if rounds.plan.tune:
+                Search(rounds).run()
+                return
             _race(rounds)
             rounds.after_rounds()
         except RepeatTrialsError as reason:
@@ -103,45 +101,15 @@ def _prepared(context: ComparisonContext) -> Rounds:
     shape = shape_of(comparison)
     rounds = shape.rounds()(context, shape.rules)
     started = time.monotonic()
-    prepare_data(comparison, context.run, context.progress)
+    # A tune's variants have its baseline's data, and the record of that must not change as they are added.
+    planned = comparison.contenders[:1] if context.plan.tune else comparison.contenders
+    prepare_data(comparison.model_copy(update={"contenders": planned}), context.run, context.progress)
     data_s = time.monotonic() - started
     for contender in context.index.working_contenders:
-        try:
-            environment = _environment_of(context, contender)
-            rounds.prepare(contender, environment)
-        except InputError:
-            raise
-        except EvenbenchError as error:
-            if context.index.of(contender, "check", "full"):
-                raise  # It has run before, so its trials are worth waiting for the network or the disk.
-            _record_failed_setup(context, contender, error)
-        else:
-            context.environments[contender.name] = environment
-            setup = measure_setup(comparison, contender, environment, Path(context.plan.folder))
-            context.run.add_setup(setup.model_copy(update={"data_s": data_s}))
+        prepare_contender(rounds, contender, data_s)
     for checkout in context.checkouts.values():  # After all installs, which take the links away.
         checkout.link_data(context.progress)
     return rounds
-
-
-def _environment_of(context: ComparisonContext, contender: Contender) -> Environment | None:
-    run, progress = context.run, context.progress
-    checkout = checkout_for(contender, Path(context.plan.folder), run.path, progress) if contender.source else None
-    environment = prepare_environment(contender, context.comparison.family, progress, run, checkout)
-    if checkout:
-        if not checkout.cwd.is_dir():
-            raise EvenbenchError(f"has no folder {checkout.source.workdir} at {checkout.source.described}")
-        context.checkouts[contender.name] = checkout
-    return environment
-
-
-def _record_failed_setup(context: ComparisonContext, contender: Contender, error: EvenbenchError) -> None:
-    trial = context.new_trial(contender, "setup", 0, context.plan.seed)
-    trial.failure = str(error)
-    trial.unavailable = isinstance(error, UnavailableError)
-    trial.log = f"logs/{trial.id}.log"
-    with context.recording([trial]):
-        write_atomically(context.run.path / trial.log, redactor.redact(f"{error}\n"))
 
 
 def _figures_so_far(rounds: Rounds) -> str | None:

@@ -15,6 +15,7 @@ from evenbench.records.sources import Source
 
 Device = Literal["cpu", "cuda", "mps"]
 Division = Literal["closed", "open"]
+Objective = Literal["latency", "throughput", "cost"]
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
 
 
@@ -116,6 +117,8 @@ class Comparison(Record):
     checking: Checking = Checking()
     #: In the `open` one each contender trains its own net, and they race to the target.
     division: Division = "closed"
+    #: In a tune of a script: the steps of the job that the user means to run, if not those of its trials.
+    job_steps: int | None = None
 
     @property
     def title(self) -> str:
@@ -155,6 +158,16 @@ class Diff(Record):
     package: str | None = None
 
 
+class Tune(Record):
+    """A search for the best variant of the one contender."""
+
+    objective: Objective = "latency"
+    max_p99_s: float | None = None
+    max_memory_bytes: int | None = None
+    #: The built-in contenders that it may try. Empty for all.
+    runtimes: list[str] = []
+
+
 class Plan(Record):
     name: str
     #: Where commands run.
@@ -180,6 +193,7 @@ class Plan(Record):
     profile: bool = False
     why: bool = False
     diff: Diff | None = None
+    tune: Tune | None = None
     largest_batch: bool = False
     each_node: bool = False
     expect: list[Expectation] = []

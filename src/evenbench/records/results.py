@@ -11,7 +11,9 @@ from evenbench.records.checks import Check
 from evenbench.records.gates import DiffOutcome
 from evenbench.records.prices import Price
 from evenbench.records.setups import Setup
+from evenbench.records.speedups import Speedup as Speedup
 from evenbench.records.trials import Mode
+from evenbench.records.tuning import Tuning
 
 Source = Literal["measured", "reported", "derived", "projected"]
 RankBy = Literal["time", "cost"]
@@ -25,15 +27,6 @@ class Metric(Record):
     n: int = 1
     sd: float | None = None
     source: Source = "measured"
-
-
-class Speedup(Record):
-    value: float
-    low: float | None = None
-    high: float | None = None
-    paired: bool = True
-    #: The level of this one interval.
-    confidence: float | None = None
 
 
 class Baseline(Record):
@@ -168,5 +161,8 @@ class Results(Record):
     suite: Suite | None = None
     acceptance: Acceptance | None = None
     diff: DiffOutcome | None = None
+    #: Of a tune: the contender to use, and how that was found.
+    recommended: str | None = None
+    tune: Tuning | None = None
     rank_by: RankBy = "time"
     warnings: list[str] = []

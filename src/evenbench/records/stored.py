@@ -10,6 +10,7 @@ from evenbench.records.checks import CheckRound
 from evenbench.records.plan import Manifest
 from evenbench.records.setups import Setup
 from evenbench.records.trials import Trial
+from evenbench.records.tuning import Choice, HandOver
 
 
 class Installed(Record):
@@ -44,6 +45,9 @@ class StoredRun:
     log_tails: dict[str, str] = field(default_factory=dict)
     #: Messages about files that can't be read.
     damage: list[str] = field(default_factory=list)
+    #: Of a tune: the last of each.
+    choice: Choice | None = None
+    hand_over: HandOver | None = None
     #: Where its files can be read.
     folder: Path | None = None
     #: For one site's part of a run: that run, and why the site did not finish.

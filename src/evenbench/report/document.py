@@ -13,7 +13,7 @@ from urllib.parse import quote
 from evenbench import __version__
 from evenbench.analysis.rows import ResultRow
 from evenbench.analysis.runs import Analysis
-from evenbench.report import acceptance, charts, diff, provenance, sentences, suite, tables, why
+from evenbench.report import acceptance, charts, diff, provenance, sentences, suite, tables, tuning, why
 from evenbench.report.cells import Grid
 from evenbench.report.svg import Chart
 from evenbench.report.view import Report, Titled, View
@@ -75,6 +75,7 @@ def contents(report: Report, folder: Path, with_details: bool = True) -> dict[st
         ],
         "verdict": acceptance.report_of(analysis),
         "diff": diff.report_of(analysis),
+        "tune": tuning.report_of(report),
         "suite": suite.table(analysis),
         "sweeps": list(itertools.islice(report.sweep_charts(), MOST_CHARTED)) if with_details else [],
         "warnings": warnings,

@@ -12,7 +12,7 @@ from rich.table import Table
 
 from evenbench.analysis.rows import Ranking
 from evenbench.records.results import RankBy
-from evenbench.report import acceptance, diff, provenance, sentences, suite, tables, why
+from evenbench.report import acceptance, diff, provenance, sentences, suite, tables, tuning, why
 from evenbench.report.cells import Cell, Column, Grid
 from evenbench.report.text import plain, say
 from evenbench.report.view import Report, View
@@ -29,11 +29,15 @@ NARROW_TITLES = {"same work": "check", "peak memory": "memory"}
 
 def print_report(console: Console, report: Report, with_ease: bool = False) -> None:
     analysis = report.analysis
+    tune = tuning.report_of(report)
     for view in report.views:
         console.print()
         where = _where(view.ranking, name_sites=len(analysis.sites) > 1)
         console.print(plain(view.ranking.summary.title, "bold") + plain(where, "not bold dim"))
-        _print_ranking(console, view, analysis.rank_by, with_ease)
+        if tune:
+            _print_tune(console, tune)
+        else:
+            _print_ranking(console, view, analysis.rank_by, with_ease)
     if overall := suite.table(analysis):
         console.print()
         print_grid(console, overall)
@@ -72,6 +76,20 @@ def print_grid(console: Console, grid: Grid) -> None:
     console.print()
     second_half = [row[:1] + row[middle:] for row in grid.rows]
     print_grid(console, Grid(grid.titles[:1] + grid.titles[middle:], second_half, grid.footnotes))
+
+
+def _print_tune(console: Console, tune: tuning.TuneReport) -> None:
+    console.print(plain(tune.headline, "bold green" if tune.is_improvement else "bold yellow"))
+    if tune.lines:
+        console.print()
+        for line in tune.lines:  # Never wrapped, since they are copied.
+            console.print(plain(line and f"    {line}"), soft_wrap=True)
+    if tune.table:
+        console.print()
+        print_grid(console, tune.table)
+    console.print()
+    for kind, text in tune.notes:
+        console.print(plain(text, STYLES.get(kind, "")), soft_wrap=not console.is_terminal)
 
 
 def _where(ranking: Ranking, name_sites: bool) -> str:

@@ -109,6 +109,10 @@ class View:
         """Complete "choose NAME: it ...", where a time or a price would say too little."""
         return None
 
+    def remark(self, row: ResultRow) -> str | None:
+        """Complete "NAME ...", with what else there is to know of a tune's variant."""
+        return None
+
     def speed_word(self) -> str:
         """Complete "twice the ... of the runner-up"."""
         return "speed"

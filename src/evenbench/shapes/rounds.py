@@ -5,15 +5,20 @@ from __future__ import annotations
 import math
 import random
 from abc import ABC, abstractmethod
+from pathlib import Path
 
 from evenbench.analysis.rules import Rules, RulesFor
 from evenbench.analysis.stats.intervals import LOOKS
+from evenbench.analysis.tuning import Standing
 from evenbench.engine.context import ComparisonContext
 from evenbench.envs import Environment
 from evenbench.records.plan import Comparison, Contender, Plan
 
 #: The fewest and the most trials of each kind.
 TrialCounts = dict[str, tuple[int, int]]
+#: The parts of a tune's budget for the full trial of its baseline, whose end shows the job's length, and of a variant.
+BASELINE_SHARE = 0.2
+VARIANT_SHARE = 0.07
 
 
 class Rounds(ABC):
@@ -29,6 +34,8 @@ class Rounds(ABC):
         self._rules_for = rules_for
         #: By contender, for the round that is running.
         self.why_alone: dict[str, str | None] = {}
+        #: The part of the budget that a tune keeps for its later stages.
+        self.reserved_s = 0.0
 
     @classmethod
     def expected_trials(cls, plan: Plan, comparison: Comparison) -> TrialCounts:
@@ -70,6 +77,37 @@ class Rounds(ABC):
     def after_rounds(self) -> None:  # noqa: B027
         """Run the untimed trials that the study asks for, and tidy up."""
 
+    # A tune. Its search calls `prepare` and then `before_rounds` for each variant that it adds.
+
+    def next_variants(self, standings: list[Standing]) -> list[Contender]:
+        """Return the untried variants that are worth trying now, the most promising first.
+
+        `standings` has all that were tried, and starts with the baseline.
+        """
+        return []
+
+    def screening_share(self, contender: Contender) -> float:
+        """Return the part of the budget after which its full trial is cut short."""
+        return BASELINE_SHARE if contender.name == self.comparison.contenders[0].name else VARIANT_SHARE
+
+    def measure_limits(self, contenders: list[Contender]) -> None:  # noqa: B027
+        """Run what these still lack for the figures that the tune limits. It is asked again and again."""
+
+    def run_round_within(self, contenders: list[Contender], seconds: float, is_fresh: bool = False) -> None:
+        """Run one more round, in about this time if it can be done. A fresh one shares no process with any other."""
+        self.run_round(contenders)
+
+    def start_s(self, contender: Contender) -> float:
+        """Estimate the least that a contender adds to a fresh round."""
+        return sum(trial.spent_s for trial in self.context.index.of(contender, "full")[:1])
+
+    def hand_over(self, contender: Contender, folder: Path) -> list[str]:
+        """Leave what is needed to use the recommended contender in this empty folder, and return the lines to show.
+
+        It may be the baseline.
+        """
+        return []
+
     def rules(self) -> Rules:
         """Return the shape's rules on the trials that are stored now."""
         return self._rules_for(self.context.index, self.context.run.checks.get(self.comparison.id))
@@ -91,7 +129,7 @@ class Rounds(ABC):
     def budget_left_s(self) -> float:
         if self.plan.rounds is not None and self.plan.budget_s is None:
             return math.inf
-        return self.context.budget_s - self.context.index.spent_s
+        return self.context.budget_s - self.context.index.spent_s - self.reserved_s
 
     def title_of(self, contender: Contender, number: int) -> str:
         return f"{self.comparison.title}: round {number + 1}, {contender.name}"

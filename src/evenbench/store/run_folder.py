@@ -19,11 +19,12 @@ from pydantic import BaseModel
 from evenbench.errors import EvenbenchError, InputError
 from evenbench.records import FORMAT
 from evenbench.records.checks import CheckRound
-from evenbench.records.plan import AddedBudget, Manifest
+from evenbench.records.plan import AddedBudget, Contender, Manifest
 from evenbench.records.results import Results
 from evenbench.records.setups import Setup
 from evenbench.records.stored import DataHashes, Installed, StoredRun
 from evenbench.records.trials import Trial
+from evenbench.records.tuning import AddedVariant, Choice, HandOver
 from evenbench.store.archive import unpacked
 from evenbench.store.bucket import Bucket, TakenOverError
 from evenbench.store.changes import CHANGES, keep_changes
@@ -83,6 +84,11 @@ class RunFolder:
         for added in self.read_all("budgets", AddedBudget)[-1:]:
             plan = self.manifest.plan
             plan.budgets_s, plan.budget_s, plan.rounds = added.budgets_s, sum(added.budgets_s.values()), None
+        for variant in self.read_all("variants", AddedVariant):
+            contenders = self.manifest.plan.comparisons[0].contenders
+            if all(contender.name != variant.contender.name for contender in contenders):
+                contenders.append(variant.contender)
+        self.choice = next(reversed(self.read_all("choices", Choice)), None)
         self.trials = sorted(self.read_all("trials", Trial), key=lambda trial: trial.started)
         self.checks = {check.comparison: check for check in self.read_all("checks", CheckRound)}
 
@@ -98,6 +104,8 @@ class RunFolder:
             environments={installed.name: installed for installed in self.read_all("environments", Installed)},
             data={hashes.name: hashes for hashes in self.read_all("data", DataHashes)},
             log_tails={log: read_tail(self.path / log, LOG_TAIL_BYTES) for log in logs if self.holds(log)},
+            choice=self.choice,
+            hand_over=next(reversed(self.read_all("handovers", HandOver)), None),
             damage=list(dict.fromkeys(self.damage)),
             folder=self.path,
         )
@@ -176,10 +184,25 @@ class RunFolder:
 
     def add_budget(self, added: AddedBudget) -> None:
         """Open the run again, for as many rounds as the new budget has room for."""
-        number = len(list(self.path.glob("budgets/*.json")))
-        write_atomically(self.path / "budgets" / f"{number:04}.json", added.model_dump_json(indent=1))
+        self._append("budgets", added)
         (self.path / RESULTS).unlink(missing_ok=True)
         self.reload()
+
+    def add_variant(self, contender: Contender) -> None:
+        """Add a contender to a tune's one comparison."""
+        self._append("variants", AddedVariant(contender=contender))
+        self.manifest.plan.comparisons[0].contenders.append(contender)
+
+    def add_choice(self, choice: Choice) -> None:
+        self._append("choices", choice)
+        self.choice = choice
+
+    def add_hand_over(self, hand_over: HandOver) -> None:
+        self._append("handovers", redactor.redacted(hand_over))
+
+    def _append(self, section: str, record: BaseModel) -> None:
+        number = len(list(self.path.glob(f"{section}/*.json")))
+        write_atomically(self.path / section / f"{number:04}.json", record.model_dump_json(indent=1))
 
     def add_check(self, check: CheckRound) -> None:
         write_atomically(self.path / "checks" / f"{slug(check.comparison)}.json", check.model_dump_json(indent=1))

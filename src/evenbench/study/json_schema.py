@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from evenbench.envs.catalog import definitions
-from evenbench.study.schema import ConditionsConfig, ContenderConfig, DiffConfig, StudyConfig
+from evenbench.study.schema import ConditionsConfig, ContenderConfig, DiffConfig, StudyConfig, TuneConfig
 from evenbench.study.site_config import KINDS
 from evenbench.workloads import workloads
 
@@ -24,6 +24,7 @@ def study_schema() -> dict[str, Any]:
     for section, (names, keys) in sections.items():
         properties[section]["items"] = {"anyOf": [{"enum": names}, _closed(keys)]}
     properties["diff"] = _closed(_properties(DiffConfig)) | {"required": ["base"]}
+    properties["tune"] = _closed(_properties(TuneConfig))
     # A site may take any of its keys from the user's config.
     properties["sites"]["items"] = {
         "anyOf": [{"type": "string"}, *(_closed(_properties(config)) for config in KINDS.values())]

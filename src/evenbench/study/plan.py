@@ -24,6 +24,7 @@ from evenbench.study.site_config import ClusterConfig, SiteConfig
 from evenbench.study.sites import checked_sites, prices_of
 from evenbench.study.sources import Versions, sides_of
 from evenbench.study.sweeps import check_size, expand
+from evenbench.study.tuning import USUAL_BUDGET_S, tune_of
 from evenbench.study.unused import check_all_used
 from evenbench.study.variants import Place, WorkloadVariant, sized, variants_of, workload_params
 from evenbench.system import machine
@@ -80,6 +81,7 @@ def _plan(document: Document, nodes: int, versions: Versions) -> Plan:
         comparisons = sides_of(comparisons, declared, diff, versions)
     else:
         _give_versions(comparisons, declared, versions)
+    tune = tune_of(study, comparisons, len(sites))
 
     is_local = [site.kind for site in sites] == ["local"]
     return Plan(
@@ -88,14 +90,15 @@ def _plan(document: Document, nodes: int, versions: Versions) -> Plan:
         comparisons=comparisons,
         files=sorted({file for each in comparisons for contender in each.contenders for file in contender.files}),
         seed=study.seed,
-        budget_s=study.budget,
+        budget_s=study.budget or (USUAL_BUDGET_S if tune else None),
         rounds=study.rounds,
         full_rounds=study.full_rounds,
         timeout_s=study.timeout,
         turns=study.turns if "turns" in study.model_fields_set else _usual_turns(),
         margin=diff.threshold if diff else study.margin,
         diff=_thresholds(diff) if diff else None,
-        why=study.why,
+        tune=tune,
+        why=study.why and not tune,
         interval=study.interval,
         memory_limit_bytes=study.memory_limit,
         profile=study.profile,

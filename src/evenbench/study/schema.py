@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from evenbench.envs.lines import package_name
 from evenbench.errors import SettingError, suggest
 from evenbench.loadgen.target import Address
-from evenbench.records.plan import Division, Precision
+from evenbench.records.plan import Division, Objective, Precision
 from evenbench.study.document import KeyPath, fold
 from evenbench.study.spelling import as_meant
 from evenbench.workloads import Duration, Size
@@ -105,6 +105,14 @@ class DiffConfig(Config):
     accept_changes: bool = Field(False, description="Head's results differ on purpose")
 
 
+class TuneConfig(Config):
+    objective: Objective = Field("latency", description="What a model is tuned for")
+    max_p99: Duration | None = Field(None, description="The longest that 99% of a model's calls may take")
+    max_memory: Size | None = Field(None, description="The highest peak of memory, on the GPU if one is used")
+    runtimes: list[Name] = Field([], description="The built-in contenders to try for a model; by default all")
+    steps: int | None = Field(None, ge=1, description="The steps of a script's real job, if its trials take fewer")
+
+
 class StudyConfig(ConditionsConfig):
     name: Name | None = None
     workloads: list[Any] = Field([], description="May be left out when every contender is a command")
@@ -126,6 +134,7 @@ class StudyConfig(ConditionsConfig):
     profile: bool = Field(False, description="Add an untimed trial that saves the framework's own trace")
     why: bool = Field(True, description="Find the cause of each decided difference, in an untimed trial")
     diff: dict[str, Any] | None = Field(None, description="Run each contender at two versions, and gate the second")
+    tune: dict[str, Any] | None = Field(None, description="Search for the best variant of the one contender")
     largest_batch: bool = Field(False, description="Search for the largest batch that fits in memory")
     each_node: bool = Field(False, description="Run on every node of a Slurm or Kubernetes site, and name slow ones")
     expect: list[Any] = Field([], description="Such as `mfu >= 0.38`. They decide the exit status")

@@ -42,13 +42,16 @@ def run_check_round(rounds: Rounds, contenders: list[Contender], quietly: bool =
     """
     context = rounds.context
     comparison = context.comparison
-    if comparison.id in context.run.checks or not contenders:
+    earlier = context.run.checks.get(comparison.id)
+    if earlier:
+        contenders = _added_since(earlier, context, contenders)
+    if not contenders:
         return
     trials = CheckTrials(rounds, contenders, Variant(is_quiet=quietly))
     ran = trials.run_first()
-    if not ran:
+    if not ran or (earlier and ran[0].name != earlier.reference):
         return
-    checks = {}
+    checks = dict(earlier.checks) if earlier else {}
     compared = [other for other in ran[1:] if check_method(trials.baseline, other) == "steps"]
     for contender in compared:
         context.progress.status(f"{comparison.title}: comparing {contender.name} with {trials.baseline.name}")
@@ -62,7 +65,19 @@ def run_check_round(rounds: Rounds, contenders: list[Contender], quietly: bool =
     for contender in compared:
         status = check_steps(context.index, trials.baseline, contender, found).status
         context.progress.line(f"{comparison.title}: {contender.name} against {trials.baseline.name}: {status}")
-    remove_tracks(context)
+    if context.plan.tune:  # The baseline's serve for the next variant too.
+        trials.remove_tracks_of(ran[1:])
+    else:
+        remove_tracks(context)
+
+
+def _added_since(earlier: CheckRound, context: ComparisonContext, contenders: list[Contender]) -> list[Contender]:
+    """Return the baseline and the variants that a tune has added since the last check, or none."""
+    if not context.plan.tune or not contenders or contenders[0].name != earlier.reference:
+        return []
+    baseline, *others = contenders
+    added = [each for each in others if each.name not in earlier.checks and check_method(baseline, each) == "steps"]
+    return [baseline, *added] if added else []
 
 
 def remove_tracks(context: ComparisonContext) -> None:
@@ -98,6 +113,12 @@ class CheckTrials:
             trial = self._stored(folder) or self._run(contender, variant, folder, is_for_peers)
             self._known[folder] = self._evidence_of(contender, trial, folder) if trial else None
         return self._known[folder]
+
+    def remove_tracks_of(self, contenders: list[Contender]) -> None:
+        names = {contender.name for contender in contenders}
+        for folder, evidence in self._known.items():
+            if evidence and evidence.name in names:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def keep_samples(self, contender: Contender) -> None:
         """Keep its first updates or outputs, to be compared with its own on other sites."""
@@ -172,6 +193,7 @@ class CheckTrials:
             timed = self.evidence(self.baseline, self.first)
             last_step = timed.track.last_step if timed else None
         has_rival = any(check_method(self.baseline, other) == "steps" for other in self.contenders[1:])
+        has_rival |= bool(self.context.plan.tune)
         return TrackRequest(
             folder,
             reference=start_file_in(of_baseline) if is_matched else None,

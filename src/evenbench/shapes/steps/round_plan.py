@@ -82,12 +82,16 @@ class RoundPlan:
     #: Those that start at once, and so give no start-up or compile time.
     crowd: frozenset[str] = frozenset()
     goes_to_end: bool = False
+    #: True if each script then runs on until it exits, so that its trial has a wall time.
+    runs_out: bool = False
     expected_s: float = 0.0
 
 
-def plan_round(context: ComparisonContext, rules: StepRules, contenders: list[Contender], left_s: float) -> RoundPlan:
-    """Plan a round, within `left_s` if that can be done."""
-    return _Planner(context, rules, contenders, left_s).plan()
+def plan_round(
+    context: ComparisonContext, rules: StepRules, contenders: list[Contender], left_s: float, is_fresh: bool = False
+) -> RoundPlan:
+    """Plan a round, within `left_s` if that can be done. In a fresh one nothing is forked."""
+    return _Planner(context, rules, contenders, left_s).plan(is_fresh)
 
 
 class _Planner:
@@ -98,7 +102,9 @@ class _Planner:
         self._rules = rules
         self._contenders = contenders
         self._left_s = left_s
-        self._full = {each.name: rules.index.of(each, "full")[0] for each in rules.active_contenders}
+        #: Those whose steps must match. Most of a tune's variants never enter a round.
+        self._field = contenders if context.plan.tune else rules.active_contenders
+        self._full = {each.name: rules.index.of(each, "full")[0] for each in self._field}
         self._done = max(len(rules.trials_in_rounds(contender)) for contender in contenders)
         self._timing_s = sum(trial.spent_s for trial in rules.index.trials if trial.kind == "timing")
         loops = {each.name: loops_of(rules.index.of(each, "full", "timing")) for each in contenders}
@@ -106,8 +112,10 @@ class _Planner:
         self._fresh = {name: [loop for loop in loops[name] if loop.startup_s is not None][-1] for name in loops}
         self._step_s = list(map(_latest_step_s, loops.values()))
 
-    def plan(self) -> RoundPlan:
+    def plan(self, is_fresh: bool) -> RoundPlan:
         plan = self._with_starts(self._steps())
+        if is_fresh:
+            plan = replace(plan, forked=set(), renews_parents=True)
         start_s = self._start_s(plan)
         turn_s = (plan.skip + plan.steps) * sum(self._step_s)
         turns = self._turns(plan, turn_s)
@@ -130,12 +138,13 @@ class _Planner:
         """Settle who takes turns, and the steps of each part of the round."""
         context = self._context
         alone = self._reasons_against_turns()
-        ends = {each.name: _known_steps(self._full[each.name]) for each in self._rules.active_contenders}
-        scripts = [each.name for each in self._rules.active_contenders if each.command]
+        ends = {each.name: _known_steps(self._full[each.name]) for each in self._field}
+        scripts = [each.name for each in self._field if each.command]
         has_workers = any(self._full[name].usage.processes > 1 for name in scripts)
         fewest_steps = _steps_for(1, FEWEST_TURNS, has_workers)
         too_short = {name: ends[name] for name in scripts if ends[name] < fewest_steps}
-        alike = [ends[each.name] for each in self._rules.alike_contenders if each.name not in too_short]
+        alike_names = {each.name for each in self._rules.alike_contenders} - too_short.keys()
+        alike = [end for name, end in ends.items() if name in alike_names]
         if len(alike) > 1:  # One whose work is known to differ must not keep the others from their job's end.
             too_short |= {name: ends[name] for name in scripts if ends[name] < min(alike)}
         alone = {name: f"{name} has too few steps for turns" for name in too_short} | alone
@@ -178,7 +187,7 @@ class _Planner:
     def _reasons_against_turns(self) -> dict[str, str]:
         index = self._rules.index
         reasons = {}
-        for contender in self._rules.active_contenders:
+        for contender in self._field:
             latest = index.latest(contender, "timing")
             reason = latest.mode_reason if latest and latest.mode == "sequential" else None
             if self._context.plan.turns == "off":

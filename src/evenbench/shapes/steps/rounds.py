@@ -12,7 +12,8 @@ from evenbench.shapes.rounds import Rounds, TrialCounts, round_counts
 from evenbench.shapes.slices import UNSOUND, SlicedJob, last_alone, reasons_against_slices, run_in_slices
 from evenbench.shapes.steps.check_round import run_check_round
 from evenbench.shapes.steps.extra_trials import find_largest_batches, run_profiles
-from evenbench.shapes.steps.round_plan import plan_round
+from evenbench.shapes.steps.metrics import loops_of
+from evenbench.shapes.steps.round_plan import RoundPlan, plan_round
 from evenbench.shapes.steps.rules import StepRules
 from evenbench.shapes.steps.seed_trials import run_seed_trials
 from evenbench.shapes.steps.solo_trial import run_solo_trial
@@ -88,11 +89,32 @@ class StepRounds(Rounds):
             )
         if done and not starts_again and round_plan.expected_s > left_s:
             return False
-        last = rules.index.last_timing
+        self._run_timing_round(contenders, round_plan, done, left_s)
+        return True
+
+    def run_round_within(self, contenders: list[Contender], seconds: float, is_fresh: bool = False) -> None:
+        rules = self.rules()
+        assert isinstance(rules, StepRules)
+        if rules.ranks_whole_runs:
+            super().run_round_within(contenders, seconds, is_fresh)
+            return
+        done = max(len(rules.trials_in_rounds(contender)) for contender in contenders)
+        self._run_timing_round(contenders, self.plan_within(rules, contenders, seconds, is_fresh), done, seconds)
+
+    def plan_within(self, rules: StepRules, contenders: list[Contender], seconds: float, is_fresh: bool) -> RoundPlan:
+        return plan_round(self.context, rules, contenders, seconds, is_fresh)
+
+    def start_s(self, contender: Contender) -> float:
+        loops = loops_of(self.context.index.of(contender, "full"))
+        if not loops:
+            return super().start_s(contender)
+        return (loops[0].startup_s or 0) + sum(leg.seconds for leg in loops[0].warm_up)
+
+    def _run_timing_round(self, contenders: list[Contender], round_plan: RoundPlan, done: int, left_s: float) -> None:
+        last = self.context.index.last_timing
         number = last.round + 1 if last else 0
         title = f"{self.comparison.title}: round {done + 1}"
         TimingRound(self.context, number, round_plan, title, left_s).run(self.shuffled(contenders, number))
-        return True
 
     def after_rounds(self) -> None:
         rules = self.rules()

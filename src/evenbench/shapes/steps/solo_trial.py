@@ -89,6 +89,8 @@ def _excusing_failure(context: ComparisonContext, contender: Contender, trial: T
     has_crashed = bool(trial.failure and trial.failure.startswith("exited") and not trial.out_of_memory)
     if has_crashed and trial.was_hooked:
         reason = f"failed while evenbench was attached: it {trial.failure}"
+    if contender.command and contender.options and not trial.facts.get("updates_by_hand"):
+        had_hooks = False  # They turn a tune's knobs, so without them it would be the baseline.
     if trial.failure and (is_extra or (had_hooks and reason and trial.kind == "full")):
         trial.unattached = None if is_extra or trial.facts.get("updates_by_hand") else reason
         trial.kind, trial.notes, trial.failure = "discarded", [trial.failure], None
@@ -132,6 +134,8 @@ def _train(rounds: Rounds, running: RunningTrial, tracker: Tracker, graded: Step
     loop = running.loop
     is_whole = running.trial.kind in ("full", "seed", "repeat")
     share = FULL_SHARE / (len(rules.active_contenders) * context.plan.full_rounds) if is_whole else CHECK_SHARE
+    if is_whole and context.plan.tune:
+        share = rounds.screening_share(context.contender_of(running.trial))
     may_cut = not (is_whole and rules.ranks_whole_runs)
     while not running.ended and not tracker.is_done:
         legs = loop.warm_up if len(loop.warm_up) < MIN_STEPS else loop.stretches
@@ -153,7 +157,9 @@ def _train(rounds: Rounds, running: RunningTrial, tracker: Tracker, graded: Step
             _grade(context, running, graded)
         of_total = f" of {loop.total_steps:,}" if loop.total_steps else ""
         context.progress.status(f"{title}, step {loop.steps:,}{of_total}")
-        if may_cut and not running.ended and _is_too_long(running, share * context.budget_s):
+        # A variant that compiles for long must still show as many steps as the others.
+        allowance_s = share * context.budget_s + (sum(leg.seconds for leg in loop.warm_up) if context.plan.tune else 0)
+        if may_cut and not running.ended and _is_too_long(running, allowance_s):
             return
     if graded:
         _grade(context, running, graded)

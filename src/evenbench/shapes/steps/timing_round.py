@@ -95,6 +95,8 @@ class TimingRound:
                 with stopped_after(running):
                     if not takes_turns:
                         self._run_alone(running)
+                    while self._plan.runs_out and not running.ended:
+                        running.run(self._plan.steps)
                     running.conclude()
 
     def _start(
