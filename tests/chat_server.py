@@ -14,6 +14,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Mock:
     ttft_s: float = 0.0
     gap_s: float = 0.0
+    #: The wait between the last token and the finish reason.
+    finish_s: float = 0.0
     #: Requests beyond so many wait their turn.
     slots: int | None = None
     key: str | None = None
@@ -102,6 +104,7 @@ class Handler(BaseHTTPRequestHandler):
             self.event(choice("".join(words[start : start + mock.tokens_per_chunk])))
             if fault:
                 return self.go_wrong(fault, choice(" more"))
+        time.sleep(mock.finish_s)
         self.event(choice("", finish_reason=finish))
         self.event({"choices": []} | usage)
         self.piece(b"data: [DONE]\n\n")

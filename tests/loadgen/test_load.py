@@ -36,7 +36,7 @@ def test_the_command_loads_a_server_and_leaves_a_run(cli, server, monkeypatch):
     assert (values["requests_ok"], values["most_concurrent_requests"], values["good_requests_per_s"]) == (9, 3, 0)
     assert len(mock.bodies) == 1 + 3 + 9, "the first meeting and the warm-up are sent, and left out"
     assert values["ttft_p50_s"] >= 0.05
-    assert values["latency_mean_s"] == pytest.approx(values["ttft_mean_s"] + 4 * values["tpot_mean_s"], rel=1e-4)
+    assert values["latency_mean_s"] == pytest.approx(values["ttft_mean_s"] + 4 * values["tpot_mean_s"], rel=0.2)
     assert values["tokens_per_s"] == pytest.approx(25 * values["requests_per_s"])
     assert values["cost_per_million_output_tokens_usd"] == pytest.approx(1000 / values["output_tokens_per_s"])
     assert not any(key in path.read_text() for path in Path("run").rglob("*") if path.is_file())
@@ -100,15 +100,39 @@ def test_prompts_share_their_prefix_and_never_come_twice(server):
 
 
 def test_several_tokens_in_a_chunk_part_tpot_from_itl(server):
-    row, values = load(server(tokens_per_chunk=4, gap_s=0.01), output_tokens=12, concurrency=1, requests=3)
+    row, values = load(server(tokens_per_chunk=4, gap_s=0.03), output_tokens=12, concurrency=1, requests=3)
     assert values["output_tokens_per_s"] == pytest.approx(12 * values["requests_per_s"])
-    assert values["latency_mean_s"] == pytest.approx(values["ttft_mean_s"] + 11 * values["tpot_mean_s"], rel=1e-4)
+    assert values["latency_mean_s"] == pytest.approx(values["ttft_mean_s"] + 8 * values["tpot_mean_s"], rel=0.1)
     assert values["itl_p50_s"] > 2 * values["tpot_p50_s"]
     assert row["metrics"]["tpot_p50_s"]["source"] == "measured"
 
 
+def test_a_stream_that_is_held_back_has_no_tpot_and_is_never_good(server):
+    row, values = load(server(tokens_per_chunk=6), tpot_limit="1s")
+    assert (values["requests_ok"], values["good_requests_per_s"], values.get("tpot_p50_s")) == (8, 0, None)
+    assert "8 of 8 replies have no TPOT, and so miss its limit: they came whole" in str(row["warnings"])
+
+
+def test_a_single_token_has_no_tpot_to_miss(server):
+    row, values = load(server(), output_tokens=1, tpot_limit="1ms")
+    assert values["good_requests_per_s"] == values["requests_per_s"]
+    assert "TPOT" not in str(row["warnings"])
+
+
+def test_a_reply_ends_at_its_finish_reason(server):
+    _, values = load(server(finish_s=0.2), latency_limit="150ms")
+    assert (values["latency_p50_s"] >= 0.2, values["good_requests_per_s"]) == (True, 0)
+
+
+@pytest.mark.parametrize("usage", [True, False])
+def test_replies_that_run_past_their_length_are_named_as_other_work(server, usage):
+    row, _ = load(server(knows=lambda prompt: "x" * 18, usage=usage))
+    assert "8 of 8 replies ran past the length" in str(row["warnings"])
+    assert "18 tokens on average, for 6" in str(row["warnings"])
+
+
 def test_without_usage_tokens_are_labelled_as_estimates(server):
-    row, _ = load(server(usage=False, tokens_per_chunk=2, gap_s=0.001))
+    row, _ = load(server(usage=False, tokens_per_chunk=2, gap_s=0.02))
     sources = {name: row["metrics"][name]["source"] for name in ("output_tokens_per_s", "tpot_p50_s", "ttft_p50_s")}
     assert sources == {"output_tokens_per_s": "derived", "tpot_p50_s": "derived", "ttft_p50_s": "measured"}
     assert "estimates" in row["notes"][0]

@@ -122,7 +122,7 @@ FAILING_STREAMS = {
 
 def read(events, size):
     """Feed each event in pieces of `size` bytes, with its position as the time."""
-    reply = Reply(keep_text=True)
+    reply = Reply()
     for moment, event in enumerate(map(str.encode, events)):
         for start in range(0, len(event), size):
             reply.feed(event[start : start + size], moment)
@@ -143,7 +143,7 @@ def test_each_dialect_gives_its_output_and_usage(name, size):
 
 def test_reasoning_is_timed_as_output_and_the_answer_apart():
     reply = read(STREAMS["DeepSeek, reasoning"][0], 100)
-    assert (reply.times, reply.reasoned, reply.answer_at) == ([1, 2, 3], True, 3)
+    assert (reply.times, reply.answer_from) == ([1, 2, 3], 2)
 
 
 @pytest.mark.parametrize("size", [1, 100, 10_000])

@@ -19,7 +19,7 @@ WHOLE = WORDS + event("length") + USAGE + "data: [DONE]\n\n"
 
 
 def read(data, size=None, is_complete=True):
-    reply, data = Reply(keep_text=True), data.encode() if isinstance(data, str) else data
+    reply, data = Reply(), data.encode() if isinstance(data, str) else data
     for start in range(0, len(data), size or len(data)):
         reply.feed(data[start : start + (size or len(data))], start)
     reply.close(len(data), is_complete)
@@ -39,8 +39,13 @@ def read(data, size=None, is_complete=True):
         WHOLE.replace('"choices": ', '"choices":\ndata: '),
         WHOLE.removesuffix("\n\ndata: [DONE]\n\n"),
         "\ufeff" + WHOLE,
+        WHOLE.replace("data: ", 'event: ping\ndata: 10:00\n\nevent: ping\ndata: {"message": "alive"}\n\ndata: '),
+        WHOLE.replace("data: ", "data: 10:00\nevent: ping\n\nevent: chunk\ndata: "),
     ],
-    ids=["plain", "crlf", "cr", "no space", "no blank lines", "comments", "several lines", "no done", "bom"],
+    ids=[
+        *("plain", "crlf", "cr", "no space", "no blank lines", "comments", "several lines", "no done", "bom"),
+        *("pings", "named chunks"),
+    ],
 )
 def test_every_wording_of_a_stream_reads_alike(stream, size):
     reply = read(stream, size)
@@ -54,7 +59,7 @@ def test_a_role_alone_is_not_the_first_token():
 def test_reasoning_and_tool_calls_are_output_and_the_answer_is_timed_apart():
     call = {"function": {"name": "look", "arguments": "{}"}}
     reply = read(event(reasoning_content="Hm") + event(reasoning="m") + event("tool_calls", tool_calls=[call]), 1)
-    assert (reply.failure, reply.chunks, reply.answer_at) == ("", 3, reply.times[2])
+    assert (reply.failure, reply.chunks, reply.answer_from) == ("", 3, 2)
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ def test_a_search_ends_where_no_rate_keeps_the_limits(limit_rate):
 
 def test_a_report_shows_capacity_latency_and_cost(server, cli, monkeypatch):
     monkeypatch.setattr(capacity, "SHORTEST_LOOP_S", 0.1)
-    mocks = {"wide": server(slots=2, ttft_s=0.04), "late": server(gap_s=0.11)}
+    mocks = {"wide": server(slots=2, ttft_s=0.02, gap_s=0.02), "late": server(gap_s=0.11)}
     load = {"capacity": True, "tpot_limit": "100ms", "resolution": 0.3, "output_tokens": 2, "answer_tokens": 1}
     run = compare(mocks, load, rounds=2, wide={"price": 3.6}, late={"price": 1})
     wide, late = run.results

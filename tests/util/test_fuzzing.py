@@ -209,7 +209,7 @@ STREAMS = [
 def stream(path):
     data, outcomes = path.read_bytes(), set()
     for size in (7, 2**20):
-        reply = Reply(keep_text=True)
+        reply = Reply()
         for start in range(0, len(data), size):
             reply.feed(data[start : start + size], start)
         reply.close(len(data), is_complete=True)

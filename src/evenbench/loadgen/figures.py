@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evenbench.loadgen.pace import DOUBTS
 from evenbench.loadgen.protocol import BINS_PER_E, LoadSpec, WorkerResult
 from evenbench.loadgen.reply import FAILURE_KINDS
 from evenbench.records.loads import PERCENTILES, Generator, Load, Sample
@@ -53,28 +54,31 @@ def summarise(spec: LoadSpec, pieces: list[Piece]) -> Load:
     has_both = (cached >= 0) & (prompt > 0)
     if has_both.any():
         figures["cached_fraction"] = int(cached[has_both].sum()) / int(prompt[has_both].sum())
-    for name in ("ttft", "tpot", "latency", "first_answer"):
+    for name in ("ttft", "latency", "first_answer"):
         figures |= _percentiles(name, column(name), failed)
+    has_doubt = column("tpot_doubt") > 0
+    # A few replies that happen to show their pace are no sample of the others.
+    if np.isfinite(column("tpot")).sum() > has_doubt.sum():
+        figures |= _percentiles("tpot", column("tpot"), failed)
     gaps = _merged([result.gaps for result in results])
     gaps[-math.inf] = sum(result.zero_gaps for result in results)
     if sum(gaps.values()):
         figures |= {f"itl_p{share}_s": _percentile_of_bins(gaps, share) for share in PERCENTILES}
 
-    # A reply with no output has no first token, which is no way to keep a limit on it.
+    # A figure that is not known keeps no limit. A single token has no TPOT to know.
     misses = {
-        name: ~(column(name) <= limit) if name == "ttft" else column(name) > limit
+        name: (column(name) > limit) | has_doubt if name == "tpot" else ~(column(name) <= limit)
         for name, limit in spec.limits.items()
     }
     if misses:
         figures["good_requests_per_s"] = int((~np.any(list(misses.values()), axis=0)).sum()) / seconds
 
-    kinds = np.bincount(rows["failure"], minlength=len(FAILURE_KINDS))
     least = column("least_prompt_tokens")
     return Load(
         concurrency=spec.concurrency,
         seconds=seconds,
         ok=ok,
-        errors={kind: int(count) for kind, count in zip(FAILURE_KINDS, kinds, strict=True) if kind and count},
+        errors=_counted(rows["failure"], FAILURE_KINDS),
         messages={kind: text for result in results for kind, text in result.messages.items()},
         figures=figures,
         misses={name: int(missed.sum()) + failed for name, missed in misses.items()},
@@ -85,11 +89,18 @@ def summarise(spec: LoadSpec, pieces: list[Piece]) -> Load:
         prompt_tokens=int(prompt.sum()) if ok and (prompt >= 0).all() else None,
         estimated=int(column("is_estimate").sum()),
         short_outputs=int(column("is_short").sum()),
+        long_outputs=int(column("is_long").sum()),
+        without_tpot=_counted(column("tpot_doubt"), DOUBTS),
         short_prompts=int(((prompt > 0) & (prompt < least)).sum()),
         without_first_token=int(np.isnan(column("ttft")).sum()),
         generator=_generator(rows, results, max(len(piece.results) for piece in pieces)),
         samples=_samples(rows),
     )
+
+
+def _counted(positions: Column, kinds: tuple[str, ...]) -> dict[str, int]:
+    counts = np.bincount(positions, minlength=len(kinds))
+    return {kind: int(count) for kind, count in zip(kinds, counts, strict=True) if kind and count}
 
 
 def _end_to_end(pieces: list[Piece]) -> Column:

@@ -19,7 +19,7 @@ ROW_FIELDS = {
     **dict.fromkeys(("due", "ended"), "d"),
     **dict.fromkeys(("late", "ttft", "tpot", "latency", "first_answer"), "f"),
     **dict.fromkeys(("output_tokens", "asked_tokens", "prompt_tokens", "least_prompt_tokens", "cached_tokens"), "i"),
-    **dict.fromkeys(("failure", "is_estimate", "is_short"), "b"),
+    **dict.fromkeys(("failure", "tpot_doubt", "is_estimate", "is_short", "is_long"), "b"),
 }
 ROW = struct.Struct("<" + "".join(ROW_FIELDS.values()))
 #: Gaps are counted in bins of their logarithm, each 0.1% wide, so that a long load takes no more memory.

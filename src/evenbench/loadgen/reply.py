@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import codecs
-import json
-from typing import Any
 
 import msgspec
-from msgspec import Struct
 
-from evenbench.util.json_files import loads
+from evenbench.loadgen.events import Delta, Event, TokenUsage, answer_of, decode_leniently, error_message, reasoning_of
 
 MAX_EVENT_BYTES = 2**24
 #: An event over several lines is parsed again at each.
@@ -31,40 +28,6 @@ FAILURE_KINDS = (
 )
 
 
-class Delta(Struct, gc=False):
-    content: str | list[Any] | None = None
-    reasoning: str | None = None
-    reasoning_content: str | None = None
-    refusal: str | None = None
-    tool_calls: list[Any] | None = None
-    function_call: Any = None
-
-
-class Choice(Struct, gc=False):
-    delta: Delta | None = None
-    message: Delta | None = None
-    text: str | None = None
-    finish_reason: str | None = None
-
-
-class PromptDetails(Struct, gc=False):
-    cached_tokens: int | None = None
-
-
-class TokenUsage(Struct, gc=False):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    prompt_tokens_details: PromptDetails | None = None
-
-
-class Event(Struct, gc=False):
-    choices: list[Choice] | None = None
-    usage: TokenUsage | None = None
-    error: Any = None
-    #: Some servers' errors have only this.
-    message: Any = None
-
-
 LF, CR = b"\n\r"
 _decode = msgspec.json.Decoder(Event).decode
 
@@ -73,36 +36,37 @@ class Reply:
     """Parses one reply. Feed it the body as it arrives, and `close` it."""
 
     __slots__ = (
+        "_event_name",
         "_is_document",
-        "_is_error",
         "_open_event",
         "_rest",
         "_was_cr",
-        "answer_at",
-        "chunks",
+        "answer_from",
+        "blanks",
         "done",
         "failure",
         "finish_reason",
+        "finished_at",
         "first_event",
         "message",
-        "reasoned",
         "status",
         "texts",
         "times",
         "usage",
     )
 
-    def __init__(self, keep_text: bool = False) -> None:
+    def __init__(self) -> None:
         self.status = 200
-        #: When output came. Chunks that share a read share one time.
+        #: Of each chunk with output. Chunks that share a read share one time.
         self.times: list[float] = []
-        self.chunks = 0
-        #: When the first output came that was not reasoning.
-        self.answer_at: float | None = None
-        self.reasoned = False
-        self.texts: list[str] | None = [] if keep_text else None
+        self.texts: list[str] = []
+        #: The position of the first of those that was not reasoning.
+        self.answer_from: int | None = None
+        #: When chunks with an empty text came, which may be special tokens.
+        self.blanks: list[float] = []
         self.usage: TokenUsage | None = None
         self.finish_reason: str | None = None
+        self.finished_at: float | None = None
         self.first_event = b""
         #: True after `[DONE]`.
         self.done = False
@@ -114,7 +78,12 @@ class Reply:
         #: The data of an event that may go on in the next line.
         self._open_event = b""
         self._was_cr = False
-        self._is_error = False
+        #: Empty for the default, `message`.
+        self._event_name = b""
+
+    @property
+    def chunks(self) -> int:
+        return len(self.times)
 
     @property
     def is_streamed(self) -> bool:
@@ -152,22 +121,20 @@ class Reply:
         `is_complete` is false if the connection ended before HTTP said that the body had.
         """
         if self.status != 200:
-            self.fail(
-                _http_failure(self.status), f"HTTP {self.status}: {_error_message(self._rest)}".removesuffix(": ")
-            )
+            self.fail(_http_failure(self.status), f"HTTP {self.status}: {error_message(self._rest)}".removesuffix(": "))
         elif not is_complete and not self.done:
             self.fail("cut", f"the connection ended in the middle of the reply, after {self.chunks} chunks")
         elif self._is_document:
-            event = _decode_leniently(self._rest)
+            event = decode_leniently(self._rest)
             if event and (event.choices or event.error or event.message):
                 self._take(event, self._rest, now)
             else:
-                self.fail("malformed", f"the reply is no completion: {_error_message(self._rest)}")
+                self.fail("malformed", f"the reply is no completion: {error_message(self._rest)}")
         else:
             if (
                 self._rest.startswith(b"data:")
                 and self._rest[5:].strip() != b"[DONE]"
-                and not _decode_leniently(self._rest[5:])
+                and not decode_leniently(self._rest[5:])
             ):
                 self.fail("cut", f"the stream ended in the middle of an event, after {self.chunks} chunks")
             self._read_lines([self._rest, b""], now)
@@ -180,14 +147,12 @@ class Reply:
         for line in lines:
             if not line:
                 if self._open_event:
-                    self.fail(
-                        "malformed", f"an event is not a chunk of a completion: {_error_message(self._open_event)}"
-                    )
-                self._is_error = False
+                    self._end_open_event(now)
+                self._event_name = b""
             elif line.startswith(b"data:"):
                 data = line[5:]
-                if self._is_error:
-                    self.fail("stream_error", _error_message(data))
+                if self._event_name:
+                    self._read_named(data, now)
                     continue
                 if self._open_event:
                     data = self._open_event + b"\n" + data
@@ -199,18 +164,26 @@ class Reply:
                     if data.strip() in (b"[DONE]", b""):
                         self.done |= bool(data.strip())
                         continue
-                    event = _decode_leniently(data)
+                    event = decode_leniently(data)
                 if event is None and data.count(b"\n") >= MAX_EVENT_LINES:
-                    self.fail("malformed", f"an event is not a chunk of a completion: {_error_message(data)}")
+                    self.fail("malformed", f"an event is not a chunk of a completion: {error_message(data)}")
                     return
                 if event is None:
                     self._open_event = data  # An event may go on over several lines.
                 else:
                     self._take(event, data, now)
             elif line.startswith(b"event:"):
-                self._is_error = line[6:].strip() == b"error"
+                name = line[6:].strip()
+                self._event_name = b"" if name == b"message" else name
             elif line.startswith((b"error:", b'{"error"')):
-                self.fail("stream_error", _error_message(line.removeprefix(b"error:")))
+                self.fail("stream_error", error_message(line.removeprefix(b"error:")))
+
+    def _end_open_event(self, now: float) -> None:
+        data, self._open_event = self._open_event, b""
+        if self._event_name:  # Its name came after its data.
+            self._read_named(data, now)
+        else:
+            self.fail("malformed", f"an event is not a chunk of a completion: {error_message(data)}")
 
     def _take(self, event: Event, data: bytes, now: float) -> None:
         if not self.first_event:
@@ -218,66 +191,52 @@ class Reply:
         if event.usage is not None:
             self.usage = event.usage
         if event.error or (event.message and not event.choices):
-            self.fail("stream_error", _error_message(data))
+            self.fail("stream_error", error_message(data))
         if not event.choices:
             return
         choice = event.choices[0]
         if choice.finish_reason:
             self.finish_reason = choice.finish_reason
+            self.finished_at = self.finished_at or now
             if choice.finish_reason in ("error", "abort"):
                 self.fail("stream_error", f"the finish reason is {choice.finish_reason!r}")
         delta = choice.delta or choice.message
         text = choice.text if delta is None else delta.content
-        if text or (delta and (delta.tool_calls or delta.function_call or delta.refusal)):
-            if self.answer_at is None:
-                self.answer_at = now
-        elif delta and (delta.reasoning_content or delta.reasoning):
-            self.reasoned = True
-        else:
-            return  # Only a role, a finish reason or usage.
-        self.chunks += 1
-        if not self.times or self.times[-1] != now:
+        # Nearly every chunk takes this way, so it does no more than note the time and the text.
+        if text and self.answer_from is not None and type(text) is str:
             self.times.append(now)
-        if self.texts is not None:
-            self.texts.append(_text_of(delta) if delta else str(text))
+            self.texts.append(text)
+        elif delta or text is not None:
+            self._take_other(delta or Delta(text), now)
+
+    def _take_other(self, delta: Delta, now: float) -> None:
+        """Take the answer's first chunk, reasoning, a tool call, or a chunk with no output."""
+        reasoning = reasoning_of(delta)
+        answer = answer_of(delta)
+        if answer or delta.tool_calls or delta.function_call:
+            if self.answer_from is None:
+                self.answer_from = len(self.times)
+        elif not reasoning:
+            is_greeting = delta.role and not self.times
+            if delta.content == "" and self.finished_at is None and not is_greeting:
+                self.blanks.append(now)
+            return
+        self.times.append(now)
+        self.texts.append(reasoning + answer)
+
+    def _read_named(self, data: bytes, now: float) -> None:
+        """Read the data of an event with a name. One such as `ping` is no chunk, but some servers name their chunks."""
+        if self._event_name == b"error":
+            self.fail("stream_error", error_message(data))
+            return
+        event = decode_leniently(data)
+        if event and (event.choices or event.usage or event.error):
+            self._take(event, data, now)
+        elif data.strip() == b"[DONE]":
+            self.done = True
 
 
 def _http_failure(status: int) -> str:
     if status == 429:
         return "http_429"
     return "http_5xx" if status >= 500 else "http_4xx"
-
-
-def _text_of(delta: Delta) -> str:
-    calls = [call.get("function") for call in delta.tool_calls or () if isinstance(call, dict)] + [delta.function_call]
-    parts = [delta.reasoning_content or delta.reasoning, delta.refusal]
-    if isinstance(delta.content, list):
-        parts += [part.get("text") if isinstance(part, dict) else part for part in delta.content]
-    else:
-        parts.append(delta.content)
-    parts += [call.get(key) for call in calls if isinstance(call, dict) for key in ("name", "arguments")]
-    return "".join(part for part in parts if isinstance(part, str))
-
-
-def _decode_leniently(data: bytes) -> Event | None:
-    """Parse an event that the strict decoder refused.
-
-    A server that cuts a character in two writes bytes or escapes that a strict reader refuses.
-    """
-    try:
-        return msgspec.convert(loads(data.decode(errors="replace")), Event, strict=False)
-    except (ValueError, RecursionError):
-        return None
-
-
-def _error_message(body: bytes) -> str:
-    """Return the message of a server's error, whichever of the usual forms that has."""
-    text = body[:100_000].decode(errors="replace").strip()
-    try:
-        error = loads(text)
-    except (ValueError, RecursionError):
-        return text
-    for key in ("error", "detail", "message"):
-        if isinstance(error, dict) and error.get(key):
-            error = error[key]
-    return error if isinstance(error, str) else json.dumps(error)

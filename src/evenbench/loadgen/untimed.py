@@ -86,7 +86,7 @@ def _connection(target: Target, timeout_s: float) -> http.client.HTTPConnection:
 
 def _exchange(target: Target, request: CompletionRequest) -> tuple[Reply, bool]:
     """Send a request, and return its reply and whether the connection could be used again."""
-    reply = Reply(keep_text=True)
+    reply = Reply()
     stays_open = True
     with closing(_connection(target, min(CONNECT_S, target.stall_s))) as connection:
         try:

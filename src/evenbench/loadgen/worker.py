@@ -64,7 +64,6 @@ class Worker:
         self._head = f"POST {target.path} HTTP/1.1\r\n{headers}Content-Length: ".encode()
         self._tls = ssl.create_default_context() if target.address.tls else None
         self._host = _reachable_address(target.address.host, target.address.port)
-        self._keeps_text = bool(spec.tokenizer) or not target.stream
         if spec.concurrency is None:
             with (folder / "schedule").open("rb") as file:
                 self._schedule = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).cast("d")
@@ -171,7 +170,7 @@ class Worker:
             connection = self._idle.pop()
             if connection.is_open and now - connection.ended_at < IDLE_S:
                 self._busy[connection] = pending
-                connection.send(message, Reply(self._keeps_text))
+                connection.send(message, Reply())
                 return
             connection.close()
         self._send_on_new_connection(message, pending)
@@ -187,7 +186,7 @@ class Worker:
 
     async def _connect(self, message: bytes, pending: Pending) -> None:
         target = self._spec.target
-        reply = Reply(self._keeps_text)
+        reply = Reply()
         connection = Connection(self._on_reply)
         tls: dict[str, Any] = {"ssl": self._tls, "server_hostname": target.address.host} if self._tls else {}
         try:

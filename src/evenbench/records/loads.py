@@ -61,6 +61,9 @@ class Load(Record):
     #: Requests whose tokens the server did not count.
     estimated: int = 0
     short_outputs: int = 0
+    long_outputs: int = 0
+    #: Replies whose stream does not show their time per token, by the reason.
+    without_tpot: dict[str, int] = {}
     short_prompts: int = 0
     without_first_token: int = 0
     energy_j: float | None = None

@@ -12,6 +12,7 @@ from evenbench.records.checks import Check
 from evenbench.records.loads import Answer, Load, Service
 from evenbench.records.plan import Comparison, Contender
 from evenbench.records.trials import Trial
+from evenbench.shapes.serving.warnings import LIMIT_IGNORED
 
 #: Divergences per token, where both are known to compute in float32, and otherwise. See docs/serving.md.
 STRICT = 0.015
@@ -52,7 +53,8 @@ class ServerTrials:
         made = 0
         for load in self.loads:
             # Where tokens are estimated from chunks, there may be fewer with nothing missing.
-            made += load.asked_tokens if load.estimated and not load.short_outputs else load.output_tokens
+            is_whole = load.estimated and not load.short_outputs and not load.long_outputs
+            made += load.asked_tokens if is_whole else load.output_tokens
         return made / max(1, sum(load.asked_tokens for load in self.loads))
 
     @property
@@ -163,9 +165,11 @@ def _unequal_prompts(baseline: ServerTrials, server: ServerTrials) -> Check | No
 def _unequal_lengths(baseline: ServerTrials, server: ServerTrials) -> Check | None:
     if abs(server.length_share - baseline.length_share) <= LENGTH_TOLERANCE:
         return None
+    is_long = any(load.long_outputs for load in server.loads)
+    advice = LIMIT_IGNORED if is_long else "If it ignores `ignore_eos`, try another way under `lengths`."
     hint = (
         f"it made {server.length_share:.0%} of the tokens that were asked for, and {baseline.name} "
-        f"{baseline.length_share:.0%}. If it ignores `ignore_eos`, try another way under `lengths`."
+        f"{baseline.length_share:.0%}. {advice}"
     )
     return _different("stopped-early" if server.length_share < baseline.length_share else "output-tokens", hint)
 

@@ -100,6 +100,8 @@ class ServingView(View):
         first_row, first = servers[0]
         work = first_row.result.work
         sizes = f"{work.get('input_tokens')} tokens in and {work.get('output_tokens')} out"
+        if first.headline.long_outputs:
+            sizes += " asked for"
         prompts = sizes if work.get("prompts") == "synthetic" else "prompts from a file"
         text = f"{rounds} {'Streamed' if work.get('stream') else 'Whole'} {work.get('endpoint')} requests, {prompts}"
         if first.search:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from statistics import median_high
 
@@ -18,6 +19,12 @@ LAG_SHARE = 0.1
 #: Of the prompt tokens, beyond the shared prefix and a chat template's opening.
 CACHED_SHARE = 0.2
 TEMPLATE_TOKENS = 48
+LIMIT_IGNORED = "If it ignores `max_tokens`, give its own field for that in `extra`."
+WHY_NO_TPOT = {
+    "held_back": "came whole or in a few bursts, so that TTFT includes that wait. Turn off any gateway's buffering",
+    "unstreamed": "streamed too few of their tokens, as when reasoning is hidden. Have it streamed, or turn it off",
+    "uncounted": "came in too few chunks, or in chunks whose tokens can't be counted. Ask for longer replies, with usage",
+}
 
 
 def is_client_bound(service: Service) -> bool:
@@ -31,6 +38,7 @@ def server_warnings(trials: list[Trial]) -> list[str]:
     return [
         *_failures(services, loads),
         *_incomplete_replies(loads, trials[0]),
+        *_unknown_pace(loads),
         *list(filter(None, about_the_load))[:2],
         *_weak_search(services),
     ]
@@ -58,11 +66,26 @@ def _incomplete_replies(loads: list[Load], trial: Trial) -> Iterator[str]:
             f"{short:,} of {ok:,} replies stopped before the length that was asked for. "
             "If it can be made to go on, say how under `lengths`."
         )
+    if long := sum(load.long_outputs for load in loads):
+        made = sum(load.output_tokens for load in loads) / ok
+        asked = sum(load.asked_tokens for load in loads) / ok
+        yield (
+            f"{long:,} of {ok:,} replies ran past the length that was asked for, so its figures are of other work: "
+            f"{made:,.0f} tokens on average, for {asked:,.0f}. {LIMIT_IGNORED}"
+        )
     if cut := sum(load.short_prompts for load in loads):
         yield f"it counted fewer tokens than were sent in {count_of(cut, 'prompt')}. Does it truncate them?"
     silent = sum(load.without_first_token for load in loads)
     if silent and trial.work.get("stream"):
         yield f"{silent:,} of {ok:,} replies were empty or came whole, and have no TTFT."
+
+
+def _unknown_pace(loads: list[Load]) -> Iterator[str]:
+    ok = sum(load.ok for load in loads)
+    doubts = sum((Counter(load.without_tpot) for load in loads), Counter[str]())
+    missed = ", and so miss its limit" if "tpot" in loads[0].misses else ""
+    for doubt, count in doubts.most_common():
+        yield f"{count:,} of {ok:,} replies have no TPOT{missed}: they {WHY_NO_TPOT[doubt]}."
 
 
 def _generator_load(load: Load) -> float:

@@ -135,7 +135,7 @@ class ServingSession:
             reply = ask(target, CompletionRequest(prompt, self._params["answer_tokens"]))
             answers.append(
                 Answer(
-                    text="".join(reply.texts or ()).encode(errors="replace").decode(),
+                    text="".join(reply.texts).encode(errors="replace").decode(),
                     prompt_tokens=reply.usage.prompt_tokens if reply.usage else None,
                     output_tokens=(reply.usage and reply.usage.completion_tokens) or reply.chunks,
                     failure=reply.message or None,
