@@ -1,4 +1,4 @@
-"""Result files of vLLM's and SGLang's load generators, with made-up figures."""
+"""Result files of other load generators, with made-up figures."""
 
 import json
 import math
@@ -8,6 +8,7 @@ import pytest
 from support import values_of
 
 import evenbench
+from evenbench.errors import InputError
 
 #: 40 requests in 20 s, with 100 tokens in and 50 out each.
 COMMON = {
@@ -81,3 +82,58 @@ def test_sglang_appends_a_line_for_each_rate():
 def test_vllm_writes_an_unlimited_rate_as_text():
     (row,) = results_of(json.dumps(VLLM | {"request_rate": "inf"}))
     assert row["params"]["rate"] == "unlimited"
+
+
+def guidellm_benchmark(strategy, ttft_ms=40.0):
+    def spread(median):
+        return {"successful": {"mean": 1.5 * median, "median": median, "percentiles": {"p99": 3 * median}}}
+
+    metrics = {
+        "request_totals": {"successful": 40, "errored": 2, "incomplete": 1},
+        "requests_per_second": spread(2),
+        "output_tokens_per_second": spread(100),
+        "time_to_first_token_ms": spread(ttft_ms),
+        "time_per_output_token_ms": spread(25),
+        "inter_token_latency_ms": spread(20),
+        "request_latency": spread(1.25),
+    }
+    return {"config": {"strategy": strategy, "backend": {"model": "acme/small"}}, "metrics": metrics}
+
+
+def test_guidellms_sweep_has_a_row_for_each_load_and_its_itl_is_our_tpot():
+    loads = [guidellm_benchmark({"type_": "synchronous"}), guidellm_benchmark({"type_": "poisson", "rate": 3}, 0)]
+    alone, unstreamed = results_of(json.dumps({"metadata": {"guidellm_version": "0.8.1"}, "benchmarks": loads}))
+    assert_has(values_of(alone), {"ttft_p50_s": 0.04, "ttft_p99_s": 0.12, "tpot_p50_s": 0.02, "latency_p50_s": 1.25})
+    assert_has(values_of(alone), {"output_tokens_per_s": 150, "requests_per_s": 3, "requests_failed": 2})
+    assert_has(alone["params"], {"concurrency": 1, "model": "acme/small"})
+    assert (unstreamed["params"]["rate"], values_of(unstreamed).get("ttft_p50_s")) == (3, None)
+
+
+AIPERF = {
+    "request_throughput": {"unit": "requests/sec", "avg": 2.0},
+    "output_token_throughput": {"unit": "tokens/sec", "avg": 100.0},
+    "request_count": {"unit": "requests", "avg": 40.0},
+    "time_to_first_token": {"unit": "ms", "avg": 300.0, "p50": 250.0, "p99": 900.0},
+    "inter_token_latency": {"unit": "ms", "avg": 22.0, "p50": 21.0},
+    "inter_chunk_latency": {"unit": "ms", "avg": 22.0, "p50": 20.0},
+    "total_token_throughput": {"unit": "tokens/sec", "avg": 300.0},
+    "goodput": None,
+}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"models": {"items": [{"name": "small"}]}, "phases": [{"concurrency": 1}, {"concurrency": 8}]},
+        {"endpoint": {"model_names": ["small"]}, "loadgen": {"concurrency": 8, "request_rate": None}},
+    ],
+)
+def test_aiperfs_report(config):
+    (row,) = results_of(json.dumps(AIPERF | {"input_config": config}, indent=2))
+    assert_has(values_of(row), FIGURES | {"good_requests_per_s": None})
+    assert_has(row["params"], {"model": "small", "concurrency": 8, "rate": "unlimited"})
+
+
+def test_a_report_without_its_throughput_is_refused():
+    with pytest.raises(InputError, match="lacks a figure"):
+        results_of(json.dumps({"metadata": {"guidellm_version": "0.8.1"}, "benchmarks": [{"metrics": {}}]}))

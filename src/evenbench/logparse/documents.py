@@ -9,6 +9,7 @@ from typing import Any
 
 from evenbench.errors import InputError
 from evenbench.logparse.lines import JSON
+from evenbench.logparse.serving_reports import REPORT_KEYS
 from evenbench.util.text import decode
 
 MAX_DOCUMENT_BYTES = 2**27
@@ -17,7 +18,7 @@ NOT_BLANK = re.compile(r"\S")
 
 def begins_documents(block: bytes) -> bool:
     is_json = re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", block) is not None
-    return is_json and (b'"log_history"' in block or b'"output_throughput"' in block)
+    return is_json and any(key in block for key in (b'"log_history"', *REPORT_KEYS))
 
 
 def documents_in(blocks: Iterable[bytes], name: str) -> Iterator[Any]:

@@ -22,7 +22,8 @@ from evenbench.logparse.lines import BLOCK_BYTES, blocks, date_in
 from evenbench.logparse.mlperf import MlPerf
 from evenbench.logparse.scalar_files import log_of
 from evenbench.logparse.scalars import Rows, Scalars, read_scalars
-from evenbench.logparse.serving_results import ServingResult, is_result, read_result
+from evenbench.logparse.serving_reports import results_in
+from evenbench.logparse.serving_results import ServingResult
 from evenbench.logparse.settings import OPENING_BYTES, facts_in
 from evenbench.logparse.steps import Log
 from evenbench.logparse.tables import table_in
@@ -35,7 +36,7 @@ from evenbench.util.progress import Progress
 HEAD_BYTES = 2**24
 FORMATS = (
     "NeMo, Megatron-LM, MaxText, torchtitan, nanoGPT, Hugging Face and MLPerf logs, TensorBoard's events, CSV or JSON "
-    "lines with a `step` and a time, and vLLM's and SGLang's result files"
+    "lines with a `step` and a time, and the JSON results of vLLM, SGLang, GuideLLM and AIPerf"
 )
 
 
@@ -163,8 +164,9 @@ class JobReader:
     def _read_documents(self, parts: Iterator[bytes], name: str) -> None:
         with _lacking_figures(name):
             for item in documents_in(parts, name):
-                if is_result(item):
-                    self.results.append(read_result(item))
+                results = results_in(item)
+                if results is not None:
+                    self.results += results
                 elif len(item["log_history"]) >= (len(self._state[0]["log_history"]) if self._state else 0):
                     self._state = (item, name)
 

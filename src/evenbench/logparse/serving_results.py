@@ -10,6 +10,8 @@ LATENCIES = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2el": "latency", "e
 STATISTICS = {"mean": "mean", "median": "p50", "p90": "p90", "p95": "p95", "p99": "p99"}
 SETTINGS = {"request_rate": "rate", "max_concurrency": "concurrency", "dataset_name": "prompts", "model_id": "model"}
 SETTINGS |= {"completed": "requests", "total_input_tokens": "input_tokens", "total_output_tokens": "output_tokens"}
+#: The rate of a load that sends as fast as replies come.
+UNLIMITED = "unlimited"
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,14 @@ def read_result(document: dict[str, Any]) -> ServingResult:
             milliseconds = document.get(f"{their_statistic}_{theirs}_ms")
             if milliseconds is not None:
                 figures[f"{ours}_{statistic}_s"] = milliseconds / 1000
-    params = {ours: document[theirs] for theirs, ours in SETTINGS.items() if _is_plain(document.get(theirs))}
-    rate = float(params.get("rate", math.inf))
-    params["rate"] = rate if math.isfinite(rate) else "unlimited"
+    settings = {ours: document.get(theirs) for theirs, ours in SETTINGS.items()}
+    rate = float(settings["rate"]) if _is_plain(settings["rate"]) else math.inf
+    return result_of(tool, settings | {"rate": rate if math.isfinite(rate) else UNLIMITED}, figures)
+
+
+def result_of(tool: str, settings: dict[str, Any], figures: dict[str, Any]) -> ServingResult:
+    """Keep the settings and the figures that the file states."""
+    params = {name: value for name, value in settings.items() if _is_plain(value)}
     known = {name: float(value) for name, value in figures.items() if value is not None and 0 <= value < math.inf}
     return ServingResult(tool, params, known)
 
