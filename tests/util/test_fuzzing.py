@@ -233,11 +233,12 @@ TRACES = [
     "0\n0.5\n2\n",
     'Timestamp,input_tokens,output_tokens\n2024-05-10 00:00:00,10,"5"\n2024-05-10T00:00:02Z,20,7\n',
     '{"timestamp": 0, "input_length": 9, "output_length": 5}\n{"timestamp_ms": 500}\n',
+    '{"timestamp": 0, "input_length": 600, "hash_ids": [0, 1]}\n{"timestamp": 500, "hash_ids": [0]}\n',
 ]
 
 
 def trace(path):
-    schedule = traces.read(path)
+    schedule = traces.read(path).schedule
     assert schedule[0, 0] == 0 and np.isfinite(schedule).all() and (np.diff(schedule[:, 0]) >= 0).all()
     assert (schedule[:, 1:] % 1 == 0).all()
 

@@ -32,6 +32,9 @@ class Prompts(Struct, dict=True):
     prefix_tokens: int = 0
     #: Prepared requests, one a line, in place of synthetic ones.
     file: str | None = None
+    #: From a trace: the numbers of the blocks that open each prompt. Equal numbers give equal words.
+    blocks: list[list[int]] = []
+    block_tokens: int = 0
 
     def request(self, index: int, input_tokens: int = 0, output_tokens: int = 0) -> CompletionRequest:
         """Make the request of this number. Lengths other than 0 replace the load's own."""
@@ -39,6 +42,9 @@ class Prompts(Struct, dict=True):
             return self._from_file(index, output_tokens)
         count = input_tokens or self.input_tokens
         shared = self._prefix[: count - 1]
+        if self.blocks:
+            traced = [word for block in self.blocks[index] for word in self._draw(f"block {block}", self.block_tokens)]
+            shared += traced[len(shared) : count]
         words = shared + self._draw(str(index), count - len(shared))
         return CompletionRequest(" ".join(words), output_tokens or self.output_tokens, count)
 

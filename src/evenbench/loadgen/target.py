@@ -15,12 +15,13 @@ PATHS: dict[Endpoint, str] = {"chat": "/chat/completions", "completions": "/comp
 OWN_KEY = "EVENBENCH_API_KEY"
 
 
-class CompletionRequest(Struct):
+class CompletionRequest(Struct, omit_defaults=True):
     #: One text, or a conversation.
     prompt: str | list[dict[str, Any]]
     max_tokens: int
     #: A server that counts fewer prompt tokens has cut the prompt.
     least_prompt_tokens: int = 0
+    tools: list[Any] | None = None
 
 
 class Dialect(Struct, frozen=True):
@@ -117,6 +118,8 @@ class Target(Struct, frozen=True):
         body: dict[str, Any] = {"model": self.model, "stream": self.stream}
         if self.endpoint == "chat":
             body["messages"] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+            if request.tools:
+                body["tools"] = request.tools
         else:
             body["prompt"] = prompt if isinstance(prompt, str) else "\n\n".join(turn["content"] for turn in prompt)
         if dialect.max_completion_tokens:

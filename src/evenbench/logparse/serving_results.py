@@ -43,7 +43,7 @@ def read_result(document: dict[str, Any]) -> ServingResult:
             if milliseconds is not None:
                 figures[f"{ours}_{statistic}_s"] = milliseconds / 1000
     settings = {ours: document.get(theirs) for theirs, ours in SETTINGS.items()}
-    rate = float(settings["rate"]) if _is_plain(settings["rate"]) else math.inf
+    rate = float(document["request_rate"]) if _is_plain(settings["rate"]) else math.inf
     return result_of(tool, settings | {"rate": rate if math.isfinite(rate) else UNLIMITED}, figures)
 
 

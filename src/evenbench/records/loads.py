@@ -8,6 +8,8 @@ from typing import Any
 from evenbench.records import Record
 
 PERCENTILES = (50, 90, 99)
+#: A trial's `work["prompts"]`, unless it is a file's hash: random words, or those with a trace's shared prefixes.
+SYNTHETIC, TRACED = "synthetic", "traced"
 
 
 def allowed_misses(requests: int, percentile: float) -> int:

@@ -16,7 +16,7 @@ from evenbench.report.view import Flat, Titled, View
 from evenbench.shapes.serving.charts import search_curves, swept_curves
 from evenbench.shapes.serving.metrics import CAPACITY, services_of
 from evenbench.shapes.serving.tables import latency_table, search_table
-from evenbench.shapes.serving.words import first_rounds, limits_in_words, load_in_words, name_of_load
+from evenbench.shapes.serving.words import first_rounds, limits_in_words, load_in_words, name_of_load, prompts_in_words
 from evenbench.util.units import format_rate, format_seconds, format_usd
 
 RATES = (CAPACITY, "output_tokens_per_s", "requests_per_s", "good_requests_per_s")
@@ -99,10 +99,7 @@ class ServingView(View):
             return rounds
         first_row, first = servers[0]
         work = first_row.result.work
-        sizes = f"{work.get('input_tokens')} tokens in and {work.get('output_tokens')} out"
-        if first.headline.long_outputs:
-            sizes += " asked for"
-        prompts = sizes if work.get("prompts") == "synthetic" else "prompts from a file"
+        prompts = prompts_in_words(work, first.headline)
         text = f"{rounds} {'Streamed' if work.get('stream') else 'Whole'} {work.get('endpoint')} requests, {prompts}"
         if first.search:
             text += f". Figures are at each one's capacity, found to within {first.search.resolution:.0%}."

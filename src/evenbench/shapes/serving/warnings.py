@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from statistics import median_high
 
-from evenbench.records.loads import PERCENTILES, Load, Service
+from evenbench.records.loads import PERCENTILES, SYNTHETIC, Load, Service
 from evenbench.records.trials import Trial
 from evenbench.shapes.serving.metrics import errors_of, services_of
 from evenbench.util.units import count_of, format_seconds
@@ -23,7 +23,7 @@ LIMIT_IGNORED = "If it ignores `max_tokens`, give its own field for that in `ext
 WHY_NO_TPOT = {
     "held_back": "came whole or in a few bursts, so that TTFT includes that wait. Turn off any gateway's buffering",
     "unstreamed": "streamed too few of their tokens, as when reasoning is hidden. Have it streamed, or turn it off",
-    "uncounted": "came in too few chunks, or in chunks whose tokens can't be counted. Ask for longer replies, with usage",
+    "uncounted": "had too few chunks, or chunks whose tokens can't be counted. Ask for longer replies, with usage",
 }
 
 
@@ -123,7 +123,7 @@ def _backlog(load: Load) -> str | None:
 
 
 def _cache_hits(loads: list[Load], trial: Trial) -> str | None:
-    if trial.work.get("prompts") != "synthetic":
+    if trial.work.get("prompts") != SYNTHETIC:
         return None
     for load in loads:
         share = load.figures.get("cached_fraction")

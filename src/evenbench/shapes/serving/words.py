@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from evenbench.analysis.rows import Ranking, ResultRow
-from evenbench.records.loads import PERCENTILES, Load, Service
+from evenbench.records.loads import PERCENTILES, SYNTHETIC, TRACED, Load, Service
 from evenbench.records.metrics import LATENCIES
 from evenbench.shapes.serving.metrics import services_of
 from evenbench.util.units import count_of, format_rate, format_seconds
@@ -30,6 +32,17 @@ def load_in_words(load: Load) -> str:
     if load.concurrency:
         return f"{count_of(load.concurrency, 'request')} at once"
     return f"{format_rate(load.rate)} requests a second" if load.rate else "all requests at once"
+
+
+def prompts_in_words(work: dict[str, Any], load: Load) -> str:
+    if work.get("prompts") not in (SYNTHETIC, TRACED):
+        return "prompts from a file"
+    text = f"{work.get('input_tokens')} tokens in and {work.get('output_tokens')} out"
+    if load.long_outputs:
+        text += " asked for"
+    if work.get("trace"):
+        text += f" on average, replaying {work['trace']}"
+    return f"{text} with its shared prefixes" if work["prompts"] == TRACED else text
 
 
 def limits_in_words(service: Service) -> str:

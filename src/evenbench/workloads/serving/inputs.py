@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import EvenbenchError, InputError
-from evenbench.loadgen.arrivals import Schedule
 from evenbench.loadgen.prompts import Prompts, common_words
 from evenbench.loadgen.tokenizer import Tokenizer
 from evenbench.models import hub
@@ -26,7 +25,7 @@ class Inputs:
     tokenizer: str | None = None
     words: list[str] = field(default_factory=common_words)
     prompts: prompt_files.PreparedPrompts | None = None
-    trace: Schedule | None = None
+    trace: traces.Trace | None = None
     warnings: list[str] = field(default_factory=list)
 
     def for_load(self, seed: str) -> Prompts:
@@ -43,7 +42,7 @@ class Inputs:
     def longest_exchange(self) -> int:
         """The most tokens of a prompt and its reply."""
         asked = self.params["input_tokens"] + (self.params["output_tokens"] or 0)
-        traced = 0 if self.trace is None else int(self.trace[:, 1:].max(axis=0).sum())
+        traced = 0 if self.trace is None else int(self.trace.schedule[:, 1:].max(axis=0).sum())
         return int(traced + (self.prompts.longest_exchange if self.prompts else asked))
 
 
@@ -67,6 +66,8 @@ def inputs_of(params: dict[str, Any], progress: Progress) -> Inputs:
             Path(params["prompts"]), inputs.tokenizer, params["input_tokens"], params["output_tokens"], progress
         )
         inputs.warnings += inputs.prompts.warnings
+        if inputs.trace and inputs.trace.schedule[:, 1].any():
+            inputs.warnings.append("Prompts come from their file, not from the trace's input lengths and prefixes.")
     return inputs
 
 

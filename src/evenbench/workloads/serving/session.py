@@ -18,7 +18,7 @@ from evenbench.loadgen.protocol import LIMITED, LoadSpec
 from evenbench.loadgen.target import CompletionRequest, Target
 from evenbench.loadgen.untimed import ServerError, ask, negotiate
 from evenbench.loadgen.worker_pool import LoadStatus, run_load
-from evenbench.records.loads import Answer, Load, Search, allowed_misses
+from evenbench.records.loads import SYNTHETIC, TRACED, Answer, Load, Search, allowed_misses
 from evenbench.records.settings import NOT_WORK, marked
 from evenbench.records.trials import Grade, Trial
 from evenbench.util.files import sha256_of
@@ -74,7 +74,9 @@ class ServingSession:
         left_out = {*marked(ServingSettings, NOT_WORK), *path_keys}
         work = {key: params[key] for key in ServingSettings.model_fields if key not in left_out}
         work |= {"endpoint": self._target.endpoint, "limits": self._limits}
-        work["prompts"] = self._inputs.prompts.sha256[:12] if self._inputs.prompts else "synthetic"
+        work["prompts"] = self._inputs.prompts.sha256[:12] if self._inputs.prompts else SYNTHETIC
+        if self._inputs.trace and self._inputs.trace.blocks and not self._inputs.prompts:
+            work["prompts"] = TRACED
         work["trace"] = params["trace"] and Path(params["trace"]).name
         for key in ("trace", "questions"):
             work[f"{key}_sha256"] = params[key] and sha256_of(Path(params[key]))[:12]
@@ -113,7 +115,7 @@ class ServingSession:
             yield from self._closed_loop(turns)
         elif self._inputs.trace is not None:
             bounds = params["requests"] or MAX_REQUESTS, params["duration"]
-            schedule = arrivals.of_trace(self._inputs.trace, params["rate"], *bounds)
+            schedule = arrivals.of_trace(self._inputs.trace.schedule, params["rate"], *bounds)
             self._open_loop(schedule, len(schedule) / schedule[-1, 0] if schedule[-1, 0] else None)
         else:
             self._open_loop(self._schedule(params["rate"], fewest=1), params["rate"])
@@ -167,6 +169,9 @@ class ServingSession:
 
     def _open_loop(self, schedule: Schedule, rate: float | None, most_misses: float = math.inf) -> Load:
         spec = self._spec(f"load {len(self._service.loads)}", len(schedule), None)
+        if trace := self._inputs.trace:
+            spec.prompts.blocks = trace.blocks[: len(schedule)]
+            spec.prompts.block_tokens = trace.block_tokens
         self._send(f"{rate:.3g} a second" if rate else "all at once", spec, schedule, most_misses)
         return self._keep(spec, rate)
 

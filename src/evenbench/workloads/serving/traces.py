@@ -1,14 +1,15 @@
-"""Arrival times from a file: one number a line, a table, or JSON Lines."""
+"""Arrival times, lengths and shared prefixes from a file: one number a line, a table, or JSON Lines."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,7 @@ OUTPUT = (
     *("outputlen", "numdecodetokens"),
 )
 NO_TIME = "it has no time. Name its column `timestamp`, in seconds or as a date, or `timestamp_ms`"
+NAME_THE_UNIT = "Name the column `timestamp_s` for seconds, or `timestamp_ms` for milliseconds."
 #: A thousand and more in one country, and about one in another.
 AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 #: Seconds from 1970 to beyond the year 5000. A larger time counts something smaller.
@@ -38,15 +40,38 @@ MAX_SECONDS = 1e11
 #: The years 2000 to 2100 as a spreadsheet counts them, in days, and a month of those.
 SERIAL_DAYS = (36_526, 73_050)
 MONTH = 31
+#: Tokens for each of `hash_ids`. Mooncake's size comes first, since short prompts fit several.
+BLOCK_SIZES = (512, 16, 32, 64, 128, 256, 1024, 2048, 4096, 8, 4, 2, 1)
+#: Whole numbers this far apart on average are as likely to be milliseconds as seconds.
+DOUBTFUL_GAP = 20
 
 
-def read(path: Path) -> Schedule:
+class Arrival(NamedTuple):
+    #: In seconds, if the unit is plain.
+    time: float
+    input_tokens: float
+    output_tokens: float
+    hash_ids: list[str] | None
+    #: As it was written, if it stands under `timestamp`, which Mooncake counts in milliseconds.
+    stamp: str | None
+    has_mooncake_names: bool
+
+
+@dataclass(frozen=True)
+class Trace:
+    schedule: Schedule
+    #: Of each request, the numbers of the blocks that open its prompt. Empty if the trace has none.
+    blocks: list[list[int]]
+    block_tokens: int
+
+
+def read(path: Path) -> Trace:
     return _read(path, path.stat().st_mtime_ns, path.stat().st_size)
 
 
 @lru_cache(maxsize=2)
-def _read(path: Path, changed_ns: int, size: int) -> Schedule:
-    arrivals: list[tuple[float, float, float]] = []
+def _read(path: Path, changed_ns: int, size: int) -> Trace:
+    arrivals: list[Arrival] = []
     for name, data in contents(path, MAX_BYTES):
         read_records = records if is_json(data) else _table
         for place, record in read_records(name, data):
@@ -58,15 +83,65 @@ def _read(path: Path, changed_ns: int, size: int) -> Schedule:
                 raise InputError(f"{place}: {error}.") from None
     if not arrivals:
         raise InputError(f"{path} holds no arrivals. Write each request's time in seconds, one a line.")
-    schedule = np.array(sorted(arrivals, key=lambda arrival: arrival[0]))
+    arrivals.sort(key=lambda arrival: arrival.time)
+    schedule = np.array([arrival[:3] for arrival in arrivals])
+    is_in_ms = _is_in_milliseconds(arrivals, path)
+    if is_in_ms:
+        schedule[:, 0] /= 1000
     first, last = schedule[0, 0], schedule[-1, 0]
-    if SERIAL_DAYS[0] < first < last < min(SERIAL_DAYS[1], first + MONTH):
+    if max(-first, last) > MAX_SECONDS:
+        raise InputError(f"{path}: {max(-first, last):.14g} is too large a time. {NAME_THE_UNIT}")
+    if not is_in_ms and SERIAL_DAYS[0] < first < last < min(SERIAL_DAYS[1], first + MONTH):
         raise InputError(
             f"{path}: times such as {first:.10g} could be seconds, or dates that a spreadsheet saved as days. "
             "Format the column as dates, or count seconds from 0."
         )
     schedule[:, 0] -= first
-    return schedule
+    if not any(arrival.hash_ids for arrival in arrivals):
+        return Trace(schedule, [], 0)
+    numbers: dict[str, int] = {}
+    blocks = [[numbers.setdefault(name, len(numbers)) for name in arrival.hash_ids or ()] for arrival in arrivals]
+    block_tokens = _block_tokens(arrivals, path)
+    schedule[:, 1] = [arrival.input_tokens or block_tokens * len(arrival.hash_ids or ()) for arrival in arrivals]
+    if schedule[:, 1].max() > MAX_TOKENS:
+        raise InputError(f"{path}: `hash_ids` make a prompt of over {MAX_TOKENS:,} tokens. Give its `input_length`.")
+    return Trace(schedule, blocks, block_tokens)
+
+
+def _is_in_milliseconds(arrivals: list[Arrival], path: Path) -> bool:
+    """True for Mooncake's own layout: whole numbers under `timestamp`, with `hash_ids`. A near miss is refused."""
+    span = arrivals[-1].time - arrivals[0].time
+    if not all(arrival.stamp and arrival.time.is_integer() for arrival in arrivals):
+        return False
+    has_hashes = any(arrival.hash_ids is not None for arrival in arrivals)
+    are_integers = all("." not in (arrival.stamp or "") for arrival in arrivals)
+    if has_hashes and are_integers:
+        return True
+    is_sparse = span > DOUBTFUL_GAP * len(arrivals)
+    if span and (has_hashes or (arrivals[0].has_mooncake_names and is_sparse)):
+        raise InputError(
+            f"{path}: `timestamp` spans {span:,.0f}, which could be seconds, or milliseconds as in Mooncake's traces. "
+            f"{NAME_THE_UNIT}"
+        )
+    return False
+
+
+def _block_tokens(arrivals: list[Arrival], path: Path) -> int:
+    """Find the size at which each prompt has as many blocks as it has ids. The last, partial one may have none."""
+    shapes = {(arrival.input_tokens, len(arrival.hash_ids or ())) for arrival in arrivals}
+    shapes = {(tokens, ids) for tokens, ids in shapes if tokens and ids}
+    for size in BLOCK_SIZES:
+        if all(tokens // size <= ids <= math.ceil(tokens / size) for tokens, ids in shapes):
+            return size
+    # Some traces name only the blocks that are shared.
+    size = BLOCK_SIZES[0]
+    for tokens, ids in sorted(shapes):
+        if ids > math.ceil(tokens / size):
+            raise InputError(
+                f"{path}: no size of block fits all its prompts, such as one of {tokens:,.0f} tokens with {ids:,} "
+                f"`hash_ids`. Give one id for every {size} tokens, or leave them out."
+            )
+    return size
 
 
 def _table(name: str, data: bytes) -> Iterator[tuple[str, dict[str, str]]]:
@@ -108,22 +183,33 @@ def _lone_time(line: str, place: str) -> str:
     return row[0]
 
 
-def _arrival(record: dict[str, Any]) -> tuple[float, float, float]:
+def _arrival(record: dict[str, Any]) -> Arrival:
     fields = {plain(key): value for key, value in record.items() if value != ""}
     moment = first_of(fields, *TIME_MS, *TIME)
     if moment is None:
         raise ValueError(NO_TIME)
-    # Mooncake's traces, which `input_length` gives away, count milliseconds.
-    in_ms = any(key in fields for key in TIME_MS) or {"timestamp", "inputlength"} <= fields.keys()
-    return _seconds(str(moment).strip(), in_ms), _length(first_of(fields, *INPUT)), _length(first_of(fields, *OUTPUT))
+    text = str(moment).strip()
+    in_ms = any(key in fields for key in TIME_MS)
+    is_stamp = not in_ms and "timestamp" in fields and not math.isnan(_number(text))
+    lengths = _length(first_of(fields, *INPUT)), _length(first_of(fields, *OUTPUT))
+    hash_ids = _hash_ids(fields.get("hashids"))
+    return Arrival(_seconds(text, in_ms), *lengths, hash_ids, text if is_stamp else None, "inputlength" in fields)
+
+
+def _hash_ids(given: Any) -> list[str] | None:
+    if given is None:
+        return None
+    if isinstance(given, str):  # A list that was saved in a table's cell.
+        return re.findall(r"-?\w+", given)
+    if not isinstance(given, list) or not all(isinstance(name, int | str) for name in given):
+        raise ValueError("`hash_ids` is not a list of numbers, such as [0, 1, 2]")
+    return list(map(str, given))
 
 
 def _seconds(text: str, in_ms: bool) -> float:
     if "," in text and AMBIGUOUS.fullmatch(text):
         raise ValueError(f"the comma in {text} is ambiguous. Write a decimal point, and no mark for thousands")
     seconds = _number(text) / (1000 if in_ms else 1)
-    if abs(seconds) > MAX_SECONDS:
-        raise ValueError(f"{text[:40]} is too large a time. Give seconds, or milliseconds as `timestamp_ms`")
     if not math.isnan(seconds):
         return seconds
     try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, SettingError
+from evenbench.loadgen import arrivals
 from evenbench.models import hub
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Trial
@@ -58,6 +59,8 @@ class Serving(ServiceWorkload):
             DEFAULT_LONGEST_PROMPT if settings.prompts else DEFAULT_TOKENS
         )
         params["output_tokens"] = settings.output_tokens or (None if settings.prompts else DEFAULT_TOKENS)
+        if settings.trace and not settings.prompts:
+            params |= _mean_lengths(params)
         if settings.prefix_tokens >= params["input_tokens"]:
             raise SettingError(("prefix_tokens",), f"must be less than the {params['input_tokens']} input tokens.")
         if not settings.requests and (settings.rate or 0) * (params["duration"] or 0) > MAX_REQUESTS:
@@ -107,6 +110,14 @@ class Serving(ServiceWorkload):
         if grade:
             session.grade()
         yield from session.measure(turns)
+
+
+def _mean_lengths(params: dict[str, Any]) -> dict[str, int]:
+    """Return the mean lengths of the part of the trace that is sent, where each request states its own."""
+    whole = traces.read(Path(params["trace"])).schedule
+    sent = arrivals.of_trace(whole, params["rate"], params["requests"] or MAX_REQUESTS, params["duration"])
+    lengths = {"input_tokens": sent[:, 1], "output_tokens": sent[:, 2]}
+    return {key: round(column.mean()) for key, column in lengths.items() if column.all()}
 
 
 def _check_combination(settings: ServingSettings) -> None:
