@@ -432,11 +432,15 @@ class Loop:
             callback()
         timed = max(0, self.step - self.timed_from)
         leg = {"steps": timed, "seconds": self.seconds if timed else 0.0, "breaks": self.breaks}
+        leg.update(self.leg_details(timed))
         if not self.eager_fallback:
             self.eager_fallback = _eager_fallback()
             if self.eager_fallback:
                 describe(eager_fallback=self.eager_fallback)
         _channel().send(event, step=self.step, skipped_s=self.skipped_s, **leg)
+
+    def leg_details(self, timed: int) -> dict[str, Any]:
+        return {}
 
     def obey(self) -> None:
         """Answer the harness's requests until it says to go on."""

@@ -121,6 +121,10 @@ class Rules(ABC):
     def check(self, baseline: Contender, contender: Contender, results: ResultsByName) -> Check:
         """Decide whether a contender did the same work as its run's baseline."""
 
+    def own_check(self, contender: Contender) -> Check | None:
+        """Return its check against an answer key, where the shape has one. It holds for the baseline too."""
+        return None
+
     def flaw(self, contender: Contender) -> Check | None:
         """Return what shows, with no other contender's help, that it did not do the work."""
         return None

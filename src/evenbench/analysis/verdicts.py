@@ -104,7 +104,7 @@ def _why_not_in_turns(rules: Rules) -> str | None:
 def _check(rules: Rules, baseline: Contender, working: list[Contender], results: ResultsByName) -> None:
     others = [contender for contender in working if contender is not baseline]
     checks = {contender.name: rules.check(baseline, contender, results) for contender in others}
-    checks[baseline.name] = _check_of_baseline(list(checks.values()))
+    checks[baseline.name] = rules.own_check(baseline) or _check_of_baseline(list(checks.values()))
     for contender in working:
         results[contender.name].check = rules.flaw(contender) or checks[contender.name]
 

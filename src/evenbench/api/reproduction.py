@@ -169,8 +169,13 @@ def _moved(old: Plan, folder: Path, data: str | os.PathLike[str] | None) -> Plan
             continue
         for params in (comparison.params, *(contender.params for contender in comparison.contenders)):
             for key in comparison.path_keys:
+                kept = (
+                    os.path.relpath(str(params.get(key)), old.folder) if os.path.isabs(str(params.get(key))) else None
+                )
+                if kept in old.files:
+                    params[key] = os.path.abspath(folder / kept)
                 # An endpoint may know its model by a path of its own.
-                if key != "model" or os.path.exists(params[key] or ""):
+                elif key != "model" or os.path.exists(params[key] or ""):
                     params[key] = _found(params.get(key), data if key == comparison.path_keys[0] else None)
     return plan
 

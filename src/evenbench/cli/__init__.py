@@ -19,6 +19,7 @@ from evenbench.cli import (
     doctor,
     env,
     export,
+    exports,
     init,
     listing,
     load,
@@ -69,6 +70,7 @@ app.command()(guarded(check_plugin.check_plugin))
 app.add_typer(recipe.app, name="recipe")
 app.add_typer(env.app, name="env")
 app.add_typer(data.app, name="data")
+app.add_typer(exports.app, name="exports")
 
 
 def _show_version(asked: bool) -> None:

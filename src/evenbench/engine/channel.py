@@ -67,6 +67,7 @@ class Message(BaseModel):
     host: str = Field("", max_length=300)
     step_s: list[NonNegativeFloat] = Field([], max_length=100)
     own_s: list[NonNegativeFloat] = Field([], max_length=100)
+    call_s: list[NonNegativeFloat] = Field([], max_length=1000)
 
 
 class Channel:

@@ -27,6 +27,7 @@ FIXED = {
     "PYTHONUNBUFFERED": "1",
     # No telemetry, and no probing for a cloud's metadata server.
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
     "DO_NOT_TRACK": "1",
     "NO_GCE_CHECK": "true",
     "TPU_SKIP_MDS_QUERY": "1",

@@ -73,6 +73,8 @@ class ComparisonContext:
     tracked_files: TrackedFiles | None = None
     #: What each built-in engine loads.
     weights: dict[str, Path] = field(default_factory=dict)
+    #: By contender: the `model` of its job file, where its shape has prepared one.
+    prepared: dict[str, dict[str, Any]] = field(default_factory=dict)
     #: True if every node's output is kept whole, to be read.
     keeps_whole_logs: bool = False
     #: The contenders of the round that is running. Empty for all.
@@ -353,7 +355,7 @@ class ComparisonContext:
 
     def meters(self, contender: Contender, trial: Trial) -> list[Meter]:
         """Make this node's meters for a trial. There are none while steps are timed in turns."""
-        if trial.kind in ("timing", "why"):
+        if trial.kind in ("timing", "tail", "why"):
             return []
         gpus = visible_gpus() if contender.device in (None, "cuda") else []
         limit = self.plan.memory_limit_bytes or int(0.95 * machine.available_memory_bytes())
@@ -376,6 +378,7 @@ class ComparisonContext:
             "options": contender.options,
             "spec": job.spec if job else {},
             "inputs": job.inputs if job else {},
+            "model": self.prepared.get(contender.name),
             "output": self.output_of(contender),
             "start": start,
             "record_start": not start.exists(),

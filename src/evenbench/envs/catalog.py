@@ -25,6 +25,10 @@ class Family(BaseModel):
     lock: str | None = None
     #: A module that turns a model's weights into the engine's own format, once, before any trial.
     converter: str | None = None
+    #: For `infer`: the steps that make what it loads. All but "onnx" are the converter's, and "quantise" is for int8.
+    exports: list[str] = []
+    #: True if it takes a float32 export in every precision.
+    lowers_precision: bool = False
     #: True if it can run on several nodes.
     spans_nodes: bool = False
     #: True if it runs on one device, whatever the workload's `devices` says.

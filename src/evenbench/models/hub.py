@@ -20,6 +20,7 @@ from evenbench.util.text import decode
 TOKENIZER = "tokenizer.json"
 #: Never pickles, and never code.
 MODEL_FILES = ["*.json", "*.safetensors", "*.jinja", "*.model", "merges.txt"]
+PREPROCESSING = ["tokenizer*.json", "*processor_config.json", "*_tokens*.json", "vocab.*", "merges.txt", "*.model"]
 CONFIG = "config.json"
 MAX_CONFIG_BYTES = 2**24
 #: Not the other copies of the weights that some repositories hold.
@@ -87,6 +88,12 @@ def checkpoint(name: str, subfolder: str, with_code: bool, progress: Progress) -
         return Weights(path, root.name)
     progress.status(f"Hashing {path.name}")
     return Weights(path, short_hash([(file.name, _digest(file, file.stat().st_mtime_ns)) for file in files]))
+
+
+def preprocessing(name: str, progress: Progress) -> str:
+    """Find or fetch a model's tokenizer or its settings for images and sound, and return their hash."""
+    folder = _snapshot(name, PREPROCESSING, progress) if is_id(name) else Path(name)
+    return short_hash([sha256_of(file) for pattern in PREPROCESSING for file in sorted(folder.glob(pattern))])
 
 
 def login_source() -> str | None:

@@ -56,4 +56,5 @@ def _record_failed_setup(context: ComparisonContext, contender: Contender, error
     trial.unavailable = isinstance(error, UnavailableError)
     trial.log = f"logs/{trial.id}.log"
     with context.recording([trial]):
-        write_atomically(context.run.path / trial.log, redactor.redact(f"{error}\n"))
+        log = "\n".join([str(error), *getattr(error, "__notes__", ())])
+        write_atomically(context.run.path / trial.log, redactor.redact(f"{log}\n"))

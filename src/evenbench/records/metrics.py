@@ -139,6 +139,12 @@ TABLE = (
         shown="if room",
         if_missed="never",
     ),
+    # A model's calls.
+    _row("first_answer_s", "first answer", "s", "lower"),
+    _row("model_bytes", "on disk", "B", "lower"),
+    _row("export_s", "export", "s", None),
+    _row("agreement", "agreement", "fraction", "higher"),
+    _row("accuracy_lost", "accuracy lost", "ratio", None),
     # Serving.
     _row("capacity_requests_per_s", "capacity/s", "requests/s", "higher", in_words="capacity", if_missed="none"),
     _row("output_tokens_per_s", "tokens/s", "tokens/s", "higher", in_words="throughput"),

@@ -16,7 +16,7 @@ from evenbench.records.sources import Source
 Device = Literal["cpu", "cuda", "mps"]
 Division = Literal["closed", "open"]
 Objective = Literal["latency", "throughput", "cost"]
-Precision = Literal["fp32", "tf32", "bf16", "fp16"]
+Precision = Literal["fp32", "tf32", "bf16", "fp16", "int8"]
 
 
 class Contender(Record):

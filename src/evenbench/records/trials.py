@@ -8,12 +8,14 @@ from pydantic import ConfigDict, Field
 
 from evenbench.records import Record
 from evenbench.records.causes import Breakdown
+from evenbench.records.checks import Check
 from evenbench.records.imported import Imported
 from evenbench.records.loads import Service
 from evenbench.records.metrics import Better
 from evenbench.records.timelines import Timeline
 
 #: A `discarded` one failed in a way that says nothing against its contender, and its note says how.
+#: A `tail` makes more calls of a model for its p99, and counts in no verdict.
 #: A `repeat` is the first full trial over again, for a diff's gates on memory and on the time outside steps.
 Kind = Literal[
     "setup",
@@ -23,6 +25,7 @@ Kind = Literal[
     "timing",
     "full",
     "repeat",
+    "tail",
     "short",
     "undisturbed",
     "profile",
@@ -49,6 +52,8 @@ class Leg(Record):
     lost_s: float = Field(default=0.0, ge=0)
     #: True if it is left out, since it lost too much of that, or a rival did on the same steps.
     is_disturbed: bool = False
+    #: Where each step is one call of a model: their times, or an even sample of them.
+    call_s: list[float] = Field(default_factory=list)
 
     @property
     def step_s(self) -> float:
@@ -197,6 +202,8 @@ class Trial(Record):
     imported: Imported | None = None
     paces: list[Pace] = Field(default_factory=list)
     usage: Usage = Field(default_factory=Usage)
+    #: How its answers compared with the model's own.
+    check: Check | None = None
     grades: list[Grade] = Field(default_factory=list)
     reported: dict[str, float] = Field(default_factory=dict)
     #: Which way is better, for those reported figures of which the script said so.

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from evenbench.errors import InputError
 from evenbench.records.launches import Launch
+from evenbench.records.tuning import RECOMMENDED
 from evenbench.store.changes import CHANGES
 from evenbench.store.destinations import check_outside_runs, is_run
 from evenbench.store.listing import MANIFEST, RESULTS
@@ -28,7 +29,7 @@ BULKY = {"locks", "logs", "profiles"}
 Hide = Callable[[str], str]
 
 
-def pack(run: RunFolder, out: Path, small: bool, with_changes: bool = False) -> list[str]:
+def pack(run: RunFolder, out: Path, small: bool, with_changes: bool = False, with_model: bool = False) -> list[str]:
     """Write the copy as a folder, or as a zip file if `out` is named so.
 
     Return the files that were left out, since they name one of the user's folders and are no text.
@@ -48,6 +49,8 @@ def pack(run: RunFolder, out: Path, small: bool, with_changes: bool = False) -> 
     if not with_changes:
         untracked = {file for part in parts for file in _untracked_scripts(part)}
         files = [(section, file) for section, file in files if section != CHANGES and file not in untracked]
+    if not with_model:
+        files = [(section, file) for section, file in files if not _holds_model(run, section, file)]
     left_out = []
     is_zip = out.suffix.lower() == ".zip"
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -70,6 +73,12 @@ def pack(run: RunFolder, out: Path, small: bool, with_changes: bool = False) -> 
             copy = Path(shutil.make_archive(f"{copy}.packed", "zip", staging, copy.name))
         copy.rename(out)
     return left_out
+
+
+def _holds_model(run: RunFolder, section: str, file: Path) -> bool:
+    runs_model = any(comparison.family == "inference" for comparison in run.manifest.plan.comparisons)
+    # A model's function may read its weights and inputs from any of the study's `files`.
+    return runs_model and (section == RECOMMENDED or (section == "files" and file.suffix != ".py"))
 
 
 def _untracked_scripts(part: RunFolder) -> list[Path]:

@@ -19,7 +19,7 @@ from evenbench.study.expectations import expectations_of
 from evenbench.study.normalise import settle_spelling, workload_of
 from evenbench.study.resolve import contender_for
 from evenbench.study.schema import ConditionsConfig, DiffConfig, StudyConfig, Turns, fold_keys, takes_list, validate
-from evenbench.study.scripts import files_of
+from evenbench.study.scripts import files_of, with_their_imports
 from evenbench.study.site_config import ClusterConfig, SiteConfig
 from evenbench.study.sites import checked_sites, prices_of
 from evenbench.study.sources import Versions, sides_of
@@ -154,7 +154,8 @@ def _comparisons(
         shared = workload_params(variant, {}, variant.path, place)
         contenders = [contender_for(declaration, declared, variant, shared, place) for declaration in declared]
         for contender in contenders:
-            contender.files = files[contender.name]
+            of_workload = with_their_imports(workload.scripts(contender.params), place.folder) if workload else []
+            contender.files = sorted({*files[contender.name], *of_workload})
             if workload and contender.check == "auto" and workload.differs_on_purpose(contenders[0], contender):
                 contender.check = "quality"
         if study.division == "open":

@@ -111,7 +111,9 @@ def _what_its_runner_lacks(use: str, contender: Contender, config: ContenderConf
     for key, values in family.only.items():
         if key in asked and asked[key] not in values:
             return f"{use} runs {workload.family} only with {key}={' or '.join(map(json.dumps, values))}"
-    features = workload.features(contender.params) | {device} if family.lacks else set()
+    if contender.precision == "int8" and "precision" not in family.only:
+        return f"{use} does not run {workload.name} in int8"
+    features = workload.features(contender.params) | {device, contender.precision} if family.lacks else set()
     if lacking := [words for words, together in family.lacks.items() if together <= features]:
         return f"{use} lacks {' and '.join(lacking)}"
     if (config.devices or 1) > 1 and "devices" not in workload.settings.model_fields:

@@ -48,6 +48,10 @@ def files_of(contender: DeclaredContender, folder: Path) -> list[str]:
     return sorted({os.path.relpath(file, folder) for file in files})
 
 
+def with_their_imports(scripts: list[Path], folder: Path) -> list[str]:
+    return [os.path.relpath(file, folder) for script in scripts for file in with_imports(script, script.parent)]
+
+
 def scripts_of(command: str, folder: Path) -> list[Script]:
     return _with_wrapped(_scripts_in(command, folder), folder)
 

@@ -20,6 +20,11 @@ CGROUP = Path("/sys/fs/cgroup")
 BUSY_CORES = 0.5
 #: The device files of AMD's GPUs, which PyTorch also calls cuda, and of Jetsons.
 UNLISTED_GPUS = (Path("/dev/kfd"), Path("/dev/nvgpu"), Path("/dev/nvhost-gpu"))
+PRECISION_FLAGS = {
+    "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
+    "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
+    "int8": {"avx512_vnni", "avx_vnni", "amx_int8", "asimddp"},
+}
 _assumed: set[str] = set()
 
 
@@ -99,6 +104,18 @@ def describe() -> dict[str, Any]:
         "gpus": [gpu.describe() for gpu in visible_gpus()],
         "python": platform.python_version(),
     }
+
+
+def cpu_flags() -> set[str]:
+    lines = (line.partition(":") for line in _read(Path("/proc/cpuinfo")).splitlines())
+    return next((set(flags.split()) for title, _, flags in lines if title.strip() in ("flags", "Features")), set())
+
+
+def cpu_precisions() -> set[str]:
+    """Name the lower precisions for which the CPU has instructions of its own."""
+    if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
+        return {"fp16", "int8"}
+    return {precision for precision, flags in PRECISION_FLAGS.items() if flags & cpu_flags()}
 
 
 def _cpu_name() -> str:

@@ -186,6 +186,10 @@ class Workload(ABC):
         """Name what the settings ask of a runner, in the words of its `lacks`."""
         return set()
 
+    def scripts(self, params: dict[str, Any]) -> list[Path]:
+        """Return the Python files of the user's that it runs. They are kept with the run, and sent to sites."""
+        return []
+
     def local_devices(self, params: dict[str, Any]) -> str | None:
         """Return the setting that counts the GPUs or cores which the machine must have."""
         return None

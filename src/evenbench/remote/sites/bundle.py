@@ -145,6 +145,7 @@ def content_bytes(content: Path | bytes) -> int:
 
 
 def _make_relative(study: dict[str, Any], plan: Plan) -> None:
+    user_files.map_data(study, plan, lambda text: plan.portable(text) if ".py:" in text else text)
     for contender in study["contenders"]:
         if "command" in contender:
             if isinstance(contender["command"], str):

@@ -6,8 +6,10 @@ import math
 
 from evenbench.analysis.gates.diff import MOST_PAIRS, OUTSIDE_STEPS, DiffGates
 from evenbench.analysis.verdicts import judge
+from evenbench.engine.running_trial import RunningTrial
 from evenbench.records.gates import Gate
 from evenbench.records.plan import Comparison, Contender, Plan
+from evenbench.records.trials import Kind
 from evenbench.shapes.rounds import Rounds, TrialCounts, round_counts
 from evenbench.shapes.slices import UNSOUND, SlicedJob, last_alone, reasons_against_slices, run_in_slices
 from evenbench.shapes.steps.check_round import run_check_round
@@ -114,12 +116,19 @@ class StepRounds(Rounds):
         last = self.context.index.last_timing
         number = last.round + 1 if last else 0
         title = f"{self.comparison.title}: round {done + 1}"
-        TimingRound(self.context, number, round_plan, title, left_s).run(self.shuffled(contenders, number))
+        timing_round = TimingRound(self.context, number, round_plan, title, left_s, self.after_timing)
+        timing_round.run(self.shuffled(contenders, number))
+
+    def after_timing(self, running: RunningTrial) -> None:
+        """Ask a process for any further evidence, once its turns are over."""
+
+    def run_alone(self, contender: Contender, kind: Kind, number: int) -> None:
+        run_solo_trial(self, contender, kind, number)
 
     def after_rounds(self) -> None:
         rules = self.rules()
         if self.plan.diff:
-            self._repeat_full_trials()
+            self.repeat_full_trials()
         if self.plan.why and not rules.ranks_whole_runs:
             self._find_out_why()
         if self.plan.profile and not rules.ranks_whole_runs:
@@ -131,7 +140,7 @@ class StepRounds(Rounds):
         rules = self.rules()
         return DiffGates(self.plan.diff, rules.index, *judge(self.plan, rules)[0]).all() if self.plan.diff else []
 
-    def _repeat_full_trials(self) -> None:
+    def repeat_full_trials(self) -> None:
         """Run both sides again while a gate on whole trials is open, and nothing else has failed."""
         contenders = self.comparison.contenders
         for number in range(1, MOST_PAIRS):
@@ -144,7 +153,7 @@ class StepRounds(Rounds):
                 return
             for contender in self.shuffled(contenders, number):
                 if not index.has(contender, "repeat", number):
-                    run_solo_trial(self, contender, "repeat", number)
+                    self.run_alone(contender, "repeat", number)
 
     def _find_out_why(self) -> None:
         rules = self.rules()

@@ -123,12 +123,12 @@ class StepRules(Rules):
                 result.metrics.pop(name, None)
         result.target = self.comparison.quality_target
         result.reached_target = reached_target(self.comparison, full)
-        result.warnings = timing_warnings(self.index, contender)
-        all_full = self.index.of(contender, "full")
-        if cut_short := cut_short_warning(all_full[0], result):
-            result.warnings.append(cut_short)
-        else:
-            result.warnings += self.target_warnings(all_full)
+        result.warnings = self.warnings_of(contender, result)
+
+    def warnings_of(self, contender: Contender, result: Result) -> list[str]:
+        full = self.index.of(contender, "full")
+        cut_short = cut_short_warning(full[0], result)
+        return timing_warnings(self.index, contender) + ([cut_short] if cut_short else self.target_warnings(full))
 
     def target_warnings(self, full: list[Trial]) -> list[str]:
         return target_warnings(self.comparison, full)

@@ -151,7 +151,7 @@ def _train(rounds: Rounds, running: RunningTrial, tracker: Tracker, graded: Step
         if leg := running.run(steps, sums_every=sums_every):
             legs.append(leg)
             if legs is loop.stretches:
-                _note_core_use(running, leg, context.plan.turns == "auto")
+                note_core_use(running, leg, context.plan.turns == "auto")
         tracker.after_leg()
         if graded and loop.steps % graded.grade_every == 0:
             _grade(context, running, graded)
@@ -165,7 +165,7 @@ def _train(rounds: Rounds, running: RunningTrial, tracker: Tracker, graded: Step
         _grade(context, running, graded)
 
 
-def _note_core_use(running: RunningTrial, leg: Leg, leaves_out: bool) -> None:
+def note_core_use(running: RunningTrial, leg: Leg, leaves_out: bool) -> None:
     use = running.core_use
     assert use
     leg.is_disturbed = leaves_out and use.is_disturbed

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import random
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 
 from evenbench.engine.context import ComparisonContext, noting_failure
@@ -13,7 +14,7 @@ from evenbench.engine.parents import Parent
 from evenbench.engine.running_trial import RunningTrial
 from evenbench.engine.turns import Calm, alive, share_core, stopped_after
 from evenbench.records.plan import Contender
-from evenbench.records.trials import Leg, Trial
+from evenbench.records.trials import Kind, Leg, Trial
 from evenbench.shapes.steps.metrics import loops_of
 from evenbench.shapes.steps.round_plan import SINGLE_STEPS, RoundPlan
 from evenbench.shapes.steps.round_size import FEWEST_TURNS
@@ -29,7 +30,18 @@ MOST_PROBED_CORES = 2
 
 
 class TimingRound:
-    def __init__(self, context: ComparisonContext, number: int, plan: RoundPlan, title: str, left_s: float) -> None:
+    def __init__(
+        self,
+        context: ComparisonContext,
+        number: int,
+        plan: RoundPlan,
+        title: str,
+        left_s: float,
+        after_timing: Callable[[RunningTrial], None],
+        kind: Kind = "timing",
+    ) -> None:
+        self._after_timing = after_timing
+        self._kind = kind
         self._context = context
         self._number = number
         self._plan = plan
@@ -51,7 +63,7 @@ class TimingRound:
         if self._lacks_start(seed):
             groups.sort(key=lambda group: self._maker_of_start() not in [contender.name for contender in group])
         for group in groups:
-            trials = [context.new_trial(contender, "timing", self._number, seed) for contender in group]
+            trials = [context.new_trial(contender, self._kind, self._number, seed) for contender in group]
             with context.recording(trials):
                 self._run_group(list(zip(group, trials, strict=True)), takes_turns=group is together)
                 for trial in trials:
@@ -97,6 +109,7 @@ class TimingRound:
                         self._run_alone(running)
                     while self._plan.runs_out and not running.ended:
                         running.run(self._plan.steps)
+                    self._after_timing(running)
                     running.conclude()
 
     def _start(

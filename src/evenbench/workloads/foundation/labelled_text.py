@@ -20,16 +20,40 @@ NO_LABEL = re.compile(r"#[A-Z/0]+[!?]|#N/A|NaN|nan|NULL|<NA>|\\N")
 def labelled_rows(path: Path, text_column: str | None, label_column: str | None) -> Iterator[tuple[str, str]]:
     text_names = (text_column,) if text_column else TEXT_COLUMNS
     label_names = (label_column,) if label_column else LABEL_COLUMNS
+    for place, record in _records(path, text_names, label_names):
+        text = _value(record, text_names, "text", place)
+        label = unicodedata.normalize("NFKC", _value(record, label_names, "label", place))
+        if NO_LABEL.fullmatch(label):
+            raise InputError(f"{place}: its label is {label}, which stands for none. Mend that row, or remove it.")
+        # `Pos.` is the class `pos`, and `1.0` the class `1`.
+        yield " ".join(text.split()), re.sub(r"(?<=\d)\.0$|(?<=\w)\.$", "", label.casefold())
+
+
+def has_labels(path: Path, text_column: str | None) -> bool:
+    text_names = (text_column,) if text_column else TEXT_COLUMNS
+
+    def names_both(header: tables.Header) -> bool:
+        return header.column(text_names) is not None and header.column(LABEL_COLUMNS) is not None
+
     for name, data in json_files.contents(path):
-        for place, record in tables.records_of_either(name, data, text_names, label_names):
+        if not json_files.is_json(data):
+            return tables.find_header(tables.lines_of(data), names_both) is not None
+        first = next((record for _, record in json_files.records(name, data)), None)
+        return isinstance(first, dict) and bool(first.keys() & LABEL_COLUMNS)
+    return False
+
+
+def text_rows(path: Path, text_column: str | None) -> Iterator[str]:
+    names = (text_column,) if text_column else TEXT_COLUMNS
+    return (" ".join(_value(record, names, "text", place).split()) for place, record in _records(path, names))
+
+
+def _records(path: Path, *needed: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for name, data in json_files.contents(path):
+        for place, record in tables.records_of_either(name, data, *needed):
             if not isinstance(record, dict):
                 raise InputError(f'{place}: needs a record such as {{"text": "…", "label": "…"}}.')
-            text = _value(record, text_names, "text", place)
-            label = unicodedata.normalize("NFKC", _value(record, label_names, "label", place))
-            if NO_LABEL.fullmatch(label):
-                raise InputError(f"{place}: its label is {label}, which stands for none. Mend that row, or remove it.")
-            # `Pos.` is the class `pos`, and `1.0` the class `1`.
-            yield " ".join(text.split()), re.sub(r"(?<=\d)\.0$|(?<=\w)\.$", "", label.casefold())
+            yield place, record
 
 
 def _value(record: dict[str, Any], names: tuple[str, ...], role: str, place: str) -> str:
