@@ -5,6 +5,7 @@ import json
 import sys
 import threading
 import time
+import zlib
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -36,8 +37,14 @@ class Mock:
     raw: bytes | None = None
     #: Takes a prompt, and gives the reply's words or None.
     knows: object = lambda prompt: None
+    #: A request without these gets a 401 that repeats what it had.
+    needs_headers: dict = field(default_factory=dict)
+    gzips: bool = False
+    #: Its page at /metrics.
+    metrics: str | None = None
     url: str = ""
     bodies: list = field(default_factory=list)
+    headers: list = field(default_factory=list)
     arrivals: list = field(default_factory=list)
 
     @property
@@ -57,12 +64,16 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        self.whole(200, {"data": [{"id": "mock"}]})
+        if self.path == "/metrics" and self.server.mock.metrics:
+            return self.whole(200, self.server.mock.metrics)
+        return self.whole(200, {"data": [{"id": "mock"}]})
 
     def do_POST(self):
         mock, body = self.server.mock, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if mock.key and self.headers["Authorization"] != f"Bearer {mock.key}":
             return self.whole(401, {"error": {"message": f"Wrong key: {self.headers['Authorization']}"}})
+        if wrong := [name for name, value in mock.needs_headers.items() if self.headers.get_all(name) != [value]]:
+            return self.whole(401, {"error": f"Unknown: {str(self.headers[wrong[0]]).split()[-1]}"})
         if body["model"] != "mock":
             return self.whole(404, {"error": {"message": "No such model"}})
         if refused := set(mock.refuses) & set(body):
@@ -70,6 +81,7 @@ class Handler(BaseHTTPRequestHandler):
         with self.server.lock:
             fault = mock.fault if mock.when(len(mock.bodies)) else None
             mock.bodies.append(body)
+            mock.headers.append(self.headers)
             mock.arrivals.append(time.monotonic())
         if isinstance(fault, int):
             return self.whole(fault, {"error": {"message": "Try later"}})
@@ -92,6 +104,9 @@ class Handler(BaseHTTPRequestHandler):
             return self.whole(200, choice("".join(words), "message", finish_reason=finish) | usage)
         self.send_response(200)
         self.send_header("Transfer-Encoding", "chunked")
+        if mock.gzips:
+            self.send_header("Content-Encoding", "gzip")
+            self.packer = zlib.compressobj(wbits=31)
         self.end_headers()
         if mock.raw:
             for start in range(0, len(mock.raw), 7):
@@ -127,11 +142,17 @@ class Handler(BaseHTTPRequestHandler):
         self.piece(f"data: {json.dumps(fields)}\n\n".encode())
 
     def piece(self, data):
+        if data and self.server.mock.gzips:
+            data = self.packer.compress(data) + self.packer.flush(zlib.Z_SYNC_FLUSH)
         self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
 
     def whole(self, status, fields):
+        data = (fields if isinstance(fields, str) else json.dumps(fields)).encode()
         self.send_response(status)
-        self.send_header("Content-Length", str(len(data := json.dumps(fields).encode())))
+        if self.server.mock.gzips:
+            self.send_header("Content-Encoding", "gzip")
+            data = zlib.compress(data, wbits=31)
+        self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
 

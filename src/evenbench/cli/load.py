@@ -52,6 +52,9 @@ def load(
     extra: Annotated[Text, Option(metavar="JSON", help="Added to every request's body.")] = None,
     processes: Annotated[Count, Option(metavar="N", help="Of the generator. By default, as it needs.")] = None,
     api_key_env: Annotated[Text, Option(metavar="NAME", help="Another variable for the key.")] = None,
+    header: Annotated[
+        list[str] | None, Option("--header", "-H", metavar="'NAME: VALUE'", help="Sent, and never stored.")
+    ] = None,
     rounds: Annotated[int, Option(metavar="N", help="Repeat the load, for intervals.")] = 1,
     price: Annotated[
         Text, Option(metavar="PRICE", help="Of the server: US dollars an hour, or CLOUD/INSTANCE.")

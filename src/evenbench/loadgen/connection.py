@@ -80,8 +80,11 @@ class Connection(asyncio.Protocol):
             self._end(monotonic())
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if name.lower() in (b"content-length", b"transfer-encoding"):
+        name = name.lower()
+        if name in (b"content-length", b"transfer-encoding"):
             self._has_length = True
+        elif name == b"content-encoding" and self.reply:
+            self.reply.set_encoding(value.decode("latin-1"))
 
     def on_headers_complete(self) -> None:
         if self.reply:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import zlib
 
 import msgspec
 
@@ -28,6 +29,8 @@ FAILURE_KINDS = (
 )
 
 
+#: Lets zlib tell the two formats by their first bytes.
+GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 LF, CR = b"\n\r"
 _decode = msgspec.json.Decoder(Event).decode
 
@@ -37,6 +40,7 @@ class Reply:
 
     __slots__ = (
         "_event_name",
+        "_inflater",
         "_is_document",
         "_open_event",
         "_rest",
@@ -78,6 +82,7 @@ class Reply:
         #: The data of an event that may go on in the next line.
         self._open_event = b""
         self._was_cr = False
+        self._inflater: zlib._Decompress | None = None
         #: Empty for the default, `message`.
         self._event_name = b""
 
@@ -94,7 +99,17 @@ class Reply:
             self.failure = kind
             self.message = " ".join(message[: 10 * MAX_MESSAGE].split())[:MAX_MESSAGE] or "it gave no cause"
 
+    def set_encoding(self, encoding: str) -> None:
+        """Take the body's `Content-Encoding`. None is asked for, but some gateways compress regardless."""
+        encoding = encoding.strip().lower()
+        if encoding in ("gzip", "x-gzip", "deflate"):
+            self._inflater = zlib.decompressobj(GZIP_OR_ZLIB)
+        elif encoding not in ("", "identity"):
+            self.fail("malformed", f"the reply is compressed with {encoding[:20]}. Have it sent as it is, or with gzip")
+
     def feed(self, data: bytes, now: float) -> None:
+        if self._inflater:
+            data = self._inflate(self._inflater, data)
         if self._rest:
             data = self._rest + data
         if self._is_document is None:
@@ -142,6 +157,20 @@ class Reply:
                 self.fail("malformed" if self.done or not self.first_event else "cut", "the stream held no completion")
             elif not self.done and not self.finish_reason:
                 self.fail("cut", f"the stream ended after {self.chunks} chunks, with no finish reason and no [DONE]")
+
+    def _inflate(self, inflater: zlib._Decompress, data: bytes) -> bytes:
+        inflated = b""
+        try:
+            while data and len(inflated) < MAX_EVENT_BYTES:
+                if inflater.eof:  # Some gateways compress each piece on its own.
+                    inflater = self._inflater = zlib.decompressobj(GZIP_OR_ZLIB)
+                inflated += inflater.decompress(data, MAX_EVENT_BYTES)
+                data = inflater.unused_data or inflater.unconsumed_tail
+        except zlib.error as error:
+            self.fail("malformed", f"the reply is not compressed as its header says ({error})")
+        if len(inflated) >= MAX_EVENT_BYTES:
+            self.fail("malformed", f"a compressed piece unpacks to over the limit of {MAX_EVENT_BYTES >> 20} MiB")
+        return b"" if self.failure else inflated
 
     def _read_lines(self, lines: list[bytes], now: float) -> None:
         for line in lines:

@@ -9,6 +9,8 @@ from urllib.parse import quote, urlsplit
 
 from msgspec import Struct
 
+from evenbench.loadgen.proxy import Proxy
+
 Endpoint = Literal["chat", "completions"]
 Lengths = Literal["ignore_eos", "min_tokens", "generation_config", "no_eos", "free"]
 PATHS: dict[Endpoint, str] = {"chat": "/chat/completions", "completions": "/completions"}
@@ -81,6 +83,10 @@ class Address(Struct, frozen=True):
         is_openai = self.tls and f".{self.host}".endswith(".api.openai.com")
         return [OWN_KEY, "OPENAI_API_KEY"] if is_openai else [OWN_KEY]
 
+    @property
+    def is_like_azure(self) -> bool:
+        return "/openai/" in f"{self.base}/" or "api-version=" in self.query
+
     def __str__(self) -> str:
         return f"{'https' if self.tls else 'http'}://{self.authority}{self.base}"
 
@@ -98,6 +104,11 @@ class Target(Struct, frozen=True):
     dialect: Dialect = Dialect()
     #: False for a server that closes each connection without saying so.
     reuses_connections: bool = True
+    #: The user's own, which replace ours of the same name.
+    more_headers: dict[str, str] = {}
+    #: Azure takes its key under `api-key`.
+    key_header: Literal["Authorization", "api-key"] = "Authorization"
+    proxy: Proxy | None = None
 
     @property
     def path(self) -> str:
@@ -108,8 +119,20 @@ class Target(Struct, frozen=True):
         headers = {"Host": self.address.authority, "User-Agent": "evenbench", "Content-Type": "application/json"}
         headers |= {"Accept": "text/event-stream, application/json", "Accept-Encoding": "identity"}
         if self.api_key:
-            headers["Authorization"] = f"Bearer {self.api_key}"
-        return headers
+            headers[self.key_header] = f"Bearer {self.api_key}" if self.key_header == "Authorization" else self.api_key
+        if self.proxy and not self.address.tls:  # Through a tunnel they would reach the server.
+            headers |= self.proxy.headers
+        replaced = set(map(str.lower, self.more_headers))
+        return {name: value for name, value in headers.items() if name.lower() not in replaced} | self.more_headers
+
+    @property
+    def peer(self) -> tuple[str, int]:
+        """The host and the port that connections go to."""
+        return (self.proxy.host, self.proxy.port) if self.proxy else (self.address.host, self.address.port)
+
+    def request_path(self, path: str) -> str:
+        """A proxy that is not a tunnel needs the whole URL."""
+        return f"http://{self.address.authority}{path}" if self.proxy and not self.address.tls else path
 
     def body(self, request: CompletionRequest) -> dict[str, Any]:
         prompt = request.prompt

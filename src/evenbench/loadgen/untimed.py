@@ -7,13 +7,15 @@ import json
 import select
 import ssl
 import time
+import zlib
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from http.client import HTTPException
 
 from msgspec.structs import replace
 
 from evenbench.errors import suggest
-from evenbench.loadgen.reply import MAX_EVENT_BYTES, Reply
+from evenbench.loadgen.reply import GZIP_OR_ZLIB, MAX_EVENT_BYTES, Reply
 from evenbench.loadgen.target import CompletionRequest, Dialect, Lengths, Target
 from evenbench.util.units import format_seconds
 
@@ -23,6 +25,7 @@ CLOSING_S = 0.02
 #: Past this many chunks for each token asked for, and a thousand, a reply counts as endless.
 ENDLESS = 4
 REFUSED = (400, 422)
+REFUSED_BY_A_PROXY = (407, 502)
 
 
 class ServerError(Exception):
@@ -47,6 +50,8 @@ def negotiate(target: Target, request: CompletionRequest, lengths: Lengths | Non
     for dialect in (*dialects, Dialect(ways[-1], max_completion_tokens=True)):
         candidate = replace(target, dialect=dialect)
         reply, stays_open = _exchange(candidate, request)
+        if reply.status == 401 and target.api_key and target.address.is_like_azure and target.key_header != "api-key":
+            return negotiate(replace(target, key_header="api-key"), request, lengths, key_name)
         if reply.status not in REFUSED:
             break
         if not dialect.max_completion_tokens:
@@ -64,10 +69,13 @@ def ask(target: Target, request: CompletionRequest) -> Reply:
 
 def get(target: Target, path: str, timeout_s: float = CONNECT_S) -> tuple[int, bytes]:
     """Return the status and the body of a GET request. The status is 0 if nothing answers."""
-    with suppress(OSError, http.client.HTTPException), closing(_connection(target, timeout_s)) as connection:
-        connection.request("GET", path, headers=target.headers)
+    with suppress(OSError, HTTPException, zlib.error), closing(_connection(target, timeout_s)) as connection:
+        connection.request("GET", target.request_path(path), headers=target.headers)
         response = connection.getresponse()
-        return response.status, response.read(MAX_EVENT_BYTES)
+        body = response.read(MAX_EVENT_BYTES)
+        if response.getheader("Content-Encoding") in ("gzip", "deflate"):
+            body = zlib.decompressobj(GZIP_OR_ZLIB).decompress(body, MAX_EVENT_BYTES)
+        return response.status, body
     return 0, b""
 
 
@@ -81,7 +89,10 @@ def endless_message(request: CompletionRequest) -> str:
 
 def _connection(target: Target, timeout_s: float) -> http.client.HTTPConnection:
     kind = http.client.HTTPSConnection if target.address.tls else http.client.HTTPConnection
-    return kind(target.address.host, target.address.port, timeout=timeout_s)
+    connection = kind(*target.peer, timeout=timeout_s)
+    if target.proxy and target.address.tls:
+        connection.set_tunnel(target.address.host, target.address.port, target.proxy.headers)
+    return connection
 
 
 def _exchange(target: Target, request: CompletionRequest) -> tuple[Reply, bool]:
@@ -99,14 +110,15 @@ def _exchange(target: Target, request: CompletionRequest) -> tuple[Reply, bool]:
             sock = connection.sock
             sock.settimeout(target.stall_s)
             try:
-                connection.request("POST", target.path, json.dumps(target.body(request)), target.headers)
+                path = target.request_path(target.path)
+                connection.request("POST", path, json.dumps(target.body(request)), target.headers)
                 with connection.getresponse() as response:
                     _read(response, reply, target, request)
                 if target.reuses_connections and connection.sock and not reply.failure:
                     stays_open = not select.select([sock], [], [], CLOSING_S)[0] or bool(sock.recv(64))
             except TimeoutError:
                 reply.fail("stall", stall_message(target))
-            except (OSError, http.client.HTTPException) as error:
+            except (OSError, HTTPException) as error:
                 stays_open = not reply.done
                 if not reply.done:
                     reply.fail("cut" if reply.chunks else "connection", f"the connection broke ({error!r})")
@@ -115,6 +127,7 @@ def _exchange(target: Target, request: CompletionRequest) -> tuple[Reply, bool]:
 
 def _read(response: http.client.HTTPResponse, reply: Reply, target: Target, request: CompletionRequest) -> None:
     reply.status = response.status
+    reply.set_encoding(response.getheader("Content-Encoding", ""))
     started = time.monotonic()
     if location := response.getheader("Location"):
         reply.fail("http_4xx", f"HTTP {reply.status}, a redirection to {location}")
@@ -133,11 +146,17 @@ def _read(response: http.client.HTTPResponse, reply: Reply, target: Target, requ
 
 def _check(target: Target, reply: Reply, key_name: str) -> None:
     """Raise ServerError if the first reply shows that no load can succeed."""
+    if target.proxy and (reply.failure == "unreachable" or reply.status in REFUSED_BY_A_PROXY):
+        cause = reply.message.partition(". Check the URL")[0]
+        advice = f"Check both, or add {target.address.host} to NO_PROXY"
+        raise ServerError(f"can't be reached at {target.address} through {target.proxy}: {cause}. {advice}")
     if reply.failure == "unreachable":
         raise ServerError(f"can't be reached at {target.address}: {reply.message}")
     if reply.status in (401, 403):
         advice = f"Check the key in {key_name}" if target.api_key else f"Put its key in {key_name}"
-        raise ServerError(f"refused the API key ({reply.message}). {advice}")
+        advice += ". A gateway may need a header of its own: give `--header`, or `headers` in a study"
+        through = f" through {target.proxy}" if target.proxy else ""
+        raise ServerError(f"refused the API key{through} ({reply.message}). {advice}")
     named = None
     with suppress(ValueError, AttributeError, RecursionError):
         named = json.loads(reply.first_event).get("model")

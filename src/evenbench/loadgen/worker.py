@@ -23,6 +23,7 @@ import uvloop
 
 from evenbench.loadgen.connection import Connection
 from evenbench.loadgen.protocol import LoadSpec, SharedCounters, WorkerResult
+from evenbench.loadgen.proxy import tunnel
 from evenbench.loadgen.recorder import Recorder, bins_of
 from evenbench.loadgen.reply import Reply
 from evenbench.loadgen.target import CompletionRequest
@@ -61,9 +62,9 @@ class Worker:
         self._loop = asyncio.get_running_loop()
         target = spec.target
         headers = "".join(f"{name}: {value}\r\n" for name, value in target.headers.items())
-        self._head = f"POST {target.path} HTTP/1.1\r\n{headers}Content-Length: ".encode()
+        self._head = f"POST {target.request_path(target.path)} HTTP/1.1\r\n{headers}Content-Length: ".encode()
         self._tls = ssl.create_default_context() if target.address.tls else None
-        self._host = _reachable_address(target.address.host, target.address.port)
+        self._host = _reachable_address(*target.peer)
         if spec.concurrency is None:
             with (folder / "schedule").open("rb") as file:
                 self._schedule = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).cast("d")
@@ -191,7 +192,11 @@ class Worker:
         tls: dict[str, Any] = {"ssl": self._tls, "server_hostname": target.address.host} if self._tls else {}
         try:
             async with asyncio.timeout(target.stall_s):
-                await self._loop.create_connection(lambda: connection, self._host, target.address.port, **tls)
+                if target.proxy and tls:
+                    sock = await tunnel(target.proxy, self._host, target.address.host, target.address.port)
+                    await self._loop.create_connection(lambda: connection, sock=sock, **tls)
+                else:
+                    await self._loop.create_connection(lambda: connection, self._host, target.peer[1], **tls)
         except OSError as error:
             if error.errno in CLIENT_LIMITS:
                 self._client_limit = CLIENT_LIMITS[error.errno]

@@ -97,6 +97,16 @@ def _cost(name: str, title: str, priced_from: str | None = None, **more: Any) ->
 
 #: The waits of one request, with their titles.
 LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "first_answer": "first answer", "latency": "latency"}
+#: What a server says of itself, with titles and units.
+SERVER_GAUGES = {
+    f"server_{gauge}_{statistic}_{suffix}": (f"{statistic} {title}", unit)
+    for gauge, title, suffix, unit in (
+        ("waiting", "waiting", "requests", "count"),
+        ("running", "running", "requests", "count"),
+        ("cache", "KV cache", "fraction", "ratio"),
+    )
+    for statistic in ("mean", "peak")
+}
 LATENCY_STATISTICS = {"mean": "mean"} | {f"p{share}": "median" if share == 50 else f"p{share}" for share in PERCENTILES}
 
 #: Columns come in this order.
@@ -154,6 +164,7 @@ TABLE = (
     _row("requests_failed", "failed", "count", "lower"),
     _row("most_concurrent_requests", "most at once", "count", None),
     _row("cached_fraction", "cached", "ratio", None),
+    *(_row(name, title, unit, None) for name, (title, unit) in SERVER_GAUGES.items()),
     _row("energy_per_output_token_j", "J/token", "J", "lower", format=".3g"),
     _row("generator_cpu_s", "generator's CPU", "s", None),
     _row("generator_lag_p99_s", "generator's lag", "s", None),

@@ -28,6 +28,8 @@ class Contender(Record):
     url: str | None = None
     served_as: str | None = None
     api_key_env: str | None = None
+    #: Sent with each request. Each value is a secret's mark.
+    headers: dict[str, str] = {}
     #: Of an endpoint's own hardware, in place of the site's.
     price: Price | None = None
     #: Its share of the plan's files.

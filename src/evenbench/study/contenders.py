@@ -95,6 +95,8 @@ def _variants(mapping: dict[str, Any], param_takes_list: TakesList, path: KeyPat
         check_size(len(combinations) * len(param_combinations), path)
         for params in param_combinations:
             differing = {key: values[key] for key in swept} | {key: params[key] for key in swept_params}
+            if "headers" in swept:
+                differing["headers"] = redactor.redact_field("headers", values["headers"])
             shown = redactor.redact_field("params", differing)
             label = ", ".join(f"{key}={value}" for key, value in shown.items())
             variants.append((values | {"params": params}, f"[{label}]" if label else ""))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, SettingError, suggest
+from evenbench.loadgen.headers import parse_headers
 from evenbench.study.document import Document, KeyPath, fold, parse_yaml, read_document
 from evenbench.study.normalise import name_of, normalise, workload_of
 from evenbench.study.schema import ContenderConfig, StudyConfig
@@ -71,6 +72,12 @@ def document_for_load(url: str, model: str, settings: Mapping[str, Any]) -> Docu
     normalise(document)
     put(document, ("contenders", 0, "url"), url, "URL")
     put(document, ("contenders", 0, "served_as"), model, "--model")
+    settings = dict(settings)
+    if header := settings.pop("header", None):
+        try:
+            put(document, ("contenders", 0, "headers"), parse_headers(header), "--header")
+        except (ValueError, TypeError) as error:
+            raise InputError(f"--header: {error}.") from None
     places: dict[str, KeyPath] = {key: (key,) for key in ("rounds", "price")}
     places |= {"api_key_env": ("contenders", 0, "api_key_env"), "timeout": ("workloads", 0, "stall")}
     for key, value in {"model": model, "rounds": 1, "tokenizer": "none", **settings}.items():

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from evenbench.envs.lines import package_name
 from evenbench.errors import SettingError, suggest
+from evenbench.loadgen.headers import check_headers
 from evenbench.loadgen.target import Address
 from evenbench.records.plan import Division, Objective, Precision
 from evenbench.study.document import KeyPath, fold
@@ -50,6 +51,7 @@ def _fraction(value: Any) -> Any:
 
 Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float | bool)]
 Name = Annotated[Text, Field(min_length=1, max_length=4000)]
+Headers = Annotated[dict[str, Text], BeforeValidator(check_headers)]
 Variable = Annotated[Name, AfterValidator(_variable)]
 Fraction = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_fraction, json_schema_input_type=str | float)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_fraction, json_schema_input_type=str | float)]
@@ -80,6 +82,7 @@ class ContenderConfig(ConditionsConfig):
     url: Annotated[Name, AfterValidator(_url)] | None = Field(None, description="Of an OpenAI-compatible server")
     served_as: Name | None = Field(None, description="That server's name for the model")
     api_key_env: Variable | None = Field(None, description="Holds that server's key")
+    headers: Headers = Field({}, description="Sent to that server, and never stored. A value may be $VARIABLE")
     price: Text | None = Field(None, description=f"Of that server's hardware. {PRICE}")
     files: list[Name] = Field([], description="Copied into the run folder")
     packages: list[Annotated[str, AfterValidator(_requirement)]] = Field([], description="Added or pinned")

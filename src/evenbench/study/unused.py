@@ -17,7 +17,7 @@ from evenbench.workloads import Unused, Workload
 
 #: What a server that is running already has settled for itself.
 SETTLED_BY_A_SERVER = ("precision", "threads", "devices", "env")
-FOR_SERVERS = ("served_as", "api_key_env")
+FOR_SERVERS = ("served_as", "api_key_env", "headers")
 OVERRIDDEN = Unused("every contender has its own")
 
 

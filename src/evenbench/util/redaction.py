@@ -32,6 +32,9 @@ IDENTIFYING_FIELDS = {"folder", "files", "python", "id", "comparison", "contende
 IDENTIFYING_FIELDS |= {"use", "workload", "family", "site", "quality_metric", "mode", "swept", "workload_keys"}
 #: Fields whose keys the user chooses, so that none of those is one of the above.
 FREE_FIELDS = {"params", "env", "options", "extra"}
+HEADER_PREFIX = "HEADER_"
+#: `$NAME`, `${NAME}` or a mark, perhaps after a scheme such as `Bearer`.
+HEADER_VARIABLE = re.compile(r"((?:[A-Za-z]+ )?)(?:\$([A-Z_][A-Z0-9_]*)|\$\{(\w+)\}|<secret:(\w+)>)")
 OPTION = re.compile(r"--[\w-]+")
 
 
@@ -76,6 +79,8 @@ class Redactor:
             return value
         if isinstance(value, Mapping) and key == "source" and "commit" in value and not is_free:
             return value  # Only paths and hashes.
+        if isinstance(value, Mapping) and key == "headers" and typed and not is_free:
+            return {name: self._header_mark(str(name), item) for name, item in value.items()}
         if isinstance(value, Mapping):
             is_free = is_free or key in FREE_FIELDS
             # All that stands under `credentials` is secret.
@@ -132,6 +137,15 @@ class Redactor:
     def marks_in(self, text: str) -> set[str]:
         return set(MARK.findall(text))
 
+    def _header_mark(self, name: str, value: Any) -> Any:
+        """Any header's value is a secret. One that names a variable becomes that variable's mark."""
+        if isinstance(value, list):  # A sweep.
+            return self.redact_field("headers", value)
+        text = str(value).lower() if isinstance(value, bool) else str(value).strip()
+        if variable := HEADER_VARIABLE.fullmatch(text):
+            return f"{variable[1]}<secret:{variable[2] or variable[3] or variable[4]}>"
+        return self._mark(HEADER_PREFIX + name, text)
+
     def _read_environment(self) -> None:
         """Learn the environment's secrets. In a notebook, they may be set at any time."""
         for name, value in os.environ.items():
@@ -144,7 +158,8 @@ class Redactor:
             # Too plain to be replaced everywhere, they still count in a secret's place, as in a copy of the study.
             yield from (found for found in secrets_in_text(text, True) if text[found.start : found.end] in present)
         for name, value in list(self._values.items()):
-            if name.startswith(QUERY_PREFIX) and re.fullmatch(r"[a-z_-]{1,15}|.{1,7}", value):
+            is_plain_header = name.startswith(HEADER_PREFIX) and not is_secret(name, value)
+            if (name.startswith(QUERY_PREFIX) or is_plain_header) and re.fullmatch(r"[a-z_-]{1,15}|.{1,7}", value):
                 continue  # Only its place made it a secret.
             for spelling in _spellings(value):
                 if spelling in text:

@@ -18,6 +18,7 @@ from evenbench.util.progress import Progress
 from evenbench.util.units import parse_duration, parse_size
 
 if TYPE_CHECKING:
+    from evenbench.loadgen.proxy import Proxy
     from evenbench.loadgen.target import Address
     from evenbench.models.hub import Weights
 
@@ -294,6 +295,9 @@ class Server:
     energy_j: Callable[[], float | None] = lambda: None
     #: By the monotonic clock. None if somebody else started it.
     launched: float | None = None
+    #: The user's own, with their secrets filled in.
+    headers: dict[str, str] = field(default_factory=dict)
+    proxy: Proxy | None = None
 
 
 class ServiceWorkload(Workload):

@@ -6,8 +6,8 @@ from collections import Counter
 
 from evenbench.analysis.stats.intervals import summarise
 from evenbench.records.loads import Load, Service
-from evenbench.records.metrics import metered, spec_of
-from evenbench.records.results import Metric
+from evenbench.records.metrics import SERVER_GAUGES, metered, spec_of
+from evenbench.records.results import Metric, Source
 from evenbench.records.trials import Trial
 
 CAPACITY = "capacity_requests_per_s"
@@ -54,8 +54,7 @@ def server_metrics(trials: list[Trial]) -> dict[str, Metric]:
     metrics = {}
     for name in rounds[0]:
         if all(name in figures for figures in rounds):  # A mean over only the lucky rounds would flatter.
-            is_estimate = has_estimates and name.startswith(COUNTED)
-            metrics[name] = summarise([figures[name] for figures in rounds], "derived" if is_estimate else "measured")
+            metrics[name] = summarise([figures[name] for figures in rounds], _source_of(name, has_estimates))
     capacity = metrics.get(CAPACITY)
     if capacity and capacity.high:
         # Each round's figure is the low end of its search's last bracket.
@@ -75,6 +74,12 @@ def server_metrics(trials: list[Trial]) -> dict[str, Metric]:
         if peaks := [peak for trial in trials if (peak := trial.usage.reading(name))]:
             metrics[name] = summarise(peaks)
     return metrics
+
+
+def _source_of(name: str, has_estimates: bool) -> Source:
+    if name in SERVER_GAUGES:
+        return "reported"
+    return "derived" if has_estimates and name.startswith(COUNTED) else "measured"
 
 
 def _is_of_throughput(name: str) -> bool:

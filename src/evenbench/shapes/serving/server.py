@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from evenbench.engine.context import ComparisonContext
 from evenbench.engine.failures import TrialError
 from evenbench.engine.running_trial import DEFAULT_TIMEOUT_S, RunningTrial
 from evenbench.errors import InputError
+from evenbench.loadgen.headers import check_headers
+from evenbench.loadgen.proxy import Proxy, proxy_for
 from evenbench.loadgen.target import OWN_KEY, Address, Target
 from evenbench.loadgen.untimed import ServerError, get
 from evenbench.records.loads import Listening
@@ -46,8 +49,11 @@ def running_server(
         context.progress.status(f"{title}: {text}")
         time.sleep(seconds)
 
-    server = Server(address, model, key, key_name, rest)
+    server = Server(address, model, key, key_name, rest, headers=_headers(contender))
     if contender.is_endpoint:
+        server = replace(server, proxy=_proxy(address))
+        if server.proxy:
+            trial.notes.append(f"was reached through {server.proxy}, whose delays are in its figures")
         trial.log = f"logs/{trial.id}.log"
         try:
             yield server, None
@@ -57,7 +63,7 @@ def running_server(
         trial.log = None
         return
 
-    target = Target(address, model, api_key=key)
+    target = Target(address, model, api_key=key, more_headers=server.headers)
     if contender.url and get(target, "/", 2)[0]:
         raise TrialError(f"can't be started: another server already answers at {address}. Stop that one")
     given: dict[str, object] = {"port": address.port}
@@ -136,6 +142,28 @@ def _api_key(contender: Contender, names: list[str]) -> tuple[str, str]:
     if not key.isascii() or not key.isprintable():
         raise InputError(f"{name} holds a line break or a character that no API key has. Set it again.")
     return name, key
+
+
+def _headers(contender: Contender) -> dict[str, str]:
+    try:
+        headers = check_headers({name: redactor.restore(value) for name, value in contender.headers.items()})
+    except ValueError as error:
+        raise InputError(f"{contender.name}'s header {error}.") from None
+    for name, value in headers.items():
+        # A server's error may repeat a token without its scheme.
+        if value.lower().startswith(("bearer ", "basic ", "token ")):
+            redactor.remember(re.sub(r"\W", "_", f"HEADER_{name}_TOKEN").upper(), value.split()[-1])
+    return headers
+
+
+def _proxy(address: Address) -> Proxy | None:
+    try:
+        proxy = proxy_for(address.tls, address.host, address.port)
+    except ValueError as error:
+        raise InputError(f"{error}.") from None
+    if proxy and proxy.authorization:
+        redactor.remember("PROXY_AUTHORIZATION", proxy.authorization.split()[-1])
+    return proxy
 
 
 def _free_port() -> int:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.records.checks import Check
-from evenbench.records.metrics import LATENCIES, metered
+from evenbench.records.metrics import LATENCIES, SERVER_GAUGES, metered
 from evenbench.records.results import RankBy
 from evenbench.records.trials import Trial
-from evenbench.report.cells import Column, columns
+from evenbench.report.cells import Column, columns, filled, metric_grid
 from evenbench.report.charts import spread
 from evenbench.report.svg import Chart
 from evenbench.report.view import Flat, Titled, View
@@ -37,6 +37,8 @@ class ServingView(View):
     def tables(self) -> Iterator[Titled]:
         if latencies := latency_table(self.ranking):
             yield "Latency", latencies
+        if gauges := filled(columns(*SERVER_GAUGES), self.ranking.finished):
+            yield "The server's own gauges", metric_grid("by its /metrics", gauges, self.ranking.finished)
         if searches := search_table(self.ranking):
             yield "Capacity search", searches
 

@@ -14,6 +14,7 @@ import msgspec
 from evenbench.loadgen import arrivals, capacity
 from evenbench.loadgen.arrivals import Schedule
 from evenbench.loadgen.figures import Piece, summarise
+from evenbench.loadgen.gauges import Reading, gauge_figures, read_gauges, watching
 from evenbench.loadgen.protocol import LIMITED, LoadSpec
 from evenbench.loadgen.target import CompletionRequest, Target
 from evenbench.loadgen.untimed import ServerError, ask, negotiate
@@ -46,14 +47,16 @@ class ServingSession:
         self._trial = trial
         self._service = trial.service
         self._inputs = inputs_of(params, Progress())
-        #: The load that is being sent: its pieces so far, and the energy that each took.
+        #: The load that is being sent: its pieces so far, the energy that each took, and the server's own gauges.
         self._pieces: list[Piece] = []
         self._energies_j: list[float] = []
+        self._readings: list[Reading] = []
         self._limits = {name: limit for name in LIMITED if (limit := params[f"{name}_limit"])}
         endpoint = server.address.endpoint or params["endpoint"]
         target = Target(
             server.address, server.model, endpoint, params["stream"], server.api_key, params["extra"], params["stall"]
         )
+        target = msgspec.structs.replace(target, more_headers=server.headers, proxy=server.proxy)
         # One of the load's own prompts, so that a context that is too short shows now.
         request = self._inputs.for_load(f"{trial.seed}/meeting").request(0)
         request.max_tokens = min(request.max_tokens, FIRST_REQUEST_TOKENS)
@@ -63,6 +66,7 @@ class ServingSession:
         if server.launched:
             self._service.first_reply_s = time.monotonic() - server.launched
         self._target = negotiation.target
+        self._has_gauges = bool(read_gauges(self._target))
         self._recounts = not negotiation.gives_usage
         self._service.dialect = msgspec.structs.asdict(self._target.dialect)
         self._service.trouble = negotiation.first_failure
@@ -190,8 +194,14 @@ class ServingSession:
         self, title: str, spec: LoadSpec, schedule: Schedule | None = None, most_misses: float = math.inf
     ) -> None:
         before = self._server.energy_j()
-        attend = partial(self._attend, title, spec)
-        self._pieces.append(run_load(spec, schedule, attend, self._params["processes"], most_misses))
+        with watching(self._target, self._readings) as watch:
+
+            def attend(status: LoadStatus, seconds: float) -> None:
+                if self._has_gauges and status.seconds:
+                    watch.set()
+                self._attend(title, spec, status, seconds)
+
+            self._pieces.append(run_load(spec, schedule, attend, self._params["processes"], most_misses))
         after = self._server.energy_j()
         if before is not None and after is not None:
             self._energies_j.append(after - before)
@@ -200,9 +210,11 @@ class ServingSession:
         """Store the pieces that were sent since the last load as one."""
         load = summarise(spec, self._pieces)
         load.rate = rate
+        load.figures |= gauge_figures(self._readings)
         load.energy_j = sum(self._energies_j) if len(self._energies_j) == len(self._pieces) else None
         self._pieces = []
         self._energies_j = []
+        self._readings = []
         self._service.loads.append(load)
         return load
 
