@@ -155,8 +155,8 @@ def _diff_of(runs: Sequence[StoredRun], judged: list[tuple[StoredRun, Ranking]])
 def _tuning_of(run: StoredRun, ranking: Ranking) -> Tuning:
     """Conclude a tune, and withdraw the race's verdicts, which are on the rounds that chose its winner."""
     assert ranking.rules
-    standings = Standings(run.manifest.plan, ranking.rules, ranking.results)
-    tuning = standings.conclusion(run.choice if run.complete else None)
+    standings = Standings(run.manifest.plan, ranking.rules, ranking.results, run.choice if run.complete else None)
+    tuning = standings.conclusion()
     standings.restate(tuning)
     if run.hand_over and run.hand_over.contender == tuning.recommended:
         tuning.lines = [line.replace(FOLDER_MARK, str(run.path / RECOMMENDED)) for line in run.hand_over.lines]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from dataclasses import dataclass
 from functools import cached_property
@@ -47,16 +48,24 @@ class Standing:
 class Standings:
     """Read a search from its trials. The first contender is the baseline."""
 
-    def __init__(self, plan: Plan, rules: Rules, results: list[Result]) -> None:
+    def __init__(self, plan: Plan, rules: Rules, results: list[Result], choice: Choice | None = None) -> None:
+        """Without a choice, the search is not over."""
         assert plan.tune
+        self._choice = choice
         self._tune = plan.tune
         self._rules = rules
         self._margin = rules.margin(plan.margin)
         self._results = {result.contender: result for result in results}
-        self._times = {
+        self._all_times = {
             contender.name: rules.round_times(contender, self._results[contender.name].primary_metric)
             for contender in rules.comparison.contenders
             if self._results[contender.name].status == "ok"
+        }
+        self._first_fresh = choice.first_round if choice and choice.contender else math.inf
+        #: In the rounds of the search.
+        self._times = {
+            name: RoundTimes({n: each for n, each in times.seconds.items() if n < self._first_fresh}, times.parents)
+            for name, times in self._all_times.items()
         }
 
     @cached_property
@@ -75,7 +84,7 @@ class Standings:
 
     def may_lead(self) -> list[Standing]:
         """Return those that may be the best if they keep the limits, and the baseline."""
-        best_s = min(map(_seconds, self._eligible()), default=float("inf"))
+        best_s = min(map(_seconds, self._eligible()), default=math.inf)
         alike = [each for each in self.all[1:] if each.seconds and not each.is_lossy]
         return [self.baseline, *(each for each in alike if _seconds(each) <= CLOSE * best_s)]
 
@@ -99,21 +108,18 @@ class Standings:
             return None
         return leader
 
-    def fresh_pair(self, choice: Choice) -> Pair:
+    def fresh_pair(self) -> Pair:
         """Pair the chosen variant with the baseline in the rounds that came after the choice."""
-        sides = [self._times.get(name or "", RoundTimes()) for name in (self.baseline.contender.name, choice.contender)]
-        fresh = [
-            {number: each.seconds[number] for number in each.seconds if number >= choice.first_round} for each in sides
-        ]
-        return Pair.of(RoundTimes(fresh[0]), RoundTimes(fresh[1]))
+        chosen = self._choice.contender if self._choice else None
+        return Pair.of(self._fresh_times(self.baseline.contender.name), self._fresh_times(chosen or ""))
 
-    def conclusion(self, choice: Choice | None) -> Tuning:
-        """Say what is recommended. Without a choice, the search is not over."""
+    def conclusion(self) -> Tuning:
+        choice = self._choice
         baseline = self.baseline.contender.name
         chosen = self.named(choice.contender) if choice else None
         tuning = Tuning(objective=self._tune.objective, outcome="unfinished", baseline=baseline)
         if choice and chosen:
-            pair = self.fresh_pair(choice)
+            pair = self.fresh_pair()
             # The number of rounds was settled before the first, so the interval need not allow for looks.
             tuning.gain = pair.speedup(contenders=2, adaptive=False)
             tuning.confirmed, tuning.rounds = chosen.contender.name, pair.rounds
@@ -156,6 +162,10 @@ class Standings:
             tried.stage, tried.gain = "raced" if self._was_raced(standing) else "screened", self.gain_of(standing)
         return tried
 
+    def _fresh_times(self, name: str) -> RoundTimes:
+        times = self._all_times.get(name, RoundTimes())
+        return RoundTimes({number: each for number, each in times.seconds.items() if number >= self._first_fresh})
+
     def _eligible(self) -> list[Standing]:
         """Return those that may be recommended, the fastest first."""
         return sorted((each for each in self.all if each.may_be_recommended and each.seconds), key=_seconds)
@@ -196,7 +206,7 @@ class Standings:
 
 
 def _seconds(standing: Standing) -> float:
-    return standing.seconds or float("inf")
+    return standing.seconds or math.inf
 
 
 def _fault_of_check(result: Result) -> str | None:

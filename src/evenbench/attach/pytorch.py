@@ -21,6 +21,8 @@ def _hook(torch: ModuleType) -> None:
         _give_up_on_training(torch.optim.Optimizer)
         return
     import_module("evenbench.attach.in_pytorch.hooks").install()
+    if trial.job.get("is_tuned"):
+        import_module("evenbench.attach.in_pytorch.knobs").install()
     if loop.wants_outputs:
         import_module("evenbench.attach.in_pytorch.inference").install()
     if trial.checking:

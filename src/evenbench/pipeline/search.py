@@ -50,9 +50,9 @@ class Search:
             self._rounds.after_rounds()
             self._hand_over()
 
-    def _standings(self) -> Standings:
+    def _standings(self, choice: Choice | None = None) -> Standings:
         rules = self._rounds.rules()
-        return Standings(self._rounds.plan, rules, judge(self._rounds.plan, rules)[0])
+        return Standings(self._rounds.plan, rules, judge(self._rounds.plan, rules)[0], choice)
 
     def _say(self, text: str) -> None:
         self._context.progress.line(f"{self._rounds.comparison.title}: {text}")
@@ -71,7 +71,7 @@ class Search:
             if variants and self._has_room_for_variant(len(standings.all)):
                 self._try(variants[0])
             elif racers and self._race_round_s(racers) <= self._rounds.budget_left_s():
-                if not self._run_round(racers, self._usual_round_s(racers)):
+                if not self._run_round(racers, self._usual_round_s(racers, is_fresh=False)):
                     return
             else:
                 return
@@ -111,14 +111,15 @@ class Search:
 
     # The budget.
 
-    def _usual_round_s(self, contenders: list[Contender]) -> float:
-        return sum(map(self._rounds.start_s, contenders)) + ROUND_SHARE * self._context.budget_s
+    def _usual_round_s(self, contenders: list[Contender], is_fresh: bool = True) -> float:
+        start_s = self._rounds.fresh_start_s if is_fresh else self._rounds.start_s
+        return sum(map(start_s, contenders)) + ROUND_SHARE * self._context.budget_s
 
     def _race_round_s(self, racers: list[Contender]) -> float:
         """Expect what each one's last round took."""
         rules = self._rounds.rules()
         last = [trial.spent_s for racer in racers for trial in rules.round_trials(racer)[-1:]]
-        return sum(last) if len(last) == len(racers) else self._usual_round_s(racers)
+        return sum(last) if len(last) == len(racers) else self._usual_round_s(racers, is_fresh=False)
 
     def _confirming_s(self, standings: Standings) -> float:
         least_s, most_s = (share * self._context.budget_s for share in CONFIRMING_SHARES)
@@ -165,14 +166,14 @@ class Search:
         self._rounds.reserved_s = 0.0
         self._context.close_parents()
         while True:
-            standings = self._standings()
+            standings = self._standings(choice)
             chosen = standings.named(choice.contender)
             if not chosen or not standings.baseline.seconds:
                 return True
             if not chosen.may_be_recommended:
                 return self._rounds.budget_left_s() <= 0
             pair = [standings.baseline.contender, chosen.contender]
-            lacking = choice.rounds - standings.fresh_pair(choice).rounds
+            lacking = choice.rounds - standings.fresh_pair().rounds
             if lacking <= 0 or not self._may_go_on(choice, chosen.contender):
                 return True
             seconds = min(2 * self._usual_round_s(pair), max(0.0, self._rounds.budget_left_s()) / lacking)
@@ -186,8 +187,8 @@ class Search:
 
     def _hand_over(self) -> None:
         run = self._context.run
-        standings = self._standings()
-        tuning = standings.conclusion(run.choice)
+        standings = self._standings(run.choice)
+        tuning = standings.conclusion()
         folder = run.path / RECOMMENDED
         shutil.rmtree(folder, ignore_errors=True)
         recommended = standings.named(tuning.recommended)

@@ -98,8 +98,12 @@ class Rounds(ABC):
         self.run_round(contenders)
 
     def start_s(self, contender: Contender) -> float:
-        """Estimate the least that a contender adds to a fresh round."""
+        """Estimate what a contender adds to a round however short, as by its start."""
         return sum(trial.spent_s for trial in self.context.index.of(contender, "full")[:1])
+
+    def fresh_start_s(self, contender: Contender) -> float:
+        """Estimate the same for a fresh round."""
+        return self.start_s(contender)
 
     def hand_over(self, contender: Contender, folder: Path) -> list[str]:
         """Leave what is needed to use the recommended contender in this empty folder, and return the lines to show.
