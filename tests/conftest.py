@@ -16,7 +16,7 @@ def no_outside_servers(tmp_path_factory):
     empty = tmp_path_factory.mktemp("empty-mirror").as_uri()
     os.environ.update(EVENBENCH_MNIST_URL=empty, EVENBENCH_TEXT8_URL=empty, EVENBENCH_CATALOG_URL=empty)
     os.environ.update(EVENBENCH_CIFAR10_URL=empty, EVENBENCH_FASHION_MNIST_URL=empty)
-    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", SKYPILOT_DISABLE_USAGE_COLLECTION="1")
+    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", SKYPILOT_DISABLE_USAGE_COLLECTION="1", ORT_DISABLE_TELEMETRY="1")
     os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
     (config := tmp_path_factory.mktemp("config") / "config.yaml").write_text("# No sites yet.")
     os.environ.update(EVENBENCH_CONFIG=str(config))
