@@ -55,7 +55,7 @@ def write_reference(model: Reference, request: Request, target: Path) -> dict[st
     _save({"any": resized(batches.first, batches.axes, "batch", batch), "fixed": batches.first}, target / "export")
 
     write_answers(model.call, inputs, list(cases), target / "expected.npz")
-    write_answers(model.call, inputs, list(cases), target / "again.npz")
+    write_answers(model.call, inputs, list(cases)[:USUAL_BATCHES], target / "again.npz")
     dice = np.random.default_rng(0)
     for precision, share in sorted(request["nudges"].items(), key=lambda item: item[1]):
         model.nudge(share)

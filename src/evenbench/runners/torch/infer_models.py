@@ -20,6 +20,7 @@ from evenbench.runners.inference_tools import UserError, explained
 
 Source = dict[str, Any]
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+LOADING_KEYS = ("pretrained", "checkpoint", "cache")
 USUAL_TOKENS = 128
 DECODER_TOKENS = 16
 #: Two seconds at 16 kHz.
@@ -147,12 +148,18 @@ def _from_timm(source: Source) -> FlatModel:
     from safetensors.torch import load_file
 
     config = config_of(source)
-    model = timm.create_model(config["architecture"], num_classes=config["num_classes"], **config.get("model_args", {}))
+    if not timm.is_model(config["architecture"]):
+        raise UserError(f"timm has no architecture {config['architecture']!r}. Give torch a newer timm as a package.")
+    # These would make timm fetch or unpickle other files.
+    sizes = {key: value for key, value in config.get("model_args", {}).items() if not key.startswith(LOADING_KEYS)}
+    model = timm.create_model(config["architecture"], **{"num_classes": config["num_classes"], **sizes})
     model.load_state_dict(load_file(Path(source["path"], "model.safetensors")))
     return FlatModel(model.eval(), (_noise(1, *config["pretrained_cfg"]["input_size"]),), {})
 
 
 def _transformers_class(source: Source) -> Any:
+    if not source["remote_code"]:
+        os.environ["HF_HUB_OFFLINE"] = "1"  # A config can name an attention kernel on the hub, which is code.
     import transformers
 
     config = config_of(source)

@@ -15,6 +15,7 @@ from evenbench.envs.catalog import definitions
 from evenbench.errors import InputError
 from evenbench.records.plan import Contender
 from evenbench.shapes.calls.tools import FAMILY, Made, StepError, Tool
+from evenbench.system import machine
 from evenbench.util.files import sha256_of, short_hash, write_atomically
 from evenbench.workloads.inference.data import read_data
 from evenbench.workloads.inference.workload import is_file, weights_of
@@ -41,7 +42,7 @@ class Model:
         }
         self.identity = self._identified()
         context.run.pin("models", self.name, short_hash(params["model"]), {"version": self.identity["version"]})
-        self.reference = self._with_inputs("reference", {"nudges": NUDGES})
+        self.reference = self._with_inputs("reference", {"nudges": self._nudges()})
         self.key = AnswerKey(self.reference.folder, self.reference.facts)
 
     @property
@@ -71,6 +72,14 @@ class Model:
             if not made.facts["is_fixed"]:
                 break
         return made
+
+    def _nudges(self) -> dict[str, float]:
+        """Ask for a twin only in the precisions that may be judged here."""
+        contenders = self._context.comparison.contenders
+        wanted = {"fp32", *(contender.precision for contender in contenders)}
+        if self._context.plan.tune:
+            wanted |= machine.cpu_precisions() if contenders[0].device == "cpu" else NUDGES.keys()
+        return {precision: share for precision, share in NUDGES.items() if precision in wanted}
 
     def _authors_tool(self) -> Tool:
         """Return the tool that runs the model as it was given, in the environment of the first contender that does."""
