@@ -93,6 +93,8 @@ MAKERS = {
     "men.csv": holding("boy,girl,9\nking,queen,8\nboy,queen,1\n"),
     "distilbert/distilgpt2": model(GPT2),
     "google-bert/bert-base-uncased": model(BERT),
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": model(BERT),
+    "mine.py:build": lambda _: Path("mine.py").touch(),
     "bert-finetune": lambda _: provide(["google-bert/bert-base-uncased"]),
 }
 

@@ -27,6 +27,7 @@ from evenbench.study.request import Request, document_for
 #: Run as they are written. `run`, `load` and `recipe run` are cut short in `run_command`.
 CHEAP = (
     *("--version", "analyze", "cancel", "compare", "data list", "doctor", "env list", "env lock", "export", "init"),
+    "exports list",
     *("list", "pack", "recipe list", "recipe render", "report", "reproduce", "resume", "schema", "score", "status"),
 )
 NEED_ARGUMENTS = (
@@ -43,7 +44,7 @@ NEED_ARGUMENTS = (
     "run",
     "score",
 )
-ABOUT_THE_CACHE = ("evenbench data", "evenbench doctor", "evenbench env")
+ABOUT_THE_CACHE = ("evenbench data", "evenbench doctor", "evenbench env", "evenbench exports")
 #: How the others begin, and why they are not run here. evenbench's own still have their flags parsed.
 NOT_RUN = {
     "pip install .": "test_environments.py installs the wheel",
@@ -56,6 +57,7 @@ NOT_RUN = {
     "evenbench data fetch": "needs the real data; test_data.py runs it",
     "evenbench env build": "installs gigabytes; test_environments.py runs it on a small package",
     "evenbench env remove": "needs an environment; test_environments.py builds one and removes it",
+    "evenbench exports remove": "needs an export; test_inference.py makes one and removes it",
     "evenbench env lock torch -p": "resolves PyTorch anew; test_reproduce.py pins a small package",
     "evenbench env lock NAME --update": "rewrites the runner's locks; test_plugin.py runs it on an installed copy",
     "evenbench project": "needs a run of llm-pretrain; test_pretraining.py makes one and projects it",
