@@ -40,6 +40,8 @@ class Mock:
     #: A request without these gets a 401 that repeats what it had.
     needs_headers: dict = field(default_factory=dict)
     gzips: bool = False
+    #: It reports the longest earlier prompt that opens this one as cached.
+    caches: bool = False
     #: Its page at /metrics.
     metrics: str | None = None
     url: str = ""
@@ -93,6 +95,9 @@ class Handler(BaseHTTPRequestHandler):
         letters = hashlib.shake_128((mock.weights + prompt).encode()).hexdigest(asked)[: min(asked, mock.stop_after)]
         words = [f" {word}" for word in mock.knows(prompt) or letters]
         usage = {"prompt_tokens": min(len(prompt.split()), mock.context), "completion_tokens": len(words)}
+        if mock.caches:
+            earlier = [len(other.split()) for other in mock.prompts if other != prompt and prompt.startswith(other)]
+            usage["prompt_tokens_details"] = {"cached_tokens": max(earlier, default=0)}
         usage, finish = {"usage": usage} if mock.usage else {}, "length" if len(words) == asked else "stop"
 
         def choice(text, key="delta", **more):

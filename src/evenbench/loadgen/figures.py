@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from evenbench.loadgen.pace import DOUBTS
 from evenbench.loadgen.protocol import BINS_PER_E, LoadSpec, WorkerResult
 from evenbench.loadgen.reply import FAILURE_KINDS
-from evenbench.records.loads import PERCENTILES, Generator, Load, Sample
+from evenbench.records.loads import PERCENTILES, Generator, Load, Sample, Turn
 
 MOST_SAMPLES = 500
 Column = NDArray[Any]
@@ -47,13 +47,10 @@ def summarise(spec: LoadSpec, pieces: list[Piece]) -> Load:
 
     output = column("output_tokens")
     prompt = column("prompt_tokens")
-    cached = column("cached_tokens")
     figures = {"requests_per_s": ok / seconds, "output_tokens_per_s": int(output.sum()) / seconds}
     if ok and (prompt >= 0).all():
         figures["tokens_per_s"] = (int(output.sum()) + int(prompt.sum())) / seconds
-    has_both = (cached >= 0) & (prompt > 0)
-    if has_both.any():
-        figures["cached_fraction"] = int(cached[has_both].sum()) / int(prompt[has_both].sum())
+    figures |= _cached_fraction(rows[is_ok])
     for name in ("ttft", "latency", "first_answer"):
         figures |= _percentiles(name, column(name), failed)
     has_doubt = column("tpot_doubt") > 0
@@ -94,8 +91,30 @@ def summarise(spec: LoadSpec, pieces: list[Piece]) -> Load:
         short_prompts=int(((prompt > 0) & (prompt < least)).sum()),
         without_first_token=int(np.isnan(column("ttft")).sum()),
         generator=_generator(rows, results, max(len(piece.results) for piece in pieces)),
+        by_turn=_by_turn(rows) if spec.turns > 1 else [],
         samples=_samples(rows),
     )
+
+
+def _cached_fraction(rows: Column) -> dict[str, float]:
+    counted = rows[(rows["cached_tokens"] >= 0) & (rows["prompt_tokens"] > 0)]
+    if not len(counted):
+        return {}
+    return {"cached_fraction": int(counted["cached_tokens"].sum()) / int(counted["prompt_tokens"].sum())}
+
+
+def _by_turn(rows: Column) -> list[Turn]:
+    turns = []
+    for turn in np.unique(rows["turn"]):
+        sent = rows[rows["turn"] == turn]
+        ok = sent[sent["failure"] == 0]
+        figures = _cached_fraction(ok)
+        for name in ("ttft", "latency"):
+            figures |= _percentiles(name, ok[name], len(sent) - len(ok))
+        if len(ok) and (ok["prompt_tokens"] >= 0).all():
+            figures["prompt_tokens"] = float(ok["prompt_tokens"].mean())
+        turns.append(Turn(number=int(turn) + 1, ok=len(ok), figures=figures))
+    return turns
 
 
 def _counted(positions: Column, kinds: tuple[str, ...]) -> dict[str, int]:

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from evenbench.loadgen.conversations import TOOL, Conversation, Message, tool_turn, user_turn
 from evenbench.loadgen.target import CompletionRequest
 
 #: Common enough to be one token each in most vocabularies.
@@ -35,18 +36,48 @@ class Prompts(Struct, dict=True):
     #: From a trace: the numbers of the blocks that open each prompt. Equal numbers give equal words.
     blocks: list[list[int]] = []
     block_tokens: int = 0
+    #: A conversation's turns have consecutive numbers, as they have consecutive lines in a file.
+    conversation: Conversation = Conversation()
 
     def request(self, index: int, input_tokens: int = 0, output_tokens: int = 0) -> CompletionRequest:
         """Make the request of this number. Lengths other than 0 replace the load's own."""
         if self.file:
             return self._from_file(index, output_tokens)
         count = input_tokens or self.input_tokens
+        asked = output_tokens or self.output_tokens
+        if self.conversation.turns > 1 or self.conversation.system_tokens:
+            return self._with_history(index, count, asked)
+        return CompletionRequest(self._opening(index, count), asked, count)
+
+    def pause_before(self, index: int) -> float:
+        """From half the mean to one and a half, so that conversations that began together drift apart."""
+        return self.conversation.pause_s * (0.5 + self._digest(f"pause {index}", 1)[0] / 255)
+
+    def _opening(self, index: int, count: int) -> str:
         shared = self._prefix[: count - 1]
         if self.blocks:
             traced = [word for block in self.blocks[index] for word in self._draw(f"block {block}", self.block_tokens)]
             shared += traced[len(shared) : count]
-        words = shared + self._draw(str(index), count - len(shared))
-        return CompletionRequest(" ".join(words), output_tokens or self.output_tokens, count)
+        return " ".join(shared + self._draw(str(index), count - len(shared)))
+
+    def _with_history(self, index: int, count: int, asked: int) -> CompletionRequest:
+        conversation = self.conversation
+        last_turn = index % conversation.turns
+        first = index - last_turn
+        messages = [*self._system, {"role": "user", "content": self._opening(first, count)}]
+        least = conversation.system_tokens + count * (last_turn + 1)
+        for turn in range(1, last_turn + 1):
+            reply = " ".join(self._draw(f"reply {first + turn}", asked))
+            text = " ".join(self._draw(str(first + turn), count))
+            if conversation.is_tool_turn(turn):
+                messages += tool_turn(turn, reply, text)  # Some chat templates leave a call out.
+            else:
+                messages += user_turn(reply, text)
+                least += asked
+        if not conversation.tool_turns:
+            return CompletionRequest(messages, asked, least)
+        # Its history has the calls. One in the reply would end that before its length.
+        return CompletionRequest(messages, asked, least, [TOOL], tool_choice="none")
 
     def _from_file(self, index: int, output_tokens: int) -> CompletionRequest:
         lap, line = divmod(index, len(self._lines))
@@ -61,7 +92,15 @@ class Prompts(Struct, dict=True):
         return request
 
     def _draw(self, name: str, count: int) -> list[str]:
-        return list(map(self._by_byte.__getitem__, shake_128(f"{self.seed}/{name}".encode()).digest(count)))
+        return list(map(self._by_byte.__getitem__, self._digest(name, count)))
+
+    def _digest(self, name: str, count: int) -> bytes:
+        return shake_128(f"{self.seed}/{name}".encode()).digest(count)
+
+    @cached_property
+    def _system(self) -> list[Message]:
+        text = " ".join(self._draw("system", self.conversation.system_tokens))
+        return [{"role": "system", "content": text}] if text else []
 
     @cached_property
     def _by_byte(self) -> list[str]:

@@ -19,6 +19,7 @@ ROW_FIELDS = {
     **dict.fromkeys(("due", "ended"), "d"),
     **dict.fromkeys(("late", "ttft", "tpot", "latency", "first_answer"), "f"),
     **dict.fromkeys(("output_tokens", "asked_tokens", "prompt_tokens", "least_prompt_tokens", "cached_tokens"), "i"),
+    "turn": "h",
     **dict.fromkeys(("failure", "tpot_doubt", "is_estimate", "is_short", "is_long"), "b"),
 }
 ROW = struct.Struct("<" + "".join(ROW_FIELDS.values()))
@@ -41,6 +42,8 @@ class LoadSpec(Struct):
     tokenizer: str | None = None
     #: A later piece of a closed loop goes on from this request. `requests` counts the earlier ones too.
     first_request: int = 0
+    #: A slot or an arrival stands for this many requests, each sent after the reply to the one before.
+    turns: int = 1
     #: The load begins once this many workers are ready.
     workers: int = 1
 

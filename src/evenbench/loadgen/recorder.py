@@ -37,13 +37,15 @@ class Recorder:
         self.zero_gaps = 0
         self.messages: dict[str, str] = {}
 
-    def add(self, request: CompletionRequest, reply: Reply, due: float, late: float, ended: float) -> None:
+    def add(self, request: CompletionRequest, turn: int, reply: Reply, due: float, late: float, ended: float) -> None:
         asked = request.max_tokens
         least = request.least_prompt_tokens
         if reply.failure:
             self.messages.setdefault(reply.failure, reply.message)
             kind = FAILURE_KINDS.index(reply.failure)
-            self._file.write(ROW.pack(due, ended, late, nan, nan, nan, nan, 0, asked, -1, least, -1, kind, 0, 0, 0, 0))
+            self._file.write(
+                ROW.pack(due, ended, late, nan, nan, nan, nan, 0, asked, -1, least, -1, turn, kind, 0, 0, 0, 0)
+            )
             self.counters[SharedCounters.FAILED] += 1
             return
 
@@ -68,7 +70,7 @@ class Recorder:
             self.gaps.update(bins_of(gaps))
             self.zero_gaps += len(times) - 1 - len(gaps)
         flags = 0, DOUBTS.index(doubt), output.is_estimate, is_short, is_long
-        self._file.write(ROW.pack(due, ended, late, ttft, tpot, latency, first_answer, *counts, *flags))
+        self._file.write(ROW.pack(due, ended, late, ttft, tpot, latency, first_answer, *counts, turn, *flags))
         self.counters[SharedCounters.OK] += 1
         # A figure that is not known keeps no limit. A single token has no TPOT to know.
         figures = ttft, tpot if tpot > 0 or doubt else 0, latency

@@ -24,6 +24,7 @@ class CompletionRequest(Struct, omit_defaults=True):
     #: A server that counts fewer prompt tokens has cut the prompt.
     least_prompt_tokens: int = 0
     tools: list[Any] | None = None
+    tool_choice: str | None = None
 
 
 class Dialect(Struct, frozen=True):
@@ -143,6 +144,8 @@ class Target(Struct, frozen=True):
             body["messages"] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
             if request.tools:
                 body["tools"] = request.tools
+            if request.tool_choice:
+                body["tool_choice"] = request.tool_choice
         else:
             body["prompt"] = prompt if isinstance(prompt, str) else "\n\n".join(turn["content"] for turn in prompt)
         if dialect.max_completion_tokens:

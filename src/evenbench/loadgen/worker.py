@@ -30,6 +30,8 @@ from evenbench.loadgen.target import CompletionRequest
 from evenbench.loadgen.untimed import CONNECT_S, ENDLESS, endless_message, stall_message
 from evenbench.system.process.descriptors import lift_file_limit
 
+#: The loop's timers count whole milliseconds.
+TIMER_S = 0.001
 TICK_S = 0.02
 WATCH_S = 0.2
 #: Servers close idle connections after 2 s or more, and a request that met the closing would fail.
@@ -49,6 +51,7 @@ CLIENT_LIMITS = {
 
 
 class Pending(NamedTuple):
+    number: int
     request: CompletionRequest
     due: float
     #: How long after it was due it was begun.
@@ -111,12 +114,12 @@ class Worker:
         )
 
     def _claim(self) -> int | None:
-        """Take the next request's number. A busy worker comes less often, which balances them."""
+        """Take the next request's number, with its later turns. A busy worker comes less often, which balances them."""
         common = self._shared.common
         with self._shared:
             index = int(common[SharedCounters.NEXT])
             if index < self._spec.requests and not common[SharedCounters.STOP] and monotonic() < self._deadline:
-                common[SharedCounters.NEXT] = index + 1
+                common[SharedCounters.NEXT] = index + self._spec.turns
                 return index
         self._is_done_sending = True
         return None
@@ -124,15 +127,16 @@ class Worker:
     def _arrive(self, index: int | None) -> None:
         """The open loop: send each request when it is due, whatever became of the others."""
         while index is not None and not self._is_done_sending:
-            seconds, input_tokens, output_tokens = self._schedule[3 * index : 3 * index + 3]
+            row = 3 * (index // self._spec.turns)
+            seconds, input_tokens, output_tokens = self._schedule[row : row + 3]
             due = self._shared.common[SharedCounters.START] + seconds
             wait = due - monotonic()
             if wait > 0:
-                # The loop's timers count whole milliseconds, so the last one is waited out turn by turn.
-                self._loop.call_later(max(0, wait - 0.001), self._arrive, index)
+                # The timer's last step is waited out turn by turn.
+                self._loop.call_later(max(0, wait - TIMER_S), self._arrive, index)
                 return
             self._in_flight += 1
-            self._send(self._spec.prompts.request(index, int(input_tokens), int(output_tokens)), due)
+            self._send(index, self._spec.prompts.request(index, int(input_tokens), int(output_tokens)), due)
             index = self._claim()
             if wait < -TICK_S:
                 self._loop.call_soon(self._arrive, index)  # Far behind, it must still read its replies.
@@ -142,7 +146,7 @@ class Worker:
         """The closed loop: send the slot's next request, or hand the slot to a worker that has joined."""
         index = self._claim() if self._in_flight <= self._share_of_slots() else None
         if index is not None:
-            self._send(self._spec.prompts.request(index), None)
+            self._send(index, self._spec.prompts.request(index), None)
             return
         with self._shared:
             self._shared.common[SharedCounters.FREE_SLOTS] += 1
@@ -162,11 +166,11 @@ class Worker:
         workers = int(self._shared.common[SharedCounters.WORKERS])
         return ((self._spec.concurrency or 0) + workers - 1 - self._rank) // workers
 
-    def _send(self, request: CompletionRequest, due: float | None) -> None:
+    def _send(self, number: int, request: CompletionRequest, due: float | None) -> None:
         message = self._message(request)
         now = monotonic()
         due = due or now
-        pending = Pending(request, due, now - due)
+        pending = Pending(number, request, due, now - due)
         while self._idle and self._reuses_connections:
             connection = self._idle.pop()
             if connection.is_open and now - connection.ended_at < IDLE_S:
@@ -230,17 +234,33 @@ class Worker:
         self._finish(self._busy.pop(connection), reply, connection.ended_at)
 
     def _finish(self, pending: Pending, reply: Reply, ended: float) -> None:
-        self._recorder.add(pending.request, reply, pending.due, pending.late_s, ended)
+        self._recorder.add(
+            pending.request, pending.number % self._spec.turns, reply, pending.due, pending.late_s, ended
+        )
         self._chunks_ended += reply.chunks
         self._unreachable_in_a_row = self._unreachable_in_a_row + 1 if reply.failure == "unreachable" else 0
         if self._unreachable_in_a_row >= MOST_UNREACHABLE:
             self._shared.common[SharedCounters.STOP] = 1
-        if self._spec.concurrency is None:
+        wait_s = AFTER_FAILURE_S if reply.failure else 0.0
+        following = pending.number + 1
+        if following % self._spec.turns and following < self._spec.requests:
+            wait_s = min(max(wait_s, self._spec.prompts.pause_before(following)), self._deadline - ended)
+            self._loop.call_later(max(0, wait_s), self._continue, following)
+        elif self._spec.concurrency is None:
             self._in_flight -= 1
-        elif reply.failure:
-            self._loop.call_later(AFTER_FAILURE_S, self._use_slot)
+        elif wait_s:
+            self._loop.call_later(wait_s, self._use_slot)
         else:
             self._use_slot()
+
+    def _continue(self, number: int) -> None:
+        """Send a conversation's next turn. Its history is fixed, so it goes on after a failure too."""
+        # A timer that was set for the deadline may ring a little before it.
+        if monotonic() + TIMER_S < self._deadline and not self._shared.common[SharedCounters.STOP]:
+            self._send(number, self._spec.prompts.request(number), None)
+        else:
+            self._is_done_sending = True
+            self._in_flight -= 1
 
     def _tick(self, due: float) -> None:
         """Publish counters, take free slots and end when all is done.

@@ -38,6 +38,16 @@ class Generator(Record):
     lag_p99_s: float
 
 
+class Turn(Record):
+    """The requests at one position in their conversations."""
+
+    #: From 1.
+    number: int
+    ok: int
+    #: `ttft_…`, `latency_…`, and if the server counts them `prompt_tokens`, as a mean, and `cached_fraction`.
+    figures: dict[str, float]
+
+
 class Load(Record):
     """The requests of a closed loop or an open one. The pauses of a server that took turns are left out."""
 
@@ -70,6 +80,8 @@ class Load(Record):
     without_first_token: int = 0
     energy_j: float | None = None
     generator: Generator
+    #: Empty unless it sent conversations.
+    by_turn: list[Turn] = []
     #: Evenly spread over the load, where it had many.
     samples: list[Sample] = []
 

@@ -164,7 +164,10 @@ TABLE = (
     _row("requests_failed", "failed", "count", "lower"),
     _row("most_concurrent_requests", "most at once", "count", None),
     _row("cached_fraction", "cached", "ratio", None),
-    *(_row(name, title, unit, None) for name, (title, unit) in SERVER_GAUGES.items()),
+    *(
+        _row(name, title, unit, None, format=".0%" if unit == "ratio" else ",.4g")
+        for name, (title, unit) in SERVER_GAUGES.items()
+    ),
     _row("energy_per_output_token_j", "J/token", "J", "lower", format=".3g"),
     _row("generator_cpu_s", "generator's CPU", "s", None),
     _row("generator_lag_p99_s", "generator's lag", "s", None),

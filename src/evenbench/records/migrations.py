@@ -14,6 +14,10 @@ NOT_WORK_IN_FORMAT_1 = {
     ],
     "logged-training": ["steps", "accelerator", "devices", "precision", "peak_tflops"],
 }
+#: By workload: the settings that it gained later, with the values that earlier runs had in effect.
+LATER_SETTINGS: dict[str, dict[str, object]] = {
+    "llm-serve": {"session_turns": 1, "think_time": None, "system_tokens": 0, "tool_turns": 0},
+}
 
 
 def not_work_of(workload: str | None, family: str | None) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from evenbench.records import FORMAT, Record, migrations
 from evenbench.records.acceptance import Expectation
@@ -121,6 +121,15 @@ class Comparison(Record):
     division: Division = "closed"
     #: In a tune of a script: the steps of the job that the user means to run, if not those of its trials.
     job_steps: int | None = None
+
+    @model_validator(mode="after")
+    def _with_later_settings(self) -> Comparison:
+        for key, value in migrations.LATER_SETTINGS.get(self.use or "", {}).items():
+            if key not in self.workload_keys:
+                self.workload_keys.append(key)
+                for params in (self.params, *(contender.params for contender in self.contenders)):
+                    params.setdefault(key, value)
+        return self
 
     @property
     def title(self) -> str:

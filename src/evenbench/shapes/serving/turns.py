@@ -90,6 +90,8 @@ def _reason_in_trial(name: str, trial: Trial | None) -> str | None:
     load = service.headline
     if service.search:
         return "a capacity search gives each server loads of its own"
+    if load.by_turn:
+        return "a conversation can't be cut into pieces"
     if not load.concurrency:
         return "an open loop's queue would empty at each turn"
     if trial.usage.peak_gpu_memory_bytes:

@@ -15,8 +15,15 @@ from evenbench.report.svg import Chart
 from evenbench.report.view import Flat, Titled, View
 from evenbench.shapes.serving.charts import search_curves, swept_curves
 from evenbench.shapes.serving.metrics import CAPACITY, services_of
-from evenbench.shapes.serving.tables import latency_table, search_table
-from evenbench.shapes.serving.words import first_rounds, limits_in_words, load_in_words, name_of_load, prompts_in_words
+from evenbench.shapes.serving.tables import latency_table, search_table, turn_table
+from evenbench.shapes.serving.words import (
+    conversation_in_words,
+    first_rounds,
+    limits_in_words,
+    load_in_words,
+    name_of_load,
+    prompts_in_words,
+)
 from evenbench.util.units import format_rate, format_seconds, format_usd
 
 RATES = (CAPACITY, "output_tokens_per_s", "requests_per_s", "good_requests_per_s")
@@ -37,6 +44,8 @@ class ServingView(View):
     def tables(self) -> Iterator[Titled]:
         if latencies := latency_table(self.ranking):
             yield "Latency", latencies
+        if turns := turn_table(self.ranking):
+            yield "Conversations", turns
         if gauges := filled(columns(*SERVER_GAUGES), self.ranking.finished):
             yield "The server's own gauges", metric_grid("by its /metrics", gauges, self.ranking.finished)
         if searches := search_table(self.ranking):
@@ -48,6 +57,9 @@ class ServingView(View):
             part = name_of_load(load)
             for name, value in load.figures.items():
                 yield {"metric": name, "part": part, "value": value}
+            for turn in load.by_turn:
+                for name, value in turn.figures.items():
+                    yield {"metric": name, "part": f"{part}, turn {turn.number}", "value": value}
             for request in load.samples:
                 figures = request.model_dump(exclude={"at_s", "failure"}) | {"failed": 1 if request.failure else None}
                 for name, figure in figures.items():
@@ -101,7 +113,7 @@ class ServingView(View):
             return rounds
         first_row, first = servers[0]
         work = first_row.result.work
-        prompts = prompts_in_words(work, first.headline)
+        prompts = prompts_in_words(work, first.headline) + conversation_in_words(work)
         text = f"{rounds} {'Streamed' if work.get('stream') else 'Whole'} {work.get('endpoint')} requests, {prompts}"
         if first.search:
             text += f". Figures are at each one's capacity, found to within {first.search.resolution:.0%}."

@@ -111,7 +111,7 @@ def _slow_generator(load: Load) -> str | None:
 def _backlog(load: Load) -> str | None:
     """Warn of an overloaded open loop, in which late requests wait far longer than early ones."""
     waits = [sample.latency_s for sample in load.samples if sample.latency_s]
-    if not load.rate or len(waits) < 12:
+    if not load.rate or len(waits) < 12 or load.by_turn:  # Later turns are slower anyway.
         return None
     quarter = len(waits) // 4
     has_grown = median_high(waits[-quarter:]) >= 2 * median_high(waits[:quarter])
@@ -123,12 +123,13 @@ def _backlog(load: Load) -> str | None:
 
 
 def _cache_hits(loads: list[Load], trial: Trial) -> str | None:
-    if trial.work.get("prompts") != SYNTHETIC:
+    if trial.work.get("prompts") != SYNTHETIC or loads[0].by_turn:
         return None
     for load in loads:
         share = load.figures.get("cached_fraction")
         if share and load.prompt_tokens:
-            expected = ((trial.work.get("prefix_tokens") or 0) + TEMPLATE_TOKENS) * load.ok / load.prompt_tokens
+            shared = sum(trial.work.get(key) or 0 for key in ("prefix_tokens", "system_tokens"))
+            expected = (shared + TEMPLATE_TOKENS) * load.ok / load.prompt_tokens
             if share > expected + CACHED_SHARE:
                 return f"it found {share:.0%} of the prompt tokens in its cache. Do two contenders share one server?"
     return None

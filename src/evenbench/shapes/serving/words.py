@@ -45,6 +45,18 @@ def prompts_in_words(work: dict[str, Any], load: Load) -> str:
     return f"{text} with its shared prefixes" if work["prompts"] == TRACED else text
 
 
+def conversation_in_words(work: dict[str, Any]) -> str:
+    """Continue a description of the prompts."""
+    text = f", after a system prompt of {work['system_tokens']:,}" if work.get("system_tokens") else ""
+    if work.get("session_turns", 1) > 1:
+        text += f", in conversations of {work['session_turns']} turns"
+    if work.get("tool_turns"):
+        text += f" with {count_of(work['tool_turns'], 'tool call')}"
+    if work.get("think_time"):
+        text += f", about {format_seconds(work['think_time'])} apart"
+    return text
+
+
 def limits_in_words(service: Service) -> str:
     limits = " and ".join(f"{LATENCIES[name]} ≤ {format_seconds(limit)}" for name, limit in service.limits.items())
     return f"p{service.search.percentile:g} {limits}" if service.search else limits

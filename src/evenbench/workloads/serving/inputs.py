@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import EvenbenchError, InputError
+from evenbench.loadgen.conversations import Conversation
 from evenbench.loadgen.prompts import Prompts, common_words
 from evenbench.loadgen.tokenizer import Tokenizer
 from evenbench.models import hub
@@ -17,6 +18,8 @@ from evenbench.workloads.serving import prompt_files, traces
 
 #: With fewer, prompts would begin alike too often.
 FEWEST_WORDS = 32
+#: Room for what a chat template puts around a later turn, with any call of a tool.
+TURN_TOKENS = 64
 
 
 @dataclass
@@ -36,14 +39,31 @@ class Inputs:
             self.params["output_tokens"] or 0,
             self.params["prefix_tokens"],
             file=self.prompts.file if self.prompts else None,
+            conversation=self.conversation,
         )
+
+    @property
+    def conversation(self) -> Conversation:
+        params = self.params
+        pause_s = params["think_time"] or 0
+        return Conversation(params["session_turns"], params["system_tokens"], params["tool_turns"], pause_s)
+
+    @property
+    def longest(self) -> int:
+        """The number of the request with the longest prompt."""
+        return self.prompts.longest if self.prompts else self.conversation.turns - 1
 
     @property
     def longest_exchange(self) -> int:
         """The most tokens of a prompt and its reply."""
-        asked = self.params["input_tokens"] + (self.params["output_tokens"] or 0)
+        asked = self.prompts.longest_exchange if self.prompts else synthetic_tokens(self.params)
         traced = 0 if self.trace is None else int(self.trace.schedule[:, 1:].max(axis=0).sum())
-        return int(traced + (self.prompts.longest_exchange if self.prompts else asked))
+        return traced + asked + TURN_TOKENS * (self.conversation.turns - 1)
+
+
+def synthetic_tokens(params: dict[str, Any]) -> int:
+    """Count the tokens of a whole synthetic conversation, with its last reply."""
+    return int(params["system_tokens"] + params["session_turns"] * (params["input_tokens"] + params["output_tokens"]))
 
 
 def inputs_of(params: dict[str, Any], progress: Progress) -> Inputs:
@@ -62,9 +82,9 @@ def inputs_of(params: dict[str, Any], progress: Progress) -> Inputs:
     if params["trace"]:
         inputs.trace = traces.read(Path(params["trace"]))
     if params["prompts"]:
-        inputs.prompts = prompt_files.prepared(
-            Path(params["prompts"]), inputs.tokenizer, params["input_tokens"], params["output_tokens"], progress
-        )
+        lengths = params["input_tokens"], params["output_tokens"]
+        path = Path(params["prompts"])
+        inputs.prompts = prompt_files.prepared(path, inputs.tokenizer, *lengths, progress, params["session_turns"])
         inputs.warnings += inputs.prompts.warnings
         if inputs.trace and inputs.trace.schedule[:, 1].any():
             inputs.warnings.append("Prompts come from their file, not from the trace's input lengths and prefixes.")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import msgspec
 
 from evenbench.datasets import CACHE_NAMESPACE
 from evenbench.errors import InputError
+from evenbench.loadgen.prompts import common_words
 from evenbench.loadgen.target import CompletionRequest
 from evenbench.loadgen.tokenizer import Tokenizer
 from evenbench.util import archives, cache
@@ -19,7 +21,7 @@ from evenbench.util.files import sha256_of, short_hash, slug
 from evenbench.util.json_files import contents, records
 from evenbench.util.progress import Progress
 from evenbench.util.units import count_of
-from evenbench.workloads.serving.prompt_records import Exchange, exchange_of
+from evenbench.workloads.serving.prompt_records import Exchange, Turn, exchanges_of
 
 MAX_PROMPTS = 20_000
 MAX_PREPARED_BYTES = 2**27
@@ -28,7 +30,7 @@ LONGEST_REPLY = 2048
 #: Without a tokenizer.
 BYTES_PER_TOKEN = 4
 #: Raised when a file would be read otherwise, so that the cache is not used.
-LAYOUT = 2
+LAYOUT = 3
 
 
 @dataclass(frozen=True)
@@ -42,72 +44,103 @@ class PreparedPrompts:
 
 
 def check(path: Path) -> None:
-    exchanges = list(_exchanges(path))  # All of them, since a late record may be wrong.
-    if not any(exchange.turns for exchange in exchanges):
+    if not sum(map(len, _conversations(path, 1))):  # All of them, since a late record may be wrong.
         raise InputError(f'{path} holds no prompts. Write one a line, as in {{"prompt": "Hello"}}.')
 
 
 def prepared(
-    path: Path, tokenizer: str | None, most_input: int, output: int | None, progress: Progress
+    path: Path, tokenizer: str | None, most_input: int, output: int | None, progress: Progress, turns: int = 1
 ) -> PreparedPrompts:
-    """Return the file's prompts as requests, one a line, from the cache if they are there."""
+    """Return the file's prompts as requests, one a line and `turns` for each conversation, perhaps from the cache."""
     files = archives.files_in(path)
     if tokenizer:
         files.append(Path(tokenizer))
     stats = [file.stat() for file in files]
     stamps = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
-    version = short_hash(str(path), stamps, most_input, output, LAYOUT)
+    version = short_hash(str(path), stamps, most_input, output, turns, LAYOUT)
     entry = cache.Entry(CACHE_NAMESPACE, f"{slug(path.stem)}-{version}")
 
     def build(folder: Path) -> dict[str, Any]:
         progress.status(f"Reading {path.name}")
-        return {"source": str(path), "prompts": _write(path, tokenizer, most_input, output, folder / "prompts.jsonl")}
+        facts = _write(path, tokenizer, most_input, output, turns, folder / "prompts.jsonl")
+        return {"source": str(path), "prompts": facts}
 
     return PreparedPrompts(str(entry.path / "prompts.jsonl"), **entry.ensure(build, progress)["prompts"])
 
 
-def _write(path: Path, tokenizer: str | None, most_input: int, output: int | None, target: Path) -> dict[str, Any]:
+def _write(
+    path: Path, tokenizer: str | None, most_input: int, output: int | None, turns: int, target: Path
+) -> dict[str, Any]:
     count = Tokenizer(tokenizer).count if tokenizer else lambda text: 1 + len(text.encode()) // BYTES_PER_TOKEN
     lengths: list[tuple[int, int]] = []
-    too_long = empty = 0
+    too_long = too_short = 0
     warnings = []
     with target.open("wb") as file:
-        for exchange in _exchanges(path):
-            if len(lengths) == MAX_PROMPTS or file.tell() > MAX_PREPARED_BYTES:
+        for exchanges in _conversations(path, turns):
+            if len(lengths) >= MAX_PROMPTS or file.tell() > MAX_PREPARED_BYTES:
                 warnings.append(f"Only the first {len(lengths):,} prompts of {path.name} are used.")
                 break
-            turns = exchange.turns
-            if not turns:
-                empty += 1
+            if len(exchanges) < turns:
+                too_short += 1
                 continue
-            text = "\n".join(turn["content"] for turn in turns)
-            tool_parts = [exchange.tools, *(turn.get("tool_calls") for turn in turns)]
-            tokens = count(text) + sum(count(json.dumps(part)) for part in tool_parts if part)
-            if tokens > most_input:
+            if turns > 1:
+                exchanges = [_with_replies(exchange, output or DEFAULT_OUTPUT_TOKENS) for exchange in exchanges]
+            sizes = [_prompt_tokens(exchange, count) for exchange in exchanges]
+            if max(sizes) > most_input:
                 too_long += 1
                 continue
-            reply = exchange.reply
-            asked = output or (min(count(reply), LONGEST_REPLY) if isinstance(reply, str) else reply)
-            prompt = text if turns == [{"role": "user", "content": text}] else turns
-            request = CompletionRequest(prompt, asked or DEFAULT_OUTPUT_TOKENS, len(text.split()), exchange.tools)
-            file.write(msgspec.json.encode(request) + b"\n")
-            lengths.append((tokens, request.max_tokens))
+            for exchange, tokens in zip(exchanges, sizes, strict=True):
+                request = _request(exchange, output, count)
+                file.write(msgspec.json.encode(request) + b"\n")
+                lengths.append((tokens, request.max_tokens))
+    noun = "conversation" if turns > 1 else "prompt"
+    if not lengths and too_short and not too_long and turns > 1:
+        raise InputError(f"{path} holds no conversation of {turns} turns. Lower `session_turns`.")
     if not lengths:
-        raise InputError(f"{path} holds no prompt of at most {most_input:,} tokens. Raise `input_tokens`.")
+        raise InputError(f"{path} holds no {noun} of at most {most_input:,} tokens. Raise `input_tokens`.")
     if too_long:
-        warnings.append(f"{path.name}: {count_of(too_long, 'prompt')} over {most_input:,} tokens left out.")
-    if empty:
-        warnings.append(f"{path.name}: {count_of(empty, 'record')} without a user's turn left out.")
+        warnings.append(f"{path.name}: {count_of(too_long, noun)} over {most_input:,} tokens left out.")
+    if too_short:
+        lack = f"of fewer than {turns} turns" if turns > 1 else "without a user's turn"
+        warnings.append(f"{path.name}: {count_of(too_short, 'record')} {lack} left out.")
     # An estimate can be half of the true count.
     exchange_tokens = max(tokens * (1 if tokenizer else 2) + asked for tokens, asked in lengths)
     facts = {"sha256": sha256_of(target), "longest": lengths.index(max(lengths)), "longest_exchange": exchange_tokens}
     return facts | {"warnings": warnings}
 
 
-def _exchanges(path: Path) -> Iterator[Exchange]:
+def _text_of(exchange: Exchange) -> str:
+    return "\n".join(turn["content"] for turn in exchange.turns)
+
+
+def _prompt_tokens(exchange: Exchange, count: Callable[[str], int]) -> int:
+    tool_parts = [exchange.tools, *(turn.get("tool_calls") for turn in exchange.turns)]
+    return count(_text_of(exchange)) + sum(count(json.dumps(part)) for part in tool_parts if part)
+
+
+def _request(exchange: Exchange, output: int | None, count: Callable[[str], int]) -> CompletionRequest:
+    text = _text_of(exchange)
+    reply = exchange.reply
+    asked = output or (min(count(reply), LONGEST_REPLY) if isinstance(reply, str) and reply else reply)
+    prompt = text if exchange.turns == [{"role": "user", "content": text}] else exchange.turns
+    return CompletionRequest(prompt, int(asked or DEFAULT_OUTPUT_TOKENS), len(text.split()), exchange.tools)
+
+
+def _with_replies(exchange: Exchange, tokens: int) -> Exchange:
+    """Put a reply of common words between two questions in a row, as MT-Bench has only questions."""
+    turns: list[Turn] = []
+    for turn in exchange.turns:
+        if turns and turns[-1]["role"] == turn["role"] == "user":
+            words = random.Random(turns[-1]["content"]).choices(common_words(), k=tokens)
+            turns.append({"role": "assistant", "content": " ".join(words)})
+        turns.append(turn)
+    return replace(exchange, turns=turns)
+
+
+def _conversations(path: Path, turns: int) -> Iterator[list[Exchange]]:
     for name, data in contents(path):
         for place, record in records(name, data):
             try:
-                yield exchange_of(record)
+                yield exchanges_of(record, turns)
             except ValueError as error:
                 raise InputError(f"{place}: {error}.") from None

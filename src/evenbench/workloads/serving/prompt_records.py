@@ -28,8 +28,8 @@ class Exchange:
     tools: list[Any] | None = None
 
 
-def exchange_of(record: Any) -> Exchange:
-    """Return the request that a record stands for, or raise ValueError with what it lacks."""
+def exchanges_of(record: Any, count: int) -> list[Exchange]:
+    """Return a record's first requests, up to this many, or raise ValueError with what it lacks."""
     if isinstance(record, str):
         record = {"prompt": record}
     if not isinstance(record, dict):
@@ -41,15 +41,21 @@ def exchange_of(record: Any) -> Exchange:
     prompting = ("user", "tool") if is_whole else ("user",)
     ends = [index for index, turn in enumerate(turns) if turn["role"] in prompting and turn["content"].strip()]
     if not ends:
-        return Exchange([], None)
-    end = ends[-1] if is_whole else ends[0]
-    before = [turn for turn in turns[:end] if is_whole or turn["role"] == "system"]
+        return []
+    opening = [turn for turn in turns[: ends[0]] if is_whole or turn["role"] == "system"]
     system = _text_under(record, SYSTEM_KEYS)
-    if system and not any(turn["role"] == "system" for turn in before):
-        before.insert(0, {"role": "system", "content": system})
-    following = turns[end + 1 : end + 2]
-    reply = next((turn["content"] for turn in following if turn["role"] == "assistant"), None)
-    return Exchange([*before, turns[end]], asked or reply, _tools(record))
+    if system and not any(turn["role"] == "system" for turn in opening):
+        opening.insert(0, {"role": "system", "content": system})
+    if is_whole:  # The results of parallel calls go back in one request.
+        sent_ends = [end for end in ends if [turn["role"] for turn in turns[end + 1 : end + 2]] != ["tool"]] or ends
+        sent_ends = sent_ends[:count] if count > 1 else ends[-1:]
+    else:
+        sent_ends = ends[:count]
+    exchanges = []
+    for end in sent_ends:
+        reply = next((turn["content"] for turn in turns[end + 1 : end + 2] if turn["role"] == "assistant"), None)
+        exchanges.append(Exchange(opening + turns[ends[0] : end + 1], asked or reply, _tools(record)))
+    return exchanges
 
 
 def _asked(record: dict[str, Any]) -> int | None:
@@ -64,7 +70,7 @@ def _asked(record: dict[str, Any]) -> int | None:
 def _conversation(record: dict[str, Any]) -> tuple[list[Turn], bool]:
     """Return its turns, and whether they are one request.
 
-    Of a dialogue, as in ShareGPT and MT-Bench, other load generators too take the first exchange.
+    Of a dialogue, as in ShareGPT and MT-Bench, other load generators too begin with the first exchange.
     """
     key = next((key for key in ("messages", "conversations", "conversation") if record.get(key) is not None), None)
     if key is None and isinstance(record.get("turns"), list):

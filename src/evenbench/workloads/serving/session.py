@@ -47,6 +47,7 @@ class ServingSession:
         self._trial = trial
         self._service = trial.service
         self._inputs = inputs_of(params, Progress())
+        self._turns = self._inputs.conversation.turns
         #: The load that is being sent: its pieces so far, the energy that each took, and the server's own gauges.
         self._pieces: list[Piece] = []
         self._energies_j: list[float] = []
@@ -58,7 +59,7 @@ class ServingSession:
         )
         target = msgspec.structs.replace(target, more_headers=server.headers, proxy=server.proxy)
         # One of the load's own prompts, so that a context that is too short shows now.
-        request = self._inputs.for_load(f"{trial.seed}/meeting").request(0)
+        request = self._inputs.for_load(f"{trial.seed}/meeting").request(self._turns - 1)
         request.max_tokens = min(request.max_tokens, FIRST_REQUEST_TOKENS)
         server.attend("first request", 0)
         lengths = None if params["lengths"] == "auto" else params["lengths"]
@@ -89,7 +90,7 @@ class ServingSession:
     def collect_answers(self) -> None:
         form = "Continue this text: {}" if self._target.endpoint == "chat" else "{}"
         self._service.answers = self._answers([form.format(opening) for opening in quality_eval.OPENINGS], "answer")
-        request = self._inputs.for_load("longest").request(self._inputs.prompts.longest if self._inputs.prompts else 0)
+        request = self._inputs.for_load("longest").request(self._inputs.longest)
         request.max_tokens = 1
         usage = ask(self._target, request).usage
         self._service.longest_prompt_tokens = usage.prompt_tokens if usage else None
@@ -111,6 +112,7 @@ class ServingSession:
         )
         if count:
             spec = self._spec("warm-up", count, min(at_once, count))
+            spec.turns = 1  # All at once, and with no pauses.
             run_load(spec, None, partial(self._attend, "warm-up", spec), params["processes"])
         if params["capacity"]:
             self._service.search = Search(percentile=params["percentile"], resolution=params["resolution"])
@@ -172,23 +174,30 @@ class ServingSession:
         return self._open_loop(schedule, rate, allowed_misses(len(schedule), self._params["percentile"]))
 
     def _open_loop(self, schedule: Schedule, rate: float | None, most_misses: float = math.inf) -> Load:
-        spec = self._spec(f"load {len(self._service.loads)}", len(schedule), None)
+        spec = self._spec(f"load {len(self._service.loads)}", self._requests_of(schedule), None)
         if trace := self._inputs.trace:
             spec.prompts.blocks = trace.blocks[: len(schedule)]
             spec.prompts.block_tokens = trace.block_tokens
         self._send(f"{rate:.3g} a second" if rate else "all at once", spec, schedule, most_misses)
         return self._keep(spec, rate)
 
+    def _requests_of(self, schedule: Schedule) -> int:
+        return min(len(schedule) * self._turns, self._params["requests"] or MAX_REQUESTS)
+
     def _schedule(self, rate: float, fewest: int) -> Schedule:
+        """Schedule requests or, if they come in conversations, the first of each."""
         duration_s = self._params["duration"]
         in_time = max(fewest, round(rate * duration_s)) if duration_s else MAX_REQUESTS
         count = min(in_time, self._params["requests"] or MAX_REQUESTS)
-        return arrivals.at_rate(rate, count, self._params["arrivals"], self._trial.seed)
+        starts = math.ceil(count / self._turns)
+        return arrivals.at_rate(rate / self._turns, starts, self._params["arrivals"], self._trial.seed)
 
     def _spec(self, name: str, requests: int, concurrency: int | None) -> LoadSpec:
         prompts = self._inputs.for_load(f"{self._trial.seed}/{name}")
         tokenizer = self._inputs.tokenizer if self._recounts else None
-        return LoadSpec(self._target, prompts, requests, concurrency, limits=self._limits, tokenizer=tokenizer)
+        return LoadSpec(
+            self._target, prompts, requests, concurrency, limits=self._limits, tokenizer=tokenizer, turns=self._turns
+        )
 
     def _send(
         self, title: str, spec: LoadSpec, schedule: Schedule | None = None, most_misses: float = math.inf

@@ -11,6 +11,7 @@ from evenbench.workloads import NOT_WORK, Duration, Settings
 
 MAX_REQUESTS = 5_000_000
 MAX_TOKENS = 2_000_000
+MAX_TURNS = 200
 
 
 def _percentile(value: Any) -> Any:
@@ -36,6 +37,11 @@ class ServingSettings(Settings):
     output_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS, description="128, or a file's own")
     prefix_tokens: int = Field(0, ge=0, description="So many of the input tokens are the same in every prompt")
     prompts: Name | None = Field(None, description="A JSONL or ShareGPT file, in place of synthetic prompts")
+
+    session_turns: int = Field(1, ge=1, le=MAX_TURNS, description="Requests in each conversation, whose history grows")
+    think_time: Duration | None = Field(None, description="The mean pause between a reply and the next turn")
+    system_tokens: int = Field(0, ge=0, le=MAX_TOKENS, description="Of a system prompt that all requests share")
+    tool_turns: int = Field(0, ge=0, description="So many of a conversation's later turns bring a tool's result")
 
     concurrency: int | None = Field(None, ge=1, le=100_000, description="A closed loop, which by default has 4")
     rate: float | None = Field(None, ge=1e-4, le=1e6, description="An open loop of so many requests a second")

@@ -201,9 +201,9 @@ def _hash_ids(given: Any) -> list[str] | None:
         return None
     if isinstance(given, str):  # A list that was saved in a table's cell.
         return re.findall(r"-?\w+", given)
-    if not isinstance(given, list) or not all(isinstance(name, int | str) for name in given):
+    if not isinstance(given, list) or not all(isinstance(name, int | float | str) for name in given):
         raise ValueError("`hash_ids` is not a list of numbers, such as [0, 1, 2]")
-    return list(map(str, given))
+    return [str(name).removesuffix(".0") for name in given]
 
 
 def _seconds(text: str, in_ms: bool) -> float:

@@ -16,9 +16,9 @@ from evenbench.util.files import sha256_of, typed_path
 from evenbench.util.progress import Progress
 from evenbench.workloads import Job, Server, ServiceWorkload, Unused
 from evenbench.workloads.serving import prompt_files, quality_eval, traces
-from evenbench.workloads.serving.inputs import inputs_of
+from evenbench.workloads.serving.inputs import inputs_of, synthetic_tokens
 from evenbench.workloads.serving.session import ServingSession
-from evenbench.workloads.serving.settings import MAX_REQUESTS, ServingSettings
+from evenbench.workloads.serving.settings import MAX_REQUESTS, MAX_TOKENS, ServingSettings
 
 DEFAULT_TOKENS = 128
 DEFAULT_LONGEST_PROMPT = 4096
@@ -33,6 +33,7 @@ READ_AT_ONCE_BYTES = 10**7
 class Serving(ServiceWorkload):
     def resolve(self, settings: ServingSettings, folder: Path) -> dict[str, Any]:
         _check_combination(settings)
+        _check_conversation(settings)
         params = settings.model_dump()
         for key in ("model", "weights", "tokenizer"):
             params[key] = params[key] and _name_or_path(params[key].strip(), key, folder)
@@ -63,6 +64,8 @@ class Serving(ServiceWorkload):
             params |= _mean_lengths(params)
         if settings.prefix_tokens >= params["input_tokens"]:
             raise SettingError(("prefix_tokens",), f"must be less than the {params['input_tokens']} input tokens.")
+        if not settings.prompts and settings.session_turns > 1 and synthetic_tokens(params) > MAX_TOKENS:
+            raise SettingError(("session_turns",), f"makes a history over the limit of {MAX_TOKENS:,} tokens.")
         if not settings.requests and (settings.rate or 0) * (params["duration"] or 0) > MAX_REQUESTS:
             raise SettingError(("rate",), f"makes over the limit of {MAX_REQUESTS:,} requests. Shorten the duration.")
         return params
@@ -135,6 +138,25 @@ def _check_combination(settings: ServingSettings) -> None:
         raise SettingError(("target",), "is for training. A server's aims are its limits, such as ttft_limit.")
     if reserved := {"model", "messages", "prompt", "stream", "n"} & set(settings.extra):
         raise SettingError(("extra",), f"can't set {', '.join(sorted(reserved))}, on which the figures depend.")
+
+
+def _check_conversation(settings: ServingSettings) -> None:
+    turns = settings.session_turns
+    for key in ("think_time", "tool_turns"):
+        if getattr(settings, key) and turns == 1:
+            raise SettingError((key,), "is for conversations. Set `session_turns` to 2 or more.")
+    for key in ("system_tokens", "tool_turns"):
+        if getattr(settings, key) and settings.prompts:
+            raise SettingError((key,), "is for synthetic prompts. A file's are sent as they are.")
+    for key in ("trace", "capacity"):
+        if getattr(settings, key) and turns > 1:
+            raise SettingError((key,), "is for single requests. Give conversations a `concurrency` or a `rate`.")
+    if settings.tool_turns >= turns:
+        raise SettingError(("tool_turns",), f"can be {turns - 1} at most, since the first turn is the user's.")
+    if settings.tool_turns and settings.endpoint != "chat":
+        raise SettingError(("tool_turns",), "needs the endpoint `chat`.")
+    if settings.requests and settings.requests < turns:
+        raise SettingError(("requests",), f"counts each turn, so one conversation needs {turns}.")
 
 
 def _name_or_path(name: str, key: str, folder: Path) -> str:
