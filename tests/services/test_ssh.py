@@ -14,6 +14,7 @@ from repositories import gates_of, library, model
 from support import (
     AWKWARD,
     PYTHON,
+    SCRIPTS,
     by_name,
     everything_in,
     interrupt_and_resume,
@@ -316,3 +317,12 @@ def test_a_site_runs_the_chosen_files_and_its_pack_names_no_secret_and_no_folder
     folders = [str(tmp_path).encode(), slug(str(tmp_path))[:24].encode()]
     assert [name for name, content in everything_in("public.zip") if any(word in content for word in folders)] == []
     assert [row["status"] for row in cli.json("report", "public.zip")["results"]] == ["ok"]
+
+
+def test_a_tune_searches_on_the_site_and_its_variants_come_back(box):
+    command = f"python {SCRIPTS / 'unedited/with_torch.py'}"
+    study = {"contenders": [{"name": "mine", "use": "torch", "command": command}], "sites": [box.site()]}
+    run = evenbench.run(study | {"tune": {}, "budget": "1s"}, "run")
+    baseline, variant = run.results
+    assert (baseline["site"], variant["site"], variant["check"]["status"]) == ("box", "box", "same")
+    assert run.ok and run.recommended in ("mine", variant["contender"]) and run.tuning.untried

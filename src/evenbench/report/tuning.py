@@ -52,7 +52,7 @@ def report_of(report: Report) -> TuneReport | None:
 def _headline(view: View, tuning: Tuning, rows: dict[str, ResultRow]) -> str:
     baseline, chosen = tuning.baseline, tuning.confirmed
     obstacles = {tried.contender: tried.obstacle for tried in tuning.tried}
-    gain = "was not timed again"
+    gain = "had no fresh round that counts"
     if tuning.gain:
         fresh = count_of(tuning.rounds, "fresh round")
         gain = f"has {format_speedup(tuning.gain)} the {view.speed_word()} of {baseline}, in {fresh}"

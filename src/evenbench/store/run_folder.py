@@ -90,7 +90,9 @@ class RunFolder:
                 contenders.append(variant.contender)
         self.choice = next(reversed(self.read_all("choices", Choice)), None)
         self.trials = sorted(self.read_all("trials", Trial), key=lambda trial: trial.started)
-        self.checks = {check.comparison: check for check in self.read_all("checks", CheckRound)}
+        self.checks: dict[str, CheckRound] = {}
+        for check in self.read_all("checks", CheckRound):
+            self._take_check(check)
 
     def stored(self) -> StoredRun:
         logs = [trial.log for trial in self.trials if trial.failure and trial.log]
@@ -205,8 +207,15 @@ class RunFolder:
         write_atomically(self.path / section / f"{number:04}.json", record.model_dump_json(indent=1))
 
     def add_check(self, check: CheckRound) -> None:
-        write_atomically(self.path / "checks" / f"{slug(check.comparison)}.json", check.model_dump_json(indent=1))
-        self.checks[check.comparison] = check
+        """Store a check round. A tune adds one for each variant, as sites and buckets copy a file only once."""
+        later = f".{short_hash(*check.checks)[:6]}" if check.comparison in self.checks else ""
+        path = self.path / "checks" / f"{slug(check.comparison)}{later}.json"
+        write_atomically(path, check.model_dump_json(indent=1))
+        self._take_check(check)
+
+    def _take_check(self, check: CheckRound) -> None:
+        earlier = self.checks[check.comparison].checks if check.comparison in self.checks else {}
+        self.checks[check.comparison] = check.model_copy(update={"checks": earlier | check.checks})
 
     def add_setup(self, setup: Setup) -> None:
         path = self.path / "setups" / f"{file_name(setup.contender, setup.comparison)}.json"

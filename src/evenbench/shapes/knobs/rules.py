@@ -16,11 +16,14 @@ from evenbench.shapes.knobs.script import Script, script_of
 from evenbench.shapes.knobs.variants import name_of
 from evenbench.shapes.steps.metrics import MIN_STEPS, loops_of
 from evenbench.shapes.steps.rules import StepRules
-from evenbench.shapes.steps.step_times import StepTimes
+from evenbench.shapes.steps.step_times import StepTimes, timed_legs
+from evenbench.shapes.steps.warnings import timing_warnings
 from evenbench.shapes.steps.whole_job import WholeJob
 
 #: glibc's settings had an effect if they leave at most this share of the page faults.
 FEWER_FAULTS = 0.5
+#: A whole run with a larger share of disturbed turns is projected from the others.
+MOST_DISTURBED = 0.1
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ class KnobRules(StepRules):
     def fill(self, result: Result, contender: Contender, timing: list[Trial], full: list[Trial]) -> None:
         super().fill(result, contender, timing, full)
         result.primary_metric = "wall_s"
+        result.warnings = timing_warnings(self.index, contender)  # A job that was cut short is told of once, for all.
         counted = self.counted_trials(contender)
         measured = [trial for trial in counted if self._is_measured(trial)]
         if times := self.times(contender, measured or counted or full[:1], "wall_s"):
@@ -129,7 +133,11 @@ class KnobRules(StepRules):
 
     def _is_measured(self, trial: Trial) -> bool:
         """A full trial is slowed by the check, and the first meets a cold file cache, so only a round's counts."""
-        return trial.kind == "timing" and trial.wall_s is not None and not self.comparison.job_steps
+        if trial.kind != "timing" or trial.wall_s is None or not trial.loop or self.comparison.job_steps:
+            return False
+        # A wall time holds its disturbed turns too, in which fewer threads would win for the wrong reason.
+        legs = timed_legs(trial.loop)
+        return sum(leg.is_disturbed for leg in legs) <= MOST_DISTURBED * len(legs)
 
     def _script_of(self, contender: Contender) -> Script | None:
         return script_of(self.index.of(contender, "full")[0]) if self._full_loop(contender) else None

@@ -51,7 +51,7 @@ def run_check_round(rounds: Rounds, contenders: list[Contender], quietly: bool =
     ran = trials.run_first()
     if not ran or (earlier and ran[0].name != earlier.reference):
         return
-    checks = dict(earlier.checks) if earlier else {}
+    checks = {}
     compared = [other for other in ran[1:] if check_method(trials.baseline, other) == "steps"]
     for contender in compared:
         context.progress.status(f"{comparison.title}: comparing {contender.name} with {trials.baseline.name}")
