@@ -60,7 +60,8 @@ class FlatModel(torch.nn.Module):
     def convert(self, device: str, precision: str, layout: str) -> FlatModel:
         self.half_dtype = DTYPES.get(precision)
         self.channels_last = layout == "channels_last"
-        self.to(device, self.half_dtype)
+        # Exporters trace twice, and would pick another attention kernel with gradients than without.
+        self.requires_grad_(False).to(device, self.half_dtype)
         if self.channels_last:
             self.to(memory_format=torch.channels_last)
         return self
