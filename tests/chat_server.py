@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 import sys
 import threading
 import time
@@ -44,6 +45,8 @@ class Mock:
     caches: bool = False
     #: Its page at /metrics.
     metrics: str | None = None
+    #: Takes the items of a reply with embeddings or scores, and gives those that are sent.
+    rewrites: object = lambda items: items
     url: str = ""
     bodies: list = field(default_factory=list)
     headers: list = field(default_factory=list)
@@ -88,7 +91,20 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(fault, int):
             return self.whole(fault, {"error": {"message": "Try later"}})
         with self.server.slots:
-            return self.reply(mock, body, fault)
+            return self.reply(mock, body, fault) if "completions" in self.path else self.score(mock, body)
+
+    def score(self, mock, body):
+        time.sleep(mock.ttft_s)
+        texts = body.get("input") or body.get("documents") or body["texts"]
+        dice = [random.Random(mock.weights + body.get("query", "") + text) for text in texts]
+        if "input" in body:
+            items = [{"index": at, "embedding": [die.gauss(1, 0.3) for _ in range(16)]} for at, die in enumerate(dice)]
+        else:
+            items = [{"index": at, "relevance_score": die.gauss(-2, 3)} for at, die in enumerate(dice)]
+            items.sort(key=lambda item: -item["relevance_score"])
+        usage = {"total_tokens": sum(min(len(text.split()), mock.context) for text in texts)}
+        reply = {"data" if "input" in body else "results": mock.rewrites(items), "usage": usage}
+        return self.whole(200, reply["results"] if "texts" in body else reply)
 
     def reply(self, mock, body, fault):
         prompt, asked = prompt_of(body), body.get("max_tokens") or body["max_completion_tokens"]

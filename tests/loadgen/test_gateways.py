@@ -68,6 +68,14 @@ def test_each_contender_of_a_study_has_its_own_headers_which_may_name_a_variable
     assert not any(value in stored(run.path) for value in ("open-up-77", "zq1", "zq2"))
 
 
+def test_a_copy_of_the_study_keeps_no_headers_value(server):
+    contender = f"{{url: '{server().url}', files: [study.yaml], headers: {{X-Tenant: acme-corp, X-Zone: 'zq7'}}}}"
+    Path("study.yaml").write_text(f"rounds: 1\nworkloads: [{LOAD}]\ncontenders: [{contender}]\n")
+    run = evenbench.run("study.yaml")
+    assert "X-Tenant: <secret:HEADER_X_TENANT>" in stored(run.path)
+    assert "acme-corp" not in stored(run.path) and "zq7" not in stored(run.path)
+
+
 @pytest.mark.parametrize(
     ("header", "words"),
     [

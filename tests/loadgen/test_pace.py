@@ -211,6 +211,24 @@ def test_a_stream_that_hides_its_pace_says_how(settings, doubt):
     assert measured(Server(**settings))[1:] == (pytest.approx(math.nan, nan_ok=True), doubt)
 
 
+def test_no_mix_of_chunks_and_counts_gives_a_pace_of_zero_or_an_exception():
+    dice = random.Random(0)
+    deltas = [{"content": text} for text in ("", "a", " a b c", "x" * 40)] + [{"reasoning": "a"}, {"tool_calls": [{}]}]
+    for _ in range(3000):
+        reply, now = Reply(), 1.0
+        counts = [dice.choice([None, -1, 0, 1, 2, 5, 30, 2**31 - 1]) for _ in range(4)]
+        usage = dict(
+            zip(("prompt_tokens", "completion_tokens", "total_tokens", "reasoning_tokens"), counts, strict=True)
+        )
+        choices = [{"delta": delta} for delta in dice.choices(dice.sample(deltas, 2), k=dice.choice([0, 1, 2, 5, 40]))]
+        for choice in [*choices, {"finish_reason": dice.choice(["length", "stop"])}]:
+            now += dice.choice([0, 0, 1e-5, 0.02, 0.02, 1])
+            reply.feed(f"data: {json.dumps({'choices': [choice], 'usage': usage})}\n\n".encode(), now)
+        output = output_count(reply, 30, None)
+        tpot_s, doubt = time_per_token(reply, output, 30, 0)
+        assert 0 < tpot_s < math.inf or doubt or (output.tokens < 2 and reply.chunks), (counts, choices)
+
+
 def test_a_stall_counts_in_the_pace():
     reply = Reply()
     for at in (1.0, 1.02, 1.04, 3.0, 3.02):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from evenbench.records.metrics import METRICS, quantity_of
 from evenbench.records.prices import Price
 from evenbench.records.results import Metric, Result
@@ -28,9 +30,10 @@ def add_costs(result: Result, price: Price, useful_share: float) -> None:
         metrics["billed_cost_usd"] = Metric(value=billed, source=metrics["cost_usd"].source)
 
 
-def cost_metric(primary_metric: str) -> str:
+def cost_metric(primary_metric: str, metrics: Container[str]) -> str:
     """Name the cost of what the rounds timed. A capacity or a latency has none, so there the output is priced."""
-    return COST_OF.get(quantity_of(primary_metric) or "", COST_OF["output_tokens_per_s"])
+    output = "texts_per_s" if "texts_per_s" in metrics else "output_tokens_per_s"
+    return COST_OF.get(quantity_of(primary_metric) or "", COST_OF[output])
 
 
 def _scaled(metric: Metric, factor: float) -> Metric:

@@ -119,7 +119,7 @@ def _rank(ranking: Ranking, rank_by: RankBy) -> None:
             if result.speedup:
                 result.verdict = intervals.verdict(result.speedup, summary.margin)
         if rank_by == "cost" and result.primary_metric:
-            result.primary_metric = cost_metric(result.primary_metric)
+            result.primary_metric = cost_metric(result.primary_metric, result.metrics)
     baseline.result.verdict = "baseline"
     summary.leader = summary.runner_up = summary.lead = summary.lead_verdict = None
     if found := lead(ranked, rank_by):

@@ -42,7 +42,10 @@ def load(
     system_tokens: Annotated[Count, Option(metavar="N", help="Of a system prompt that all share.")] = None,
     tool_turns: Annotated[Count, Option(metavar="N", help="Later turns that bring a tool's result.")] = None,
     tokenizer: Annotated[Text, Option(metavar="NAME", help="A Hugging Face id or a path, for exact lengths.")] = None,
-    endpoint: Annotated[Text, Option(metavar="chat|completions", help="By default chat, or as the URL says.")] = None,
+    endpoint: Annotated[
+        Text, Option(metavar="NAME", help="chat, completions, embeddings or rerank. Or as the URL says.")
+    ] = None,
+    texts: Annotated[Count, Option(metavar="N", help="In each request to embed (1) or to rerank (16).")] = None,
     stream: Annotated[bool, Option("--stream/--no-stream", show_default=False, help="By default streamed.")] = True,
     ttft_limit: Annotated[Text, Option(metavar="500ms", help="On the time to the first token.")] = None,
     tpot_limit: Annotated[Text, Option(metavar="50ms", help="On the time per output token.")] = None,

@@ -47,7 +47,11 @@ def summarise(spec: LoadSpec, pieces: list[Piece]) -> Load:
 
     output = column("output_tokens")
     prompt = column("prompt_tokens")
-    figures = {"requests_per_s": ok / seconds, "output_tokens_per_s": int(output.sum()) / seconds}
+    figures = {"requests_per_s": ok / seconds}
+    if spec.prompts.texts:
+        figures["texts_per_s"] = ok * spec.prompts.texts / seconds
+    else:
+        figures["output_tokens_per_s"] = int(output.sum()) / seconds
     if ok and (prompt >= 0).all():
         figures["tokens_per_s"] = (int(output.sum()) + int(prompt.sum())) / seconds
     figures |= _cached_fraction(rows[is_ok])

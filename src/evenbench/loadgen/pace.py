@@ -48,6 +48,8 @@ class Stream(NamedTuple):
 
 def time_per_token(reply: Reply, output: OutputCount, asked: int, sent_at: float) -> tuple[float, str]:
     """Return the seconds per token, or NaN and the doubt."""
+    if not reply.times:
+        return nan, "unstreamed"
     if output.tokens < 2 and not (output.is_estimate and asked > 1 and reply.finish_reason == "length"):
         return nan, ""
     try:
@@ -73,7 +75,7 @@ def _stream_of(reply: Reply, output: OutputCount, asked: int) -> Stream:
     answer_from = len(times) if reply.answer_from is None else reply.answer_from
     if answer_from < min(len(times), (1 - TOLERANCE) * output.reasoning):
         times, texts, tokens = times[answer_from:], texts[answer_from:], tokens - output.reasoning
-    if blanks and times:
+    if blanks:
         unexplained = tokens - sum(fewest_tokens(texts))
         early = bisect_right(blanks, times[0])
         # Empty chunks also keep a connection alive. They are tokens only if the count needs them.
@@ -90,7 +92,7 @@ def _chunks_on_time(stream: Stream, sent_at: float) -> tuple[int, int]:
     """Return the positions of the first and the last chunk that came when their tokens were made."""
     times = stream.times
     last = len(times) - 1
-    span_s = times[-1] - times[0] if times else 0
+    span_s = times[-1] - times[0]
     if not span_s or (span_s < BURST_S * last and span_s < RELEASE_SHARE * (times[0] - sent_at)):
         raise UnknownPace("held_back")
     gaps = list(map(sub, times[1:], times))

@@ -17,6 +17,7 @@ from evenbench.loadgen.target import CompletionRequest
 WORDS = Path(__file__).with_name("words.txt")
 #: Put before a file's prompts. Four words of a few hundred never come twice by chance.
 TAG_WORDS = 4
+QUERY_WORDS = 12
 
 
 def common_words() -> list[str]:
@@ -38,9 +39,19 @@ class Prompts(Struct, dict=True):
     block_tokens: int = 0
     #: A conversation's turns have consecutive numbers, as they have consecutive lines in a file.
     conversation: Conversation = Conversation()
+    #: If a request has texts to embed or to rerank: how many. Each is made as a prompt is.
+    texts: int = 0
 
     def request(self, index: int, input_tokens: int = 0, output_tokens: int = 0) -> CompletionRequest:
         """Make the request of this number. Lengths other than 0 replace the load's own."""
+        if not self.texts:
+            return self._completion(index, input_tokens, output_tokens)
+        parts = [self._completion(index * self.texts + number, input_tokens, 0) for number in range(self.texts)]
+        query = " ".join(self._draw(f"query {index}", QUERY_WORDS))
+        least = sum(part.least_prompt_tokens for part in parts)
+        return CompletionRequest(query, 0, least, texts=[part.text for part in parts])
+
+    def _completion(self, index: int, input_tokens: int, output_tokens: int) -> CompletionRequest:
         if self.file:
             return self._from_file(index, output_tokens)
         count = input_tokens or self.input_tokens

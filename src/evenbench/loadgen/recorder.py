@@ -9,7 +9,7 @@ from math import log, nan
 from operator import mul, sub
 from pathlib import Path
 
-from evenbench.loadgen.counts import cached_tokens, output_count, usable
+from evenbench.loadgen.counts import OutputCount, cached_tokens, output_count, usable
 from evenbench.loadgen.pace import DOUBTS, time_per_token
 from evenbench.loadgen.protocol import BINS_PER_E, LIMITED, ROW, LoadSpec, SharedCounters
 from evenbench.loadgen.reply import FAILURE_KINDS, Reply
@@ -49,7 +49,7 @@ class Recorder:
             self.counters[SharedCounters.FAILED] += 1
             return
 
-        output = output_count(reply, asked, self._tokenizer)
+        output = OutputCount(0) if request.texts else output_count(reply, asked, self._tokenizer)
         tokens = output.tokens
         is_short = tokens < asked and (not output.is_estimate or reply.finish_reason not in (None, "length"))
         is_long = tokens > 1 + asked * (ESTIMATE_SLACK if output.is_estimate else 1)

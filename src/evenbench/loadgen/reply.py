@@ -140,11 +140,7 @@ class Reply:
         elif not is_complete and not self.done:
             self.fail("cut", f"the connection ended in the middle of the reply, after {self.chunks} chunks")
         elif self._is_document:
-            event = decode_leniently(self._rest)
-            if event and (event.choices or event.error or event.message):
-                self._take(event, self._rest, now)
-            else:
-                self.fail("malformed", f"the reply is no completion: {error_message(self._rest)}")
+            self._read_document(self._rest, now)
         else:
             if (
                 self._rest.startswith(b"data:")
@@ -157,6 +153,13 @@ class Reply:
                 self.fail("malformed" if self.done or not self.first_event else "cut", "the stream held no completion")
             elif not self.done and not self.finish_reason:
                 self.fail("cut", f"the stream ended after {self.chunks} chunks, with no finish reason and no [DONE]")
+
+    def _read_document(self, data: bytes, now: float) -> None:
+        event = decode_leniently(data)
+        if event and (event.choices or event.error or event.message):
+            self._take(event, data, now)
+        else:
+            self.fail("malformed", f"the reply is no completion: {error_message(data)}")
 
     def _inflate(self, inflater: zlib._Decompress, data: bytes) -> bytes:
         inflated = b""
@@ -231,15 +234,19 @@ class Reply:
                 self.fail("stream_error", f"the finish reason is {choice.finish_reason!r}")
         delta = choice.delta or choice.message
         text = choice.text if delta is None else delta.content
-        # Nearly every chunk takes this way, so it does no more than note the time and the text.
+        # Nearly every chunk takes one of the first two ways, which do no more than note the time and the text.
         if text and self.answer_from is not None and type(text) is str:
             self.times.append(now)
             self.texts.append(text)
+        elif delta and not (text or delta.tool_calls) and (delta.reasoning_content or delta.reasoning):
+            self.times.append(now)
+            thought = delta.reasoning_content or delta.reasoning
+            self.texts.append(thought if type(thought) is str else reasoning_of(delta))
         elif delta or text is not None:
             self._take_other(delta or Delta(text), now)
 
     def _take_other(self, delta: Delta, now: float) -> None:
-        """Take the answer's first chunk, reasoning, a tool call, or a chunk with no output."""
+        """Take the answer's first chunk, reasoning in a rarer field, a tool call, or a chunk with no output."""
         reasoning = reasoning_of(delta)
         answer = answer_of(delta)
         if answer or delta.tool_calls or delta.function_call:

@@ -11,20 +11,33 @@ from msgspec import Struct
 
 from evenbench.loadgen.proxy import Proxy
 
-Endpoint = Literal["chat", "completions"]
+Endpoint = Literal["chat", "completions", "embeddings", "rerank"]
 Lengths = Literal["ignore_eos", "min_tokens", "generation_config", "no_eos", "free"]
-PATHS: dict[Endpoint, str] = {"chat": "/chat/completions", "completions": "/completions"}
+PATHS: dict[Endpoint, str] = {
+    "chat": "/chat/completions",
+    "completions": "/completions",
+    "embeddings": "/embeddings",
+    "rerank": "/rerank",
+}
+#: The endpoints that score texts, and generate none.
+SCORING = ("embeddings", "rerank")
 OWN_KEY = "EVENBENCH_API_KEY"
 
 
 class CompletionRequest(Struct, omit_defaults=True):
-    #: One text, or a conversation.
+    #: One text, or a conversation. In a reranking, the query.
     prompt: str | list[dict[str, Any]]
     max_tokens: int
     #: A server that counts fewer prompt tokens has cut the prompt.
     least_prompt_tokens: int = 0
     tools: list[Any] | None = None
     tool_choice: str | None = None
+    #: To embed or to rerank.
+    texts: list[str] | None = None
+
+    @property
+    def text(self) -> str:
+        return self.prompt if isinstance(self.prompt, str) else "\n\n".join(turn["content"] for turn in self.prompt)
 
 
 class Dialect(Struct, frozen=True):
@@ -110,6 +123,8 @@ class Target(Struct, frozen=True):
     #: Azure takes its key under `api-key`.
     key_header: Literal["Authorization", "api-key"] = "Authorization"
     proxy: Proxy | None = None
+    #: Text Embeddings Inference takes what it reranks under `texts`.
+    documents_key: Literal["documents", "texts"] = "documents"
 
     @property
     def path(self) -> str:
@@ -137,6 +152,10 @@ class Target(Struct, frozen=True):
 
     def body(self, request: CompletionRequest) -> dict[str, Any]:
         prompt = request.prompt
+        if self.endpoint == "embeddings":
+            return {"model": self.model, "input": request.texts} | self.extra
+        if self.endpoint == "rerank":
+            return {"model": self.model, "query": prompt, self.documents_key: request.texts} | self.extra
         count = request.max_tokens
         dialect = self.dialect
         body: dict[str, Any] = {"model": self.model, "stream": self.stream}
@@ -147,7 +166,7 @@ class Target(Struct, frozen=True):
             if request.tool_choice:
                 body["tool_choice"] = request.tool_choice
         else:
-            body["prompt"] = prompt if isinstance(prompt, str) else "\n\n".join(turn["content"] for turn in prompt)
+            body["prompt"] = request.text
         if dialect.max_completion_tokens:
             body["max_completion_tokens"] = count
         else:

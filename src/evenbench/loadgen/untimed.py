@@ -16,7 +16,8 @@ from msgspec.structs import replace
 
 from evenbench.errors import suggest
 from evenbench.loadgen.reply import GZIP_OR_ZLIB, MAX_EVENT_BYTES, Reply
-from evenbench.loadgen.target import CompletionRequest, Dialect, Lengths, Target
+from evenbench.loadgen.scores import reply_to
+from evenbench.loadgen.target import SCORING, CompletionRequest, Dialect, Lengths, Target
 from evenbench.util.units import format_seconds
 
 CONNECT_S = 10.0
@@ -43,24 +44,29 @@ class Negotiation:
 
 def negotiate(target: Target, request: CompletionRequest, lengths: Lengths | None, key_name: str) -> Negotiation:
     """Find the fullest wording that the server takes, and make sure that it serves this model."""
-    ways: list[Lengths] = [lengths] if lengths else ["ignore_eos", "generation_config", "free"]
-    stream_options = (True, False) if target.stream else (True,)
-    dialects = [Dialect(way, options) for options in stream_options for way in ways]
     refusal = None
-    for dialect in (*dialects, Dialect(ways[-1], max_completion_tokens=True)):
-        candidate = replace(target, dialect=dialect)
+    for candidate in _wordings(target, lengths):
         reply, stays_open = _exchange(candidate, request)
         if reply.status == 401 and target.api_key and target.address.is_like_azure and target.key_header != "api-key":
             return negotiate(replace(target, key_header="api-key"), request, lengths, key_name)
         if reply.status not in REFUSED:
             break
-        if not dialect.max_completion_tokens:
+        if not candidate.dialect.max_completion_tokens and candidate.documents_key == "documents":
             refusal = reply
     else:
         reply = refusal or reply
     _check(candidate, reply, key_name)
     has_usage = bool(reply.usage and reply.usage.completion_tokens is not None)
     return Negotiation(replace(candidate, reuses_connections=stays_open), has_usage, reply.message or None)
+
+
+def _wordings(target: Target, lengths: Lengths | None) -> list[Target]:
+    if target.endpoint in SCORING:
+        return [target, replace(target, documents_key="texts")] if target.endpoint == "rerank" else [target]
+    ways: list[Lengths] = [lengths] if lengths else ["ignore_eos", "generation_config", "free"]
+    stream_options = (True, False) if target.stream else (True,)
+    dialects = [Dialect(way, options) for options in stream_options for way in ways]
+    return [replace(target, dialect=dialect) for dialect in (*dialects, Dialect(ways[-1], max_completion_tokens=True))]
 
 
 def ask(target: Target, request: CompletionRequest) -> Reply:
@@ -97,7 +103,7 @@ def _connection(target: Target, timeout_s: float) -> http.client.HTTPConnection:
 
 def _exchange(target: Target, request: CompletionRequest) -> tuple[Reply, bool]:
     """Send a request, and return its reply and whether the connection could be used again."""
-    reply = Reply()
+    reply = reply_to(request)
     stays_open = True
     with closing(_connection(target, min(CONNECT_S, target.stall_s))) as connection:
         try:

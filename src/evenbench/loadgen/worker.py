@@ -26,6 +26,7 @@ from evenbench.loadgen.protocol import LoadSpec, SharedCounters, WorkerResult
 from evenbench.loadgen.proxy import tunnel
 from evenbench.loadgen.recorder import Recorder, bins_of
 from evenbench.loadgen.reply import Reply
+from evenbench.loadgen.scores import reply_to
 from evenbench.loadgen.target import CompletionRequest
 from evenbench.loadgen.untimed import CONNECT_S, ENDLESS, endless_message, stall_message
 from evenbench.system.process.descriptors import lift_file_limit
@@ -175,7 +176,7 @@ class Worker:
             connection = self._idle.pop()
             if connection.is_open and now - connection.ended_at < IDLE_S:
                 self._busy[connection] = pending
-                connection.send(message, Reply())
+                connection.send(message, reply_to(request))
                 return
             connection.close()
         self._send_on_new_connection(message, pending)
@@ -191,7 +192,7 @@ class Worker:
 
     async def _connect(self, message: bytes, pending: Pending) -> None:
         target = self._spec.target
-        reply = Reply()
+        reply = reply_to(pending.request)
         connection = Connection(self._on_reply)
         tls: dict[str, Any] = {"ssl": self._tls, "server_hostname": target.address.host} if self._tls else {}
         try:

@@ -93,6 +93,10 @@ class Load(Record):
     def requests(self) -> int:
         return self.ok + self.failed
 
+    @property
+    def throughput_metric(self) -> str:
+        return "texts_per_s" if "texts_per_s" in self.figures else "output_tokens_per_s"
+
     def keeps_limits(self, percentile: float) -> bool:
         worst = max(self.misses.values(), default=self.failed)
         return self.ok > 0 and not self.was_stopped and worst <= allowed_misses(self.requests, percentile)
@@ -142,6 +146,8 @@ class Service(Record):
     loads: list[Load] = []
     #: Only in its first trial.
     answers: list[Answer] = []
+    #: In their place: each text's embedding, or each query's scores.
+    scores: list[list[float]] = []
     #: What it counted in the workload's longest prompt.
     longest_prompt_tokens: int | None = None
 

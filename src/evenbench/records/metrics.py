@@ -158,6 +158,7 @@ TABLE = (
     # Serving.
     _row("capacity_requests_per_s", "capacity/s", "requests/s", "higher", in_words="capacity", if_missed="none"),
     _row("output_tokens_per_s", "tokens/s", "tokens/s", "higher", in_words="throughput"),
+    _row("texts_per_s", "texts/s", "texts/s", "higher", in_words="throughput"),
     _row("requests_per_s", "requests/s", "requests/s", "higher"),
     _row("good_requests_per_s", "good/s", "requests/s", "higher"),
     _row("requests_ok", "ok", "count", None),
@@ -205,6 +206,7 @@ TABLE = (
         "cost_per_million_samples_usd", "per M samples", "samples_per_s", in_words="cost of a sample", shown="always"
     ),
     _cost("cost_per_million_tokens_usd", "per M tokens", "tokens_per_s", shown="always"),
+    _cost("cost_per_million_texts_usd", "per M texts", "texts_per_s", in_words="cost per text", shown="always"),
     _cost("cost_per_billion_tokens_usd", "per B tokens", shown="always"),
     _cost(
         "cost_per_million_output_tokens_usd",

@@ -16,7 +16,7 @@ NOT_WORK_IN_FORMAT_1 = {
 }
 #: By workload: the settings that it gained later, with the values that earlier runs had in effect.
 LATER_SETTINGS: dict[str, dict[str, object]] = {
-    "llm-serve": {"session_turns": 1, "think_time": None, "system_tokens": 0, "tool_turns": 0},
+    "llm-serve": {"session_turns": 1, "think_time": None, "system_tokens": 0, "tool_turns": 0, "texts": None},
 }
 
 

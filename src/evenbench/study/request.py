@@ -6,12 +6,14 @@ import copy
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, SettingError, suggest
 from evenbench.loadgen.headers import parse_headers
+from evenbench.loadgen.target import SCORING, Address
 from evenbench.study.document import Document, KeyPath, fold, parse_yaml, read_document
 from evenbench.study.normalise import name_of, normalise, workload_of
 from evenbench.study.schema import ContenderConfig, StudyConfig
@@ -78,6 +80,10 @@ def document_for_load(url: str, model: str, settings: Mapping[str, Any]) -> Docu
             put(document, ("contenders", 0, "headers"), parse_headers(header), "--header")
         except (ValueError, TypeError) as error:
             raise InputError(f"--header: {error}.") from None
+    with suppress(ValueError):  # A bad URL is refused with its place.
+        endpoint = Address.parse(url).endpoint
+        if endpoint in SCORING:
+            settings.setdefault("endpoint", endpoint)
     places: dict[str, KeyPath] = {key: (key,) for key in ("rounds", "price")}
     places |= {"api_key_env": ("contenders", 0, "api_key_env"), "timeout": ("workloads", 0, "stall")}
     for key, value in {"model": model, "rounds": 1, "tokenizer": "none", **settings}.items():

@@ -158,6 +158,10 @@ class Redactor:
             # Too plain to be replaced everywhere, they still count in a secret's place, as in a copy of the study.
             yield from (found for found in secrets_in_text(text, True) if text[found.start : found.end] in present)
         for name, value in list(self._values.items()):
+            if name.startswith(HEADER_PREFIX) and value in text:  # As in a copy of the study.
+                header = name.removeprefix(HEADER_PREFIX).replace("_", ".")
+                pattern = rf"""(?i:{header})["']?: *["']?({re.escape(value)})(?![\w-])"""
+                yield from (Found(*match.span(1), name) for match in re.finditer(pattern, text))
             is_plain_header = name.startswith(HEADER_PREFIX) and not is_secret(name, value)
             if (name.startswith(QUERY_PREFIX) or is_plain_header) and re.fullmatch(r"[a-z_-]{1,15}|.{1,7}", value):
                 continue  # Only its place made it a secret.

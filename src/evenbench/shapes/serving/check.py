@@ -8,10 +8,12 @@ from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from evenbench.check import DECLARED
+from evenbench.loadgen.target import SCORING
 from evenbench.records.checks import Check
 from evenbench.records.loads import Answer, Load, Service
 from evenbench.records.plan import Comparison, Contender
 from evenbench.records.trials import Trial
+from evenbench.shapes.serving.score_check import compare_scores
 from evenbench.shapes.serving.warnings import LIMIT_IGNORED
 
 #: Divergences per token, where both are known to compute in float32, and otherwise. See docs/serving.md.
@@ -75,6 +77,8 @@ class AnswerPair(NamedTuple):
 
 
 def check_method(contender: Contender) -> Literal["outputs", "quality", "none"]:
+    if contender.params.get("endpoint") in SCORING:  # There are no questions to grade.
+        return "none" if contender.check == "none" else "outputs"
     if contender.check != "auto":
         return contender.check
     return "quality" if contender.options.get("quantization") else "outputs"
@@ -100,6 +104,9 @@ def check_server(
 
 def compare_answers(baseline: ServerTrials, server: ServerTrials) -> Check:
     """Count how often per token greedy answers diverge. They agree until rounding or a real difference tips one."""
+    endpoint = str(baseline.contender.params.get("endpoint"))
+    if endpoint in SCORING:
+        return compare_scores(baseline.name, baseline.first.scores, server.first.scores, endpoint)
     pairs = _answer_pairs(baseline, server)
     tokens = sum(pair.tokens for pair in pairs)
     diverged = [pair for pair in pairs if pair.diverged]

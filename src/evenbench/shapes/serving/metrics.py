@@ -29,7 +29,7 @@ def primary_metric(service: Service) -> str:
     """Choose what ranks it. At a fixed rate all that keep up have the same throughput, so latency decides there."""
     if service.search:
         return CAPACITY
-    return "output_tokens_per_s" if service.headline.concurrency else "latency_p50_s"
+    return service.headline.throughput_metric if service.headline.concurrency else "latency_p50_s"
 
 
 def figures_of(service: Service) -> dict[str, float]:

@@ -73,7 +73,8 @@ class ServingRules(Rules):
         return [1 / value for value in values] if self.comparison.metric(metric).better == "higher" else values
 
     def paid_times(self, contender: Contender, trials: list[Trial], metric: str | None) -> list[float]:
-        return self.times(contender, trials, "output_tokens_per_s")
+        services = services_of(trials)
+        return self.times(contender, trials, services[0].headline.throughput_metric) if services else []
 
     def margin(self, asked: float) -> float:
         """Widen the margin to a search's resolution: equal capacities can come out a step apart in every round."""

@@ -11,7 +11,7 @@ from evenbench.records.loads import Turn
 from evenbench.records.metrics import LATENCIES, LATENCY_STATISTICS
 from evenbench.report.cells import NOTHING, Cell, Grid, columns, figure
 from evenbench.shapes.serving.metrics import services_of
-from evenbench.shapes.serving.words import first_rounds, name_of_load, shown_percentile
+from evenbench.shapes.serving.words import COUNTS, first_rounds, name_of_load, shown_percentile
 from evenbench.util.units import format_rate, format_seconds, format_usd
 
 MOST_TURNS_SHOWN = 8
@@ -85,16 +85,17 @@ def search_table(ranking: Ranking) -> Grid | None:
     lines = []
     for row, service, search in searched:
         for load in sorted(service.loads, key=lambda load: (load.rate or 0, load.concurrency or 0)):
-            tokens_per_s = load.figures["output_tokens_per_s"]
+            rate = load.figures[load.throughput_metric]
             kept = Cell("kept", kind="same") if load.keeps_limits(search.percentile) else Cell("broken", kind="warning")
-            cells = [Cell(row.label), Cell(name_of_load(load)), figure(tokens_per_s, format_rate)]
+            cells = [Cell(row.label), Cell(name_of_load(load)), figure(rate, format_rate)]
             cells += [figure(load.figures.get(f"{wait}_p{share}_s"), format_seconds) for wait in first.limits]
             cells.append(kept if load.rate else NOTHING)
             if has_prices:
-                cost = row.price.usd(1e6 / tokens_per_s) if row.price and tokens_per_s else None
+                cost = row.price.usd(1e6 / rate) if row.price and rate else None
                 cells.append(figure(cost, format_usd))
             lines.append(cells)
-    titles = ["first search", "load", "tokens/s", *(f"{LATENCIES[wait]} p{share}" for wait in first.limits), "limits"]
+    titles = ["first search", "load", f"{COUNTS[first.headline.throughput_metric][0]}/s"]
+    titles += [*(f"{LATENCIES[wait]} p{share}" for wait in first.limits), "limits"]
     if has_prices:
         titles.append("per M")
     return Grid(titles, lines)

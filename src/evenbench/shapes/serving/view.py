@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from evenbench.analysis.cost import COST_OF
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.records.checks import Check
 from evenbench.records.metrics import LATENCIES, SERVER_GAUGES, metered
@@ -17,6 +18,7 @@ from evenbench.shapes.serving.charts import search_curves, swept_curves
 from evenbench.shapes.serving.metrics import CAPACITY, services_of
 from evenbench.shapes.serving.tables import latency_table, search_table, turn_table
 from evenbench.shapes.serving.words import (
+    COUNTS,
     conversation_in_words,
     first_rounds,
     limits_in_words,
@@ -26,7 +28,7 @@ from evenbench.shapes.serving.words import (
 )
 from evenbench.util.units import format_rate, format_seconds, format_usd
 
-RATES = (CAPACITY, "output_tokens_per_s", "requests_per_s", "good_requests_per_s")
+RATES = (CAPACITY, "output_tokens_per_s", "texts_per_s", "requests_per_s", "good_requests_per_s")
 OPTIONAL = ("requests_per_s", "good_requests_per_s", "requests_ok", "energy_per_output_token_j")
 
 
@@ -92,8 +94,10 @@ class ServingView(View):
         if not (services := services_of(row.full)):
             return None
         service = services[0]
-        cost = row.value("cost_per_million_output_tokens_usd")
-        paid = f", for {format_usd(cost)} per million output tokens" if cost else ""
+        throughput = service.headline.throughput_metric
+        noun, full_noun = COUNTS[throughput]
+        cost = row.value(COST_OF[throughput])
+        paid = f", for {format_usd(cost)} per million {full_noun}" if cost else ""
         if service.search:
             keeps = f"keeps {limits_in_words(service)}"
             if capacity := row.value(CAPACITY):
@@ -101,7 +105,7 @@ class ServingView(View):
             return f"{keeps} at no rate" if row.missed_the_limits else f"{keeps} at no rate in some rounds"
         wait = "ttft" if row.value("ttft_p50_s") else "latency"
         median = format_seconds(row.value(f"{wait}_p50_s") or 0)
-        speed = f"makes {format_rate(row.value('output_tokens_per_s') or 0)} tokens a second"
+        speed = f"{'takes' if noun == 'texts' else 'makes'} {format_rate(row.value(throughput) or 0)} {noun} a second"
         return f"{speed} under {load_in_words(service.headline)}, with a median {LATENCIES[wait]} of {median}{paid}"
 
     def speed_word(self) -> str:
@@ -114,7 +118,10 @@ class ServingView(View):
         first_row, first = servers[0]
         work = first_row.result.work
         prompts = prompts_in_words(work, first.headline) + conversation_in_words(work)
-        text = f"{rounds} {'Streamed' if work.get('stream') else 'Whole'} {work.get('endpoint')} requests, {prompts}"
+        kind = f"{'Streamed' if work.get('stream') else 'Whole'} {work.get('endpoint')} requests"
+        if work.get("texts"):
+            kind = f"Requests to /{work['endpoint']}"
+        text = f"{rounds} {kind}, {prompts}"
         if first.search:
             text += f". Figures are at each one's capacity, found to within {first.search.resolution:.0%}."
         else:
@@ -127,6 +134,8 @@ class ServingView(View):
         return text
 
     def error_against_limit(self, check: Check, worst_error: float) -> str:
+        if check.by == "outputs" and any(service.scores for _, service in first_rounds(self.ranking)):
+            return f"they are off by {worst_error:.1%} of their spread, limit {check.tolerance or 0:.0%}"
         if check.by == "outputs":
             return f"they part at {worst_error:.1%} of tokens, limit {check.tolerance or 0:.1%}"
         return super().error_against_limit(check, worst_error)

@@ -10,6 +10,9 @@ from evenbench.records.metrics import LATENCIES
 from evenbench.shapes.serving.metrics import services_of
 from evenbench.util.units import count_of, format_rate, format_seconds
 
+#: By the metric of a throughput: what it counts, in short and in full.
+COUNTS = {"output_tokens_per_s": ("tokens", "output tokens"), "texts_per_s": ("texts", "texts")}
+
 
 def first_rounds(ranking: Ranking) -> list[tuple[ResultRow, Service]]:
     """Return each server that ran, with its first round."""
@@ -35,6 +38,9 @@ def load_in_words(load: Load) -> str:
 
 
 def prompts_in_words(work: dict[str, Any], load: Load) -> str:
+    if work.get("texts"):
+        length = f"of {work['input_tokens']} tokens" if work["prompts"] == SYNTHETIC else "from a file"
+        return f"each with {count_of(work['texts'], 'text')} {length}"
     if work.get("prompts") not in (SYNTHETIC, TRACED):
         return "prompts from a file"
     text = f"{work.get('input_tokens')} tokens in and {work.get('output_tokens')} out"

@@ -40,6 +40,7 @@ class Inputs:
             self.params["prefix_tokens"],
             file=self.prompts.file if self.prompts else None,
             conversation=self.conversation,
+            texts=self.params["texts"] or 0,
         )
 
     @property
@@ -63,7 +64,8 @@ class Inputs:
 
 def synthetic_tokens(params: dict[str, Any]) -> int:
     """Count the tokens of a whole synthetic conversation, with its last reply."""
-    return int(params["system_tokens"] + params["session_turns"] * (params["input_tokens"] + params["output_tokens"]))
+    exchange = params["input_tokens"] + (params["output_tokens"] or 0)
+    return int(params["system_tokens"] + params["session_turns"] * exchange)
 
 
 def inputs_of(params: dict[str, Any], progress: Progress) -> Inputs:

@@ -16,7 +16,7 @@ from evenbench.loadgen.arrivals import Schedule
 from evenbench.loadgen.figures import Piece, summarise
 from evenbench.loadgen.gauges import Reading, gauge_figures, read_gauges, watching
 from evenbench.loadgen.protocol import LIMITED, LoadSpec
-from evenbench.loadgen.target import CompletionRequest, Target
+from evenbench.loadgen.target import SCORING, CompletionRequest, Target
 from evenbench.loadgen.untimed import ServerError, ask, negotiate
 from evenbench.loadgen.worker_pool import LoadStatus, run_load
 from evenbench.records.loads import SYNTHETIC, TRACED, Answer, Load, Search, allowed_misses
@@ -25,7 +25,7 @@ from evenbench.records.trials import Grade, Trial
 from evenbench.util.files import sha256_of
 from evenbench.util.progress import Progress
 from evenbench.workloads import Server
-from evenbench.workloads.serving import quality_eval
+from evenbench.workloads.serving import quality_eval, score_probes
 from evenbench.workloads.serving.inputs import inputs_of
 from evenbench.workloads.serving.pieces import next_piece
 from evenbench.workloads.serving.settings import MAX_REQUESTS, ServingSettings
@@ -54,6 +54,8 @@ class ServingSession:
         self._readings: list[Reading] = []
         self._limits = {name: limit for name in LIMITED if (limit := params[f"{name}_limit"])}
         endpoint = server.address.endpoint or params["endpoint"]
+        if endpoint != params["endpoint"] and {endpoint, params["endpoint"]} & set(SCORING):
+            raise ServerError(f"has a URL for `{endpoint}`, but the workload's `endpoint` is `{params['endpoint']}`")
         target = Target(
             server.address, server.model, endpoint, params["stream"], server.api_key, params["extra"], params["stall"]
         )
@@ -80,7 +82,7 @@ class ServingSession:
         work = {key: params[key] for key in ServingSettings.model_fields if key not in left_out}
         work |= {"endpoint": self._target.endpoint, "limits": self._limits}
         work["prompts"] = self._inputs.prompts.sha256[:12] if self._inputs.prompts else SYNTHETIC
-        if self._inputs.trace and self._inputs.trace.blocks and not self._inputs.prompts:
+        if self._inputs.trace and self._inputs.trace.blocks and not (self._inputs.prompts or params["texts"]):
             work["prompts"] = TRACED
         work["trace"] = params["trace"] and Path(params["trace"]).name
         for key in ("trace", "questions"):
@@ -88,9 +90,17 @@ class ServingSession:
         return work
 
     def collect_answers(self) -> None:
-        form = "Continue this text: {}" if self._target.endpoint == "chat" else "{}"
-        self._service.answers = self._answers([form.format(opening) for opening in quality_eval.OPENINGS], "answer")
-        request = self._inputs.for_load("longest").request(self._inputs.longest)
+        prompts = self._inputs.for_load("longest")
+        if prompts.texts:
+            self._server.attend("outputs", 0)
+            self._service.scores = score_probes.probe(self._target, prompts.texts)
+            prompts.texts = 1
+        else:
+            form = "Continue this text: {}" if self._target.endpoint == "chat" else "{}"
+            self._service.answers = self._answers([form.format(text) for text in quality_eval.OPENINGS], "answer")
+        if self._target.endpoint == "rerank":
+            return  # Servers count its query once, or once for each text.
+        request = prompts.request(self._inputs.longest)
         request.max_tokens = 1
         usage = ask(self._target, request).usage
         self._service.longest_prompt_tokens = usage.prompt_tokens if usage else None
@@ -175,7 +185,8 @@ class ServingSession:
 
     def _open_loop(self, schedule: Schedule, rate: float | None, most_misses: float = math.inf) -> Load:
         spec = self._spec(f"load {len(self._service.loads)}", self._requests_of(schedule), None)
-        if trace := self._inputs.trace:
+        trace = self._inputs.trace
+        if trace and not spec.prompts.texts:
             spec.prompts.blocks = trace.blocks[: len(schedule)]
             spec.prompts.block_tokens = trace.block_tokens
         self._send(f"{rate:.3g} a second" if rate else "all at once", spec, schedule, most_misses)

@@ -26,7 +26,7 @@ class ServingSettings(Settings):
     model: Name = Field("HuggingFaceTB/SmolLM2-135M-Instruct", description="A Hugging Face id[@revision], or a folder")
     weights: Name | None = Field(None, description="For one engine: another checkpoint of it, or a GGUF file")
     tokenizer: Name = Field("auto", description="A Hugging Face id, a folder or a file; auto is the model's; or none")
-    endpoint: Literal["chat", "completions"] = "chat"
+    endpoint: Literal["chat", "completions", "embeddings", "rerank"] = "chat"
     stream: bool = True
     extra: dict[str, Any] = Field({}, description="Added to every request's body")
     lengths: Annotated[Literal["auto", "ignore_eos", "min_tokens", "generation_config", "no_eos", "free"], NOT_WORK] = (
@@ -38,6 +38,7 @@ class ServingSettings(Settings):
     prefix_tokens: int = Field(0, ge=0, description="So many of the input tokens are the same in every prompt")
     prompts: Name | None = Field(None, description="A JSONL or ShareGPT file, in place of synthetic prompts")
 
+    texts: int | None = Field(None, ge=1, le=2048, description="In each request for embeddings (1) or a reranking (16)")
     session_turns: int = Field(1, ge=1, le=MAX_TURNS, description="Requests in each conversation, whose history grows")
     think_time: Duration | None = Field(None, description="The mean pause between a reply and the next turn")
     system_tokens: int = Field(0, ge=0, le=MAX_TOKENS, description="Of a system prompt that all requests share")

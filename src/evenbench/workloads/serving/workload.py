@@ -9,6 +9,7 @@ from typing import Any
 
 from evenbench.errors import InputError, SettingError
 from evenbench.loadgen import arrivals
+from evenbench.loadgen.target import SCORING
 from evenbench.models import hub
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Trial
@@ -23,6 +24,7 @@ from evenbench.workloads.serving.settings import MAX_REQUESTS, MAX_TOKENS, Servi
 DEFAULT_TOKENS = 128
 DEFAULT_LONGEST_PROMPT = 4096
 DEFAULT_CONCURRENCY = 4
+DEFAULT_TEXTS = {"embeddings": 1, "rerank": 16}
 DEFAULT_DURATION_S = 30.0
 #: Room in an engine's context for the chat template, and for the checks' own prompts.
 TEMPLATE_TOKENS = 256
@@ -34,6 +36,7 @@ class Serving(ServiceWorkload):
     def resolve(self, settings: ServingSettings, folder: Path) -> dict[str, Any]:
         _check_combination(settings)
         _check_conversation(settings)
+        _check_scoring(settings)
         params = settings.model_dump()
         for key in ("model", "weights", "tokenizer"):
             params[key] = params[key] and _name_or_path(params[key].strip(), key, folder)
@@ -62,6 +65,9 @@ class Serving(ServiceWorkload):
         params["output_tokens"] = settings.output_tokens or (None if settings.prompts else DEFAULT_TOKENS)
         if settings.trace and not settings.prompts:
             params |= _mean_lengths(params)
+        if settings.endpoint in SCORING:
+            texts = settings.texts or DEFAULT_TEXTS[settings.endpoint]
+            params |= {"texts": texts, "stream": False, "output_tokens": None}
         if settings.prefix_tokens >= params["input_tokens"]:
             raise SettingError(("prefix_tokens",), f"must be less than the {params['input_tokens']} input tokens.")
         if not settings.prompts and settings.session_turns > 1 and synthetic_tokens(params) > MAX_TOKENS:
@@ -110,7 +116,7 @@ class Serving(ServiceWorkload):
         trial.work = session.work(self.path_keys)
         if answers:
             session.collect_answers()
-        if grade:
+        if grade and not params["texts"]:
             session.grade()
         yield from session.measure(turns)
 
@@ -157,6 +163,18 @@ def _check_conversation(settings: ServingSettings) -> None:
         raise SettingError(("tool_turns",), "needs the endpoint `chat`.")
     if settings.requests and settings.requests < turns:
         raise SettingError(("requests",), f"counts each turn, so one conversation needs {turns}.")
+
+
+def _check_scoring(settings: ServingSettings) -> None:
+    if settings.endpoint not in SCORING:
+        if settings.texts:
+            raise SettingError(("texts",), "is for the endpoints `embeddings` and `rerank`. Set `endpoint`.")
+        return
+    for key in ("output_tokens", "ttft_limit", "tpot_limit", "session_turns", "system_tokens", "questions", "lengths"):
+        if getattr(settings, key) != ServingSettings.model_fields[key].default:
+            raise SettingError((key,), f"is for generated text, and `{settings.endpoint}` gives none. Leave it out.")
+    if reserved := {"input", "query", "documents", "texts", "top_n"} & set(settings.extra):
+        raise SettingError(("extra",), f"can't set {', '.join(sorted(reserved))}, on which the figures depend.")
 
 
 def _name_or_path(name: str, key: str, folder: Path) -> str:
