@@ -29,6 +29,8 @@ LEG_S = 1.0
 #: The part of the budget that full trials may take, and the part that one untimed trial of the check may.
 FULL_SHARE = 0.6
 CHECK_SHARE = 0.08
+#: In a script's tune each variant may need one, and a knob that changes the work does so from the first step on.
+KNOB_CHECK_SHARE = 0.03
 #: A trial is not cut short before it has trained this long.
 GRACE_S = 2.0
 #: Batches are summed about this often, or at every step where those are slower.
@@ -136,6 +138,8 @@ def _train(rounds: Rounds, running: RunningTrial, tracker: Tracker, graded: Step
     share = FULL_SHARE / (len(rules.active_contenders) * context.plan.full_rounds) if is_whole else CHECK_SHARE
     if is_whole and context.plan.tune:
         share = rounds.screening_share(context.contender_of(running.trial))
+    elif context.plan.tune and context.plan.has_commands and running.trial.kind == "check":
+        share = KNOB_CHECK_SHARE
     may_cut = not (is_whole and rules.ranks_whole_runs)
     while not running.ended and not tracker.is_done:
         legs = loop.warm_up if len(loop.warm_up) < MIN_STEPS else loop.stretches
