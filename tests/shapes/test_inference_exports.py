@@ -74,7 +74,7 @@ def test_a_model_that_is_random_itself_proves_nothing():
 
 
 @pytest.mark.parametrize(
-    ("function", "words"), [("unknown_operator", "linalg_eigh"), ("branch_on_data", "x.sum() > 0")]
+    ("function", "words"), [("unknown_operator", "linalg_eigh"), ("branch_on_data", "in branching()")]
 )
 def test_a_model_that_will_not_export_is_one_row_that_names_the_cause(function, words):
     eager, exported = infer(f"planted.py:{function}", "torch", "onnxruntime").results

@@ -46,7 +46,7 @@ def write_reference(model: Reference, request: Request, target: Path) -> dict[st
     batches = _Batches(model, request)
     usual = batches.held_out(USUAL_BATCHES)
     cases = {f"usual-{number}": inputs for number, inputs in enumerate(usual)}
-    others = unusual(usual[0]) | _other_shapes(usual[1], batches.axes)
+    others = unusual(usual[0]) | _other_shapes(usual[1:], batches.axes)
     cases |= {name: inputs for name, inputs in others.items() if model.takes(inputs)}
     inputs = target / "inputs"
     _save(cases, inputs)
@@ -182,10 +182,13 @@ def _with_size(inputs: Inputs, axes: Axes, role: str, key: str, size: int | None
     return resized(inputs, axes, role, size)
 
 
-def _other_shapes(inputs: Inputs, axes: Axes) -> dict[str, Inputs]:
+def _other_shapes(usual: list[Inputs], axes: Axes) -> dict[str, Inputs]:
+    inputs = usual[0]
     found = {}
     if batch := size_of(inputs, axes, "batch"):
-        found["other-batch"] = resized(inputs, axes, "batch", 3 if batch != 3 else 1)
+        # Its rows differ, or an export that answers only the first would pass.
+        joined = {name: np.concatenate([each[name] for each in usual]) for name in axes if "batch" in axes[name]}
+        found["other-batch"] = resized(inputs | joined, axes, "batch", 3 if batch != 3 else 5)
     if length := size_of(inputs, axes, "length"):
         found["other-shorter"] = resized(inputs, axes, "length", max(2, length * 3 // 8))
         found["other-longer"] = resized(inputs, axes, "length", length * 3 // 2 + 1)

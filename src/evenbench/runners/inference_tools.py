@@ -12,6 +12,8 @@ from typing import Any
 
 from evenbench.runners.inference_job import Inputs, read_inputs
 
+#: What cloudpickle gives as the file of a function that was defined inside another.
+COPIED_CODE = "<dynamic-code>"
 Request = dict[str, Any]
 Step = Callable[[Request, Path], dict[str, Any]]
 
@@ -41,8 +43,12 @@ def explained(error: BaseException) -> str:
     # OpenVINO lists what it lacks below a heading, each after two dashes.
     listed = [line[3:] for line in lines if line.startswith("-- ")]
     said = (listed or [line for line in lines if not line.endswith(":")] or [""])[0]
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
-    place = f", at {Path(frames[-1].filename).name}:{frames[-1].lineno}: {frames[-1].line}" if frames else ""
+    place = ""
+    for frame in traceback.extract_tb(error.__traceback__):
+        if is_users_file(frame.filename):
+            place = f", at {Path(frame.filename).name}:{frame.lineno}: {frame.line}"
+        elif frame.filename == COPIED_CODE:
+            place = f", in {frame.name}() at line {frame.lineno}"
     return f"{type(error).__name__}: {said[:300].rstrip('.')}{place[:200]}"
 
 
