@@ -7,6 +7,7 @@ import pytest
 
 from evenbench.check.answers import AnswerKey, Answers
 from evenbench.check.quantised import Loss
+from evenbench.runners.inference_job import write_answers
 from evenbench.shapes.calls.latencies import calls_needed, latency_at
 
 CASES = [f"usual-{number}" for number in range(4)]
@@ -70,6 +71,7 @@ def test_a_masked_logit_may_be_infinite(tmp_path):
         (Loss(32, 0.1, 1.0), False, ("different", "quality")),
         (Loss(400, 0.9, 0.97, 0.905, 0.91), True, ("same", None)),
         (Loss(400, 0.9, 0.97, 0.88, 0.91), True, ("different", "quality")),
+        (Loss(400, 0.5, 1.0, others_explained=0.5), True, ("different", "quality")),
         # Labels that the model itself only guesses excuse nothing.
         (Loss(400, 0.2, 0.6, 0.5, 0.5), True, ("different", "quality")),
     ],
@@ -77,6 +79,23 @@ def test_a_masked_logit_may_be_infinite(tmp_path):
 def test_a_quantised_model_is_the_same_only_on_enough_real_rows(loss, has_own_data, finding):
     check = loss.judge(0.01, has_own_data, chance=0.5)
     assert (check.status, check.cause) == finding
+
+
+def answers_of(call, folder):
+    for number, case in enumerate(CASES):
+        np.savez(folder / case, x=np.random.default_rng(number).standard_normal((50, 1)))
+    write_answers(call, folder, CASES, folder / "answers.npz")
+    return Answers.read(folder / "answers.npz")
+
+
+def test_a_single_logit_is_no_choice_of_a_class(tmp_path):
+    expected, negated = (answers_of(lambda inputs, sign=sign: [sign * inputs["x"]], tmp_path) for sign in (1, -1))
+    assert Loss.of(expected, negated, {"cases": CASES, "rows": 200, "labels": None}, has_classes=True).agreement == 0
+
+
+def test_a_large_output_is_sampled_in_every_column(tmp_path):
+    columns = np.tile(np.arange(85.0), (25200, 1))
+    assert len(set(answers_of(lambda _: [columns], tmp_path).values(CASES[0], 0))) == 85
 
 
 def test_a_percentile_needs_enough_calls():

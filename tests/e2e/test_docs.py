@@ -53,7 +53,7 @@ NOT_RUN = {
     "podman run": "needs Podman; test_images.py runs that image",
     "evenbench diff main": "needs a repository; test_diff.py runs it",
     "evenbench bisect": "needs a repository, or an index; test_bisect.py runs it on both",
-    "evenbench tune": "searches for minutes; test_knobs.py runs it on small scripts",
+    "evenbench tune": "searches for minutes; test_knobs.py and test_inference.py run it on small jobs",
     "evenbench check-plugin": "needs a plug-in; test_plugin.py runs it on the example and on planted faults",
     "evenbench data fetch": "needs the real data; test_data.py runs it",
     "evenbench env build": "installs gigabytes; test_environments.py runs it on a small package",

@@ -78,6 +78,28 @@ def other_activation():
     return of_numbers(lambda net, x, mask: (net.mix(x) * torch.sigmoid(1.702 * net.mix(x)) * mask[..., None]).sum(1))
 
 
+def frozen_long_branch():
+    def by_length(net, x, mask):
+        return pooled(net, x, mask) * (2 if x.shape[1] > 40 else 1)
+
+    return of_tokens(by_length, by_length)
+
+
+def lost_infinities():
+    def scores(net, x, mask):
+        return net.mix(net.embed(x)).sum(-1)
+
+    return of_tokens(scores, lambda net, x, mask: scores(net, x, mask).masked_fill(mask == 0, -torch.inf))
+
+
+def lost_lengths():
+    def up_to(net, x, lengths):
+        return pooled(net, x, torch.arange(x.shape[1]) < lengths[:, None])
+
+    wrong = Planted(up_to, lambda net, x, _: pooled(net, x, torch.ones_like(x)))
+    return wrong, (torch.randint(1, 50, (1, 12)), torch.tensor([12]))
+
+
 def unknown_operator():
     def with_eigenvalues(net, x, mask):
         return torch.linalg.eigvalsh(x.mT @ x) + pooled(net, x, mask)

@@ -24,6 +24,9 @@ PLANTED = {
     "dropout_on": "dropout",
     "lost_mask": "mask lost",
     "lost_padding_token": "token 0",
+    "frozen_long_branch": "shapes=fixed",
+    "lost_infinities": "mask lost",
+    "lost_lengths": "further integers",
     "half_inputs": "usual inputs",
     "other_activation": "usual inputs",
 }
@@ -37,6 +40,25 @@ def build():
     net = Net(torch.nn.Conv2d(3, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.Dropout(), torch.nn.AdaptiveAvgPool2d(1))
     net[0].weight.data *= float(open("scale.txt").read())
     return net, (torch.randn(2, 3, 16, 16),)
+"""
+UNUSUAL = """
+import dataclasses, torch
+from torch import nn
+@dataclasses.dataclass
+class Encoded:
+    tokens: torch.Tensor
+    pooled: torch.Tensor
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 2)
+    def forward(self, x, padding, scale, power):
+        tokens = self.layers(x.mul_(scale.sqrt()), src_key_padding_mask=padding)
+        return Encoded(tokens, tokens.mean(1) ** power)
+def encoder():
+    return Encoder(), (torch.randn(2, 10, 16), torch.zeros(2, 10, dtype=bool), torch.ones(16), 2)
+def time_first():
+    return nn.LSTM(8, 8), (torch.randn(50, 1, 8),)
 """
 
 
@@ -60,7 +82,7 @@ def in_torch(program):
 @pytest.mark.parametrize(("function", "words"), PLANTED.items())
 def test_a_planted_export_is_not_the_same(function, words):
     check = infer(f"planted.py:{function}", "onnxruntime").results[0]["check"]
-    assert check["status"] == ("unchecked" if function == "unrolled_length" else "different")
+    assert check["status"] == ("unchecked" if words == "shapes=fixed" else "different")
     assert words in check["hint"]
 
 
@@ -95,6 +117,15 @@ def test_weights_that_the_function_reads_are_exported_again_when_they_change():
     Path("scale.txt").write_text("3")
     second = infer("saved.py:build", "onnxruntime").results[0]
     assert second["check"]["status"] == "same" and second["work"]["model_version"] != first[0]["work"]["model_version"]
+
+
+def test_an_honest_model_of_unusual_parts_is_the_same_and_its_batch_is_found():
+    Path("odd.py").write_text(UNUSUAL)
+    encoder = infer("odd.py:encoder", "torch", "onnxruntime").results
+    assert [row["check"]["status"] for row in encoder] == ["same"] * 2
+    assert "tokens and pooled" in encoder[1]["check"]["covered"]
+    (recurrent,) = infer("odd.py:time_first", "torch", batch_size=4).results
+    assert recurrent["work"]["batch_size"] == 4 and recurrent["work"]["shapes"] == {"input": [50, 4, 8]}
 
 
 def test_a_saved_program_runs():

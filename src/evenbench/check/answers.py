@@ -7,6 +7,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,13 @@ LEAST_LIMIT = 1e-4
 SPREAD_SHARE = 0.25
 #: Answers that vary less than this share of the model's are taken for one stored answer.
 STUCK_SHARE = 0.02
+#: A quantised model's error on one batch scatters widely.
+INT8_HEADROOM = 10.0
+LEAST_INT8_LIMIT = 0.1
+#: Runtimes write a large number where a mask put infinity.
+AS_INFINITE = 1e4
 ADVICE = {
+    "integers": "other values of its further integers. Was one frozen at export?",
     "padded": "a padded input. Was the mask lost?",
     "zeros": "an input padded with token 0. Was a mask or a branch on the tokens lost?",
     "other": "an input of another shape. Was a length or a branch on it frozen at export?",
@@ -48,10 +55,8 @@ class Answers:
         return cls(arrays, **json.loads(str(arrays.pop("notes"))))
 
     def shapes(self, case: str) -> list[tuple[int, ...]]:
-        found: list[tuple[int, ...]] = []
-        while (key := f"{case}/{len(found)}/shape") in self.arrays:
-            found.append(tuple(self.arrays[key].tolist()))
-        return found
+        keys = takewhile(self.arrays.__contains__, (f"{case}/{output}/shape" for output in count()))
+        return [tuple(self.arrays[key].tolist()) for key in keys]
 
     def values(self, case: str, output: int) -> Array:
         return self.arrays[f"{case}/{output}/values"]
@@ -79,7 +84,9 @@ class AnswerKey:
         if flaw := self._flaw(answers, cases, answered) or self._randomness():
             return flaw
         check = Check(status="same", by="outputs", covered=self._covered(answered))
-        if precision != "int8":
+        if precision == "int8":
+            check = self._against_own_loss(answers, answered) or check
+        else:
             check = self._against_limits(answers, answered, precision, check)
         if check.status == "same" and answers.refused:
             hint = "it takes only the timed shape, and the model takes others. If yours never vary, set shapes=fixed."
@@ -97,8 +104,11 @@ class AnswerKey:
             if found != expected:
                 return _different("shape", f"its outputs have the shapes {found}, not {expected}, on {_advice(case)}")
             for output, name in enumerate(self._names):
-                if (np.isfinite(self.expected.values(case, output)) > np.isfinite(answers.values(case, output))).any():
+                ours, theirs = answers.values(case, output), self.expected.values(case, output)
+                if (np.isfinite(theirs) > np.isfinite(ours)).any():
                     return _different("not-finite", f"its {name} hold NaN or infinity. Does its precision overflow?")
+                if not (ours[np.isinf(theirs)] * np.sign(theirs[np.isinf(theirs)]) >= AS_INFINITE).all():
+                    return _different("outputs", f"its {name} lack the model's infinities, on {_advice(case)}")
         usual = [case for case in answered if case in self.usual]
         for output, name in enumerate(self._names):
             spread = self._spread(self.expected, usual, output)
@@ -117,11 +127,10 @@ class AnswerKey:
         twin = Answers.read(self._folder / f"twin-{precision}.npz")
         findings = []
         for output, name in enumerate(self._names):
-            error, case = self._worst(answers, cases, output)
+            error, _ = self._worst(answers, cases, output)
             limit = max(LEAST_LIMIT, HEADROOM * self._worst(twin, self.cases, output)[0])
             if error > limit:
-                usual_error, usual_case = self._worst(answers, [each for each in cases if each in self.usual], output)
-                where = _advice(usual_case if usual_error > limit else case)
+                where = _advice(next(case for case in cases if self._worst(answers, [case], output)[0] > limit))
                 check = _different(
                     "outputs", f"its {name} are {error:.1e} off, over the limit of {limit:.1e}, on {where}"
                 )
@@ -137,6 +146,18 @@ class AnswerKey:
             return Check(status="unchecked", cause="no-limit", hint=hint, error=error)
         agreement = agreement_of(precision, has_error=bool(error))
         return same.model_copy(update={"error": error, "tolerance": limit, "agreement": agreement})
+
+    def _against_own_loss(self, answers: Answers, cases: list[str]) -> Check | None:
+        """Find an input on which it is much further off than on the usual ones. Extreme values are rightly clipped."""
+        others = [case for case in cases if case in self.other_shapes or case == "padded"]
+        for output, name in enumerate(self._names):
+            usual_error, _ = self._worst(answers, [case for case in cases if case in self.usual], output)
+            error, case = self._worst(answers, others, output)
+            if error > max(INT8_HEADROOM * usual_error, LEAST_INT8_LIMIT):
+                return _different(
+                    "outputs", f"its {name} are {error:.1e} off, not {usual_error:.1e}, on {_advice(case)}"
+                )
+        return None
 
     def _worst(self, answers: Answers, cases: Sequence[str], output: int) -> tuple[float, str]:
         """Return an output's largest error, and its case. A twin that picks other boxes or tokens gives none there."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,26 +25,28 @@ class Loss:
     same_class: float | None = None
     accuracy: float | None = None
     original_accuracy: float | None = None
+    #: As `explained`, of the outputs beside the classes.
+    others_explained: float = 1.0
 
     @classmethod
     def of(cls, expected: Answers, answers: Answers, grading: dict[str, Any], has_classes: bool) -> Loss:
         cases, rows, labels = grading["cases"], grading["rows"], grading["labels"]
-        explained = min(
-            _explained(expected, answers, cases, output) for output in range(len(expected.shapes(cases[0])))
-        )
+        shares = [_explained(expected, answers, cases, output) for output in range(len(expected.shapes(cases[0])))]
         if not (has_classes or labels) or f"{cases[0]}/top" not in expected.arrays:
-            return cls(rows, explained)
+            return cls(rows, min(shares))
         theirs, ours = (
             np.concatenate([side.arrays[f"{case}/top"] for case in cases])[:rows] for side in (expected, answers)
         )
-        same_class = float(np.mean(ours == theirs))
+        loss = cls(rows, min(shares), float(np.mean(ours == theirs)), others_explained=min(shares[1:], default=1.0))
         if not labels or theirs.shape != (len(labels),):
-            return cls(rows, explained, same_class)
-        return cls(rows, explained, same_class, float(np.mean(ours == labels)), float(np.mean(theirs == labels)))
+            return loss
+        return replace(
+            loss, accuracy=float(np.mean(ours == labels)), original_accuracy=float(np.mean(theirs == labels))
+        )
 
     @property
     def agreement(self) -> float:
-        return self.explained if self.same_class is None else self.same_class
+        return self.explained if self.same_class is None else min(self.same_class, self.others_explained)
 
     def figures(self) -> dict[str, float]:
         if self.accuracy is None or self.original_accuracy is None:
@@ -53,17 +55,20 @@ class Loss:
 
     def judge(self, margin: float, has_own_data: bool, chance: float) -> Check:
         rows = count_of(self.rows, "held-out row" if has_own_data else "made-up row")
-        lost = 1 - self.agreement
-        what = "explains {:.1%} of the variance of the model's outputs"
+        lost = 1 - self.explained
+        found = f"explains {self.explained:.1%} of the variance of the model's outputs, on {rows}"
         if self.same_class is not None:
-            what = "picks the model's own class {:.1%} of the time"
-        found = f"{what.format(self.agreement)}, on {rows}"
+            lost = 1 - self.same_class
+            found = f"picks the model's own class {self.same_class:.1%} of the time, on {rows}"
         # Labels that the original hardly gets right are not its labels, and would excuse anything.
         if self.accuracy is not None and self.original_accuracy and self.original_accuracy > chance + (1 - chance) / 5:
             lost = max(0.0, self.original_accuracy - self.accuracy)
             found = (
                 f"has an accuracy of {self.accuracy:.1%} against the model's {self.original_accuracy:.1%}, on {rows}"
             )
+        if 1 - self.others_explained > lost:
+            lost = 1 - self.others_explained
+            found += f", and explains {self.others_explained:.1%} of the variance of its other outputs"
         check = Check(status="unchecked", by="quality", error=lost, tolerance=margin, covered=f"it {found}")
         if not has_own_data and self.explained >= LEAST_EXPLAINED:
             check.cause, check.hint = "made-up", f"in int8 it {found}, which says little of real ones. Give `data`."

@@ -84,6 +84,9 @@ def checkpoint(name: str, subfolder: str, with_code: bool, progress: Progress) -
     has_others = any(file.suffix in (".bin", ".pt", ".h5", ".safetensors") for file in path.iterdir())
     if not any(file.suffix == ".safetensors" for file in files) and (has_others or not os.path.isdir(name)):
         raise InputError(f"{name} has no model.safetensors, and pickles can run code. Save it with `save_pretrained`.")
+    named = config(str(path)).get("transformers_weights") if (path / CONFIG).is_file() else None
+    if named and not str(named).endswith((".safetensors", ".safetensors.index.json")):
+        raise InputError(f"the config of {name} names the weights {named}, and pickles can run code. Remove that key.")
     if is_id(name):
         return Weights(path, root.name)
     progress.status(f"Hashing {path.name}")

@@ -6,6 +6,7 @@ A call takes NumPy arrays by the inputs' names, and ends when its outputs are ar
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from time import perf_counter
@@ -94,8 +95,8 @@ def unseen_inputs(usual: list[Inputs]) -> Iterator[Inputs]:
             yield inputs
 
 
-def write_answers(call: Call, folder: Path, cases: Sequence[str], path: Path) -> None:
-    """Save a sample of each case's outputs, and which cases the call refused or altered."""
+def write_answers(call: Call, folder: Path, cases: Sequence[str], path: Path) -> dict[str, str]:
+    """Save a sample of each case's outputs, and which cases the call refused or altered. Return the refusals."""
     arrays = {}
     notes: dict[str, Any] = {"refused": {}, "altered": {}}
     for case in cases:
@@ -111,8 +112,15 @@ def write_answers(call: Call, folder: Path, cases: Sequence[str], path: Path) ->
                 notes["altered"][case] = name
         for number, output in enumerate(outputs):
             arrays[f"{case}/{number}/shape"] = np.array(output.shape, np.int64)
-            # An odd stride meets every column.
-            arrays[f"{case}/{number}/values"] = output.reshape(-1)[:: (output.size // MOST_VALUES) | 1].astype(float)
-        if outputs and outputs[0].ndim > 1 and outputs[0].size:
+            arrays[f"{case}/{number}/values"] = _sample(output)
+        if outputs and outputs[0].ndim > 1 and outputs[0].shape[-1] > 1:
             arrays[f"{case}/top"] = outputs[0].argmax(-1)
     np.savez(path, notes=json.dumps(notes), **arrays)  # type: ignore[arg-type]
+    return dict(notes["refused"])
+
+
+def _sample(output: Any) -> Any:
+    stride = max(1, output.size // MOST_VALUES)
+    while math.gcd(stride, output.size) > 1:  # It would pass over whole columns.
+        stride += 1
+    return output.reshape(-1)[::stride].astype(float)

@@ -34,11 +34,15 @@ class Reference:
     rows: Callable[[Inputs], Inputs] | None
 
     def takes(self, inputs: Inputs) -> bool:
-        """True if it answers these inputs with numbers."""
+        return self.first_output(inputs) is not None
+
+    def first_output(self, inputs: Inputs) -> Any:
+        """Return None unless it answers these inputs with numbers."""
         try:
-            return not any(np.isnan(output).any() for output in self.call(copied(inputs)))
+            outputs = self.call(copied(inputs))
         except Exception:
-            return False
+            return None
+        return None if any(np.isnan(output).any() for output in outputs) else np.array(outputs[0])
 
 
 def write_reference(model: Reference, request: Request, target: Path) -> dict[str, Any]:
@@ -54,7 +58,7 @@ def write_reference(model: Reference, request: Request, target: Path) -> dict[st
     batch = max(2, size_of(batches.first, batches.axes, "batch") or 0)
     _save({"any": resized(batches.first, batches.axes, "batch", batch), "fixed": batches.first}, target / "export")
 
-    write_answers(model.call, inputs, list(cases), target / "expected.npz")
+    _write_expected(model, inputs, list(cases), target)
     write_answers(model.call, inputs, list(cases)[:USUAL_BATCHES], target / "again.npz")
     dice = np.random.default_rng(0)
     for precision, share in sorted(request["nudges"].items(), key=lambda item: item[1]):
@@ -84,9 +88,15 @@ def write_grading(model: Reference, request: Request, target: Path) -> dict[str,
     held_out = batches.held_out(max(2, graded_rows // batches.size))
     graded = {f"graded-{number}": inputs for number, inputs in enumerate(held_out)}
     _save(graded, target / "inputs")
-    write_answers(model.call, target / "inputs", list(graded), target / "expected.npz")
+    _write_expected(model, target / "inputs", list(graded), target)
     rows = min(graded_rows, len(graded) * batches.size)
     return {"cases": list(graded), "rows": rows, "labels": batches.held_out_labels(rows)}
+
+
+def _write_expected(model: Reference, inputs: Path, cases: list[str], target: Path) -> None:
+    if refused := write_answers(model.call, inputs, cases, target / "expected.npz"):
+        cause = next(iter(refused.values()))
+        raise UserError(f"the model fails on some of its inputs ({cause}). Give `data` that it takes.")
 
 
 def nudged(array: Any, share: float, dice: Any) -> Any:
@@ -124,11 +134,14 @@ class _Batches:
     def __init__(self, model: Reference, request: Request) -> None:
         self._model = model
         self._dice = np.random.default_rng(request["seed"])
-        axes = variable_axes(model.example, model.takes)
+        axes = variable_axes(model.example, model.first_output)
         first = model.example
         for role, key in (("batch", "batch_size"), ("length", "sequence_length")):
             first = _with_size(first, axes, role, key, request[key])
-        self.size = len(np.atleast_1d(next(iter(first.values()))))
+        leading = next(iter(first.values()))
+        self.size = size_of(first, axes, "batch") or (len(leading) if leading.ndim > 1 else 1)
+        if model.rows and (leading.shape[:1] != (self.size,) or any(found.get("batch") for found in axes.values())):
+            raise UserError("`data` needs a model whose inputs have the batch first. Wrap yours in a module that has.")
         self._rows: Inputs = model.rows(first) if model.rows else {}
         self._labels = self._rows.pop(LABELS) if LABELS in self._rows and LABELS not in first else None
         if self._rows:
@@ -147,7 +160,17 @@ class _Batches:
             raise UserError(f"the model fails on its inputs ({shapes}): {explained(error)}") from None
         self.first = first
         self.axes = axes if request["shapes"] == "any" else {name: {} for name in axes}
-        self._with_integers = not self._rows and model.takes(drawn_like(first, self._dice, True))
+        self._drawn = [] if self._rows else self._free_inputs()
+
+    def _free_inputs(self) -> list[str]:
+        """Name the inputs that may be drawn at random. Others, such as a scale or sorted offsets, stay as given."""
+
+        def may_draw(names: list[str]) -> bool:
+            return all(self._model.takes(drawn_like(self.first, self._dice, names)) for _ in range(2))
+
+        # A lone number is more often a setting than a sample.
+        names = [name for place, (name, array) in enumerate(self.first.items()) if not place or array.size > 1]
+        return names if may_draw(names) else [name for name in names if may_draw([name])]
 
     def counts(self) -> tuple[int, int]:
         """Return how many rows calibrate, and how many grade."""
@@ -170,14 +193,14 @@ class _Batches:
         return {name: array[chosen] for name, array in self._rows.items()}
 
     def _made_up(self) -> Inputs:
-        return drawn_like(self.first, self._dice, self._with_integers)
+        return drawn_like(self.first, self._dice, self._drawn)
 
 
 def _with_size(inputs: Inputs, axes: Axes, role: str, key: str, size: int | None) -> Inputs:
     first = next(iter(inputs.values()))
-    if not size or (role == "batch" and first.shape[:1] == (size,)):
+    if not size:
         return inputs
-    if size_of(inputs, axes, role) is None:
+    if size_of(inputs, axes, role) is None and (role != "batch" or first.shape[:1] != (size,)):
         raise UserError(f"the model takes no other {role} than that of its example, {first.shape}. Leave `{key}` out.")
     return resized(inputs, axes, role, size)
 
@@ -187,7 +210,8 @@ def _other_shapes(usual: list[Inputs], axes: Axes) -> dict[str, Inputs]:
     found = {}
     if batch := size_of(inputs, axes, "batch"):
         # Its rows differ, or an export that answers only the first would pass.
-        joined = {name: np.concatenate([each[name] for each in usual]) for name in axes if "batch" in axes[name]}
+        along = {name: roles["batch"] for name, roles in axes.items() if "batch" in roles}
+        joined = {name: np.concatenate([each[name] for each in usual], axis) for name, axis in along.items()}
         found["other-batch"] = resized(inputs | joined, axes, "batch", 3 if batch != 3 else 5)
     if length := size_of(inputs, axes, "length"):
         found["other-shorter"] = resized(inputs, axes, "length", max(2, length * 3 // 8))

@@ -38,9 +38,10 @@ def _load(path: str) -> Any:
 def identify(request: Request, target: Path) -> dict[str, Any]:
     """Hash the file with the weights that it keeps beside it, and say in which precision those are."""
     path = Path(request["source"]["path"])
-    graph = _load(str(path)).graph
+    model = _load(str(path))
+    graph = model.graph
     digest = hashlib.sha256()
-    for part in (*graph.node, *graph.initializer, *graph.input, *graph.output):
+    for part in (*graph.node, *graph.initializer, *graph.input, *graph.output, *model.functions, *model.opset_import):
         digest.update(part.SerializeToString())
     tensors = onnx.load(path, load_external_data=False).graph.initializer
     beside = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}

@@ -18,7 +18,7 @@ def quantised(model: Any) -> Any:
     model = torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear}, torch.qint8, inplace=True)
     if not any(isinstance(module, torch.ao.nn.quantized.dynamic.Linear) for module in model.modules()):
         sys.exit("RuntimeError: PyTorch's int8 is for linear layers, and the model has none")
-    trial.describe(notes=["only its linear layers are int8"])
+    trial.describe(notes=["has only its linear layers in int8"])
     return model
 
 
@@ -55,7 +55,7 @@ def main() -> None:
             model = quantised(model)
             trial.describe(model_bytes=None)
         if compiles:
-            model = compiled(model, device, job["params"]["autotune"])
+            model.model = compiled(model.model, device, job["params"]["autotune"])
     with torch.inference_mode():
         serve(as_call(model, device), compiles_each_shape=compiles)
 

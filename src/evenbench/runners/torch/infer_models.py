@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import importlib.util
 import inspect
 import json
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -39,20 +41,30 @@ class FlatModel(torch.nn.Module):
         parameters = inspect.signature(model.forward).parameters.values()
         positional = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
         self.example = {_input_name(named[place][0], positional): to_host(named[place][1]) for place in self.places}
+        self.is_flat = not kwargs and all(map(torch.is_tensor, args))
+        for module in model.modules():
+            if isinstance(module, torch.nn.TransformerEncoder):
+                module.use_nested_tensor = False  # It zeroes the outputs at padded places, which no export does.
         self.half_dtype: Any = None
         self.channels_last = False
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
-        outputs = pytree.tree_leaves(self.answer(tensors))
-        return tuple(_widened(output) for output in outputs if torch.is_tensor(output))
+        answer = self.answer(tensors)
+        if torch.is_tensor(answer):
+            return (_widened(answer),)
+        return tuple(_widened(tensor) for _, tensor in _tensors_in(answer, ""))
 
     def answer(self, tensors: Any) -> Any:
+        if self.half_dtype:
+            tensors = [each.to(self.half_dtype) if each.is_floating_point() else each for each in tensors]
+        if self.channels_last:
+            tensors = [
+                each.contiguous(memory_format=torch.channels_last) if each.dim() == 4 else each for each in tensors
+            ]
+        if self.is_flat:  # The general way would add a tenth to the smallest models' calls.
+            return self.model(*tensors)
         leaves = list(self.leaves)
         for place, tensor in zip(self.places, tensors, strict=True):
-            if self.half_dtype and tensor.is_floating_point():
-                tensor = tensor.to(self.half_dtype)
-            if self.channels_last and tensor.dim() == 4:
-                tensor = tensor.contiguous(memory_format=torch.channels_last)
             leaves[place] = tensor
         args, kwargs = pytree.tree_unflatten(leaves, self.structure)
         return self.model(*args, **kwargs)
@@ -68,10 +80,25 @@ class FlatModel(torch.nn.Module):
 
     def output_names(self) -> list[str]:
         with torch.no_grad():
-            named, _ = pytree.tree_flatten_with_path(
-                self.answer([torch.tensor(each) for each in self.example.values()])
-            )
-        return ["_".join(map(_key_name, path)) or "output" for path, leaf in named if torch.is_tensor(leaf)]
+            answer = self.answer([torch.tensor(each) for each in self.example.values()])
+        return [name or "output" for name, _ in _tensors_in(answer, "")]
+
+
+def _tensors_in(value: Any, name: str) -> list[tuple[str, Any]]:
+    """Find all of an answer's tensors, since an export that lacked one would do less work."""
+    if torch.is_tensor(value):
+        return [(name, value)]
+    if isinstance(value, Mapping):
+        parts = list(value.items())
+    elif isinstance(value, list | tuple):
+        parts = list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    elif dataclasses.is_dataclass(value):
+        parts = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    elif value is None or isinstance(value, int | float | str) or type(value).__name__.endswith("Cache"):
+        return []
+    else:
+        raise UserError(f"the model returns a {type(value).__name__}. Return tensors, alone or in a tuple or a dict.")
+    return [found for key, part in parts for found in _tensors_in(part, f"{name}_{key}" if name else str(key))]
 
 
 def to_host(tensor: Any) -> Any:
@@ -176,7 +203,11 @@ def _transformers_class(source: Source) -> Any:
 def _from_transformers(source: Source) -> FlatModel:
     torch.manual_seed(0)  # For any weights that the checkpoint lacks.
     model = _transformers_class(source).from_pretrained(
-        source["path"], dtype=torch.float32, use_safetensors=True, trust_remote_code=source["remote_code"]
+        source["path"],
+        dtype=torch.float32,
+        use_safetensors=True,
+        trust_remote_code=source["remote_code"],
+        attn_implementation=source.get("attention"),
     )
     with contextlib.suppress(AttributeError):
         model.config.use_cache = False

@@ -13,13 +13,14 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from evenbench.runners.inference_inputs import unusual
-from evenbench.runners.inference_job import copied, read_inputs
+from evenbench.runners.inference_inputs import resized, unusual
+from evenbench.runners.inference_job import Inputs, copied, read_inputs
 from evenbench.runners.inference_reference import Reference, write_grading, write_reference
 from evenbench.runners.inference_tools import Request, UserError, explained, is_users_file, run_step
 from evenbench.runners.torch.infer_data import rows_for
 from evenbench.runners.torch.infer_models import FlatModel, as_call, import_users_file, load_model
 
+LONGEST_PROBE = 4100
 PLAIN = (bool, int, float, str)
 RETURNS = "It must return a module and a tuple of example inputs, as in: return model, (torch.randn(1, 3, 224, 224),)"
 
@@ -94,6 +95,8 @@ def _reference(flat: FlatModel, request: Request) -> Reference:
 
     try:
         names = flat.output_names()
+    except UserError:
+        raise
     except Exception as error:
         raise UserError(f"the model fails on its example with {explained(error)}") from None
     if not names:
@@ -120,14 +123,42 @@ def _program(request: Request, device: str, layout: str = "usual") -> Any:
     with torch.no_grad():
         program = torch.export.export(flat, tensors, dynamic_shapes=shapes)
     given = [node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
-    sizes = [tensor.shape[axis] for tensor, found in zip(given, axes, strict=True) for axis in found]
-    return None if any(isinstance(size, int) or size.node.expr.is_number for size in sizes) else program
+    for name, tensor, found in zip(example, given, axes, strict=True):
+        for role, axis in zip(request["axes"][name], found, strict=True):
+            size = tensor.shape[axis]
+            if isinstance(size, int) or size.node.expr.is_number:
+                return None
+            bounds = program.range_constraints.get(size.node.expr)
+            beyond = (
+                [int(edge) for edge in (bounds.lower - 1, bounds.upper + 1) if 1 < edge < LONGEST_PROBE]
+                if bounds
+                else []
+            )
+            others = (resized(example, request["axes"], role, other) for other in beyond)
+            if any(_has_frozen_branch(flat, program, inputs, device) for inputs in others):
+                return None
+    return program
+
+
+def _has_frozen_branch(flat: FlatModel, program: Any, inputs: Inputs, device: str) -> bool:
+    """True if the model does something else at a size beyond those that the export assumed. ONNX forgets those."""
+    try:
+        expected = as_call(flat, device)(copied(inputs))
+    except Exception:
+        return False
+    try:
+        found = as_call(program.module(check_guards=False), device)(copied(inputs))
+        pairs = zip(found, expected, strict=True)
+        return not all(np.allclose(ours, theirs, 0.01, 0.01 * abs(theirs).max()) for ours, theirs in pairs)
+    except Exception:
+        return True
 
 
 def to_onnx(request: Request, target: Path) -> dict[str, Any]:
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-    program = _program(request, "cpu")
+    # Written out, attention needs no guard against NaN, which costs the runtimes 5%.
+    program = _program(request | {"source": request["source"] | {"attention": "eager"}}, "cpu")
     if program:
         names = list(request["axes"])
         outputs = [f"output_{name}" if name in names or name[0].isdigit() else name for name in request["output_names"]]

@@ -41,7 +41,8 @@ def _loading(model: Model, contender: Contender, file: str) -> str:
     config = hub.config(model.source["path"]) if params["kind"] == "transformers" else {}
     architecture = (config.get("architectures") or [""])[0]
     is_usual = architecture.isidentifier() and not config.get("auto_map")
-    name, _, revision = (params["file"] or params["model"]).partition("@" if not params["file"] else "\0")
+    name = params["file"] or params["model"].partition("@")[0]
+    revision = None if params["file"] else Path(model.source["path"]).name  # The commit that was checked.
     lines: str = template.render(
         use=contender.use,
         file=file,
@@ -51,6 +52,7 @@ def _loading(model: Model, contender: Contender, file: str) -> str:
         is_local=bool(params["file"]),
         revision=repr(revision) if revision else None,
         function=repr(params.get("function")),
+        seed=model.seed,
         architecture=architecture if is_usual else "AutoModel",
         remote_code=params["remote_code"],
         device=contender.device,

@@ -28,6 +28,7 @@ class Model:
     def __init__(self, context: ComparisonContext, params: dict[str, Any]) -> None:
         self._context = context
         self.params = params
+        self.seed = context.plan.seed
         self.name = Path(params["file"]).stem if is_file(params) else Path(params["model"]).name
         self.tool = self._authors_tool()
         path = params["file"] if is_file(params) else weights_of(params, context.progress).path
@@ -76,7 +77,7 @@ class Model:
     def _nudges(self) -> dict[str, float]:
         """Ask for a twin only in the precisions that may be judged here."""
         contenders = self._context.comparison.contenders
-        wanted = {"fp32", *(contender.precision for contender in contenders)}
+        wanted: set[str] = {"fp32", *(contender.precision for contender in contenders)}
         if self._context.plan.tune:
             wanted |= machine.cpu_precisions() if contenders[0].device == "cpu" else NUDGES.keys()
         return {precision: share for precision, share in NUDGES.items() if precision in wanted}
@@ -106,7 +107,7 @@ class Model:
             self._context.progress.status(f"Loading {params['model']}")
             known.parent.mkdir(parents=True, exist_ok=True)
             try:
-                found = self.tool.run("identify", {"source": self.source, "seed": self._context.plan.seed})
+                found = self.tool.run("identify", {"source": self.source, "seed": self.seed})
             except StepError as error:
                 raise InputError(f"{params['model']} can't be loaded: it {error}") from None
             write_atomically(known, json.dumps(found))
@@ -114,7 +115,7 @@ class Model:
 
     def _with_inputs(self, step: str, more: dict[str, Any]) -> Made:
         settings = {key: self.params[key] for key in ("batch_size", "sequence_length", "shapes")}
-        settings |= more | {"seed": self._context.plan.seed}
+        settings |= more | {"seed": self.seed}
         data = read_data(self.params)
         request = settings | {"source": self.source, "data": None}
         if data:

@@ -17,7 +17,7 @@ from evenbench.records.trials import Kind
 from evenbench.shapes.calls.artefacts import Artefact, artefact_for
 from evenbench.shapes.calls.grading import check_again, check_fully
 from evenbench.shapes.calls.hand_over import hand_over
-from evenbench.shapes.calls.latencies import calls_in, calls_needed
+from evenbench.shapes.calls.latencies import calls_needed
 from evenbench.shapes.calls.models import OF_INPUTS, Model
 from evenbench.shapes.calls.rules import CallRules
 from evenbench.shapes.calls.variants import next_variants
@@ -163,7 +163,7 @@ class CallRounds(StepRounds):
     def _lacking_calls(self, contenders: list[Contender]) -> dict[str, int]:
         rules = self.rules()
         lacking = {
-            each.name: calls_needed(99) - sum(map(len, calls_in(rules.index.of(each, "timing", "tail"))))
+            each.name: calls_needed(99) - sum(map(len, rules.calls_of(each)))
             for each in contenders
             if each in rules.alike_contenders and len(rules.index.of(each, "tail")) < MOST_TAILS
         }

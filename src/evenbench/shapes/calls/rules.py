@@ -16,7 +16,7 @@ from evenbench.records.plan import Contender
 from evenbench.records.results import Metric, Result
 from evenbench.records.stored import StoredRun
 from evenbench.records.trials import Trial
-from evenbench.shapes.calls.latencies import calls_in, latency_at
+from evenbench.shapes.calls.latencies import calls_in, calls_needed, latency_at
 from evenbench.shapes.steps.metrics import loops_of
 from evenbench.shapes.steps.rules import StepRules
 from evenbench.shapes.steps.step_times import steady_step_s
@@ -47,7 +47,9 @@ class CallRules(StepRules):
 
     def calls_of(self, contender: Contender) -> list[list[float]]:
         """Return the calls that its percentiles are taken of, by trial."""
-        return calls_in(self.index.of(contender, "timing", "tail")) or calls_in(self.index.of(contender, "full"))
+        in_turns = calls_in(self.index.of(contender, "timing", "tail"))
+        has_enough = sum(map(len, in_turns)) >= calls_needed(99)
+        return in_turns if has_enough else in_turns + calls_in(self.index.of(contender, "full"))
 
     def call_s(self, contender: Contender) -> float:
         return statistics.median(map(steady_step_s, loops_of(self.index.of(contender, "full", "timing"))))
@@ -88,7 +90,8 @@ class CallRules(StepRules):
 
     def check(self, baseline: Contender, contender: Contender, results: ResultsByName) -> Check:
         keys = [key for key in self.comparison.work_keys + self.comparison.path_keys if key != "batch_size"]
-        if contender.check != "none" and (differing := differing_settings(keys, baseline, contender)):
+        differing = differing_settings(keys, baseline, contender)
+        if differing and contender.check != "none":
             hint = f"its {differing[0]} setting is not {baseline.name}'s. Sweep it for all contenders."
             return Check(status="different", cause="settings", hint=hint)
         return self.own_check(contender) or Check(status="unchecked", cause="not-compared")

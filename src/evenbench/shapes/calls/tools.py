@@ -23,6 +23,8 @@ from evenbench.util.files import sha256_of, short_hash, slug
 from evenbench.util.redaction import redactor
 
 FAMILY = "inference"
+USUAL_TIMEOUT_S = 3600.0
+LEAST_TIMEOUT_S = 120.0
 #: What each step makes.
 PRODUCTS = {
     "reference": "inputs and answers",
@@ -90,6 +92,13 @@ class Tool:
             self._failures[entry.name] = error
             raise
 
+    def _timeout_s(self, step: str) -> float:
+        """A tune gives up an export that would take the rest of its budget."""
+        context = self._context
+        if context.plan.tune and step not in ("identify", "reference"):
+            return max(LEAST_TIMEOUT_S, context.budget_s - context.index.spent_s)
+        return context.plan.timeout_s or USUAL_TIMEOUT_S
+
     def run(self, step: str, request: dict[str, Any]) -> dict[str, Any]:
         module = self._definition.module(self._definition.families[FAMILY].converter or "")
         with tempfile.TemporaryDirectory(prefix="evenbench-") as name:
@@ -99,7 +108,7 @@ class Tool:
             env = conditions_for(self._contender, FAMILY, self._environment, self._context.staged, scratch).env
             env["EVENBENCH_JOB"] = ""  # This is no trial.
             try:
-                run_tool([str(self._environment.python), "-m", module, str(path)], env)
+                run_tool([str(self._environment.python), "-m", module, str(path)], env, timeout_s=self._timeout_s(step))
                 outcome = json.loads(path.with_suffix(".outcome").read_bytes())
             except (ToolError, FileNotFoundError) as error:
                 outcome = {"failure": {"text": str(error)[-300:], "trace": str(error)}}

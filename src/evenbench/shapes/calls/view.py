@@ -12,7 +12,7 @@ from evenbench.shapes.steps.view import StepView
 from evenbench.util.units import format_seconds
 
 COLUMNS = (
-    *("latency_p50_s", "latency_p90_s", "latency_p99_s", "samples_per_s", "agreement", "accuracy_lost"),
+    *("latency_p50_s", "latency_p90_s", "latency_p99_s", "samples_per_s", "agreement", "accuracy", "accuracy_lost"),
     *("first_answer_s", "peak_memory_bytes", "peak_gpu_memory_bytes", "model_bytes", "export_s"),
 )
 IF_ROOM = ("latency_p90_s", "first_answer_s", "model_bytes", "export_s")

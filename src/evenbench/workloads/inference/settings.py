@@ -19,7 +19,9 @@ class InferenceSettings(Settings):
     data: str | None = Field(None, description="Your inputs: arrays, texts, or a folder of images or recordings")
     text_column: str | None = None
     label_column: str | None = None
-    layout: Annotated[Literal["usual", "channels_last"], NOT_WORK] = Field("usual", description="Of PyTorch's images")
+    layout: Annotated[Literal["auto", "usual", "channels_last"], NOT_WORK] = Field(
+        "auto", description="Of PyTorch's images"
+    )
     autotune: Annotated[bool, NOT_WORK] = Field(False, description="Let Inductor time kernels as it compiles")
     remote_code: Annotated[bool, NOT_WORK] = Field(
         False, description="Fetch and run the code that comes with the model"

@@ -15,6 +15,7 @@ from evenbench.workloads.inference.data import TABLES, read_data
 
 FILE_KINDS = {".onnx": "onnx", ".pt2": "program", ".py": "function"}
 PICKLES = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle")
+CONVOLUTIONAL = ("resnet", "regnet", "convnext", "mobilenet", "efficientnet")
 FORMS = "Give a Hugging Face or timm id, FILE.onnx, FILE.pt2 or FILE.py:FUNCTION."
 
 
@@ -26,6 +27,8 @@ class Inference(Workload):
         if settings.target:
             raise SettingError(("target",), "is for training. For a quantised model's loss, set `quality_margin`.")
         params: dict[str, Any] = settings.model_dump() | _located((settings.model or "").strip(), folder)
+        if settings.layout == "auto":
+            params["layout"] = "channels_last" if _suits_channels_last(params) else "usual"
         if settings.data:
             path = (folder / typed_path(settings.data)).resolve()
             if not path.exists():
@@ -97,6 +100,13 @@ def _located(model: str, folder: Path) -> dict[str, Any]:
     if "/" not in model and "." in model.partition("@")[0]:  # Such as resnet18.a1_in1k.
         model = f"timm/{model}"
     return {"model": model, "kind": _kind_of(hub.config(model)), "file": None}
+
+
+def _suits_channels_last(params: dict[str, Any]) -> bool:
+    """It makes convolutions quicker, but fails in code that takes a `view` of their results."""
+    if params["kind"] != "transformers":
+        return bool(params["kind"] == "timm")
+    return str(hub.config(params["file"] or params["model"]).get("model_type")).startswith(CONVOLUTIONAL)
 
 
 def _kind_of(config: dict[str, Any]) -> str:
