@@ -9,6 +9,7 @@ from support import by_name, trials_of
 
 import evenbench
 from evenbench.analysis.tuning import Standing
+from evenbench.attach.in_pytorch.call_sites import site_of_variable
 from evenbench.engine.preparation import prepare_environment
 from evenbench.records.plan import Contender
 from evenbench.shapes.knobs.edits import edits_for
@@ -100,6 +101,19 @@ def test_the_edit_goes_before_the_training_loop(source, line):
     Path("train.py").write_text(source)
     place, code = edits_for(variant_of(BASELINE, {"compile": "default"}), script(), Path())
     assert f"train.py: add this before line {line} " in place and code == "net.compile()"
+
+
+def test_a_model_is_named_as_the_script_knows_it():
+    class Trainer:
+        def __init__(self):
+            self.model = object()
+
+    def train(model):
+        return site_of_variable(model)["name"]
+
+    trainer, net = Trainer(), object()
+    names = train(net), site_of_variable(trainer.model)["name"]
+    assert names == ("net", "trainer.model")
 
 
 def edited(source, lines):

@@ -176,7 +176,9 @@ class Search:
             lacking = choice.rounds - standings.fresh_pair().rounds
             if lacking <= 0 or not self._may_go_on(choice, chosen.contender):
                 return True
-            seconds = min(2 * self._usual_round_s(pair), max(0.0, self._rounds.budget_left_s()) / lacking)
+            # Its processes' starts are paid anyway, so a tight budget does not shorten the timed part.
+            usual_s = self._usual_round_s(pair)
+            seconds = min(2 * usual_s, max(usual_s, self._rounds.budget_left_s() / lacking))
             if not self._run_round(pair, seconds, is_fresh=True):
                 return True
 

@@ -20,27 +20,27 @@ def site_of_call() -> dict[str, Any]:
 
 
 def site_of_variable(value: Any) -> dict[str, Any]:
-    """Return the outermost running line of the user's at which a variable holds this value, with its name."""
-    found: dict[str, Any] = {}
-    for frame in _frames():
-        name = None if _is_library(frame) else _name_in(frame.f_locals, value)
-        if name:
-            found = {**_site(frame), "name": name}
-    return found or site_of_call()
+    """Return a running line of the user's at which this value has a name, with that name."""
+    frames = [frame for frame in _frames() if not _is_library(frame)]
+    for frame in reversed(frames):  # An inner function may be called for each epoch.
+        for name, held in frame.f_locals.items():
+            if held is value and name != "self":
+                return {**_site(frame), "name": name}
+    for frame in frames:  # Further out, the attribute may not have been set yet.
+        for name, held in frame.f_locals.items():
+            for attribute, member in _members(held).items():
+                if member is value and str(attribute).isidentifier():
+                    return {**_site(frame), "name": f"{name}.{attribute}"}
+    return site_of_call()
 
 
-def _name_in(variables: Any, value: Any) -> str | None:
-    for name, held in variables.items():
-        if held is value and name != "self":
-            return str(name)
-    for name, held in variables.items():
-        # By type and `vars`, since anything else might wake a lazy object.
-        if name == "self" or hasattr(type(held), "named_children"):
-            members = getattr(held, "__dict__", {})
-            for attribute, member in {**members, **members.get("_modules", {})}.items():
-                if member is value and attribute.isidentifier():
-                    return f"{name}.{attribute}"
-    return None
+def _members(holder: Any) -> dict[str, Any]:
+    try:
+        members = dict(object.__getattribute__(holder, "__dict__"))  # Which wakes no lazy object.
+    except (AttributeError, TypeError):
+        return {}
+    children = members.get("_modules")
+    return {**members, **children} if isinstance(children, dict) else members
 
 
 def _frames() -> Iterator[Any]:

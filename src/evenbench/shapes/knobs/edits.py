@@ -30,8 +30,11 @@ def edits_for(contender: Contender, script: Script, folder: Path) -> list[str]:
             code_at[_in_call(optimizer, optimizer.kind, folder)] = ["fused=True"]
     for number, model in enumerate(script.models):
         switches = [] if number else list(_switches(knobs))
-        if code := [*switches, *_for_model(knobs, model, script.device)]:
-            code_at[_before_loop(model, folder)] += code
+        changes = list(_for_model(knobs, model, script.device))
+        if changes and not model.name:
+            changes.insert(0, f"model = ...  # Your {model.kind}.")
+        if switches or changes:
+            code_at[_before_loop(model, folder)] += switches + changes
     if variables := variables_of(knobs):
         settings = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
         command = contender.command or ""
@@ -71,8 +74,7 @@ def _in_call(place: Line, called: str, folder: Path) -> str:
 def _before_loop(model: Model, folder: Path) -> str:
     number, text = _start_of_loop(model)
     quoted = f" ({text})" if text else ""
-    unnamed = "" if model.name else f", where `model` is your {model.kind}"
-    return f"{_shown(model, folder)}: add this before line {number}{quoted}{unnamed}"
+    return f"{_shown(model, folder)}: add this before line {number}{quoted}"
 
 
 def _shown(place: Line, folder: Path) -> str:

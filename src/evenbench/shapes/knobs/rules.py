@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -100,19 +99,18 @@ class KnobRules(StepRules):
         step_s = steady_s + max(map(self._stalls_s, (trial.loop, full)))
         return JobTime(self._startup_s + compiling_s + self._outside_s(contender), step_s)
 
-    def usual_job_time(self, contender: Contender) -> JobTime:
-        trials = self.counted_trials(contender) or self.index.of(contender, "full")[:1]
-        times = [self.job_time(contender, trial) for trial in trials]
-        return JobTime(
-            statistics.median(each.fixed_s for each in times), statistics.median(each.step_s for each in times)
-        )
-
-    def steps_to_pay_back(self, contender: Contender) -> int | None:
-        """Return the length of job from which it beats the baseline, or None if its steps are no faster."""
-        ours, theirs = self.usual_job_time(contender), self.usual_job_time(self.comparison.contenders[0])
-        if ours.step_s >= theirs.step_s:
-            return None
-        return max(1, math.ceil((ours.fixed_s - theirs.fixed_s) / (theirs.step_s - ours.step_s)))
+    def against_baseline(self, contender: Contender) -> tuple[JobTime, JobTime]:
+        """Return its job's time and the baseline's, from the rounds that they shared, or else their full trials."""
+        sides = (contender, self.comparison.contenders[0])
+        by_round = [{trial.round: trial for trial in self.counted_trials(side)} for side in sides]
+        shared = by_round[0].keys() & by_round[1].keys()
+        means = []
+        for side, trials in zip(sides, by_round, strict=True):
+            paired = [trials[number] for number in shared] or self.index.of(side, "full")[:1]
+            times = [self.job_time(side, trial) for trial in paired]
+            fixed_s = statistics.fmean(each.fixed_s for each in times)
+            means.append(JobTime(fixed_s, statistics.geometric_mean(each.step_s for each in times)))
+        return means[0], means[1]
 
     def why_not_recommended(self, contender: Contender) -> str | None:
         script = self._script_of(contender)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from evenbench.analysis.rows import ResultRow
 from evenbench.shapes.knobs.rules import KnobRules
+from evenbench.shapes.knobs.variants import HELPS
 from evenbench.shapes.steps.view import StepView
 from evenbench.util.units import format_seconds
 
@@ -35,11 +36,11 @@ def _length(rules: KnobRules) -> str | None:
 
 def _payback(rules: KnobRules, row: ResultRow) -> str:
     assert row.contender
-    ours, theirs = map(rules.usual_job_time, (row.contender, rules.comparison.contenders[0]))
-    cost = f"takes about {format_seconds(max(0.0, ours.fixed_s - theirs.fixed_s))} to compile"
-    steps = rules.steps_to_pay_back(row.contender)
-    if steps is None:
+    ours, theirs = rules.against_baseline(row.contender)
+    extra_s = max(0.0, ours.fixed_s - theirs.fixed_s)
+    cost = f"takes about {format_seconds(extra_s)} to compile"
+    if theirs.step_s < HELPS * ours.step_s:
         return f"{cost}, and its steps were no faster"
     gain = f"its steps are about {theirs.step_s / ours.step_s:.2f}× as fast"
-    rounded = int(float(f"{steps:.2g}"))
-    return f"{cost}, and {gain}, so it pays back from about {rounded:,} steps. This job has {rules.steps:,}"
+    steps = max(1, int(float(f"{extra_s / (theirs.step_s - ours.step_s):.2g}")))
+    return f"{cost}, and {gain}, so it pays back from about {steps:,} steps. This job has {rules.steps:,}"
