@@ -16,4 +16,4 @@ workloads:
       - facebook/wav2vec2-base-960h
 contenders: [torch, onnxruntime, openvino]
 device: cpu
-budget: 12m
+budget: 15m

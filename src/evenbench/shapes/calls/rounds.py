@@ -22,7 +22,7 @@ from evenbench.shapes.calls.models import OF_INPUTS, Model
 from evenbench.shapes.calls.rules import CallRules
 from evenbench.shapes.calls.variants import next_variants
 from evenbench.shapes.rounds import TrialCounts, round_counts
-from evenbench.shapes.steps.metrics import MIN_STEPS
+from evenbench.shapes.steps.metrics import MIN_STEPS, compile_s
 from evenbench.shapes.steps.round_plan import plan_round
 from evenbench.shapes.steps.rounds import StepRounds
 from evenbench.shapes.steps.solo_trial import note_core_use
@@ -37,6 +37,8 @@ FULL_LEGS = 5
 FULL_LEG_S = 0.2
 #: Other programs may spoil a round of calls for the p99, so it can be tried again.
 MOST_TAILS = 3
+#: About this much of a first compilation makes kernels, which later trials find ready.
+KERNELS_SHARE = 0.7
 NO_CALLS = "ended before it was called. A script hands its call to `serve`"
 
 
@@ -124,6 +126,12 @@ class CallRounds(StepRounds):
         if artefact.file:
             trial.facts["model_bytes"] = sum(file.stat().st_size for file in artefact.files)
             trial.facts["export_s"] = artefact.seconds
+
+    def start_s(self, contender: Contender) -> float:
+        full = self.context.index.of(contender, "full")
+        if not full or not full[0].loop or not full[0].facts.get("compiles_each_shape"):
+            return super().start_s(contender)
+        return super().start_s(contender) - KERNELS_SHARE * compile_s(full[0].loop)
 
     def after_timing(self, running: RunningTrial) -> None:
         contender = self.context.contender_of(running.trial)
