@@ -76,8 +76,9 @@ class RoundPlan:
     #: True if disturbed turns are left out, and how long calm is waited for.
     leaves_out: bool
     patience_s: float
-    #: True if the cores' own speed is read between turns. That says little of long turns, or of a core that idled.
-    probes_cores: bool
+    #: True if the shared core's own speed is read between turns. That says little of long turns or of a core that
+    #: idled. Of several cores one is slow most of the time, and such turns give the same ratio with as little noise.
+    probes_core: bool
     renews_parents: bool = False
     #: Those that start at once, and so give no start-up or compile time.
     crowd: frozenset[str] = frozenset()
@@ -163,6 +164,7 @@ class _Planner:
         skip = _skip_for(steps, has_workers)
         leaves_out = context.plan.turns == "auto" and len(alone) < len(self._full)
         are_busy = all(_is_on_cpu(trial) and _is_busy(trial) for trial in in_turns)
+        is_short = steps * max(self._step_s) <= LONGEST_PROBED_TURN_S
         rounds = self._rules.rounds
         was_spoilt = bool(rounds) and not all(map(has_enough_left, loops_of(list(rounds[-1].values()))))
         return RoundPlan(
@@ -180,7 +182,7 @@ class _Planner:
             forked={each.name for each in self._contenders if self._is_worth_forking(each)},
             shares_core=shares_core,
             leaves_out=leaves_out,
-            probes_cores=leaves_out and are_busy and steps * max(self._step_s) <= LONGEST_PROBED_TURN_S,
+            probes_core=leaves_out and shares_core and are_busy and is_short,
             patience_s=PATIENCE_S / 5 if was_spoilt else PATIENCE_S,
         )
 

@@ -26,7 +26,6 @@ SPOILT = "other programs disturbed too many turns, so it does not count. Close t
 MOST_TRIES = 3
 #: Turns are disturbed too if a core was slow at this share of the readings between them.
 SLOWED_SHARE = 1 / 3
-MOST_PROBED_CORES = 2
 
 
 class TimingRound:
@@ -170,7 +169,7 @@ class TimingRound:
         if not waiting:
             return
         cores = sorted({core for running in waiting for core in running.cores})
-        probed = self._share_core(waiting, self._dice.choice(cores)) or cores[:MOST_PROBED_CORES]
+        probed = self._share_core(waiting, self._dice.choice(cores))
         taken = kept = 0
         while waiting and not any(running.ended for running in waiting):
             left = plan.last_step - waiting[0].loop.steps
@@ -178,7 +177,7 @@ class TimingRound:
                 break
             taken += 1
             self._context.progress.status(f"{self._title}, turn {taken}")
-            legs, was_slowed = self._one_turn_each(waiting, left, probed if plan.probes_cores else [])
+            legs, was_slowed = self._one_turn_each(waiting, left, probed if plan.probes_core else [])
             waiting = alive(waiting)
             uses = [running.core_use for running in waiting if running.core_use]
             has_waited = plan.leaves_out and any(use.is_disturbed for use in uses)
