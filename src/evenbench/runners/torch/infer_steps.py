@@ -144,14 +144,13 @@ def _has_frozen_branch(flat: FlatModel, program: Any, inputs: Inputs, device: st
     """True if the model does something else at a size beyond those that the export assumed. ONNX forgets those."""
     try:
         expected = as_call(flat, device)(copied(inputs))
-    except Exception:
-        return False
-    try:
         found = as_call(program.module(check_guards=False), device)(copied(inputs))
-        pairs = zip(found, expected, strict=True)
-        return not all(np.allclose(ours, theirs, 0.01, 0.01 * abs(theirs).max()) for ours, theirs in pairs)
-    except Exception:
-        return True
+    except Exception:  # A refusal is no wrong answer. Most come where a size inside the model would be 1.
+        return False
+    return not all(
+        ours.shape == theirs.shape and np.allclose(ours, theirs, 0.01, 0.01 * abs(theirs).max())
+        for ours, theirs in zip(found, expected, strict=True)
+    )
 
 
 def to_onnx(request: Request, target: Path) -> dict[str, Any]:
