@@ -45,8 +45,12 @@ def tuned(model, **flags):
     ]
 
 
+def study_of(model, contenders, **keys):
+    return {"workloads": [{"name": "infer", "model": model}], "contenders": contenders, **keys}
+
+
 def infer(model, contenders, **keys):
-    return run({"workloads": [{"name": "infer", "model": model}], "contenders": contenders, **keys}).results
+    return run(study_of(model, contenders, **keys)).results
 
 
 def every_variant():
@@ -66,10 +70,11 @@ def search(model):
     forget_exports(model)
     started = time.monotonic()
     variants = list(every_variant())
-    rows = [
-        row for row in infer(model, variants, rounds=3, budget=chosen.exhaustive) if row["check"]["status"] == "same"
-    ]
-    exhaustive_s = time.monotonic() - started
+    ran = run(study_of(model, variants, rounds=3, budget=chosen.exhaustive))
+    # The calls for each p99 are no part of a search.
+    tails_s = sum(trial.spent_s for row in ran.analysis.rows for trial in row.trials if trial.kind == "tail")
+    exhaustive_s = time.monotonic() - started - tails_s
+    rows = [row for row in ran.results if row["check"]["status"] == "same"]
     rows.sort(key=lambda row: row["metrics"]["step_s"]["value"])
     for row in rows:
         print(f"  {row['contender']}: {1000 * row['metrics']['step_s']['value']:.1f} ms, {row['rounds']} rounds")

@@ -1,7 +1,8 @@
 """Puts the tables and charts of `evenbench report` on studies/runs into docs/findings.md, whose text it leaves alone.
 
 A table follows a comment `<!-- RUN, HEADING, TITLE -->`: the first under that heading of the run's write-up whose first
-column has that title. An image `findings/RUN/NAME.svg` is the write-up's chart of that name.
+column has that title. An image `findings/RUN/NAME.svg` is the write-up's chart of that name. After `<!-- RUN by model -->`
+come the verdicts of a run that sweeps `model`.
 """
 
 import re
@@ -11,9 +12,14 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+import evenbench
+from evenbench.report.sentences import format_speedup
+from evenbench.util.units import format_seconds
+
 RUNS = Path(__file__).with_name("runs")
 PAGE = Path(__file__).parents[1] / "docs" / "findings.md"
 TABLE = re.compile(r"^(<!-- (.+), (.+), (.+) -->\n)(?:\|.*\n)*", re.MULTILINE)
+BY_MODEL = re.compile(r"^(<!-- (\S+) by model -->\n)(?:\|.*\n)*", re.MULTILINE)
 CHART = re.compile(r"\]\((findings/([^/]+)/([^)]+))\)")
 
 
@@ -34,8 +40,21 @@ def table(run, heading, title):
     return found[1]
 
 
+def by_model(run):
+    rankings = evenbench.open_run(RUNS / run).analysis.rankings
+    names = [row.label for row in rankings[0].rows]
+    lines = [["model", *names, "fastest"], ["---", "--:", *["---"] * len(names)]]
+    for ranking in rankings:
+        baseline, *others = ranking.results
+        verdicts = [f"{result.verdict}, {format_speedup(result.speedup)}" for result in others]
+        fastest = "tie" if ranking.summary.lead_verdict == "tie" else ranking.summary.fastest or "unknown"
+        lines.append([baseline.params["model"], format_seconds(baseline.metrics["step_s"].value), *verdicts, fastest])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
 def fresh_files():
     text = TABLE.sub(lambda old: old[1] + table(*old.groups()[1:]), PAGE.read_text("utf-8"))
+    text = BY_MODEL.sub(lambda old: old[1] + by_model(old[2]), text)
     return {PAGE: text} | {PAGE.parent / path: write_up(run)[1][name] for path, run, name in CHART.findall(text)}
 
 
