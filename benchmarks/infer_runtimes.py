@@ -83,13 +83,16 @@ def one_round(context, scripts, model, turns):
     return {script: statistics.median(turn["runner"] / turn[script] for turn in times) for script in scripts}
 
 
-chosen = options(__doc__, runtimes=list(SCRIPTS), models=[TEXT, IMAGES], rounds=4, turns=25)
-for runtime in chosen.runtimes:
-    for model in chosen.models:
-        study = {"workloads": [{"name": "infer", "model": model}], "contenders": [runtime], "device": "cpu"}
-        with tempfile.TemporaryDirectory() as folder:
-            run = RunFolder.create(manifest_for(make_plan(document_for(Request(study)))), Path(folder))
-            (context,) = prepare_run(run, Progress())
-            rounds = [one_round(context, SCRIPTS[runtime][model], model, chosen.turns) for _ in range(chosen.rounds)]
-        for script in rounds[0]:
-            print(f"{model}, {runtime} ÷ {script}: {ratio([each[script] for each in rounds], [1] * len(rounds))}")
+if __name__ == "__main__":
+    chosen = options(__doc__, runtimes=list(SCRIPTS), models=[TEXT, IMAGES], rounds=4, turns=25)
+    for runtime in chosen.runtimes:
+        for model in chosen.models:
+            study = {"workloads": [{"name": "infer", "model": model}], "contenders": [runtime], "device": "cpu"}
+            with tempfile.TemporaryDirectory() as folder:
+                run = RunFolder.create(manifest_for(make_plan(document_for(Request(study)))), Path(folder))
+                (context,) = prepare_run(run, Progress())
+                rounds = [
+                    one_round(context, SCRIPTS[runtime][model], model, chosen.turns) for _ in range(chosen.rounds)
+                ]
+            for script in rounds[0]:
+                print(f"{model}, {runtime} ÷ {script}: {ratio([each[script] for each in rounds], [1] * len(rounds))}")

@@ -97,10 +97,11 @@ def gains(models):
     print(f"The gain measured again lay in the stated interval {sum(held)} times of {len(held)}")
 
 
-chosen = options(
-    __doc__, parts=["search", "gains"], models=SMALL, tunes=10, budget="70s", again="30s", exhaustive="30m"
-)
-if "search" in chosen.parts:
-    search(chosen.models[0])
-if "gains" in chosen.parts:
-    gains(chosen.models)
+if __name__ == "__main__":
+    chosen = options(
+        __doc__, parts=["search", "gains"], models=SMALL, tunes=10, budget="70s", again="30s", exhaustive="30m"
+    )
+    if "search" in chosen.parts:
+        search(chosen.models[0])
+    if "gains" in chosen.parts:
+        gains(chosen.models)

@@ -100,7 +100,11 @@ def test_another_target_does_not_stop_the_gate_on_step_time():
     assert {gate.outcome for gate in evenbench.compare("old", "new").gates} == {"unchanged"}
 
 
-@pytest.mark.parametrize("workload", workloads().values(), ids=lambda workload: workload.name)
+@pytest.mark.parametrize(
+    "workload",
+    [workload for workload in workloads().values() if workload.name != "infer"],  # All its runs store the marks.
+    ids=lambda workload: workload.name,
+)
 def test_runs_from_before_the_marks_were_stored_merge_with_todays(workload):
     assumed = set(not_work_of(workload.name, workload.family)) & set(workload.settings.model_fields)
     assert assumed == set(marked(workload.settings, NOT_WORK))

@@ -202,7 +202,9 @@ def test_a_yaml_block_is_a_study_a_recipe_or_a_workflow(page, block):
 
 
 @pytest.mark.parametrize("study", STUDIES)
-def test_a_shipped_study_plans(study):
+def test_a_shipped_study_plans(study, monkeypatch):
+    if study == "studies/inference.yaml":  # Its plan reads each model's config.
+        monkeypatch.setattr(hub, "config", lambda *_: {"model_type": "bert"})
     check_plans(ROOT / study)
 
 

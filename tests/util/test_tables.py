@@ -129,7 +129,7 @@ def test_questions_may_be_a_table():
 def test_a_trace_is_read_by_its_header_past_titles_and_stray_quotes():
     header = "note,Output Len,Time (ms),prompt_len\n"
     path = saved(f'Requests on Monday\n\n{header}"odd,3,0,10\n{header}fine,4,500,20\n')
-    assert traces.read(path).tolist() == [[0, 10, 3], [0.5, 20, 4]]
+    assert traces.read(path).schedule.tolist() == [[0, 10, 3], [0.5, 20, 4]]
 
 
 def test_a_price_list_is_read_by_its_header_past_stray_quotes(home, monkeypatch):

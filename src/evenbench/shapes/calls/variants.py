@@ -90,11 +90,14 @@ class _Search:
             if contender.device == "cpu" and threads > 1 and not self._baseline.threads:
                 yield self._variant(contender, threads=threads // 2)
             if has_images and "layout" not in ignored:
-                yield self._variant(contender, layout="channels_last")
+                yield self._in_other_layout(contender)
             if "autotune" not in ignored:
                 yield self._variant(contender, autotune=True)
         if has_images and self._baseline.use == "torch":  # It can more than make up a gap to the leaders.
-            yield self._variant(self._baseline, layout="channels_last")
+            yield self._in_other_layout(self._baseline)
+
+    def _in_other_layout(self, contender: Contender) -> Contender:
+        return self._variant(contender, layout="channels_last" if contender.params["layout"] == "usual" else "usual")
 
     def can_run(self, variant: Contender) -> bool:
         runner = definitions()[variant.use or ""]
