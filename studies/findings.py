@@ -1,8 +1,8 @@
 """Puts the tables and charts of `evenbench report` on studies/runs into docs/findings.md, whose text it leaves alone.
 
 A table follows a comment `<!-- RUN, HEADING, TITLE -->`: the first under that heading of the run's write-up whose first
-column has that title. An image `findings/RUN/NAME.svg` is the write-up's chart of that name. After `<!-- RUN by model -->`
-come the verdicts of a run that sweeps `model`.
+column has that title. An image `findings/RUN/NAME.svg` is the write-up's chart of that name.
+After `<!-- RUN by model -->` come the verdicts of a run that sweeps `model`.
 """
 
 import re

@@ -38,6 +38,12 @@ class Mock:
     raw: bytes | None = None
     #: Takes a prompt, and gives the reply's words or None.
     knows: object = lambda prompt: None
+    #: If it gives log-probabilities: how far they always lie from the model's own, and how far anew in each reply.
+    bias: float | None = None
+    jitter: float = 0.0
+    logit_step: float = 0.0
+    #: Takes a prompt that offers tools, and gives the arguments of a call as text, or None.
+    calls: object = lambda prompt: None
     #: A request without these gets a 401 that repeats what it had.
     needs_headers: dict = field(default_factory=dict)
     gzips: bool = False
@@ -59,6 +65,20 @@ class Mock:
 
 def prompt_of(body):
     return body.get("prompt") or "\n".join(turn["content"] for turn in body["messages"])
+
+
+def log_probabilities(mock, prompt, words, start, is_chat):
+    places = []
+    for place, word in list(enumerate(words))[start : start + mock.tokens_per_chunk]:
+        always, anew = random.Random(f"{prompt}{place}"), random.Random(f"{prompt}{place}/{len(mock.bodies)}")
+        values = [-1.11 * rank + always.gauss(-1, mock.bias) + anew.gauss(0, mock.jitter) for rank in range(5)]
+        if mock.logit_step:
+            values = [round(value / mock.logit_step) * mock.logit_step - 0.01 for value in values]
+        places.append(dict(zip([word, *"wxyz"], values, strict=True)))
+    if not is_chat:
+        return {"tokens": [next(iter(best)) for best in places], "top_logprobs": places}
+    tops = [[{"token": token, "logprob": value} for token, value in best.items()] for best in places]
+    return {"content": [top[0] | {"top_logprobs": top} for top in tops]}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -120,6 +140,11 @@ class Handler(BaseHTTPRequestHandler):
             output = {"text": text} if "prompt" in body else {key: {"content": text}}
             return {"model": "mock", "choices": [output | more]}
 
+        def scored(start):
+            if mock.bias is None or not body.get("logprobs"):
+                return {}
+            return {"logprobs": log_probabilities(mock, prompt, words, start, is_chat="messages" in body)}
+
         if not body["stream"]:
             time.sleep(mock.ttft_s)
             return self.whole(200, choice("".join(words), "message", finish_reason=finish) | usage)
@@ -135,9 +160,13 @@ class Handler(BaseHTTPRequestHandler):
             return self.piece(b"")
         self.event({"choices": [{"delta": {"role": "assistant", "content": None}}]})
         time.sleep(mock.ttft_s)
+        if arguments := body.get("tools") and body.get("tool_choice") != "none" and mock.calls(prompt):
+            for piece in ({"name": "search"}, {"arguments": arguments[:5]}, {"arguments": arguments[5:]}):
+                self.event({"choices": [{"delta": {"tool_calls": [{"index": 0, "function": piece}]}}]})
+            words = []
         for start in range(0, len(words), mock.tokens_per_chunk):
             time.sleep(mock.gap_s * mock.tokens_per_chunk * bool(start))
-            self.event(choice("".join(words[start : start + mock.tokens_per_chunk])))
+            self.event(choice("".join(words[start : start + mock.tokens_per_chunk]), **scored(start)))
             if fault:
                 return self.go_wrong(fault, choice(" more"))
         time.sleep(mock.finish_s)

@@ -11,12 +11,14 @@ import pytest
 from support import PYTHON, ROOT, by_name, run_study, trials_of, values_of, wait_until, write_study
 
 import evenbench
+from evenbench.datasets import CACHE_NAMESPACE
 from evenbench.loadgen import capacity
 from evenbench.loadgen.target import Address, CompletionRequest, Dialect, Target
 from evenbench.records.loads import Generator, Load, Search, Service
 from evenbench.records.plan import Contender
 from evenbench.runners.transformers.serve import drop_penalties
 from evenbench.shapes.serving.rounds import params_for
+from evenbench.util import cache
 from evenbench.workloads.serving.quality_eval import built_in_questions
 
 LOAD = {"name": "llm-serve", "model": "mock", "input_tokens": 30, "output_tokens": 8, "requests": 8, "warmup": 0}
@@ -238,3 +240,21 @@ def test_real_engines_agree_and_a_damaged_model_is_flagged(tmp_path):
         assert (load["ok"], load["output_tokens"], load["estimated"]) == (2, 12, 0)
         assert load["prompt_tokens"] == 2 * (24 + 30), "exact lengths, beside the chat template's 30 tokens"
         assert trial["usage"]["peak_memory_bytes"] > 2e8
+
+
+@pytest.mark.slow
+def test_a_gguf_file_is_served_as_it_is_and_an_undeclared_q8_is_caught():
+    load = REAL | {"answer_tokens": 6}
+    eight_bits = {"name": "q8", "use": "llama.cpp", "check": "none", "options": {"quantization": "Q8_0"}}
+    run_study(eight_bits, workloads=[load], device="cpu")
+    converted = cache.home().glob(f"{CACHE_NAMESPACE}/*[Ss]mol*135*llama*/weights")
+    (file := Path("mine.gguf")).symlink_to(min(converted, key=lambda path: abs(path.stat().st_size - 1.45e8)))
+    undeclared = {"name": "q8", "use": "llama.cpp", "params": {"weights": str(file)}}
+    check = run_study("llama.cpp", undeclared, workloads=[load], device="cpu").results[1]["check"]
+    assert check["cause"] == "outputs" and "log-probabilities" in check["hint"]
+
+    alone, skipped = run_study(
+        "llama.cpp", "transformers", workloads=[load | {"model": str(file)}], device="cpu"
+    ).results
+    assert values_of(alone)["requests_ok"] == 2 and "--cache-type" not in alone["facts"]["command"]
+    assert skipped["reason"] == "transformers lacks GGUF files"

@@ -1,4 +1,4 @@
-"""Search for the fastest way to run a model or a training script, at the same results."""
+"""Search for the fastest way to run a model, a training script or a server, at the same results."""
 
 from __future__ import annotations
 
@@ -14,11 +14,15 @@ from evenbench.errors import InputError
 from evenbench.study.document import Document
 from evenbench.study.plan import make_plan
 from evenbench.study.request import Request, document_for, put
-from evenbench.study.tuning import MODEL_WORKLOAD
+from evenbench.study.tuning import MODEL_WORKLOAD, SERVER_WORKLOAD
 from evenbench.util.progress import Progress
 
 #: The name of a script as it is.
 SCRIPT = "baseline"
+USUAL_ENGINE = "llama.cpp"
+#: Unless one of these settings bounds a server's loads, they are shorter than a study's, so that more variants fit.
+LOAD_BOUNDS = ("duration", "requests", "trace")
+SHORT_LOAD = "duration=10s"
 EXAMPLES = "evenbench tune mine.py:build, or evenbench tune -- python train.py"
 
 
@@ -47,14 +51,18 @@ class TuneRequest:
     def document(self) -> Document:
         if bool(self.model) == bool(self.command):
             raise InputError(f"give either a model or a command after --, as in: {EXAMPLES}")
-        document = self._of_model(os.fspath(self.model)) if self.model else self._of_script()
+        is_server = self.model == SERVER_WORKLOAD
+        if is_server:
+            document = self._of_server()
+        else:
+            document = self._of_model(os.fspath(self.model)) if self.model else self._of_script()
         document.name = "tune"
         put(document, ("tune",), {}, "tune")
         keys = {
             "objective": (self.objective, "--for"),
             "max_p99": (self.max_p99, "--max-p99"),
             "max_memory": (self.max_memory, "--max-memory"),
-            "runtimes": (list(self.contenders) or None, "-c"),
+            "runtimes": (list(self.contenders) if self.contenders and not is_server else None, "-c"),
             "steps": (self.steps, "--steps"),
         }
         for key, (value, flag) in keys.items():
@@ -77,6 +85,14 @@ class TuneRequest:
         settings = [f"model={model}", *self.settings]
         return document_for(Request([MODEL_WORKLOAD], [baseline], (), settings, self.sites, self._flags))
 
+    def _of_server(self) -> Document:
+        if self.use or len(self.contenders) > 1:
+            raise InputError("a tune searches one engine's settings. Name it once, as in: -c llama.cpp")
+        engines = self.contenders or [USUAL_ENGINE]
+        is_bounded = any(setting.partition("=")[0].strip() in LOAD_BOUNDS for setting in self.settings)
+        settings = self.settings if is_bounded else [SHORT_LOAD, *self.settings]
+        return document_for(Request([SERVER_WORKLOAD], engines, (), settings, self.sites, self._flags))
+
     def _of_script(self) -> Document:
         if self.use and self.python:
             raise InputError("--use and --python both choose the environment. Give one of them.")
@@ -97,7 +113,7 @@ def tune(
     progress: Progress | None = None,
     **options: Any,
 ) -> Run:
-    """Tune a model, or the `command` of a PyTorch training script. The run's `recommended` names the winner.
+    """Tune a model, the `command` of a PyTorch training script, or "llm-serve". `recommended` names the winner.
 
     The options are the flags of `evenbench tune`, with underscores, and `objective` for `--for`.
     """

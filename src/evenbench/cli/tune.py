@@ -14,7 +14,7 @@ from evenbench.errors import InputError
 
 def tune(
     context: typer.Context,
-    words: Annotated[Many, Argument(metavar="MODEL | -- COMMAND", show_default=False)] = None,
+    words: Annotated[Many, Argument(metavar="MODEL | llm-serve | -- COMMAND", show_default=False)] = None,
     objective: Annotated[
         str | None, Option("--for", metavar="latency|throughput|cost", help="What a model is tuned for.")
     ] = None,
@@ -24,7 +24,9 @@ def tune(
     use: Annotated[str | None, Option(metavar="NAME", help="Run the script in this built-in environment.")] = None,
     python: Python = None,
     packages: Annotated[Many, Option("--with", metavar="PACKAGE", help="Add this to the environment.")] = None,
-    contenders: Annotated[Many, Option("-c", "--contender", metavar="RUNTIME", help="Try only these.")] = None,
+    contenders: Annotated[
+        Many, Option("-c", "--contender", metavar="RUNTIME", help="Try only these, or this engine.")
+    ] = None,
     settings: Settings = None,
     sites: Annotated[Many, Option("--site", metavar="NAME", help="Where to run.")] = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="A new folder. By default, under runs/.")] = None,
@@ -35,7 +37,7 @@ def tune(
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Find the fastest way to run a model or a PyTorch training script, at the same results.
+    """Find the fastest way to run a model, a PyTorch training script or a server, at the same results.
 
     Try: evenbench tune mine.py:build, or evenbench tune --use torch -- python train.py
     """

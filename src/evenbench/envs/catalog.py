@@ -35,6 +35,8 @@ class Family(BaseModel):
     one_device: bool = False
     #: By option: what the settings that were left at `auto` become while that option is on.
     auto_with: dict[str, dict[str, Any]] = {}
+    #: For a server: by option, the values that a tune tries, the most promising first.
+    knobs: dict[str, list[Any]] = {}
     #: The only values that it can run, for those settings, options and conditions where it is limited.
     only: dict[str, list[Any]] = {}
     #: The workload's settings, and its own options, that it never reads. One that nobody reads can't be set.

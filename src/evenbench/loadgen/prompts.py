@@ -60,6 +60,12 @@ class Prompts(Struct, dict=True):
             return self._with_history(index, count, asked)
         return CompletionRequest(self._opening(index, count), asked, count)
 
+    @property
+    def offers_tools(self) -> bool:
+        if self.file:
+            return any(msgspec.json.decode(line, type=CompletionRequest).tools for line in self._lines)
+        return bool(self.conversation.tool_turns)
+
     def pause_before(self, index: int) -> float:
         """From half the mean to one and a half, so that conversations that began together drift apart."""
         return self.conversation.pause_s * (0.5 + self._digest(f"pause {index}", 1)[0] / 255)

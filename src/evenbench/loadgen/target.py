@@ -34,6 +34,8 @@ class CompletionRequest(Struct, omit_defaults=True):
     tool_choice: str | None = None
     #: To embed or to rerank.
     texts: list[str] | None = None
+    #: For how many choices at each place the log-probability is wanted.
+    top_logprobs: int = 0
 
     @property
     def text(self) -> str:
@@ -165,8 +167,12 @@ class Target(Struct, frozen=True):
                 body["tools"] = request.tools
             if request.tool_choice:
                 body["tool_choice"] = request.tool_choice
+            if request.top_logprobs:
+                body |= {"logprobs": True, "top_logprobs": request.top_logprobs}
         else:
             body["prompt"] = request.text
+            if request.top_logprobs:
+                body["logprobs"] = request.top_logprobs
         if dialect.max_completion_tokens:
             body["max_completion_tokens"] = count
         else:

@@ -46,7 +46,8 @@ def negotiate(target: Target, request: CompletionRequest, lengths: Lengths | Non
     """Find the fullest wording that the server takes, and make sure that it serves this model."""
     refusal = None
     for candidate in _wordings(target, lengths):
-        reply, stays_open = _exchange(candidate, request)
+        reply = reply_to(request)
+        stays_open = _exchange(candidate, request, reply)
         if reply.status == 401 and target.api_key and target.address.is_like_azure and target.key_header != "api-key":
             return negotiate(replace(target, key_header="api-key"), request, lengths, key_name)
         if reply.status not in REFUSED:
@@ -69,8 +70,11 @@ def _wordings(target: Target, lengths: Lengths | None) -> list[Target]:
     return [replace(target, dialect=dialect) for dialect in (*dialects, Dialect(ways[-1], max_completion_tokens=True))]
 
 
-def ask(target: Target, request: CompletionRequest) -> Reply:
-    return _exchange(replace(target, reuses_connections=False), request)[0]
+def ask(target: Target, request: CompletionRequest, reply: Reply | None = None) -> Reply:
+    """Send one request. A `reply` of your own is filled in."""
+    reply = reply or reply_to(request)
+    _exchange(replace(target, reuses_connections=False), request, reply)
+    return reply
 
 
 def get(target: Target, path: str, timeout_s: float = CONNECT_S) -> tuple[int, bytes]:
@@ -101,9 +105,8 @@ def _connection(target: Target, timeout_s: float) -> http.client.HTTPConnection:
     return connection
 
 
-def _exchange(target: Target, request: CompletionRequest) -> tuple[Reply, bool]:
-    """Send a request, and return its reply and whether the connection could be used again."""
-    reply = reply_to(request)
+def _exchange(target: Target, request: CompletionRequest, reply: Reply) -> bool:
+    """Send a request, fill in its reply, and return whether the connection could be used again."""
     stays_open = True
     with closing(_connection(target, min(CONNECT_S, target.stall_s))) as connection:
         try:
@@ -128,7 +131,7 @@ def _exchange(target: Target, request: CompletionRequest) -> tuple[Reply, bool]:
                 stays_open = not reply.done
                 if not reply.done:
                     reply.fail("cut" if reply.chunks else "connection", f"the connection broke ({error!r})")
-    return reply, stays_open
+    return stays_open
 
 
 def _read(response: http.client.HTTPResponse, reply: Reply, target: Target, request: CompletionRequest) -> None:

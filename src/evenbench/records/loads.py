@@ -109,6 +109,12 @@ class Answer(Record):
     prompt_tokens: int | None = None
     output_tokens: int
     failure: str | None = None
+    #: Its first tokens, and for each place the log-probabilities of the best choices, the best first. Empty if the
+    #: server gives none.
+    tokens: list[str] = []
+    log_probabilities: list[list[float]] = []
+    #: Its tool calls, as `NAME(ARGUMENTS)`.
+    calls: list[str] = []
 
 
 class Search(Record):
@@ -146,6 +152,10 @@ class Service(Record):
     loads: list[Load] = []
     #: Only in its first trial.
     answers: list[Answer] = []
+    #: The first few again, asked together, if they have log-probabilities.
+    repeats: list[Answer] = []
+    #: To prompts that ask for a tool, if the load offers any.
+    tool_answers: list[Answer] = []
     #: In their place: each text's embedding, or each query's scores.
     scores: list[list[float]] = []
     #: What it counted in the workload's longest prompt.

@@ -14,7 +14,11 @@ from evenbench.util.files import shell_path
 from evenbench.util.units import count_of
 
 #: Shown after the metric that ranks, where some row has them.
-FIGURES = ("latency_p99_s", "cost_per_million_samples_usd", "peak_memory_bytes", "peak_gpu_memory_bytes")
+FIGURES = (
+    *("good_requests_per_s", "ttft_p99_s", "tpot_p99_s", "latency_p99_s"),
+    *("cost_per_million_samples_usd", "cost_per_million_output_tokens_usd"),
+    *("peak_memory_bytes", "peak_gpu_memory_bytes"),
+)
 ESTIMATES = "~ an estimate from the search, with no interval: from one trial if screened, and from rounds if raced"
 MOST_NAMED = 5
 
@@ -69,6 +73,8 @@ def _headline(view: View, tuning: Tuning, rows: dict[str, ResultRow]) -> str:
         return f"Keep {baseline}. Of {variants} tried, none that may be recommended was found to be faster."
     if tuning.outcome == "over-limits":
         return f"No variant was shown to keep the limits with the same results, and {baseline} {obstacles[baseline]}."
+    if tuning.outcome == "failed" and obstacles[baseline] and rows[baseline].result.status == "ok":
+        return f"There is no figure to improve on, since {baseline} {obstacles[baseline]}. Loosen the limits."
     if tuning.outcome == "failed":
         return f"Nothing can be recommended, since {baseline} did not run."
     return "The search is not finished, so nothing is recommended yet."

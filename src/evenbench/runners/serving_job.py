@@ -27,6 +27,8 @@ class ServingJob:
         self.context_tokens: int = trial.job["spec"]["context_tokens"]
         #: None in an open loop.
         self.concurrency: int | None = trial.job["spec"]["concurrency"]
+        #: True if the user gave the weights as such a file.
+        self.is_gguf: bool = trial.job["spec"]["is_gguf"]
         os.symlink(os.environ["EVENBENCH_WEIGHTS"], MODEL)
 
     def serve(self, command: list[str], flags: dict[str, Any]) -> NoReturn:

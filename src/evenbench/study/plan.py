@@ -24,7 +24,7 @@ from evenbench.study.site_config import ClusterConfig, SiteConfig
 from evenbench.study.sites import checked_sites, prices_of
 from evenbench.study.sources import Versions, sides_of
 from evenbench.study.sweeps import check_size, expand
-from evenbench.study.tuning import USUAL_BUDGET_S, tune_of
+from evenbench.study.tuning import tune_of, usual_budget_s
 from evenbench.study.unused import check_all_used
 from evenbench.study.variants import Place, WorkloadVariant, sized, variants_of, workload_params
 from evenbench.system import machine
@@ -90,7 +90,7 @@ def _plan(document: Document, nodes: int, versions: Versions) -> Plan:
         comparisons=comparisons,
         files=sorted({file for each in comparisons for contender in each.contenders for file in contender.files}),
         seed=study.seed,
-        budget_s=study.budget or (USUAL_BUDGET_S if tune else None),
+        budget_s=study.budget or (usual_budget_s(comparisons[0]) if tune else None),
         rounds=study.rounds,
         full_rounds=study.full_rounds,
         timeout_s=study.timeout,

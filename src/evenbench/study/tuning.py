@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from evenbench.envs.catalog import definitions
 from evenbench.errors import SettingError, suggest
-from evenbench.records.plan import Comparison, Tune
+from evenbench.records.plan import Comparison, Contender, Tune
 from evenbench.study.schema import StudyConfig, TuneConfig, fold_keys, validate
 
 USUAL_BUDGET_S = 300.0
 MODEL_WORKLOAD = "infer"
 SCRIPT_SHAPE = "knobs"
+SERVER_WORKLOAD = "llm-serve"
+SERVER_SHAPE = "server-knobs"
+#: A server's trial takes a start, its checks and a load.
+SERVER_BUDGET_S = 900.0
 #: The keys that only a tune of a model has.
 FOR_MODELS = ("objective", "max_p99", "runtimes")
 
 
 def tune_of(study: StudyConfig, comparisons: list[Comparison], sites: int) -> Tune | None:
-    """Return the study's tune, and give a script's comparison the shape that searches its knobs."""
+    """Return the study's tune, and give a script's or a server's comparison the shape that searches its knobs."""
     if study.tune is None:
         return None
     config = validate(TuneConfig, fold_keys(study.tune, ("tune",)), ("tune",))
@@ -24,16 +28,37 @@ def tune_of(study: StudyConfig, comparisons: list[Comparison], sites: int) -> Tu
     if comparison.use is None:
         _check_script(config, comparison)
         comparison.shape, comparison.job_steps = SCRIPT_SHAPE, config.steps
-    elif comparison.use != MODEL_WORKLOAD or comparison.contenders[0].command:
-        raise SettingError(("tune",), f"needs a command, or the workload {MODEL_WORKLOAD} and a built-in contender.")
+    elif comparison.use not in (MODEL_WORKLOAD, SERVER_WORKLOAD) or not _is_built_in(comparison.contenders[0]):
+        workloads = f"the workload {MODEL_WORKLOAD} or {SERVER_WORKLOAD}"
+        raise SettingError(("tune",), f"needs a command, or {workloads} and a built-in contender.")
     elif config.steps:
         raise SettingError(("tune", "steps"), "is for a training script. Leave it out.")
+    elif comparison.use == SERVER_WORKLOAD:
+        _check_server(config, comparison)
+        comparison.shape = SERVER_SHAPE
     return Tune(
-        objective=config.objective if comparison.use else "throughput",
+        objective=config.objective if comparison.use == MODEL_WORKLOAD else "throughput",
         max_p99_s=config.max_p99,
         max_memory_bytes=config.max_memory,
         runtimes=_runtimes(config, comparison),
     )
+
+
+def usual_budget_s(comparison: Comparison) -> float:
+    return SERVER_BUDGET_S if comparison.use == SERVER_WORKLOAD else USUAL_BUDGET_S
+
+
+def _is_built_in(contender: Contender) -> bool:
+    return not contender.command and not contender.url
+
+
+def _check_server(config: TuneConfig, comparison: Comparison) -> None:
+    for key in FOR_MODELS:
+        if key in config.model_fields_set:
+            advice = "A server is tuned for its load, within `ttft_limit`, `tpot_limit` and `latency_limit`"
+            raise SettingError(("tune", key), f"is for {MODEL_WORKLOAD}. {advice}.")
+    if comparison.contenders[0].check != "auto":
+        raise SettingError(("tune",), "holds each variant to the baseline's answers. Leave out `check`.")
 
 
 def _check_study(study: StudyConfig, comparisons: list[Comparison], sites: int) -> None:

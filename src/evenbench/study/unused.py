@@ -15,8 +15,8 @@ from evenbench.study.schema import ConditionsConfig
 from evenbench.study.variants import WorkloadVariant
 from evenbench.workloads import Unused, Workload
 
-#: What a server that is running already has settled for itself.
-SETTLED_BY_A_SERVER = ("precision", "threads", "devices", "env")
+#: What a server that is running already has settled for itself. Its `precision` chooses the check.
+SETTLED_BY_A_SERVER = ("threads", "devices", "env")
 FOR_SERVERS = ("served_as", "api_key_env", "headers")
 OVERRIDDEN = Unused("every contender has its own")
 

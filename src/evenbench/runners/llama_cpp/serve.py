@@ -26,13 +26,16 @@ def main() -> None:
     if job.device != "cpu" and shutil.which("llama-server"):
         require_backend(job.device)
     slots = int(job.options["slots"] or job.concurrency or OPEN_LOOP_SLOTS)
-    # Its own default of f16 stays for quantised weights. Otherwise the cache has the precision that others' have.
-    cache_type = None if job.options["quantization"] else CACHE_TYPES[job.precision]
+    # Its own default of f16 stays for quantised weights and for a GGUF file. Otherwise the cache is as others' are.
+    is_converted = not job.options["quantization"] and not job.is_gguf
+    cache_type = job.options.get("cache_type") or (CACHE_TYPES[job.precision] if is_converted else None)
+    batch_tokens = job.options.get("batch_tokens") or None
     flags = {"--model": MODEL, "--alias": MODEL, "--threads": job.threads, "--offline": True}
     # The context is divided among the slots.
     flags |= {"--parallel": slots, "--ctx-size": slots * job.context_tokens}
     flags |= {"--repeat-penalty": 1}  # A GGUF file may bring one of its own, which would change its greedy answers.
     flags |= {"--cache-type-k": cache_type, "--cache-type-v": cache_type}
+    flags |= {"--batch-size": batch_tokens, "--ubatch-size": batch_tokens}
     job.serve(["llama-server"], flags | {"--gpu-layers": 0 if job.device == "cpu" else "all"})
 
 

@@ -17,6 +17,8 @@ def main() -> None:
         "--context-length": job.context_tokens,
         "--tp-size": job.options["gpus"],
         "--max-running-requests": job.options["slots"] or None,
+        "--chunked-prefill-size": job.options.get("batch_tokens") or None,
+        "--kv-cache-dtype": job.options.get("cache_type") or None,
         "--quantization": job.options["quantization"] or None,
         # A model's own sampling defaults, such as a repetition penalty, would change its greedy answers.
         "--sampling-defaults": "openai",

@@ -15,6 +15,8 @@ def main() -> None:
         "--max-model-len": job.context_tokens,
         "--tensor-parallel-size": job.options["gpus"],
         "--max-num-seqs": job.options["slots"] or None,
+        "--max-num-batched-tokens": job.options.get("batch_tokens") or None,
+        "--kv-cache-dtype": job.options.get("cache_type") or None,
         "--quantization": job.options["quantization"] or None,
         # A model's own sampling defaults, such as a repetition penalty, would change its greedy answers.
         "--generation-config": "vllm",

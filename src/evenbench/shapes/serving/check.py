@@ -13,6 +13,7 @@ from evenbench.records.checks import Check
 from evenbench.records.loads import Answer, Load, Service
 from evenbench.records.plan import Comparison, Contender
 from evenbench.records.trials import Trial
+from evenbench.shapes.serving.likelihoods import clear_partings, compare_likelihoods, has_log_probabilities
 from evenbench.shapes.serving.score_check import compare_scores
 from evenbench.shapes.serving.warnings import LIMIT_IGNORED
 
@@ -26,7 +27,12 @@ MOST_FAILED = 0.01
 LENGTH_TOLERANCE = 0.02
 #: Engines disagree on whether a prompt begins with a start token.
 PROMPT_SLACK = 1
+#: Of the answers in which either server calls a tool.
+MOST_UNEQUAL_CALLS = 0.7
+FEWEST_CALLS = 3
 DECLARE = "If it is quantised on purpose, say `check: quality`."
+SMALL_CHANGES = "Compare the weights and the chat templates. If one computes in bfloat16, give it `precision: bf16`."
+NO_LOG_PROBABILITIES = "gives no log-probabilities, so a change as small as 8-bit weights"
 
 
 @dataclass(frozen=True)
@@ -103,10 +109,17 @@ def check_server(
 
 
 def compare_answers(baseline: ServerTrials, server: ServerTrials) -> Check:
-    """Count how often per token greedy answers diverge. They agree until rounding or a real difference tips one."""
     endpoint = str(baseline.contender.params.get("endpoint"))
     if endpoint in SCORING:
         return compare_scores(baseline.name, baseline.first.scores, server.first.scores, endpoint)
+    check = _compare_texts(baseline, server)
+    if check.status == "same":
+        check = _with_likelihoods(check, baseline, server)
+    return _with_tool_calls(check, baseline, server) if check.status == "same" else check
+
+
+def _compare_texts(baseline: ServerTrials, server: ServerTrials) -> Check:
+    """Count how often per token greedy answers diverge. They agree until rounding or a real difference tips one."""
     pairs = _answer_pairs(baseline, server)
     tokens = sum(pair.tokens for pair in pairs)
     diverged = [pair for pair in pairs if pair.diverged]
@@ -130,9 +143,51 @@ def compare_answers(baseline: ServerTrials, server: ServerTrials) -> Check:
     return check.model_copy(update={"status": "different", "cause": "outputs", "hint": hint})
 
 
+def _with_likelihoods(check: Check, baseline: ServerTrials, server: ServerTrials) -> Check:
+    """Go on from equal texts to the log-probabilities of both servers, or of the one that gives them."""
+    precisions = baseline.contender.precision, server.contender.precision
+    if found := compare_likelihoods(baseline.first, server.first, precisions):
+        if found.error <= found.limit:
+            return _also(check, f"{found.values:,} log-probabilities within {found.limit:.2g}")
+        off = f"its log-probabilities are off {baseline.name}'s by {found.error:.2g} (limit: {found.limit:.2g})."
+        figures = {"error": found.error, "tolerance": found.limit}
+        return _different("outputs", f"{off} {SMALL_CHANGES} {DECLARE}").model_copy(update=figures)
+    silent = [each for each in (baseline, server) if not has_log_probabilities(each.first)] or [server]
+    scored = baseline if silent[0] is server else server
+    if len(silent) == 1 and _is_built_in(silent[0].contender):  # So its precision is known.
+        if partings := clear_partings(scored.first, silent[0].first, precisions):
+            hint = f"{partings} of its greedy answers part from {baseline.name}'s where the choice was no near tie."
+            return _different("outputs", f"{hint} {SMALL_CHANGES} {DECLARE}")
+        return _also(check, f"they part only at near ties. {silent[0].name} {NO_LOG_PROBABILITIES} may pass")
+    return _also(check, f"{silent[-1].name} {NO_LOG_PROBABILITIES} would pass")
+
+
+def _with_tool_calls(check: Check, baseline: ServerTrials, server: ServerTrials) -> Check:
+    """Rounding changes a call's arguments now and then. Another parser or template changes nearly all calls."""
+    pairs = list(zip(baseline.first.tool_answers, server.first.tool_answers, strict=False))
+    calls = [(expected.calls, found.calls) for expected, found in pairs if expected.calls or found.calls]
+    unequal = [(expected, found) for expected, found in calls if expected != found]
+    if len(unequal) >= FEWEST_CALLS and len(unequal) > MOST_UNEQUAL_CALLS * len(calls):
+        expected, found = (", ".join(each)[:60] or "no call" for each in unequal[0])
+        hint = f"{len(unequal)} of its {len(calls)} tool calls are not {baseline.name}'s: {found} against {expected}."
+        return _different("tool-calls", f"{hint} Compare the chat templates and the parsers of tool calls.")
+    if calls:
+        return _also(check, f"{len(calls) - len(unequal)} of {len(calls)} tool calls equal")
+    return _also(check, "neither called a tool when asked to") if pairs else check
+
+
+def _also(check: Check, covered: str) -> Check:
+    return check.model_copy(update={"covered": f"{check.covered}; {covered}"})
+
+
+def _is_built_in(contender: Contender) -> bool:
+    return not (contender.url or contender.command)
+
+
 def _is_float32(contender: Contender) -> bool:
     """True only for a built-in engine on the model's own weights. What another computes in is not known."""
-    return contender.precision == "fp32" and not (contender.url or contender.command or contender.params.get("weights"))
+    has_other_weights = contender.params.get("weights") or contender.options.get("quantization")
+    return contender.precision == "fp32" and _is_built_in(contender) and not has_other_weights
 
 
 def _requests_of(comparison: Comparison, server: ServerTrials) -> dict[str, object]:

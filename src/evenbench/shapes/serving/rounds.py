@@ -40,17 +40,15 @@ class ServingRounds(Rounds):
             prepare_weights(self.context, self.workload, contender, environment)
 
     def run_round(self, contenders: list[Contender]) -> bool:
-        """Run a new round with fresh prompts.
+        rounds = self.rules().rounds
+        if rounds and sum(map(seconds_of, services_of(list(rounds[-1].values())))) > self.budget_left_s():
+            return False
+        self.run_fresh_prompts(contenders)
+        return True
 
-        One that was interrupted is left open, since a server may have cached its prompts.
-        """
+    def run_fresh_prompts(self, contenders: list[Contender]) -> None:
+        """Run a new round. One that was interrupted is left open, since a server may have cached its prompts."""
         rules = self.rules()
-        if rules.rounds:
-            # Not the trials' whole time: the first round also holds the checks.
-            last = services_of(list(rules.rounds[-1].values()))
-            last_s = sum((service.startup_s or 0) + sum(load.seconds for load in service.loads) for service in last)
-            if last_s > self.budget_left_s():
-                return False
         number = max((trial.round + 1 for trial in rules.index.trials if trial.kind == "full"), default=0)
         contenders = self.shuffled(contenders, number)
         self._seed = secrets.randbits(31)
@@ -61,7 +59,6 @@ class ServingRounds(Rounds):
                 self.run_contender(contender, number)
             elif contender is together[0]:
                 self._run_together(together, number, self._turn_plan.turns)
-        return True
 
     def run_contender(self, contender: Contender, number: int) -> None:
         self._run_together([contender], number, turns=1)
@@ -86,7 +83,7 @@ class ServingRounds(Rounds):
         trial.service = Service()
         trial.mode = "turns" if turns > 1 else "sequential"
         trial.mode_reason = self._turn_plan.reasons.get(contender.name)
-        methods = self._check_methods(contender)
+        methods = self.check_methods(contender)
         params = params_for(contender, self.workload.family)
         started = time.monotonic()
         stopped_s = 0.0
@@ -108,13 +105,18 @@ class ServingRounds(Rounds):
             trial.usage.peak_memory_bytes = None
             trial.usage.memory_timeline = []
 
-    def _check_methods(self, contender: Contender) -> set[str]:
+    def check_methods(self, contender: Contender) -> set[str]:
         """Name the checks that its trial must leave evidence for."""
         contenders = [other for other in self.comparison.contenders if not other.skip]
         has_rivals = len(contenders) > 1 or self.plan.has_peers
         if not has_rivals or self.context.index.of(contender, "full"):  # Answers don't change from round to round.
             return set()
         return {check_method(other) for other in contenders}
+
+
+def seconds_of(service: Service) -> float:
+    """Return what a later round of it would take. Its first trial also holds the checks."""
+    return (service.startup_s or 0) + sum(load.seconds for load in service.loads)
 
 
 def params_for(contender: Contender, family: str) -> dict[str, Any]:

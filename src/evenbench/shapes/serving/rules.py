@@ -39,18 +39,18 @@ class ServingRules(Rules):
         result.warnings = server_warnings(full)
 
     def baseline(self, working: list[Contender]) -> Contender:
-        return choose_baseline([self._trials_of(contender) for contender in working]).contender
+        return choose_baseline([self.trials_of(contender) for contender in working]).contender
 
     def check(self, baseline: Contender, contender: Contender, results: ResultsByName) -> Check:
-        standard = self._trials_of(baseline)
-        server = self._trials_of(contender)
+        standard = self.trials_of(baseline)
+        server = self.trials_of(contender)
         by_quality = partial(
             check_quality, self.comparison, baseline.name, standard.trials, results[baseline.name], results[server.name]
         )
         check = check_server(self.comparison, standard, server, by_quality)
         if check.cause != "outputs":
             return check
-        others = [self._trials_of(other) for other in self.active_contenders if other not in (baseline, contender)]
+        others = [self.trials_of(other) for other in self.active_contenders if other not in (baseline, contender)]
         allies = [other.name for other in others if compare_answers(server, other).status == "same"]
         if allies and not any(compare_answers(standard, other).status == "same" for other in others):
             check.hint = f"{check.hint} It agrees with {allies[0]}, so {baseline.name} may be the odd one out."
@@ -89,7 +89,7 @@ class ServingRules(Rules):
             found.append("it now keeps the limits at no rate")
         return found
 
-    def _trials_of(self, contender: Contender) -> ServerTrials:
+    def trials_of(self, contender: Contender) -> ServerTrials:
         return ServerTrials(contender.name, contender, self.index.of(contender, "full"))
 
 

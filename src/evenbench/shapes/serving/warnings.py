@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from statistics import median_high
 
-from evenbench.records.loads import PERCENTILES, SYNTHETIC, Load, Service
+from evenbench.records.loads import PERCENTILES, SYNTHETIC, Load, Service, allowed_misses
+from evenbench.records.metrics import LATENCIES
 from evenbench.records.trials import Trial
 from evenbench.shapes.serving.metrics import errors_of, services_of
 from evenbench.util.units import count_of, format_seconds
@@ -35,13 +36,28 @@ def server_warnings(trials: list[Trial]) -> list[str]:
     services = services_of(trials)
     loads = [service.headline for service in services]
     about_the_load = [_cache_hits(loads, trials[0]), *map(_slow_generator, loads), *map(_backlog, loads)]
+    missed = missed_limit(trials)
     return [
         *_failures(services, loads),
         *_incomplete_replies(loads, trials[0]),
         *_unknown_pace(loads),
         *list(filter(None, about_the_load))[:2],
         *_weak_search(services),
+        *([f"it {missed}."] if missed else []),
     ]
+
+
+def missed_limit(trials: list[Trial]) -> str | None:
+    """Complete "it ...", if more of its requests missed a limit than its percentile allows. A search has its own."""
+    services = services_of(trials)
+    requests = sum(service.headline.requests for service in services)
+    percentile = trials[0].work.get("percentile", 99)
+    for name, limit_s in services[0].limits.items():
+        misses = sum(service.headline.misses.get(name, 0) for service in services)
+        if misses > allowed_misses(requests, percentile) and not services[0].search:
+            limit = f"p{percentile:g} {LATENCIES[name]} ≤ {format_seconds(limit_s)}"
+            return f"does not keep {limit}: {misses:,} of {requests:,} requests missed it"
+    return None
 
 
 def _failures(services: list[Service], loads: list[Load]) -> Iterator[str]:

@@ -68,11 +68,17 @@ def synthetic_tokens(params: dict[str, Any]) -> int:
     return int(params["system_tokens"] + params["session_turns"] * exchange)
 
 
+def is_gguf(name: str) -> bool:
+    return name.lower().endswith(".gguf")
+
+
 def inputs_of(params: dict[str, Any], progress: Progress) -> Inputs:
     inputs = Inputs(params)
     name = params["model"] if params["tokenizer"] == "auto" else params["tokenizer"]
+    if is_gguf(name):
+        inputs.warnings.append("With a GGUF file, prompts are counted in words. For exact lengths, give a `tokenizer`.")
     # A server's own name for its model, such as gpt-4o, is nothing to look up.
-    if name != "none" and (params["tokenizer"] != "auto" or "/" in name):
+    elif name != "none" and (params["tokenizer"] != "auto" or "/" in name):
         try:
             inputs.tokenizer = str(hub.tokenizer_file(name, progress))
         except EvenbenchError as error:

@@ -16,16 +16,17 @@ from evenbench.loadgen.arrivals import Schedule
 from evenbench.loadgen.figures import Piece, summarise
 from evenbench.loadgen.gauges import Reading, gauge_figures, read_gauges, watching
 from evenbench.loadgen.protocol import LIMITED, LoadSpec
-from evenbench.loadgen.target import SCORING, CompletionRequest, Target
+from evenbench.loadgen.target import SCORING, Target
 from evenbench.loadgen.untimed import ServerError, ask, negotiate
 from evenbench.loadgen.worker_pool import LoadStatus, run_load
-from evenbench.records.loads import SYNTHETIC, TRACED, Answer, Load, Search, allowed_misses
+from evenbench.records.loads import SYNTHETIC, TRACED, Load, Search, allowed_misses
 from evenbench.records.settings import NOT_WORK, marked
 from evenbench.records.trials import Grade, Trial
 from evenbench.util.files import sha256_of
 from evenbench.util.progress import Progress
 from evenbench.workloads import Server
 from evenbench.workloads.serving import quality_eval, score_probes
+from evenbench.workloads.serving.answer_probes import AnswerProbes
 from evenbench.workloads.serving.inputs import inputs_of
 from evenbench.workloads.serving.pieces import next_piece
 from evenbench.workloads.serving.settings import MAX_REQUESTS, ServingSettings
@@ -34,7 +35,6 @@ MOST_WARM_UP = 16
 #: Where only a duration bounds the loads of a search.
 FEWEST_PROBE_REQUESTS = 20
 FIRST_REQUEST_TOKENS = 16
-MOST_FAILED_ANSWERS = 3
 
 
 class ServingSession:
@@ -96,8 +96,12 @@ class ServingSession:
             self._service.scores = score_probes.probe(self._target, prompts.texts)
             prompts.texts = 1
         else:
-            form = "Continue this text: {}" if self._target.endpoint == "chat" else "{}"
-            self._service.answers = self._answers([form.format(text) for text in quality_eval.OPENINGS], "answer")
+            probes = self._answer_probes()
+            self._service.answers = probes.continuations()
+            if any(answer.log_probabilities for answer in self._service.answers):
+                self._service.repeats = probes.repeats()
+            if self._target.endpoint == "chat" and prompts.offers_tools:
+                self._service.tool_answers = probes.tool_calls()
         if self._target.endpoint == "rerank":
             return  # Servers count its query once, or once for each text.
         request = prompts.request(self._inputs.longest)
@@ -108,8 +112,7 @@ class ServingSession:
     def grade(self) -> None:
         file = self._params["questions"]
         questions = quality_eval.read_questions(Path(file)) if file else quality_eval.built_in_questions()
-        form = "{}" if self._target.endpoint == "chat" else "Question: {}\nAnswer:"
-        answers = self._answers([form.format(question.prompt) for question in questions], "question")
+        answers = self._answer_probes().replies_to([question.prompt for question in questions])
         right = sum(question.is_answered_by(answer.text) for question, answer in zip(questions, answers, strict=False))
         self._trial.grades = [Grade(step=0, train_s=0, quality=right / len(questions))]
 
@@ -140,28 +143,8 @@ class ServingSession:
             kind = max(first.errors, key=first.errors.__getitem__, default="")
             raise ServerError(f"failed all of {first.failed:,} requests: {first.messages.get(kind, 'none was sent')}")
 
-    def _answers(self, prompts: list[str], noun: str) -> list[Answer]:
-        """Ask for greedy replies.
-
-        One at a time, since batching changes greedy output. Unforced, since engines go past the end differently.
-        """
-        dialect = msgspec.structs.replace(self._target.dialect, lengths="free")
-        target = msgspec.structs.replace(self._target, dialect=dialect)
-        answers: list[Answer] = []
-        for number, prompt in enumerate(prompts, 1):
-            self._server.attend(f"{noun} {number} of {len(prompts)}", 0)
-            reply = ask(target, CompletionRequest(prompt, self._params["answer_tokens"]))
-            answers.append(
-                Answer(
-                    text="".join(reply.texts).encode(errors="replace").decode(),
-                    prompt_tokens=reply.usage.prompt_tokens if reply.usage else None,
-                    output_tokens=(reply.usage and reply.usage.completion_tokens) or reply.chunks,
-                    failure=reply.message or None,
-                )
-            )
-            if all(answer.failure for answer in answers[-MOST_FAILED_ANSWERS:]) and number >= MOST_FAILED_ANSWERS:
-                raise ServerError(f"failed {MOST_FAILED_ANSWERS} single requests in a row: {reply.message}")
-        return answers
+    def _answer_probes(self) -> AnswerProbes:
+        return AnswerProbes(self._target, self._params["answer_tokens"], lambda text: self._server.attend(text, 0))
 
     def _closed_loop(self, turns: int) -> Iterator[None]:
         params = self._params

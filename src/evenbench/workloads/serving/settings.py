@@ -23,7 +23,9 @@ Name = Annotated[str, Field(min_length=1, max_length=4000)]
 
 
 class ServingSettings(Settings):
-    model: Name = Field("HuggingFaceTB/SmolLM2-135M-Instruct", description="A Hugging Face id[@revision], or a folder")
+    model: Name = Field(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", description="A Hugging Face id[@revision], folder or GGUF file"
+    )
     weights: Name | None = Field(None, description="For one engine: another checkpoint of it, or a GGUF file")
     tokenizer: Name = Field("auto", description="A Hugging Face id, a folder or a file; auto is the model's; or none")
     endpoint: Literal["chat", "completions", "embeddings", "rerank"] = "chat"

@@ -9,6 +9,7 @@ from typing import Any
 
 from evenbench.errors import InputError, SettingError
 from evenbench.loadgen import arrivals
+from evenbench.loadgen.protocol import LIMITED
 from evenbench.loadgen.target import SCORING
 from evenbench.models import hub
 from evenbench.records.plan import Contender
@@ -17,7 +18,7 @@ from evenbench.util.files import sha256_of, typed_path
 from evenbench.util.progress import Progress
 from evenbench.workloads import Job, Server, ServiceWorkload, Unused
 from evenbench.workloads.serving import prompt_files, quality_eval, traces
-from evenbench.workloads.serving.inputs import inputs_of, synthetic_tokens
+from evenbench.workloads.serving.inputs import inputs_of, is_gguf, synthetic_tokens
 from evenbench.workloads.serving.session import ServingSession
 from evenbench.workloads.serving.settings import MAX_REQUESTS, MAX_TOKENS, ServingSettings
 
@@ -86,12 +87,16 @@ class Serving(ServiceWorkload):
     def warnings(self, params: dict[str, Any]) -> list[str]:
         return inputs_of(params, Progress()).warnings
 
+    def features(self, params: dict[str, Any]) -> set[str]:
+        return {"gguf"} if _has_gguf(params) else set()
+
     def unused(self, contender: Contender) -> dict[str, Unused]:
         params = contender.params
         unused: dict[str, Unused] = {}
         if not params["capacity"]:
-            why = Unused("it is for a search, and `capacity` is off", "capacity")
-            unused |= dict.fromkeys(("resolution", "percentile"), why)
+            unused["resolution"] = Unused("it is for a search, and `capacity` is off", "capacity")
+        if not any(params[f"{name}_limit"] for name in LIMITED):
+            unused["percentile"] = Unused("it is for the limits on latency, and there is none", "capacity")
         if params["trace"] or not (params["rate"] or params["capacity"]):
             unused["arrivals"] = Unused("it is for a `rate` or a search, with no `trace`", "trace")
         if contender.is_endpoint:
@@ -107,7 +112,7 @@ class Serving(ServiceWorkload):
             questions = quality_eval.read_questions(Path(params["questions"]))
             longest = max(longest, *(len(question.prompt) // 2 for question in questions))
         context = longest + params["answer_tokens"] + TEMPLATE_TOKENS
-        return Job({"context_tokens": context, "concurrency": params["concurrency"]}, {})
+        return Job({"context_tokens": context, "concurrency": params["concurrency"], "is_gguf": _has_gguf(params)}, {})
 
     def visit(
         self, server: Server, params: dict[str, Any], trial: Trial, answers: bool, grade: bool, turns: int
@@ -119,6 +124,10 @@ class Serving(ServiceWorkload):
         if grade and not params["texts"]:
             session.grade()
         yield from session.measure(turns)
+
+
+def _has_gguf(params: dict[str, Any]) -> bool:
+    return is_gguf(params.get("weights") or params.get("model") or "")
 
 
 def _mean_lengths(params: dict[str, Any]) -> dict[str, int]:
@@ -183,7 +192,8 @@ def _name_or_path(name: str, key: str, folder: Path) -> str:
         return name.lower()
     path = folder / typed_path(name)
     if key == "model":
-        return os.path.abspath(path) if os.path.isfile(path / "config.json") else name
+        file = path if is_gguf(name) else path / "config.json"
+        return os.path.abspath(path) if os.path.isfile(file) else name
     return name if hub.is_id(name) and not os.path.exists(path) else str(_existing(name, key, folder))
 
 
