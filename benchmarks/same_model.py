@@ -41,7 +41,9 @@ def changed(folder):
 
 
 def undeclared(row):
-    contender = row.contender.model_copy(update={"options": {}})
+    """Have a quantised engine stand for one that was given such a file."""
+    params = row.contender.params | {"weights": row.contender.options.get("quantization")}
+    contender = row.contender.model_copy(update={"options": {}, "params": params})
     return ServerTrials(row.label, contender, row.full)
 
 

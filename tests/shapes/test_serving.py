@@ -252,6 +252,8 @@ def test_a_gguf_file_is_served_as_it_is_and_an_undeclared_q8_is_caught():
     undeclared = {"name": "q8", "use": "llama.cpp", "params": {"weights": str(file)}}
     check = run_study("llama.cpp", undeclared, workloads=[load], device="cpu").results[1]["check"]
     assert check["cause"] == "outputs" and "log-probabilities" in check["hint"]
+    check = run_study("transformers", undeclared, workloads=[REAL], device="cpu").results[1]["check"]
+    assert check["cause"] == "outputs" and "no near tie" in check["hint"]
 
     alone, skipped = run_study(
         "llama.cpp", "transformers", workloads=[load | {"model": str(file)}], device="cpu"
