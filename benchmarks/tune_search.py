@@ -18,6 +18,8 @@ from evenbench.system import machine
 from evenbench.util import cache
 
 SMALL = ["timm/resnet18.a1_in1k", "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"]
+CORES = len(machine.usable_cores())
+PRECISIONS = ["fp32", *(name for name in ("bf16", "fp16") if name in machine.cpu_precisions())]
 KNOBS = {
     "torch": {"layout": ["usual", "channels_last"]},
     "torch-compile": {"layout": ["usual", "channels_last"], "autotune": [False, True]},
@@ -40,7 +42,7 @@ def tuned(model, **flags):
     pair = [tried[found.tuning.baseline], tried[found.recommended]]
     fields = {"name", "use", "threads", "precision"}
     return found.tuning, [
-        each.model_dump(include=fields) | {"params": {key: each.params[key] for key in ("layout", "autotune")}}
+        each.model_dump(include=fields) | {"params": {key: each.params[key] for key in KNOBS[each.use]}}
         for each in pair
     ]
 
@@ -56,9 +58,11 @@ def infer(model, contenders, **keys):
 def every_variant():
     """All that may be recommended on made-up inputs, and so no int8."""
     for use, knobs in KNOBS.items():
-        for threads, *values in itertools.product({len(machine.usable_cores()), 1}, *knobs.values()):
+        precisions = [name for name in chosen.precisions if name == "fp32" or use != "onnxruntime"]
+        for precision, threads, *values in itertools.product(precisions, {CORES, 1}, *knobs.values()):
             params = dict(zip(knobs, values, strict=True))
-            yield {"name": f"{use} {threads} {params}", "use": use, "threads": threads, "params": params}
+            keys = {"use": use, "precision": precision, "threads": threads, "params": params}
+            yield {"name": f"{use} {precision} {threads} {params}", **keys}
 
 
 def search(model):
@@ -80,7 +84,7 @@ def search(model):
         print(f"  {row['contender']}: {1000 * row['metrics']['step_s']['value']:.1f} ms, {row['rounds']} rounds")
     best = next(each for each in variants if each["name"] == rows[0]["contender"])
     print(f"all {len(variants)} variants: {exhaustive_s:.0f} s, so the tune took {tune_s / exhaustive_s:.2f} of that")
-    print("the winner's time ÷ the best's:", infer(model, [winner, best], rounds=5, budget="40s")[1]["speedup"])
+    print("the winner's time ÷ the best's:", infer(model, [winner, best], rounds=8, budget="60s")[1]["speedup"])
 
 
 def gains(models):
@@ -99,7 +103,14 @@ def gains(models):
 
 if __name__ == "__main__":
     chosen = options(
-        __doc__, parts=["search", "gains"], models=SMALL, tunes=10, budget="70s", again="30s", exhaustive="30m"
+        __doc__,
+        parts=["search", "gains"],
+        models=SMALL,
+        precisions=PRECISIONS,
+        tunes=10,
+        budget="70s",
+        again="30s",
+        exhaustive="30m",
     )
     if "search" in chosen.parts:
         search(chosen.models[0])
