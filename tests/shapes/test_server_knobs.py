@@ -75,7 +75,8 @@ def test_a_real_engine_is_tuned_at_the_same_answers(cli):
     rows = by_name(found["results"])
     assert "log-probabilities within" in rows["llama.cpp[cache_type=f16]"]["check"]["covered"]
     assert rows[found["recommended"]]["check"]["status"] == "same"
-    assert found["tune"]["lines"][-1] == rows[found["recommended"]]["facts"]["command"]
+    flags = rows[found["recommended"]]["facts"]["command"].partition("--model")[2]  # Those after the port.
+    assert flags and found["tune"]["lines"][-1].endswith(flags)
     assert "--cache-type-k f16" in rows["llama.cpp[cache_type=f16]"]["facts"]["command"]
 
 

@@ -142,9 +142,11 @@ def _program(request: Request, device: str, layout: str = "usual") -> Any:
 
 def _has_frozen_branch(flat: FlatModel, program: Any, inputs: Inputs, device: str) -> bool:
     """True if the model does something else at a size beyond those that the export assumed. ONNX forgets those."""
+    unguarded = program.module(check_guards=False)
+    unguarded.validate_inputs = False
     try:
         expected = as_call(flat, device)(copied(inputs))
-        found = as_call(program.module(check_guards=False), device)(copied(inputs))
+        found = as_call(unguarded, device)(copied(inputs))
     except Exception:  # A refusal is no wrong answer. Most come where a size inside the model would be 1.
         return False
     return not all(
