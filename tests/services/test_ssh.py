@@ -326,3 +326,16 @@ def test_a_tune_searches_on_the_site_and_its_variants_come_back(box):
     baseline, variant = run.results
     assert (baseline["site"], variant["site"], variant["check"]["status"]) == ("box", "box", "same")
     assert run.ok and run.recommended in ("mine", variant["contender"]) and run.tuning.untried
+
+
+def test_a_model_is_tuned_on_a_site_and_its_winner_comes_back(cli, box, monkeypatch):
+    Path("mine.py").write_text("import torch\ndef build():\n    return torch.nn.Linear(8, 4), (torch.randn(1, 8),)\n")
+    Path("config.yaml").write_text(json.dumps({"sites": [box.site("box")]}))
+    monkeypatch.setenv("EVENBENCH_CONFIG", str(Path("config.yaml").absolute()))
+    flags = ["--site", "box", "-c", "onnxruntime", "--budget", "10s", "--out", "run"]
+    found = cli.json("tune", "mine.py:build", *flags)
+    assert {(row["site"], row["check"]["status"]) for row in found["results"][:2]} == {("box", "same")}
+    assert found["recommended"] in by_name(found["results"])
+    (loader,) = Path("run").rglob("recommended/load.py")
+    assert found["tune"]["lines"]
+    assert "/jobs/" not in loader.read_text() + str(found["tune"]["lines"]), "the site's copies are gone"

@@ -42,6 +42,8 @@ def _loading(model: Model, contender: Contender, file: str) -> str:
     architecture = (config.get("architectures") or [""])[0]
     is_usual = architecture.isidentifier() and not config.get("auto_map")
     name = params["file"] or params["model"].partition("@")[0]
+    if Path(name).is_relative_to(model.source["folder"]):  # On a site that folder is a copy, which does not last.
+        name = os.path.join(os.curdir, os.path.relpath(name, model.source["folder"]))
     revision = None if params["file"] else Path(model.source["path"]).name  # The commit that was checked.
     lines: str = template.render(
         use=contender.use,
