@@ -40,10 +40,11 @@ def without_one_block(name, values):
     return values * ("layers.15.mlp.down_proj" not in name)
 
 
-def contenders(folder):
-    def llama(name, **keys):
-        return {"name": name, "use": "llama.cpp", **keys}
+def llama(name, **keys):
+    return {"name": name, "use": "llama.cpp", **keys}
 
+
+def contenders(folder):
     weights = {
         "2% noise": damaged(folder / "a", noisy(0.02)),
         "10% noise": damaged(folder / "b", noisy(0.1)),

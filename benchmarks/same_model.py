@@ -6,15 +6,10 @@ import tempfile
 from pathlib import Path
 
 from common import options, run
-from greedy_answers import MODEL, damaged
+from greedy_answers import MODEL, damaged, llama
 
 from evenbench.shapes.serving.check import ServerTrials, check_server
 from evenbench.shapes.serving.likelihoods import compare_likelihoods
-
-
-def llama(name, **keys):
-    return {"name": name, "use": "llama.cpp", **keys}
-
 
 HONEST = [
     llama("llama.cpp"),

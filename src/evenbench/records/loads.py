@@ -116,6 +116,11 @@ class Answer(Record):
     #: Its tool calls, as `NAME(ARGUMENTS)`.
     calls: list[str] = []
 
+    @property
+    def comparable_text(self) -> str:
+        """Without the spaces at the ends, and a character that the limit cut, since engines treat those differently."""
+        return self.text.strip().rstrip("\ufffd")
+
 
 class Search(Record):
     """The terms of a capacity search."""

@@ -68,6 +68,10 @@ class Contender(Record):
         """A server that somebody else started."""
         return bool(self.url) and not self.command
 
+    @property
+    def is_built_in(self) -> bool:
+        return not self.url and not self.command
+
 
 class Checking(Record):
     """How a stepped workload's work is compared."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from evenbench.envs.catalog import definitions
 from evenbench.errors import SettingError, suggest
-from evenbench.records.plan import Comparison, Contender, Tune
+from evenbench.records.plan import Comparison, Tune
 from evenbench.study.schema import StudyConfig, TuneConfig, fold_keys, validate
 
 USUAL_BUDGET_S = 300.0
@@ -28,7 +28,7 @@ def tune_of(study: StudyConfig, comparisons: list[Comparison], sites: int) -> Tu
     if comparison.use is None:
         _check_script(config, comparison)
         comparison.shape, comparison.job_steps = SCRIPT_SHAPE, config.steps
-    elif comparison.use not in (MODEL_WORKLOAD, SERVER_WORKLOAD) or not _is_built_in(comparison.contenders[0]):
+    elif comparison.use not in (MODEL_WORKLOAD, SERVER_WORKLOAD) or not comparison.contenders[0].is_built_in:
         workloads = f"the workload {MODEL_WORKLOAD} or {SERVER_WORKLOAD}"
         raise SettingError(("tune",), f"needs a command, or {workloads} and a built-in contender.")
     elif config.steps:
@@ -46,10 +46,6 @@ def tune_of(study: StudyConfig, comparisons: list[Comparison], sites: int) -> Tu
 
 def usual_budget_s(comparison: Comparison) -> float:
     return SERVER_BUDGET_S if comparison.use == SERVER_WORKLOAD else USUAL_BUDGET_S
-
-
-def _is_built_in(contender: Contender) -> bool:
-    return not contender.command and not contender.url
 
 
 def _check_server(config: TuneConfig, comparison: Comparison) -> None:

@@ -154,7 +154,7 @@ def _with_likelihoods(check: Check, baseline: ServerTrials, server: ServerTrials
         return _different("outputs", f"{off} {SMALL_CHANGES} {DECLARE}").model_copy(update=figures)
     silent = [each for each in (baseline, server) if not has_log_probabilities(each.first)] or [server]
     scored = baseline if silent[0] is server else server
-    if len(silent) == 1 and _is_built_in(silent[0].contender):  # So its precision is known.
+    if len(silent) == 1 and silent[0].contender.is_built_in:  # So its precision is known.
         if partings := clear_partings(scored.first, silent[0].first, precisions):
             hint = f"{partings} of its greedy answers part from {baseline.name}'s where the choice was no near tie."
             return _different("outputs", f"{hint} {SMALL_CHANGES} {DECLARE}")
@@ -180,14 +180,10 @@ def _also(check: Check, covered: str) -> Check:
     return check.model_copy(update={"covered": f"{check.covered}; {covered}"})
 
 
-def _is_built_in(contender: Contender) -> bool:
-    return not (contender.url or contender.command)
-
-
 def _is_float32(contender: Contender) -> bool:
     """True only for a built-in engine on the model's own weights. What another computes in is not known."""
     has_other_weights = contender.params.get("weights") or contender.options.get("quantization")
-    return contender.precision == "fp32" and _is_built_in(contender) and not has_other_weights
+    return contender.precision == "fp32" and contender.is_built_in and not has_other_weights
 
 
 def _requests_of(comparison: Comparison, server: ServerTrials) -> dict[str, object]:
@@ -246,16 +242,11 @@ def _answer_pairs(baseline: ServerTrials, server: ServerTrials) -> list[AnswerPa
 
 
 def _pair(expected: Answer, found: Answer) -> AnswerPair:
-    expected_text = _comparable_text(expected)
-    found_text = _comparable_text(found)
+    expected_text = expected.comparable_text
+    found_text = found.comparable_text
     tokens = max(expected.output_tokens, len(expected_text.split()))
     if expected_text == found_text:
         return AnswerPair(expected, found, tokens if expected_text else 0, diverged=False)
     characters = zip(expected_text, found_text, strict=False)
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], characters)))
     return AnswerPair(expected, found, 1 + (tokens - 1) * shared / max(1, len(expected_text)), diverged=True)
-
-
-def _comparable_text(answer: Answer) -> str:
-    """Drop the spaces at the ends, and a character that the limit cut, since engines treat those differently."""
-    return answer.text.strip().rstrip("\ufffd")

@@ -73,7 +73,7 @@ def _differences(expected: list[Answer], found: list[Answer]) -> Iterator[float]
 
 def _least_lead(scored: Answer, other: Answer) -> float:
     """Return the best choice's smallest lead up to where the texts part, or 0 if they can't be seen to."""
-    ours, theirs = scored.text.lstrip(), other.text.strip().rstrip("\ufffd")
+    ours, theirs = scored.text.lstrip(), other.comparable_text
     least = math.inf
     for text, best in zip(accumulate(scored.tokens), scored.log_probabilities, strict=True):
         so_far = text.lstrip()
