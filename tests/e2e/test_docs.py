@@ -66,7 +66,7 @@ NOT_RUN = {
 #: What a placeholder stands for, after its flag.
 PLACEHOLDERS = {("--model", "NAME"): "mock", ("--site", "NAME"): "box", ("--base", "IMAGE"): "python:3.12"}
 #: For a page's YAML that shows only a part of a study.
-WORKLOAD_OF = {"docs/word2vec.md": "word2vec", "docs/recipes.md": {"name": "all-reduce", "message_bytes": "1GiB"}}
+WORKLOAD_OF = {"docs/word2vec.md": "word2vec", "docs/acceptance.md": {"name": "all-reduce", "message_bytes": "1GiB"}}
 
 LINES = {line: page for page in reversed(PAGES) for line in command_lines(page)}
 YAML_BLOCKS = [(page, block) for page in PAGES for block in blocks_of(page, "yaml")]
