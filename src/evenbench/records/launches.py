@@ -15,6 +15,9 @@ class JobStatus(Record):
     state: State
     #: What it is doing, or the cause in its engine's own words.
     words: str = ""
+    #: True if the cause is shown to lie with a node: it is down, short of GPUs or without a driver, or it died.
+    #: Any other trouble, such as a lost connection, a limit or a failed pull, says nothing about the node.
+    node_fault: bool = False
 
 
 class Ending(JobStatus):

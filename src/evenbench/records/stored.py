@@ -53,6 +53,8 @@ class StoredRun:
     #: For one site's part of a run: that run, and why the site did not finish.
     whole: Path | None = None
     trouble: str | None = None
+    #: True if that trouble is the node's own. Otherwise it is the launcher's or the cluster's.
+    node_fault: bool = False
     cluster: str | None = None
     node: str | None = None
     #: When it was first launched there, in seconds since 1970, and how long machines were rented for it.

@@ -57,6 +57,7 @@ def parts_of(run: RunFolder, statuses: Mapping[str, JobStatus] | None = None) ->
         status = (statuses or {}).get(site["name"]) or (launches[-1].ending if launches else None)
         if status and status.state != "done" and (not part.complete or status.state == "lost"):
             part.trouble = status.words or f"it was {status.state}"
+            part.node_fault = status.node_fault
         part.whole = run.origin
         part.launched = launches[0].time if launches else None
         part.cluster = site.get("cluster")
