@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from evenbench.analysis.stats import intervals, welch
 from evenbench.analysis.stats.pairs import Pair, RoundTimes
 from evenbench.records.checks import TensorFigure, UpdateCheck
+from evenbench.records.diagnoses import Diagnosis, Finding
 from evenbench.records.metrics import MetricSpec, spec_of
 from evenbench.records.plan import Comparison, Contender
 from evenbench.records.prices import Price
@@ -71,6 +72,14 @@ class ResultRow:
     @property
     def node(self) -> str | None:
         return self.site.node if self.site and self.site.cluster else None
+
+    @property
+    def diagnoses(self) -> list[Diagnosis]:
+        return [trial.diagnosis for trial in self.trials if trial.diagnosis]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for diagnosis in self.diagnoses for finding in diagnosis.findings]
 
     @property
     def missed_the_limits(self) -> bool:

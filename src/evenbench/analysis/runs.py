@@ -122,6 +122,7 @@ def analyse_runs(
         }
         analysis.sites += sites.values()
         judged += [(run, ranking) for ranking in _rankings_of(run, sites, rules_for, analysis.warnings)]
+    judged = _without_misplaced(judged)
     analysis.diff = _diff_of(runs, judged)
     groups = _group_by_work(judged)
     if rank_by == "cost":
@@ -185,6 +186,30 @@ def _rankings_of(run: StoredRun, sites: dict[str, Site], rules_for: RulesFor, wa
 def _scope(run: StoredRun) -> str:
     """Tell a cluster's nodes together from each alone, as they do other work."""
     return " on all nodes" if run.cluster and not run.node else ""
+
+
+def _without_misplaced(judged: list[tuple[StoredRun, Ranking]]) -> list[tuple[StoredRun, Ranking]]:
+    """Leave out a cluster's empty rows for work that is only for each node, or only for all nodes together."""
+
+    def place(run: StoredRun, ranking: Ranking, is_on_one_node: bool) -> tuple[object, ...]:
+        return run.known_as, run.cluster, ranking.summary.id, is_on_one_node
+
+    present, skipped, tried = set(), set(), set()
+    for run, ranking in judged:
+        if run.cluster:
+            here = place(run, ranking, bool(run.node))
+            present.add(here)
+            if all(row.contender and row.contender.skip for row in ranking.rows):
+                skipped.add(here)
+            elif any(row.trials for row in ranking.rows):
+                tried.add(here)
+    skipped -= tried
+    kept = present - skipped
+    return [
+        (run, ranking)
+        for run, ranking in judged
+        if place(run, ranking, bool(run.node)) not in skipped or place(run, ranking, not run.node) not in kept
+    ]
 
 
 def _group_by_work(judged: list[tuple[StoredRun, Ranking]]) -> list[list[Ranking]]:

@@ -19,23 +19,16 @@ def ranks_of(trials: list[Trial]) -> list[Rank]:
 
     Ranks that wait for each other all take one time a step, so only work that a rank does alone can name it.
     """
-    with_ranks = [trial for trial in trials if len(trial.paces) > 1]
-    by_rank: dict[int, list[Pace]] = defaultdict(list)
-    for trial in with_ranks:
-        if len(trial.paces) == len(with_ranks[0].paces):
-            for pace in trial.paces:
-                by_rank[pace.rank].append(pace)
-    solo_times = {number: _solo_times(paces) for number, paces in by_rank.items()}
-    have_as_many = len({len(times) for times in solo_times.values()}) == 1
-    can_judge = len(solo_times) > 1 and have_as_many and all(all(times) for times in solo_times.values())
-    stretches = [sorted(stretch) for stretch in zip(*solo_times.values(), strict=True)] if can_judge else []
+    by_rank = _paces_by_rank(trials)
+    solo_times = solo_times_of(trials)
+    stretches = [sorted(stretch) for stretch in zip(*solo_times.values(), strict=True)]
     level = intervals.confidence(len(solo_times), adaptive=False)
 
     ranks = []
     for number, paces in sorted(by_rank.items()):
         step_s = statistics.fmean(seconds for pace in paces for seconds in pace.step_s)
         rank = Rank(rank=number, host=paces[0].host, step_s=step_s)
-        if can_judge and solo_times[number]:
+        if solo_times:
             others = list(map(_median_without, stretches, solo_times[number]))
             rank.own_s = statistics.fmean(solo_times[number])
             rank.speedup = intervals.speedup(others, solo_times[number], level)
@@ -44,12 +37,30 @@ def ranks_of(trials: list[Trial]) -> list[Rank]:
     return ranks
 
 
+def solo_times_of(trials: list[Trial]) -> dict[int, list[float]]:
+    """Return each rank's times for the work that it does alone. Empty unless several have equally many."""
+    solo_times = {number: _solo_times(paces) for number, paces in _paces_by_rank(trials).items()}
+    have_as_many = len({len(times) for times in solo_times.values()}) == 1
+    can_judge = len(solo_times) > 1 and have_as_many and all(times and all(times) for times in solo_times.values())
+    return solo_times if can_judge else {}
+
+
 def straggler_warnings(ranks: list[Rank]) -> list[str]:
     return [
         f"{rank.name} is a straggler: its own work takes {1 / rank.speedup.value - 1:.0%} longer than the others'."
         for rank in ranks
         if rank.verdict == "slower" and rank.speedup
     ]
+
+
+def _paces_by_rank(trials: list[Trial]) -> dict[int, list[Pace]]:
+    with_ranks = [trial for trial in trials if len(trial.paces) > 1]
+    by_rank: dict[int, list[Pace]] = defaultdict(list)
+    for trial in with_ranks:
+        if len(trial.paces) == len(with_ranks[0].paces):
+            for pace in trial.paces:
+                by_rank[pace.rank].append(pace)
+    return by_rank
 
 
 def _median_without(ordered: list[float], value: float) -> float:

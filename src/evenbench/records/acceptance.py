@@ -22,15 +22,18 @@ class Expectation(Record):
 
 
 class Judgement(Record):
-    """One row against one expectation, or one node against the rest."""
+    """One row against one expectation, one node against the rest, or one finding on a node's health or a link."""
 
     outcome: Outcome
-    #: None for the comparison of nodes.
+    about: Literal["work", "health", "link"] = "work"
+    #: None unless it is on an expectation.
     expected: Expectation | None = None
     comparison: str | None = None
     contender: str | None = None
     site: str | None = None
-    #: The metric or, for a node, its speed as a share of the rest's.
+    #: For a link: its name.
+    link: str | None = None
+    #: The metric or, for a node or a link, its speed as a share of the rest's.
     value: float | None = None
     low: float | None = None
     high: float | None = None
@@ -40,7 +43,13 @@ class Judgement(Record):
 
 class Acceptance(Record):
     outcome: Outcome
-    #: Those that are slower than the rest, and those on which something failed.
+    #: Those that are slower than the rest, those that are dead or on which a test failed, and those in bad health.
     slow_nodes: list[str] = []
     failed_nodes: list[str] = []
+    unhealthy_nodes: list[str] = []
+    #: Those with nothing against them, of which something could not be judged.
+    unknown_nodes: list[str] = []
+    bad_links: list[str] = []
+    #: What could not be tested here, in sentences. It counts in no outcome.
+    not_checked: list[str] = []
     judgements: list[Judgement]

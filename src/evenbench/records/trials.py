@@ -9,6 +9,8 @@ from pydantic import ConfigDict, Field
 from evenbench.records import Record
 from evenbench.records.causes import Breakdown
 from evenbench.records.checks import Check
+from evenbench.records.diagnoses import Diagnosis
+from evenbench.records.health import Health
 from evenbench.records.imported import Imported
 from evenbench.records.loads import Service
 from evenbench.records.metrics import Better
@@ -134,6 +136,8 @@ class Loop(Record):
     #: Of each rank.
     flops_per_step: float | None = None
     reduced_bytes: int | None = None
+    bus_passes: int = 2
+    copied_bytes: int | None = None
     #: From the launch to the first step. None unless its process was fresh and started alone.
     startup_s: float | None
     #: False if its first steps give no compile time, as it shared a parent's caches or the cores with rivals.
@@ -200,6 +204,9 @@ class Trial(Record):
     #: Only for a job that marks its steps, and for a log.
     timeline: Timeline | None = None
     imported: Imported | None = None
+    #: Only for a test of the machine.
+    diagnosis: Diagnosis | None = None
+    health: Health | None = None
     paces: list[Pace] = Field(default_factory=list)
     usage: Usage = Field(default_factory=Usage)
     #: How its answers compared with the model's own.

@@ -1,7 +1,9 @@
-"""Whether a cluster passed, in words and tables. Also the tables of ranks."""
+"""Whether a cluster passed, in words and short tables. Also the tables of ranks."""
 
 from __future__ import annotations
 
+import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -17,7 +19,12 @@ from evenbench.util.units import count_of, format_seconds
 
 MOST_RANKS = 16
 MOST_NAMED = 8
-PASSING = "A node passes unless it is shown to be slower than the others' median. Its interval says how slow it may be."
+MOST_FINDINGS = 40
+KINDS = {"pass": "same", "fail": "failed", "unknown": "unknown"}
+PASSING = (
+    "A node passes unless it is shown to be slower than the others' median. The last column says how much slower a "
+    "steady node must be for that."
+)
 
 
 @dataclass(frozen=True)
@@ -26,37 +33,107 @@ class AcceptanceReport:
     headline: str
     #: The failures and the doubts, one a line.
     findings: list[str]
+    #: What is worth knowing and fails nothing, and what could not be checked.
+    notes: list[str]
     tables: list[Titled]
+
+
+class WorkNames:
+    """Names what each judgement is about."""
+
+    def __init__(self, analysis: Analysis, acceptance: Acceptance) -> None:
+        self._titles = {ranking.summary.id: ranking.summary.title for ranking in analysis.rankings}
+        self._has_rivals = len({judgement.contender for judgement in acceptance.judgements} - {None}) > 1
+
+    def of(self, judgement: Judgement) -> str:
+        if judgement.about == "health":
+            return "health"
+        return _listed(self._titles.get(judgement.comparison or ""), judgement.contender if self._has_rivals else None)
 
 
 def report_of(analysis: Analysis) -> AcceptanceReport | None:
     if not (acceptance := analysis.acceptance):
         return None
-    titles = {ranking.summary.id: ranking.summary.title for ranking in analysis.rankings}
+    names = WorkNames(analysis, acceptance)
     judgements = sorted(acceptance.judgements, key=lambda judgement: WORST_FIRST.index(judgement.outcome))
-    has_rivals = len({judgement.contender for judgement in judgements} - {None}) > 1
+    findings = _lines([judgement for judgement in judgements if judgement.outcome != "pass"], names)
+    remarks = [each for each in judgements if each.outcome == "pass" and each.about != "work" and each.reason]
+    margin = max((ranking.summary.margin for ranking in analysis.rankings), default=0.0)
+    tables = [("Expectations", _expectations(judgements, names)), ("Checks", _checks(acceptance, names, margin))]
+    return AcceptanceReport(
+        acceptance.outcome,
+        _headline(acceptance),
+        findings,
+        [*acceptance.not_checked, *_lines(remarks, names)],
+        [(title, grid) for title, grid in tables if grid.rows],
+    )
 
-    expectations = []
-    nodes = []
-    findings = []
+
+def worst_of(judgements: list[Judgement]) -> Judgement:
+    return min(judgements, key=lambda judgement: WORST_FIRST.index(judgement.outcome))
+
+
+def outcome_cell(judgement: Judgement) -> Cell:
+    return Cell(judgement.outcome, kind=KINDS[judgement.outcome])
+
+
+def _lines(judgements: list[Judgement], names: WorkNames) -> list[str]:
+    """Say each thing once: for all of a site's workloads that share it, and then for all the sites that do."""
+    works: dict[tuple[str, str], list[str]] = defaultdict(list)
     for judgement in judgements:
         site = judgement.site or "the study"
-        work = _listed(titles.get(judgement.comparison or ""), judgement.contender if has_rivals else None)
-        cells = [Cell(site), Cell(work), _outcome(judgement)]
-        if expected := judgement.expected:
-            expectations.append([*cells, Cell(_limits(expected)), _interval(judgement, _format_of(expected))])
-        else:
-            nodes.append([*cells, Cell(judgement.verdict or "–"), _speed(judgement)])
-        if judgement.outcome != "pass":
-            findings.append(f"{_listed(site, work)}: {_finding(judgement)}.")
+        work = f"link {judgement.link}" if judgement.link else names.of(judgement)
+        works[site, _finding(judgement)].append(work)
+    sites: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for (site, finding), titles in works.items():
+        are_workloads = not any(title.startswith("link ") for title in titles)
+        work = f"{len(titles)} workloads" if len(titles) > 2 and are_workloads else _named(titles)
+        sites[work, finding].append(site)
+    lines = [f"{_listed(_named(of_line), work)}: {finding}." for (work, finding), of_line in sites.items()]
+    if len(lines) > MOST_FINDINGS:
+        return [*lines[:MOST_FINDINGS], f"The JSON's `acceptance` has {len(lines) - MOST_FINDINGS:,} more."]
+    return lines
 
-    names = ["site", "workload", "outcome"]
-    tables = []
-    if expectations:
-        tables.append(("Expectations", Grid([*names, "expected", "measured"], expectations)))
-    if nodes:
-        tables.append(("Nodes", Grid([*names, "verdict", "speed against the rest"], nodes, [PASSING])))
-    return AcceptanceReport(acceptance.outcome, _headline(acceptance), findings, tables)
+
+def _expectations(judgements: list[Judgement], names: WorkNames) -> Grid:
+    """Give each row a line or, for many nodes, give one line to the worst of those with each outcome."""
+    groups: dict[tuple[str, str, str], list[Judgement]] = defaultdict(list)
+    for judgement in judgements:
+        if judgement.expected:
+            groups[names.of(judgement), _limits(judgement.expected), judgement.outcome].append(judgement)
+    lines = []
+    for (work, limits, _), group in groups.items():
+        expected = group[0].expected
+        assert expected
+        shown = [(judgement.site or "the study", judgement) for judgement in group]
+        if len(group) > MOST_NAMED:
+            worst = max if expected.at_least is None else min
+            shown = [(f"the worst of {len(group):,}", worst(group, key=lambda judgement: judgement.value or 0))]
+        for site, judgement in shown:
+            measured = _interval(judgement, _format_of(expected))
+            lines.append([Cell(site), Cell(work), outcome_cell(judgement), Cell(limits), measured])
+    return Grid(["site", "workload", "outcome", "expected", "measured"], lines)
+
+
+def _checks(acceptance: Acceptance, names: WorkNames, margin: float) -> Grid:
+    """Count the outcomes of each workload's nodes, of their health, and of the links."""
+    groups: dict[str, dict[object, list[Judgement]]] = defaultdict(lambda: defaultdict(list))
+    for judgement in acceptance.judgements:
+        if not judgement.expected:
+            groups[names.of(judgement)][judgement.site, judgement.link].append(judgement)
+    lines = []
+    has_speeds = False
+    for work, by_place in groups.items():
+        judged = list(map(worst_of, by_place.values()))
+        counts = [sum(judgement.outcome == outcome for judgement in judged) for outcome in KINDS]
+        timed = [judgement for judgement in judged if judgement.value]
+        slowest = speed_cell(min(timed, key=lambda judgement: judgement.value or 0)) if timed else NOTHING
+        widths = [each.high / each.value - 1 for each in timed if each.high and each.value]
+        least = figure(max(margin, statistics.median(widths)) if widths else None, "{:.1%}".format)
+        has_speeds |= bool(widths)
+        lines.append([Cell(work), outcome_cell(worst_of(judged)), *(Cell(f"{n:,}", n) for n in counts), slowest, least])
+    titles = ["check", "outcome", *KINDS, "slowest against the rest", "named from"]
+    return Grid(titles, lines, [PASSING] if has_speeds else []).without_empty_columns()
 
 
 def rank_tables(ranking: Ranking) -> Iterator[Titled]:
@@ -82,35 +159,47 @@ def rank_tables(ranking: Ranking) -> Iterator[Titled]:
 
 
 def _headline(acceptance: Acceptance) -> str:
-    clauses = _about_nodes(acceptance)
+    clauses = _faults(acceptance) or _without_faults(acceptance)
     if outcomes := [judgement.outcome for judgement in acceptance.judgements if judgement.expected]:
-        clause = f"{outcomes.count('pass')} of {count_of(len(outcomes), 'expected figure')} met"
+        clause = f"{outcomes.count('pass'):,} of {count_of(len(outcomes), 'expected figure')} met"
         if "unknown" in outcomes:
-            clause += f", and {outcomes.count('unknown')} can't be told"
+            clause += f", and {outcomes.count('unknown'):,} can't be told"
         clauses.insert(0 if "fail" in outcomes else len(clauses), clause)
     return f"{acceptance.outcome.capitalize()}: {'; '.join(clauses)}."
 
 
-def _about_nodes(acceptance: Acceptance) -> list[str]:
-    clauses = []
-    if acceptance.slow_nodes:
-        clauses.append(f"{_named(acceptance.slow_nodes)} ran slower than the rest")
-    if acceptance.failed_nodes:
-        clauses.append(f"{_named(acceptance.failed_nodes)} did not finish rightly")
-    nodes = [judgement for judgement in acceptance.judgements if not judgement.expected]
-    if clauses or not nodes:
-        return clauses
-    if any(node.outcome == "unknown" for node in nodes):
-        return ["not every node could be judged"]
-    lows = [node.low for node in nodes if node.low and node.outcome == "pass"]
-    bound = f", and each has at least {min(lows):.0%} of their speed" if len(lows) == len(nodes) else ""
-    return [f"no node is shown to be slower than the rest{bound}"]
+def _faults(acceptance: Acceptance) -> list[str]:
+    sentences = {
+        "{} ran slower than the rest": acceptance.slow_nodes,
+        "{} did not finish rightly": acceptance.failed_nodes,
+        "{} showed a hardware fault": acceptance.unhealthy_nodes,
+        "a bad link was found at {}": acceptance.bad_links,
+    }
+    clauses = [sentence.format(_named(names)) for sentence, names in sentences.items() if names]
+    # Those of a lone machine, or of all nodes together, name no node.
+    failed = [str(each.site) for each in acceptance.judgements if each.outcome == "fail" and not each.expected]
+    if failed and not clauses:
+        clauses.append(f"a check failed on {_named(list(dict.fromkeys(failed)))}")
+    if clauses and acceptance.unknown_nodes:
+        clauses.append(f"{count_of(len(acceptance.unknown_nodes), 'node')} could not be judged")
+    return clauses
 
 
-def _named(nodes: list[str]) -> str:
-    if len(nodes) > MOST_NAMED:
-        return join([*nodes[:MOST_NAMED], f"{len(nodes) - MOST_NAMED} more"])
-    return join(nodes)
+def _without_faults(acceptance: Acceptance) -> list[str]:
+    checks = [judgement for judgement in acceptance.judgements if not judgement.expected]
+    if acceptance.unknown_nodes:
+        return [f"{_named(acceptance.unknown_nodes)} could not be judged"]
+    if any(check.outcome == "unknown" for check in checks):
+        return ["not every check could be judged"]
+    if lows := [check.low for check in checks if check.low]:
+        return [f"no node is shown to be slower than the rest, and each has at least {min(lows):.0%} of their speed"]
+    return ["no check found a fault"] if checks else []
+
+
+def _named(names: list[str]) -> str:
+    if len(names) > MOST_NAMED:
+        return join([*names[:MOST_NAMED], f"{len(names) - MOST_NAMED:,} more"])
+    return join(names)
 
 
 def _listed(*names: str | None) -> str:
@@ -120,15 +209,11 @@ def _listed(*names: str | None) -> str:
 def _finding(judgement: Judgement) -> str:
     reason = (judgement.reason or "").rstrip(".")
     if not (expected := judgement.expected):
-        return reason or f"it has {_speed(judgement).text} the speed of the rest"
+        return reason or f"it has {speed_cell(judgement).text} the speed of the rest"
     text = f"expected {_limits(expected)}"
     if judgement.value is not None:
         text += f", and it is {_interval(judgement, _format_of(expected)).text}"
     return f"{text}; {reason}" if reason else text
-
-
-def _outcome(judgement: Judgement) -> Cell:
-    return Cell(judgement.outcome, kind={"pass": "same", "fail": "failed"}.get(judgement.outcome, "unknown"))
 
 
 def _limits(expected: Expectation) -> str:
@@ -144,7 +229,7 @@ def _format_of(expected: Expectation) -> Callable[[float], str]:
     return spec.show if spec.unit in ("s", "B", "B/s") else "{:,.4g}".format
 
 
-def _speed(judgement: Judgement) -> Cell:
+def speed_cell(judgement: Judgement) -> Cell:
     return _interval(judgement, "{:.2f}×".format)
 
 

@@ -10,6 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from evenbench.report.document import TEMPLATES, contents
+from evenbench.report.node_sheets import node_sheets
 from evenbench.report.text import printable
 from evenbench.report.view import Report
 from evenbench.store.run_folder import ACCEPTANCE, REPORT
@@ -32,8 +33,11 @@ def page(report: Report, folder: Path = Path(), template: str = "page.html") -> 
     )
     script = (TEMPLATES / "page.js").read_text(encoding="utf-8")
     styles = [(TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "charts.css")]
+    variables = contents(report, folder, with_details=template != ACCEPTANCE)
+    if template == ACCEPTANCE:
+        variables["nodes"] = node_sheets(report.analysis)
     return environment.get_template(template).render(
-        contents(report, folder, with_details=template != ACCEPTANCE),
+        variables,
         style=Markup("".join(styles)),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -50,6 +50,8 @@ def print_report(console: Console, report: Report, with_ease: bool = False) -> N
             console.print()
             print_grid(console, grid)
         console.print()
+        for line in verdict.notes:
+            say(console, line, "dim")
         for line in verdict.findings:
             say(console, line, "yellow")
         say(console, verdict.headline, OUTCOME_STYLES.get(verdict.outcome, "bold yellow"))

@@ -1,15 +1,16 @@
-"""Find stand-ins for the names of a user and of their folders, and for the ids and file names made from those."""
+"""Find stand-ins for a user's name and folders, for the ids and file names made from those, and for serial numbers."""
 
 from __future__ import annotations
 
 import getpass
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from evenbench.records.plan import Plan
+from evenbench.records.trials import Trial
 from evenbench.store.run_folder import file_name
 from evenbench.store.site_runs import site_folder
 from evenbench.store.user_files import copy_of
@@ -21,12 +22,17 @@ STUDY = "/study"
 ANY_HOME = r"/(?:home|Users)/[^/\s\"':;,&|<>(){}\[\]$`\\]+"
 #: They name nobody, and are also words in paths that are not a user's.
 COMMON_ACCOUNTS = {"root", "user", "admin", "ubuntu", "debian", "runner", "app", "dev", "test", "git", "python"}
+#: A word that may be a GPU's serial number. Some cards give "0" or "N/A" in its place.
+SERIAL = re.compile(r"[0-9A-Za-z]{6,}")
+HIDDEN_SERIAL = "hidden"
 
 
 class StandIns:
     """Replace what is private in a text or a file's name, in the same way throughout a run."""
 
-    def __init__(self, plans: list[Plan], run: Path) -> None:
+    def __init__(self, plans: list[Plan], run: Path, trials: Iterable[Trial] = ()) -> None:
+        # Kept apart from the table, as a cluster has thousands.
+        self._serials = {serial for trial in trials for serial in _serials_in(trial) if SERIAL.fullmatch(serial)}
         self._table: dict[str, str] = {}
         users = _users(plans)
         # Clusters keep a folder for each user in many places, such as /scratch/NAME.
@@ -52,6 +58,8 @@ class StandIns:
         self._pattern = re.compile(rf"(?<![\w-])(?:{'|'.join(choices)})(?![\w-])")
 
     def hide(self, text: str) -> str:
+        if self._serials:
+            text = SERIAL.sub(lambda found: HIDDEN_SERIAL if found[0] in self._serials else found[0], text)
         return self._pattern.sub(lambda found: self._table.get(found[0], HOME), text)
 
     def _outside_files(self, plan: Plan) -> dict[str, str]:
@@ -100,6 +108,13 @@ class StandIns:
                     yield slug(contender.name), slug(hidden)
                 for old, new in ((comparison.family, comparison.family), (comparison.id, new_id), (None, None)):
                     yield file_name(contender.name, old), file_name(hidden, new)
+
+
+def _serials_in(trial: Trial) -> Iterator[str]:
+    if trial.health:
+        yield from (gpu.serial for gpu in trial.health.before.gpus + trial.health.after.gpus if gpu.serial)
+    if trial.diagnosis:
+        yield from trial.diagnosis.serials
 
 
 def _logins(plans: list[Plan]) -> list[str]:

@@ -40,7 +40,8 @@ def pack(run: RunFolder, out: Path, small: bool, with_changes: bool = False, wit
         raise InputError(f"{shell_path(out)} exists. Name a new folder or zip file.")
     check_outside_runs(out)
     parts = [run, *(RunFolder(path.parent) for path in sorted(run.path.glob(f"sites/*/{MANIFEST}")))]
-    stand_ins = StandIns([part.manifest.plan for part in parts], run.origin)
+    trials = (trial for part in parts for trial in part.trials)
+    stand_ins = StandIns([part.manifest.plan for part in parts], run.origin, trials)
     for launch in run.read_all("launches", Launch):
         if stand_ins.hide(launch.site) != launch.site:  # A job is named after its site.
             stand_ins.add({launch.name: f"evenbench-{short_hash(launch.name)}"})

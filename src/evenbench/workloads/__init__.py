@@ -15,6 +15,7 @@ from evenbench.util import plugins
 from evenbench.workloads.contract import (
     MAX_BATCH_SIZE,
     BatchWorkload,
+    DiagnosticWorkload,
     Duration,
     Footprint,
     Grading,
@@ -36,6 +37,7 @@ __all__ = [
     "NOT_WORK",
     "OWN_CHOICE",
     "BatchWorkload",
+    "DiagnosticWorkload",
     "Duration",
     "Footprint",
     "Grading",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from evenbench.records.diagnoses import Diagnosis
 from evenbench.records.metrics import MetricSpec
 from evenbench.records.plan import Checking, Contender, Precision
 from evenbench.records.settings import NOT_WORK, OWN_CHOICE
@@ -70,6 +71,10 @@ class SteppedJob(Job):
     #: Of each rank: its arithmetic, and its message to an all-reduce.
     flops_per_step: float | None = None
     reduced_bytes: int | None = None
+    #: How often that message crosses the bus: twice in an all-reduce, and once in an all-gather or an all-to-all.
+    bus_passes: int = 2
+    #: Of each rank: what a step reads and writes in its memory, or takes from the host's.
+    copied_bytes: int | None = None
     #: In steps.
     grade_every: int = 1
     #: Returns the quality of a file of predictions, and the quality that guessing would have.
@@ -138,6 +143,8 @@ class Workload(ABC):
     quality_floor: ClassVar[float | None] = None
     #: True if its field quotes samples or tokens a second beside the step time.
     shows_rate: ClassVar[bool] = False
+    #: True if it tests the machine: it takes all of a node's GPUs, and their health is read around its trials.
+    tests_hardware: ClassVar[bool] = False
     #: The settings that are read of the whole comparison, even where every contender has its own.
     comparison_keys: ClassVar[tuple[str, ...]] = ("target", "quality_margin")
 
@@ -210,6 +217,14 @@ class Workload(ABC):
     def admit(self, contender: Contender) -> None:  # noqa: B027
         """Raise SettingError if the settings don't fit this contender."""
 
+    def reason_to_skip(self, contender: Contender, gpus: int | None) -> str | None:
+        """Say why a built-in contender can't run it on its device. `gpus` are those of one node, where known."""
+        return None
+
+    def params_on_gpus(self, contender: Contender, gpus: int, given: set[str]) -> dict[str, Any]:
+        """Return its settings on nodes with N GPUs each. Those not `given` may change. Raises SettingError."""
+        return contender.params
+
     def gpu_precision(self, params: dict[str, Any]) -> Precision:
         """Return the precision on CUDA, where the study names none."""
         return "fp32"
@@ -257,6 +272,20 @@ class LoggedWorkload(Workload):
     @abstractmethod
     def read(self, logs: Sequence[Path], params: dict[str, Any], trial: Trial) -> None:
         """Fill in `trial` from each node's log. Raises GradingError."""
+
+
+class DiagnosticWorkload(Workload):
+    """Define tests of a machine, which run to their end and leave a diagnosis."""
+
+    shape = "diagnostic"
+    works_in_steps = False
+    tests_hardware = True
+    #: True if it runs in every round, for an interval. Otherwise it runs once.
+    repeats: ClassVar[bool] = False
+
+    @abstractmethod
+    def diagnose(self, output: Path, log: str) -> Diagnosis:
+        """Read what a job wrote to its `output`, or printed. Raises GradingError."""
 
 
 class BatchWorkload(Workload):

@@ -1,86 +1,113 @@
-"""Compare rows with a study's expectations, and each node with the rest."""
+"""Pass or fail a study's machines: by its expectations, and by their nodes' work, health and links."""
 
 from __future__ import annotations
 
 import math
-import statistics
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from evenbench.analysis.gates.health import judge_health
+from evenbench.analysis.gates.judgements import (
+    INTERVAL,
+    ON_SOCKETS,
+    fell_back_to_sockets,
+    judgement_of,
+    lacks_its_tool,
+    spans_nodes,
+    trouble_of,
+)
+from evenbench.analysis.gates.links import can_compare, judge_links
+from evenbench.analysis.gates.nodes import judge_nodes
+from evenbench.analysis.node_health import health_by_site
 from evenbench.analysis.rows import Ranking, ResultRow
-from evenbench.analysis.stats import intervals, welch
 from evenbench.errors import suggest
 from evenbench.records.acceptance import Acceptance, Expectation, Judgement, Outcome
+from evenbench.records.diagnoses import Links
+from evenbench.records.health import Health
 from evenbench.records.results import Metric
+from evenbench.util.units import count_of
 
-#: The variance of a median, in those of a mean.
-MEDIAN = math.pi / 2
-#: A node with less of the rest's speed does not pass, even if it is not shown to be slower.
-SUSPECT = 0.9
 WORST_FIRST: tuple[Outcome, ...] = ("fail", "unknown", "pass")
-INTERVAL = {"value", "low", "high"}
 
 
 def acceptance_of(rankings: list[Ranking], expectations: list[Expectation]) -> Acceptance | None:
-    judgements = list(_judge_nodes(rankings))
+    """Return None unless the study has expectations, runs on each node, or tests its machine."""
+    rows = [row for ranking in rankings for row in ranking.rows]
+    tests_machine = any(row.diagnoses for row in rows)
+    if not expectations and not tests_machine and not any(map(_is_in_cluster, rows)):
+        return None
+    health = health_by_site(rows)
+    judgements = list(judge_nodes(_groups_of_nodes(rankings, tests_machine)))
+    judgements += _judge_health(rows, health)
+    for row, links in _sweeps(rows):
+        judgements += judge_links(row, links)
     for expected in expectations:
         judgements += _judge_expectation(rankings, expected)
     if not judgements:
         return None
-    nodes = {row.result.site: row.node for ranking in rankings for row in ranking.rows if row.node}
-    slow_nodes: set[str] = set()
-    failed_nodes: set[str] = set()
-    for judgement in judgements:
-        if judgement.outcome == "fail" and not judgement.expected and judgement.site in nodes:
-            (slow_nodes if judgement.verdict else failed_nodes).add(nodes[judgement.site])
-    return Acceptance(
+    acceptance = Acceptance(
         outcome=min((judgement.outcome for judgement in judgements), key=WORST_FIRST.index),
-        slow_nodes=sorted(slow_nodes),
-        failed_nodes=sorted(failed_nodes),
+        bad_links=list(dict.fromkeys(each.link for each in judgements if each.link and each.outcome == "fail")),
+        not_checked=list(_not_checked(rankings, rows, health)),
         judgements=judgements,
     )
+    _name_nodes(acceptance, {row.result.site: row.node for row in rows if row.node})
+    return acceptance
 
 
-def _judge_nodes(rankings: list[Ranking]) -> Iterator[Judgement]:
+def _name_nodes(acceptance: Acceptance, node_by_site: dict[str, str]) -> None:
+    def nodes(outcome: Outcome, is_meant: Callable[[Judgement], object] = lambda _: True) -> set[str]:
+        judged = (each for each in acceptance.judgements if each.outcome == outcome and is_meant(each))
+        return {node_by_site[each.site] for each in judged if each.site in node_by_site}
+
+    acceptance.slow_nodes = sorted(nodes("fail", lambda each: each.verdict))
+    acceptance.failed_nodes = sorted(
+        nodes("fail", lambda each: each.about == "work" and not (each.verdict or each.expected))
+    )
+    acceptance.unhealthy_nodes = sorted(nodes("fail", lambda each: each.about == "health"))
+    acceptance.unknown_nodes = sorted(nodes("unknown", lambda each: not each.expected) - nodes("fail"))
+
+
+def _is_in_cluster(row: ResultRow) -> bool:
+    return bool(row.site and row.site.cluster)
+
+
+def _groups_of_nodes(rankings: list[Ranking], with_lone_machines: bool) -> list[list[ResultRow]]:
     groups: dict[tuple[str, str, str | None], list[ResultRow]] = defaultdict(list)
     for ranking in rankings:
         for row in ranking.rows:
-            if row.site and row.site.cluster and not (row.contender and row.contender.skip):
+            is_left_out = (row.contender and row.contender.skip) or lacks_its_tool(row)
+            if row.site and (row.site.cluster or with_lone_machines) and not is_left_out:
                 groups[ranking.summary.id, row.result.contender, row.site.cluster].append(row)
-    level = intervals.confidence(1 + sum(len(group) - 1 for group in groups.values()), adaptive=False)
-    for group in groups.values():
-        timed = [row for row in group if row.is_ranked and row.times]
-        for row in group:
-            others = [other.times for other in timed if other is not row]
-            if row.result.status == "skipped":
-                yield _judgement(row, "unknown", reason=row.result.reason)
-            elif not row.is_ranked:
-                yield _judgement(row, "fail", reason=_trouble(row))
-            elif stragglers := [rank.name for rank in row.result.ranks if rank.verdict == "slower"]:
-                yield _judgement(row, "fail", verdict="slower", reason=f"it is held up by {', '.join(stragglers)}")
-            elif row.node and (not others or row not in timed):
-                yield _judgement(row, "unknown", reason="there is no other node's time to hold it against")
-            elif row.node:
-                yield _against_the_rest(row, others, level)
+    return list(groups.values())
 
 
-def _against_the_rest(row: ResultRow, others: list[list[float]], level: float) -> Judgement:
-    """Compare a node with the median of the others.
+def _judge_health(rows: list[ResultRow], health: dict[str, Health]) -> Iterator[Judgement]:
+    clusters: dict[str, dict[str, Health]] = defaultdict(dict)
+    for row in rows:
+        if row.site and row.site.name in health:
+            clusters[row.site.cluster or row.site.name][row.site.name] = health[row.site.name]
+    for by_site in clusters.values():
+        yield from judge_health(by_site)
 
-    The probe of the machine's speed widens nothing here: a slow machine is what is looked for.
-    """
-    rounds = sorted(map(len, others))[len(others) // 2]
-    rest = [statistics.median(times[number] for times in others if len(times) >= rounds) for number in range(rounds)]
-    drift = welch.DRIFT * math.sqrt((1 + min(1, MEDIAN / len(others))) / 2)
-    ratio = welch.speedup(rest, row.times, level, drift=drift)
-    verdict = intervals.verdict(ratio, row.run.manifest.plan.margin if row.run else 0)
-    figures = ratio.model_dump(include=INTERVAL)
-    if ratio.low is None:
-        return _judgement(row, "unknown", reason="one round gives no interval", **figures)
-    if verdict == "unknown" and ratio.value < SUSPECT:
-        reason = f"it has {ratio.value:.0%} of the rest's speed, but scatters too much to be sure. Run more rounds"
-        return _judgement(row, "unknown", verdict=verdict, reason=reason, **figures)
-    return _judgement(row, "fail" if verdict == "slower" else "pass", verdict=verdict, **figures)
+
+def _sweeps(rows: list[ResultRow]) -> list[tuple[ResultRow, Links]]:
+    return [(row, diagnosis.links) for row in rows for diagnosis in row.diagnoses if diagnosis.links]
+
+
+def _not_checked(rankings: list[Ranking], rows: list[ResultRow], health: dict[str, Health]) -> Iterator[str]:
+    for ranking in rankings:
+        sites_by_reason: dict[str, set[str]] = defaultdict(set)
+        for row in ranking.rows:
+            if lacks_its_tool(row) or (row.contender and row.contender.skip):
+                sites_by_reason[str(row.result.reason).rstrip(".")].add(row.result.site)
+        for reason, sites in sites_by_reason.items():
+            where = count_of(len(sites), "node") if len(sites) > 1 else min(sites)
+            yield f"{ranking.summary.title} did not run on {where}: {reason}."
+    if any(not can_compare(links) for _, links in _sweeps(rows)):
+        yield "The only link has no other to be held against. Give it an expectation."
+    if deaf := [site for site, each in health.items() if each.before.gpus and not each.saw_xids]:
+        yield f"Xid errors could not be watched for on {count_of(len(deaf), 'node')}."
 
 
 def _judge_expectation(rankings: list[Ranking], expected: Expectation) -> Iterator[Judgement]:
@@ -88,8 +115,10 @@ def _judge_expectation(rankings: list[Ranking], expected: Expectation) -> Iterat
     for ranking in rankings:
         meant = [row for row in ranking.rows if _is_meant(row, expected)]
         # Without a workload's name, it is for those that have such a figure.
-        if expected.workload or _may_have(meant, expected.metric):
+        if expected.workload:
             rows += meant
+        elif _may_have(meant, expected.metric):
+            rows += [row for row in meant if not lacks_its_tool(row)]
     if not rows:
         known = {name for ranking in rankings for result in ranking.results for name in result.metrics}
         advice = "" if expected.metric in known or not known else f" {suggest(expected.metric, known)}"
@@ -97,13 +126,13 @@ def _judge_expectation(rankings: list[Ranking], expected: Expectation) -> Iterat
         yield Judgement(outcome="unknown", expected=expected, reason=reason)
     for row in rows:
         if not row.is_ranked:
-            if not (row.site and row.site.cluster):  # Or the judgement of its node says so already.
-                outcome: Outcome = "unknown" if row.result.status == "skipped" else "fail"
-                yield _judgement(row, outcome, expected=expected, reason=_trouble(row))
+            if not _is_in_cluster(row) or lacks_its_tool(row):  # Or the judgement of its node says so already.
+                outcome, reason = trouble_of(row)
+                yield judgement_of(row, outcome, expected=expected, reason=reason)
         elif metric := row.result.metrics.get(expected.metric):
             yield _against_the_limits(row, metric, expected)
         else:
-            yield _judgement(row, "unknown", expected=expected, reason="it has no such figure")
+            yield judgement_of(row, "unknown", expected=expected, reason="it has no such figure")
 
 
 def _against_the_limits(row: ResultRow, metric: Metric, expected: Expectation) -> Judgement:
@@ -117,11 +146,13 @@ def _against_the_limits(row: ResultRow, metric: Metric, expected: Expectation) -
     elif least <= low and high <= most:
         outcome = "pass"
     reason = None
-    if metric.low is None:
+    if fell_back_to_sockets(row):
+        outcome, reason = "unknown", ON_SOCKETS
+    elif metric.low is None:
         reason = "from one round, with no interval"
     elif outcome == "unknown":
         reason = "its interval holds the limit"
-    return _judgement(row, outcome, expected=expected, reason=reason, **metric.model_dump(include=INTERVAL))
+    return judgement_of(row, outcome, expected=expected, reason=reason, **metric.model_dump(include=INTERVAL))
 
 
 def _may_have(rows: list[ResultRow], metric: str) -> bool:
@@ -131,23 +162,10 @@ def _may_have(rows: list[ResultRow], metric: str) -> bool:
 
 def _is_meant(row: ResultRow, expected: Expectation) -> bool:
     result = row.result
-    spans_nodes = not row.node and bool(row.contender and row.contender.nodes > 1)
     return (
         not (row.contender and row.contender.skip)
         and expected.workload in (None, result.workload)
         and expected.contender in (None, result.contender, result.contender.partition("[")[0])
-        and expected.across_nodes in (None, spans_nodes)
+        and expected.across_nodes in (None, spans_nodes(row))
         and all(result.params.get(key) == value for key, value in expected.params.items())
     )
-
-
-def _trouble(row: ResultRow) -> str:
-    result = row.result
-    if result.status == "skipped":
-        return str(result.reason)
-    return f"it {result.reason}" if result.status == "failed" else f"it did other work: {result.check.hint}"
-
-
-def _judgement(row: ResultRow, outcome: Outcome, **fields: object) -> Judgement:
-    names = row.result.model_dump(include={"comparison", "contender", "site"})
-    return Judgement.model_validate({"outcome": outcome, **names, **fields})

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from evenbench.records.results import Metric, Source, Speedup, Verdict
 
 #: Raised whenever the same trials could give another verdict.
-METHOD = 4
+METHOD = 5
 #: The round counts at which an adaptive run may stop.
 LOOKS = (3, 5, 8, 12, 20, 30, 45, 70, 110, 170)
 #: The looks up to this one use most of the error rate, so those after it are stricter.

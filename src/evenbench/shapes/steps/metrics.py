@@ -79,7 +79,10 @@ def _add_rates(metrics: Metrics, step_times: list[float]) -> None:
     if work.reduced_bytes:
         moved = [rate * work.reduced_bytes for rate in step_rates]
         metrics.add("algorithm_bytes_per_s", moved, "derived")
-        metrics.add("bus_bytes_per_s", [rate * 2 * (work.ranks - 1) / work.ranks for rate in moved], "derived")
+        on_the_bus = work.bus_passes * (work.ranks - 1) / work.ranks
+        metrics.add("bus_bytes_per_s", [rate * on_the_bus for rate in moved], "derived")
+    if work.copied_bytes:
+        metrics.add("copy_bytes_per_s", [rate * work.copied_bytes for rate in step_rates], "derived")
 
 
 def _add_whole_run(metrics: Metrics, timed: list[Loop]) -> None:

@@ -112,6 +112,8 @@ def _drive(
     if job:
         loop.flops_per_step = job.flops_per_step
         loop.reduced_bytes = job.reduced_bytes
+        loop.bus_passes = job.bus_passes
+        loop.copied_bytes = job.copied_bytes
     if job and job.batch_size and context.comparison.division == "open":
         # All are graded after as many samples, or a longer plan would be seen to reach the target later.
         usual = context.job(contender.model_copy(update={"params": context.comparison.params}), running.trial.seed)
