@@ -62,8 +62,10 @@ def test_a_contender_sees_trial_and_nothing_else_of_the_harness(home, monkeypatc
 def test_every_lock_pins_by_hash_and_names_no_address(source):
     if source.stem == "tensorrt-llm":
         pytest.skip("its packages are on NVIDIA's own index, so it is locked on first use")
+    if source.stem in ("llama-cpp-mps", "ollama-mps", "ollama-cuda"):
+        pytest.skip("it is locked on first use, on a machine that has the device")
     lock = source.with_suffix(".txt").read_text()
-    packages = [line for line in lock.replace("\\\n", "").splitlines() if not line.startswith("python:")]
+    packages = [line for line in lock.replace("\\\n", "").splitlines() if not line.startswith(("python:", "build:"))]
     assert packages
     assert all(
         ("==" in line or line.startswith(("maven:", "conda:"))) and "--hash=sha256:" in line for line in packages

@@ -22,6 +22,11 @@ def machine_warnings(index: TrialIndex) -> list[str]:
     warnings = []
     if load := other_load(index):
         warnings.append(f"The machine was busy: other programs used {load:.1f} cores. Close them for tighter figures.")
+    if any(trial.usage.reading("shared_gpus") for trial in index.trials):
+        warnings.append(
+            "Another program worked on the GPU, so times are inflated, and those trials have no energy or utilisation. "
+            "End it, or choose a free GPU with CUDA_VISIBLE_DEVICES."
+        )
     throttled_s = sum(trial.throttled_s or 0 for trial in index.trials)
     if throttled_s > THROTTLED_SHARE * index.spent_s > 0:
         warnings.append(f"A CPU quota throttled the trials for {format_seconds(throttled_s)}. Lower `threads`.")

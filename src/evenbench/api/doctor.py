@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from evenbench import __version__, datasets, envs
+from evenbench.envs.catalog import definitions
 from evenbench.envs.compilers import ADVICE, find_compiler
+from evenbench.envs.cuda_fit import Fit, fit_of
 from evenbench.envs.uv import run_uv
 from evenbench.errors import EvenbenchError
 from evenbench.models import hub, kaggle
 from evenbench.system import machine
+from evenbench.system.nvml import driver_version, visible_gpus
 from evenbench.util import cache
 from evenbench.util.progress import Progress
 from evenbench.util.units import count_of, format_bytes
@@ -31,7 +36,6 @@ class Finding:
 
 def examine() -> list[Finding]:
     here = machine.describe()
-    gpus = [f"{gpu['name']} (driver {gpu['driver']})" for gpu in here["gpus"]]
     busy = machine.busy_now()
     governor = here["governor"]
     compiler = find_compiler("C++")
@@ -48,11 +52,9 @@ def examine() -> list[Finding]:
             "Close them for tighter intervals.",
         ),
         Finding("memory", f"{format_bytes(machine.available_memory_bytes())} available"),
-        _warn_if(
-            not gpus and shutil.which("nvidia-smi") is not None,
-            Finding("devices", ", ".join([*machine.devices(), *gpus])),
-            "nvidia-smi is installed, but NVML shows no GPU. Check the driver and CUDA_VISIBLE_DEVICES.",
-        ),
+        _devices(),
+        *_gpu_states(),
+        *_builds(),
         _warn_if(compiler is None, Finding("compiler", compiler or "none"), f"Some contenders need one. {ADVICE}."),
         _uv(),
         _login("Hugging Face", hub.login_source(), hub.LOGIN),
@@ -65,6 +67,41 @@ def examine() -> list[Finding]:
 
 def _warn_if(condition: bool, finding: Finding, advice: str) -> Finding:
     return Finding(finding.topic, finding.fact, advice, "warning") if condition else finding
+
+
+def _devices() -> Finding:
+    cards = Counter(f"{gpu.name} (driver {driver_version()})" for gpu in visible_gpus()) + Counter(machine.amd_gpus())
+    found = Finding("devices", ", ".join([*machine.devices(), *(f"{count} × {name}" for name, count in cards.items())]))
+    if visible_gpus():
+        return found
+    if machine.amd_gpus():
+        advice = "The locks have no ROCm builds. Give a contender `python:` with one, and `device: cuda`."
+        return _warn_if(True, found, advice)
+    advice = "nvidia-smi is installed, but NVML shows no GPU. Check the driver and CUDA_VISIBLE_DEVICES."
+    return _warn_if(shutil.which("nvidia-smi") is not None, found, advice)
+
+
+def _gpu_states() -> Iterator[Finding]:
+    gpus = visible_gpus()
+    if busy := [gpu.cuda_name for gpu in gpus if gpu.is_busy()]:
+        found = Finding("GPU load", f"other programs work on GPU {', '.join(busy)}")
+        yield _warn_if(len(busy) == len(gpus), found, "End them, or times are inflated and energy is not known.")
+    if any(gpu.is_exclusive() for gpu in gpus):
+        advice = "Contenders can't take turns, so intervals are wider. `nvidia-smi -c DEFAULT` lifts it."
+        yield Finding("GPU mode", "exclusive to one process", advice, "warning")
+
+
+def _builds() -> Iterator[Finding]:
+    """Say which contenders' locks don't run on this driver and GPU."""
+    by_fit: dict[Fit, list[str]] = defaultdict(list)
+    for name, definition in definitions().items():
+        if "cuda" in definition.devices:
+            by_fit[fit_of(definition.lock_file(None, "cuda"), [])].append(name)
+    for fit, names in by_fit.items():
+        if fit.pin:
+            yield Finding("builds", f"{', '.join(names)}: with {fit.pin}, which runs on this driver and GPU")
+        elif fit.obstacle:
+            yield Finding("builds", f"{', '.join(names)}: none for this GPU", f"For each, {fit.obstacle}.", "warning")
 
 
 def _login(service: str, source: str | None, step: str) -> Finding:

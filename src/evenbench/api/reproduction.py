@@ -109,7 +109,7 @@ def what_would_run(run: RunFolder) -> list[str]:
             lines.append(f"{contender.name}: {_what_it_runs(contender)}")
             lock = run.lock_file(contender.name, comparison.family)
             if lock in run.locks():
-                if unshipped := _unshipped(lock.read_text(errors="replace"), contender, comparison.family):
+                if unshipped := _unshipped(lock.read_text(errors="replace"), contender):
                     lines.append(f"{contender.name}: installs what evenbench's own locks lack: {', '.join(unshipped)}")
             elif contender.packages:
                 lines.append(f"{contender.name}: installs {', '.join(contender.packages)}")
@@ -137,12 +137,12 @@ def _what_it_runs(contender: Contender) -> str:
     return variables + action
 
 
-def _unshipped(lock: str, contender: Contender, family: str | None) -> list[str]:
+def _unshipped(lock: str, contender: Contender) -> list[str]:
     def requirements(text: str) -> list[str]:
         return [" ".join(line.split()) for line in text.replace("\\\n", " ").splitlines() if line.strip()]
 
-    shipped = contender.use and definitions()[contender.use].lock_file(family, contender.device or "cpu")
-    known = set(requirements(shipped.read_text(encoding="utf-8"))) if shipped and shipped.exists() else set()
+    shipped = definitions()[contender.use].folder.glob("locks/*.txt") if contender.use else []
+    known = {line for file in shipped for line in requirements(file.read_text(encoding="utf-8"))}
     return [line.partition(" --hash")[0] for line in requirements(lock) if line not in known]
 
 

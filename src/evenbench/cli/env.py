@@ -90,6 +90,7 @@ def lock(
 ) -> None:
     """Print a contender's lock: every package by version and hash."""
     from evenbench.envs import java
+    from evenbench.envs.builds import base_lock
     from evenbench.envs.locks import lock_for, update_locks
     from evenbench.report.live import ConsoleProgress
     from evenbench.study.schema import ContenderConfig, validate
@@ -104,7 +105,7 @@ def lock(
         if update:
             update_locks(definition.folder / "locks", progress)
             return
-        text = lock_for(definition.lock_file(None, config.device), config.packages, progress)
+        text = lock_for(base_lock(definition.name, None, config.device, config.packages), config.packages, progress)
     print(text, end="")
 
 

@@ -9,16 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.engine.eager_fallback import SWITCHES
+from evenbench.engine.gpus import gpus_of
+from evenbench.engine.nccl import debug_variables
 from evenbench.engine.shell_pipelines import watching_stages
 from evenbench.envs import Environment
 from evenbench.envs.catalog import definitions
 from evenbench.records.plan import Contender
 from evenbench.system import machine
+from evenbench.system.nvml import VISIBLE
 from evenbench.trial import RANK_VARIABLES
+from evenbench.util import cache
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 #: Each gets an empty folder, or later rounds would skip the compilation that the first paid for.
-COMPILE_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
+COMPILE_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+#: The most that the driver's cache may be given.
+DRIVER_CACHE_BYTES = 2**32
 FIXED = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
@@ -56,7 +62,11 @@ class Conditions:
     removal: list[str] = field(default_factory=list)
 
     def facts(self) -> dict[str, Any]:
-        return {"cores": self.cores, "env": {name: self.env[name] for name in RECORDED if name in self.env}}
+        of_nccl = sorted(name for name in self.env if name.startswith("NCCL_") and not name.startswith("NCCL_DEBUG"))
+        return {
+            "cores": self.cores,
+            "env": {name: self.env[name] for name in (*RECORDED, *of_nccl) if name in self.env},
+        }
 
 
 def conditions_for(
@@ -74,6 +84,9 @@ def conditions_for(
     inherited = {} if contender.image else os.environ
     env = {name: value for name, value in inherited.items() if name not in dropped} | FIXED
     env |= {name: str(scratch / name.lower()) for name in COMPILE_CACHES}
+    # The driver translates a framework that lacks code for this GPU once per machine, which is no cost of a job.
+    env.setdefault("CUDA_CACHE_PATH", str(cache.home() / "cuda"))
+    env.setdefault("CUDA_CACHE_MAXSIZE", str(DRIVER_CACHE_BYTES))
     env["EVENBENCH_JOB"] = str(scratch / "job.json")
     # On a whole machine a command keeps its own choice: torchrun, for one, divides the cores among ranks.
     if not contender.command or contender.threads or len(cores) < (os.cpu_count() or 1):
@@ -83,6 +96,11 @@ def conditions_for(
     if contender.use:
         env |= definitions()[contender.use].env
     env |= contender.env
+    if gpus := gpus_of(contender, family):
+        # A container numbers the host's GPUs for itself.
+        env[VISIBLE] = ",".join(str(gpu.ask("UUID")) if contender.image else gpu.cuda_name for gpu in gpus)
+    if gpus and contender.nodes > 1:
+        env |= debug_variables(env, scratch)
     env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(staged), env.get("PYTHONPATH"))))
 
     if environment and not contender.image:

@@ -22,10 +22,13 @@ from evenbench.engine.conditions import conditions_for
 from evenbench.engine.containers import contained
 from evenbench.engine.eager_fallback import fallback_by_switch, fallback_in_log
 from evenbench.engine.failures import OutOfMemoryError, TrialError, advice_on_memory, check_for_full_disk
+from evenbench.engine.gpus import gpus_of
+from evenbench.engine.health import recording_health
 from evenbench.engine.logs import kept_log
 from evenbench.engine.meters import Meter, meter_classes
 from evenbench.engine.multinode.coordinator import NodeCoordinator
 from evenbench.engine.multinode.usage import joint_usage
+from evenbench.engine.nccl import record_transport
 from evenbench.engine.own_version import lead_to_checkout
 from evenbench.engine.parents import Parent
 from evenbench.engine.probe import CoreSpeeds, probe_s
@@ -42,7 +45,6 @@ from evenbench.records.plan import Comparison, Contender, Plan
 from evenbench.records.trials import Kind, Trial, Usage
 from evenbench.store.run_folder import RunFolder
 from evenbench.system import machine
-from evenbench.system.nvml import visible_gpus
 from evenbench.system.process.tree import LaunchError, ProcessTree
 from evenbench.trial import PROTOCOL
 from evenbench.util.files import short_hash, slug
@@ -162,7 +164,8 @@ class ComparisonContext:
         started = time.monotonic()
         others_before_s = machine.busy_seconds(cores) - self._own_cpu_s()
         throttled = machine.throttled_seconds()
-        yield
+        with recording_health(self.comparison, trials):
+            yield
         elapsed = time.monotonic() - started
         others = machine.busy_seconds(cores) - self._own_cpu_s() - others_before_s
         others -= sum(trial.usage.helpers_cpu_s or 0 for trial in trials)
@@ -229,7 +232,11 @@ class ComparisonContext:
                 sampler = Sampler(meters, tree) if meters else None
                 running = RunningTrial(trial, tree, channel, scratch / "log", sampler, self.plan.timeout_s, other_nodes)
                 running.own_code = own_code
-                yield running
+                try:
+                    yield running
+                finally:
+                    if coordinator:
+                        record_transport(trial, scratch)
                 if trial.kind in ("check", "full") and not trial.failure:
                     own_code.conclude()
                     trial.own_modules = sorted(own_code.modules)
@@ -305,6 +312,8 @@ class ComparisonContext:
         if contender.attach or checkout:
             attach(conditions.env, self.staged, scratch, trial.seed, in_image=bool(contender.image))
         trial.facts = conditions.facts() | {"precision": contender.precision}
+        if gpus := gpus_of(contender, self.comparison.family):
+            trial.facts["gpus"] = [gpu.name for gpu in gpus]
         conditions.env.update(env)
         trial.eager_fallback = fallback_by_switch(contender, conditions.env, self.folder_of(contender))
         if not can_watch(contender.command or ""):
@@ -357,7 +366,7 @@ class ComparisonContext:
         """Make this node's meters for a trial. There are none while steps are timed in turns."""
         if trial.kind in ("timing", "tail", "why"):
             return []
-        gpus = visible_gpus() if contender.device in (None, "cuda") else []
+        gpus = gpus_of(contender, self.comparison.family)
         limit = self.plan.memory_limit_bytes or int(0.95 * machine.available_memory_bytes())
         return [meter_class(gpus, limit) for meter_class in meter_classes()]
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from evenbench.envs import Environment
+from evenbench.envs.builds import base_lock
 from evenbench.envs.catalog import definitions
 from evenbench.envs.compilers import require_compiler
+from evenbench.envs.cuda_fit import require_fit
 from evenbench.envs.existing import describe_interpreter
 from evenbench.envs.images import describe_image
 from evenbench.envs.java import compiled, find_jdk
@@ -87,7 +89,7 @@ def _locked(
     contender: Contender, family: str | None, progress: Progress, run: RunFolder | None, checkout: Checkout | None
 ) -> Environment:
     device = contender.device or machine.devices()[0]
-    base = definitions()[contender.use].lock_file(family, device) if contender.use else None
+    base = base_lock(contender.use, family, device, contender.packages) if contender.use else None
     kept = run and run.lock_file(contender.name, family)
     if kept and kept.exists():
         lock = redactor.restore(kept.read_text(encoding="utf-8"))
@@ -99,6 +101,8 @@ def _locked(
             lock = lock_for(base, packages, progress)
         if kept:
             write_atomically(kept, redactor.redact(lock))
+    if contender.device == "cuda":
+        require_fit(lock)
     label = "+".join(([base.stem] if base else []) + contender.packages)
     if not checkout:
         return ensure_environment(label, lock, progress)

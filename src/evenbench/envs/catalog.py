@@ -35,6 +35,10 @@ class Family(BaseModel):
     one_device: bool = False
     #: By option: what the settings that were left at `auto` become while that option is on.
     auto_with: dict[str, dict[str, Any]] = {}
+    #: What the settings that were left at `auto` become for all the contenders that it is among.
+    auto_for_all: dict[str, Any] = {}
+    #: True for a server that loads its model only for the first request.
+    loads_late: bool = False
     #: For a server: by option, the values that a tune tries, the most promising first.
     knobs: dict[str, list[Any]] = {}
     #: The only values that it can run, for those settings, options and conditions where it is limited.
@@ -52,6 +56,8 @@ class Definition(BaseModel):
     folder: Path
     summary: str
     lock: str
+    #: One that compiles it from source, where its ready build leaves out the instructions of newer x86-64 CPUs.
+    compiled_lock: str | None = None
     devices: list[str]
     #: Those of its devices that it takes only where the study names them.
     on_request: list[str] = []
@@ -65,6 +71,8 @@ class Definition(BaseModel):
     unverified: bool = False
     #: For a server, which can't send notes itself: a pattern of its log, and the note that its row then gets.
     log_notes: dict[str, str] = {}
+    #: For a server: by the name of a fact, a pattern of its log whose matches are that fact's words.
+    log_facts: dict[str, str] = {}
     families: dict[str, Family] = {}
     options: dict[str, Any] = {}
     env: dict[str, str] = {}
@@ -73,7 +81,7 @@ class Definition(BaseModel):
         """Return `locks/NAME-DEVICE.txt` where a device needs other packages, or else `locks/NAME.txt`."""
         name = (self.families[family].lock if family in self.families else None) or self.lock
         special = self.folder / "locks" / f"{name}-{device}.txt"
-        return special if special.exists() else self.folder / "locks" / f"{name}.txt"
+        return special if special.with_suffix(".in").exists() else self.folder / "locks" / f"{name}.txt"
 
     @property
     def prerequisites(self) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import subprocess
 
 from evenbench.errors import UnavailableError
 
@@ -19,6 +20,15 @@ def find_compiler(language: str) -> str | None:
         if path := shutil.which(name):
             return path
     return None
+
+
+def compiles_for_new_cpus() -> bool:
+    """True if a C++ compiler is here that knows the instructions of today's x86-64 CPUs, as gcc does from 11 on."""
+    compiler = find_compiler("C++")
+    if not compiler:
+        return False
+    command = [compiler, "-march=sapphirerapids", "-fsyntax-only", "-x", "c++", os.devnull]
+    return subprocess.run(command, capture_output=True).returncode == 0
 
 
 def require_compiler(language: str) -> None:

@@ -19,7 +19,10 @@ from evenbench.util.progress import Progress
 CHANNEL = "conda-forge"
 PACKAGE_FILE = re.compile(r"([\w-]+)/(([\w.+-]+)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2))")
 #: What a lock for all platforms takes each system to offer.
-OLDEST_SYSTEMS = {"linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"}, "osx": {"__unix": "0", "__osx": "13"}}
+OLDEST_SYSTEMS = {
+    "linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28", "__cuda": "12"},
+    "osx": {"__unix": "0", "__osx": "13"},
+}
 Result = TypeVar("Result")
 
 

@@ -21,6 +21,7 @@ PLATFORMS = {
 PART = r"\w[\w.+-]*"
 #: For each kind of line: its pattern, whose first group is the name, and an example.
 FORMS = {
+    "build": (r"([\w.-]+)=\S+", "build:cmake.define.GGML_BLAS=ON"),
     "conda": (rf"({PART})[\w.*,<>=!|+ -]*", "conda:openjdk=17"),
     "exclude": (rf"({PART})", "exclude:tensorflow"),
     "python": (r"(3|conda)(\.\d+)?", "python:3.11"),

@@ -29,9 +29,14 @@ def entry_for(label: str, lock: str) -> cache.Entry:
 
 def ensure_environment(label: str, lock: str, progress: Progress) -> Environment:
     def build(folder: Path) -> dict[str, Any]:
-        progress.line(f"Building the {label} environment (once; a framework can take minutes)")
-        started = time.monotonic()
         locked = lock.splitlines()
+        wait = (
+            "compiling takes about 20 minutes of one core"
+            if lines.of_kind("build", locked)
+            else "a framework can take minutes"
+        )
+        progress.line(f"Building the {label} environment (once; {wait})")
+        started = time.monotonic()
         prefix = folder / "conda"
         from_conda = lines.of_kind("conda", locked)
         added = [conda.install(from_conda, prefix)] if from_conda else []
@@ -41,7 +46,7 @@ def ensure_environment(label: str, lock: str, progress: Progress) -> Environment
             environment.packages = {}  # They are among conda's.
         else:
             base = base_python(locked, progress)
-            environment, fetched = _install_python(label, base, lines.for_uv(locked), folder, progress)
+            environment, fetched = _install_python(label, base, locked, folder, progress)
         environment.conda = prefix if from_conda else None
         if wanted := lines.of_kind("maven", locked):
             environment.jars = folder / "jars"
@@ -82,16 +87,18 @@ def _install_python(
     """Build a virtual environment, and return it with how many packages had to be downloaded."""
     python = folder / "bin" / "python"
     lock = folder / "lock.txt"
-    lock.write_text("\n".join(locked), encoding="utf-8")
+    from_index = lines.for_uv(locked)
+    lock.write_text("\n".join(from_index), encoding="utf-8")
     create = ["venv", "--no-project", "--allow-existing", "--python", base, str(folder)]
     # Compiled now, or the first trial's start-up would pay for it.
     install = ["pip", "sync", "--python", str(python), "--compile-bytecode", str(lock)]
+    install += [f"--config-setting={line.target}" for line in lines.of_kind("build", locked)]
     if not any(" @ git+" in line for line in locked):  # Those are pinned by their commits, and have no hashes.
         # With hashes, no index can pass off another package, so a project's own indexes may all be searched.
         install += ["--require-hashes", "--index-strategy", "unsafe-best-match"]
     try:
         run_uv(create, f"Creating {label}", progress)
-        output = run_uv(install, f"Installing {label}", progress) if locked else ""
+        output = run_uv(install, f"Installing {label}", progress) if from_index else ""
     except ToolError as error:
         raise explained(error, f"build the {label} environment") from None
     prepared = re.search(r"Prepared (\d+) package", output)  # Only those that uv's cache lacks.

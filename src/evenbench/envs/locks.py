@@ -10,7 +10,7 @@ from typing import Any
 from evenbench.envs import conda, lines
 from evenbench.envs.java import find_maven
 from evenbench.envs.uv import explained, run_uv
-from evenbench.errors import EvenbenchError
+from evenbench.errors import EvenbenchError, UnavailableError
 from evenbench.system.process.tool import ToolError
 from evenbench.util import cache
 from evenbench.util.files import short_hash, write_atomically
@@ -21,7 +21,7 @@ OLDEST_PYTHON = "3.11"
 
 def compile_lock(requirements: list[str], preferred: str, progress: Progress, universal: bool) -> str:
     """Resolve requirements, keeping the Python versions of the `preferred` lock wherever they still fit."""
-    lock = [f"python:{line.target}" for line in lines.of_kind("python", requirements)]
+    lock = [f"{kind}:{line.target}" for kind in ("python", "build") for line in lines.of_kind(kind, requirements)]
     from_index = lines.for_uv(requirements)
     if from_index and lines.uses_condas_python(requirements):
         raise EvenbenchError(f"its Python is conda-forge's, so write {from_index[0]} as conda:{from_index[0]}")
@@ -66,7 +66,9 @@ def lock_for(base: Path | None, packages: list[str], progress: Progress, univers
     """Return a committed lock, or that lock with other packages pinned, which is resolved once and kept."""
     # A runner whose packages are not all on the index has only its requirements.
     committed = base.read_text(encoding="utf-8") if base and base.exists() else ""
-    if not packages and (committed or not base):
+    from_conda = lines.of_kind("conda", committed.splitlines())
+    lacks_platform = bool(from_conda) and not conda.for_this_platform(from_conda)
+    if not packages and not lacks_platform and (committed or not base):
         return committed
     pinned = set(map(lines.package_name, packages))
     base_requirements = requirements_of(base) if base else []
@@ -78,7 +80,12 @@ def lock_for(base: Path | None, packages: list[str], progress: Progress, univers
 
     def resolve(folder: Path) -> dict[str, Any]:
         progress.line(f"Locking {', '.join(packages or requirements)}")
-        return {"lock": compile_lock(requirements, committed, progress, universal)}
+        try:
+            return {"lock": compile_lock(requirements, committed, progress, universal)}
+        except EvenbenchError as error:
+            if lacks_platform and not packages:
+                raise UnavailableError(f"it has no build for {lines.this_platform()} ({error})") from None
+            raise
 
     return str(entry.ensure(resolve, progress)["lock"])
 
@@ -87,5 +94,11 @@ def update_locks(folder: Path, progress: Progress) -> None:
     """Resolve every `NAME.in` of a runner afresh, for all platforms, into `NAME.txt`."""
     for source in sorted(folder.glob("*.in")):
         lock = source.with_suffix(".txt")
-        write_atomically(lock, compile_lock(requirements_of(lock), "", progress, universal=True))
-        progress.line(f"Wrote {lock}")
+        try:
+            write_atomically(lock, compile_lock(requirements_of(lock), "", progress, universal=True))
+        except EvenbenchError as error:
+            if lock.exists() or not lock.stem.endswith(("-cuda", "-mps")):
+                raise
+            progress.warn(f"{source.name} is left to the machines that have its device: {error}")
+        else:
+            progress.line(f"Wrote {lock}")

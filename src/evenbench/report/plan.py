@@ -40,7 +40,8 @@ def print_plan(
         if expected.note:
             say(console, f"  {expected.note}", "dim")
     for site, script in scripts.items():
-        say(console, f"\nSite {site}, which chooses devices for itself:", "bold")
+        choices = "devices, and any size left open," if len(scripts) == 1 else "devices"
+        say(console, f"\nSite {site}, which chooses {choices} for itself:", "bold")
         say(console, script)
     for cost in costs:
         say(console, f"It would rent {cost}", "yellow")

@@ -25,6 +25,7 @@ def hardware(site: Site) -> str:
     if "logged" in machine:
         return str(machine["logged"])
     gpus = Counter(str(gpu.get("name")) for gpu in machine.get("gpus") or [])
+    gpus.update(machine.get("amd_gpus") or [])
     cards = [f"{count} × {name}" for name, count in gpus.items()]
     return ", ".join([str(machine.get("cpu")), count_of(machine.get("cores") or 0, "core"), *cards])
 

@@ -123,7 +123,8 @@ def _notes_on(view: View, tried: Tried, row: ResultRow) -> list[tuple[str, str]]
     if remark:
         notes.append(("", f"{name} {remark}."))
     if tried.stage == "confirmed" or result.verdict == "baseline":
-        notes += [("warning", f"{name}: {warning}") for warning in result.warnings]
+        unsaid = [warning for warning in result.warnings if warning != f"it {tried.obstacle}."]
+        notes += [("warning", f"{name}: {warning}") for warning in unsaid]
     return notes
 
 

@@ -30,23 +30,25 @@ class ServingJob:
         #: True if the user gave the weights as such a file.
         self.is_gguf: bool = trial.job["spec"]["is_gguf"]
         os.symlink(os.environ["EVENBENCH_WEIGHTS"], MODEL)
+        # Its own helpers, such as a compiler's driver, lie beside the interpreter.
+        os.environ["PATH"] = os.pathsep.join((os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)))
 
     def serve(self, command: list[str], flags: dict[str, Any]) -> NoReturn:
-        """Replace this process with the engine's server.
-
-        A flag that is True stands alone, and one that is None or False is left out. The option `args` comes last.
-        """
+        """Become a server that takes flags. One that is True stands alone, and None or False is left out."""
         for flag, value in {"--host": HOST, "--port": self.port, **flags}.items():
             if value is True:
                 command.append(flag)
             elif value is not None and value is not False:
                 command += [flag, str(value)]
+        self.become(command)
+
+    def become(self, command: list[str], described_as: str = "{}") -> NoReturn:
+        """Replace this process with the engine's server. The option `args` comes last."""
         extra = self.options["args"]
         command += shlex.split(extra) if isinstance(extra, str) else map(str, extra)
-        # Its own helpers, such as a compiler's driver, lie beside the interpreter.
-        os.environ["PATH"] = os.pathsep.join((os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)))
         program = shutil.which(command[0])
         if not program:
             sys.exit(f"{command[0]} is not in this environment. Install it there, or leave out `python`.")
-        trial.describe(command=shlex.join(["python" if command[0] == sys.executable else command[0], *command[1:]]))
+        shown = shlex.join(["python" if command[0] == sys.executable else command[0], *command[1:]])
+        trial.describe(command=described_as.replace("{}", shown))
         os.execv(program, command)

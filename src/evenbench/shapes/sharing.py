@@ -7,7 +7,7 @@ from collections.abc import Callable
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Trial
 from evenbench.system import machine
-from evenbench.system.nvml import visible_gpus
+from evenbench.system.nvml import preferred_gpus, visible_gpus
 
 MEMORY_SHARE = 0.8
 
@@ -22,6 +22,8 @@ def why_unstoppable(contender: Contender, alone: Trial) -> str | None:
         return f"{contender.name} works on a cluster, where it can't be stopped"
     if alone.loop and not alone.loop.in_tree:
         return f"{contender.name} trains outside its command's process tree, where it can't be stopped"
+    if alone.usage.peak_gpu_memory_bytes and any(gpu.is_exclusive() for gpu in visible_gpus()):
+        return f"{contender.name}'s GPU is in exclusive mode, where it takes one process at a time"
     return None
 
 
@@ -35,7 +37,8 @@ def crowded_out(alone: list[Trial]) -> dict[str, str]:
             reasons[rest.pop().contender] = f"the contenders do not fit in {memory} together"
 
     leave_out(lambda trial: trial.usage.peak_memory_bytes or 0, machine.available_memory_bytes(), "memory")
-    if any(trial.usage.peak_gpu_memory_bytes for trial in alone):
-        free = min((gpu.free_bytes() or 0 for gpu in visible_gpus()), default=0)
+    gpus = preferred_gpus() if any(trial.usage.peak_gpu_memory_bytes for trial in alone) else []
+    free = gpus[0].free_bytes() if gpus else None
+    if free is not None:
         leave_out(lambda trial: trial.usage.peak_gpu_memory_bytes or 0, free, "GPU memory")
     return reasons

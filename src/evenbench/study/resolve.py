@@ -6,6 +6,7 @@ import json
 from typing import Any, cast
 
 from evenbench.envs.catalog import definitions
+from evenbench.envs.cuda_fit import fit_of
 from evenbench.errors import SettingError
 from evenbench.records.plan import Contender, Device
 from evenbench.study.contenders import DeclaredContender
@@ -55,8 +56,12 @@ def contender_for(
         **config.model_dump(exclude=RESOLVED_KEYS),
     )
     contender.skip = _reason_to_skip(contender, config, workload, place)
+    if not contender.skip and place.sites[0].kind == "local":
+        _fit_to_gpu(contender, workload)
     if workload and not contender.skip:
         try:
+            if device == "cuda" and place.sites[0].kind == "local" and (gpus := _gpus_per_node(place)):
+                contender.params = workload.params_on_gpus(contender, gpus, given={*variant.values, *config.params})
             _admit(contender, str(variant.name), workload, place)
         except SettingError as error:
             where = path if error.path[0] in config.params else variant.path
@@ -94,8 +99,31 @@ def _reason_to_skip(
     if workload and contender.url and not workload.takes_endpoints:
         return f"a server can't run {workload.name}"
     if workload and contender.use and not contender.command:
-        return _what_its_runner_lacks(contender.use, contender, config, workload)
+        lacking = _what_its_runner_lacks(contender.use, contender, config, workload)
+        return lacking or workload.reason_to_skip(contender, _gpus_per_node(place))
     return None
+
+
+def _gpus_per_node(place: Place) -> int | None:
+    """Return None where none are known, as on a login node."""
+    site = place.sites[0]
+    if site.kind == "local":
+        return len(visible_gpus() or machine.amd_gpus()) or None
+    return site.gpu_count if site.has_gpus else None
+
+
+def _fit_to_gpu(contender: Contender, workload: Workload | None) -> None:
+    """Pin an older build where the locked one does not run on this driver or GPU, or skip it if none does."""
+    is_locked = not (contender.python or contender.image or contender.source)
+    if not contender.use or not is_locked or contender.device not in (None, "cuda"):
+        return
+    lock = definitions()[contender.use].lock_file(workload.family if workload else None, "cuda")
+    fit = fit_of(lock, contender.packages)
+    if fit.pin:
+        contender.packages = [*contender.packages, fit.pin]
+    elif fit.obstacle and contender.device:  # A script that names no device may well run on the CPU.
+        can_use_cpu = "cpu" in definitions()[contender.use].devices
+        contender.skip = fit.obstacle + (", or set `device: cpu`" if can_use_cpu else "")
 
 
 def _what_its_runner_lacks(use: str, contender: Contender, config: ContenderConfig, workload: Workload) -> str | None:
@@ -136,7 +164,7 @@ def _admit(contender: Contender, name: str, workload: Workload, place: Place) ->
 
 def _check_devices(contender: Contender, key: str) -> None:
     if contender.device == "cuda":
-        present = len(visible_gpus())
+        present = len(visible_gpus() or machine.amd_gpus())
         there = f"{count_of(present, 'GPU')} can be seen here. Mind CUDA_VISIBLE_DEVICES"
     else:
         present = len(machine.usable_cores()[: contender.threads]) if contender.device == "cpu" else 1

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from evenbench.errors import SettingError
 from evenbench.study.site_config import SiteConfig
 from evenbench.system import machine
-from evenbench.system.nvml import visible_gpus
+from evenbench.system.nvml import preferred_gpus
 from evenbench.util.units import format_bytes
 from evenbench.workloads import Footprint
 
@@ -16,7 +16,7 @@ def gpu_memory_of(site: SiteConfig) -> int:
     """Return one GPU's memory in bytes, or 0. Another machine's is known only if the site says it."""
     if site.gpu_memory or site.kind != "local":
         return site.gpu_memory or 0
-    return min((gpu.describe().get("memory_bytes") or 0 for gpu in visible_gpus()), default=0)
+    return next((gpu.total_bytes() or 0 for gpu in preferred_gpus()), 0)
 
 
 def choose_size(asked: Sequence[str], sizes: Sequence[str], fits: Callable[[str], bool]) -> str:

@@ -9,6 +9,7 @@ import socket
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ import psutil
 from evenbench.system.nvml import visible_gpus
 
 CGROUP = Path("/sys/fs/cgroup")
+SYS_CLASS = Path("/sys/class")
 BUSY_CORES = 0.5
 #: The device files of AMD's GPUs, which PyTorch also calls cuda, and of Jetsons.
 UNLISTED_GPUS = (Path("/dev/kfd"), Path("/dev/nvgpu"), Path("/dev/nvhost-gpu"))
@@ -30,7 +32,7 @@ _assumed: set[str] = set()
 
 def usable_cores() -> list[int]:
     """Return the cores of our affinity mask, cut to the cgroup's quota, which thread pools ignore."""
-    cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(os.cpu_count() or 1))
+    cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(_performance_cores()))
     # Whole cores first, so that taking the first few does not take one core's two threads.
     cores.sort(key=_is_second_thread)
     quotas = [_ratio(text) for text in _cgroup_files("cpu", "cpu.max")]
@@ -91,6 +93,17 @@ def has_unlisted_gpu() -> bool:
     return any(path.exists() for path in UNLISTED_GPUS)
 
 
+def amd_gpus() -> list[str]:
+    """Name the GPUs that ROCm's driver lists."""
+    names = []
+    for node in sorted(SYS_CLASS.glob("kfd/kfd/topology/nodes/*/properties")):
+        properties = dict(line.split()[:2] for line in _read(node).splitlines())
+        if version := int(properties.get("gfx_target_version", 0)):  # A CPU's is 0.
+            product = _read(SYS_CLASS / f"drm/renderD{properties.get('drm_render_minor')}/device/product_name")
+            names.append(product or f"AMD gfx{version // 10_000}{version // 100 % 100}{version % 100:x}")
+    return names
+
+
 def describe() -> dict[str, Any]:
     return {
         "system": platform.system(),
@@ -103,7 +116,7 @@ def describe() -> dict[str, Any]:
         "memory_bytes": psutil.virtual_memory().total,
         "gpus": [gpu.describe() for gpu in visible_gpus()],
         "python": platform.python_version(),
-    }
+    } | ({"amd_gpus": amd_gpus()} if amd_gpus() else {})
 
 
 def cpu_flags() -> set[str]:
@@ -122,10 +135,20 @@ def _cpu_name() -> str:
     for line in _read(Path("/proc/cpuinfo")).splitlines():
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
-    if sys.platform == "darwin":
-        with os.popen("sysctl -n machdep.cpu.brand_string") as answer:
-            return answer.read().strip()
-    return platform.machine()
+    return _sysctl("machdep.cpu.brand_string") or platform.machine()
+
+
+def _performance_cores() -> int:
+    """A pool of threads waits for its slowest, so frameworks leave Apple's efficiency cores out."""
+    return int(_sysctl("hw.perflevel0.logicalcpu") or os.cpu_count() or 1)
+
+
+@cache
+def _sysctl(name: str) -> str:
+    if platform.system() != "Darwin":
+        return ""
+    with os.popen(f"/usr/sbin/sysctl -in {name}") as answer:
+        return answer.read().strip()
 
 
 def _is_second_thread(core: int) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evenbench.envs.catalog import definitions
+from evenbench.envs.builds import base_lock
 from evenbench.envs.locks import lock_for
 from evenbench.errors import EvenbenchError, InputError
 from evenbench.records.launches import lock_key
@@ -21,7 +21,7 @@ def resolve_locks(plan: Plan, progress: Progress) -> dict[str, str]:
         for contender in with_packages:
             packages = redactor.restored(contender).packages
             for device in ("cpu", "cuda", "mps"):
-                base = definitions()[contender.use].lock_file(comparison.family, device) if contender.use else None
+                base = base_lock(contender.use, comparison.family, device, packages) if contender.use else None
                 try:
                     lock = lock_for(base, packages, progress, universal=True)
                 except InputError:

@@ -18,7 +18,7 @@ def require_backend(device: str) -> None:
     """Exit if this build lacks the device. It would run on the CPU, and say so only in its log."""
     listed = subprocess.run(["llama-server", "--list-devices"], capture_output=True, text=True).stdout
     if not re.search(BACKENDS[device], listed):
-        sys.exit(f"This build has no {device}. Give the contender `device: cpu`, or `packages: [conda:llama.cpp]`.")
+        sys.exit(f"This build has no {device}. Name one that has under `packages`, or set `device: cpu`.")
 
 
 def main() -> None:
@@ -30,7 +30,7 @@ def main() -> None:
     is_converted = not job.options["quantization"] and not job.is_gguf
     cache_type = job.options.get("cache_type") or (CACHE_TYPES[job.precision] if is_converted else None)
     batch_tokens = job.options.get("batch_tokens") or None
-    flags = {"--model": MODEL, "--alias": MODEL, "--threads": job.threads, "--offline": True}
+    flags = {"--model": MODEL, "--alias": MODEL, "--threads": job.threads, "--offline": True, "--metrics": True}
     # The context is divided among the slots.
     flags |= {"--parallel": slots, "--ctx-size": slots * job.context_tokens}
     flags |= {"--repeat-penalty": 1}  # A GGUF file may bring one of its own, which would change its greedy answers.

@@ -32,7 +32,8 @@ MOST_UNEQUAL_CALLS = 0.7
 FEWEST_CALLS = 3
 DECLARE = "If it is quantised on purpose, say `check: quality`."
 SMALL_CHANGES = "Compare the weights and the chat templates. If one computes in bfloat16, give it `precision: bf16`."
-NO_LOG_PROBABILITIES = "gives no log-probabilities, so a change as small as 8-bit weights"
+SMALL_CHANGE = "so a change as small as 8-bit weights"
+NO_LOG_PROBABILITIES = f"gives no log-probabilities, {SMALL_CHANGE}"
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,9 @@ def _with_likelihoods(check: Check, baseline: ServerTrials, server: ServerTrials
         off = f"its log-probabilities are off {baseline.name}'s by {found.error:.2g} (limit: {found.limit:.2g})."
         figures = {"error": found.error, "tolerance": found.limit}
         return _different("outputs", f"{off} {SMALL_CHANGES} {DECLARE}").model_copy(update=figures)
-    silent = [each for each in (baseline, server) if not has_log_probabilities(each.first)] or [server]
+    silent = [each for each in (baseline, server) if not has_log_probabilities(each.first)]
+    if not silent:
+        return _also(check, f"too few log-probabilities pair up, {SMALL_CHANGE} would pass")
     scored = baseline if silent[0] is server else server
     if len(silent) == 1 and silent[0].contender.is_built_in:  # So its precision is known.
         if partings := clear_partings(scored.first, silent[0].first, precisions):
@@ -182,7 +185,8 @@ def _also(check: Check, covered: str) -> Check:
 
 def _is_float32(contender: Contender) -> bool:
     """True only for a built-in engine on the model's own weights. What another computes in is not known."""
-    has_other_weights = contender.params.get("weights") or contender.options.get("quantization")
+    is_gguf = str(contender.params.get("model")).lower().endswith(".gguf")
+    has_other_weights = is_gguf or contender.params.get("weights") or contender.options.get("quantization")
     return contender.precision == "fp32" and contender.is_built_in and not has_other_weights
 
 

@@ -6,13 +6,13 @@ import random
 import re
 import secrets
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
 from evenbench.engine.context import noting_failure
 from evenbench.envs import Environment
-from evenbench.envs.catalog import Definition, definitions
+from evenbench.envs.catalog import Definition, Family, definitions
 from evenbench.records.loads import Service
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Trial
@@ -84,7 +84,7 @@ class ServingRounds(Rounds):
         trial.mode = "turns" if turns > 1 else "sequential"
         trial.mode_reason = self._turn_plan.reasons.get(contender.name)
         methods = self.check_methods(contender)
-        params = params_for(contender, self.workload.family)
+        params = params_for(contender, self.workload.family, self.comparison.contenders)
         started = time.monotonic()
         stopped_s = 0.0
         with noting_failure(trial):
@@ -99,7 +99,7 @@ class ServingRounds(Rounds):
             trial.wall_s = time.monotonic() - started - stopped_s
             if contender.use and not contender.command and trial.log:
                 log = (context.run.path / trial.log).read_text("utf-8")
-                trial.notes += _notes_on(definitions()[contender.use], log)
+                _read_log(trial, definitions()[contender.use], log)
         if turns > 1:
             # Pages that it shares with a stopped rival count only in part, so its memory is that of its rounds alone.
             trial.usage.peak_memory_bytes = None
@@ -119,19 +119,25 @@ def seconds_of(service: Service) -> float:
     return (service.startup_s or 0) + sum(load.seconds for load in service.loads)
 
 
-def params_for(contender: Contender, family: str) -> dict[str, Any]:
-    """Return its settings, with each `auto` settled that its engine's options decide."""
+def params_for(contender: Contender, family: str, everyone: Sequence[Contender] = ()) -> dict[str, Any]:
+    """Return its settings, with each `auto` settled that a rival engine or its own engine's options decide."""
+
+    def adapter_of(each: Contender) -> Family | None:
+        return definitions()[each.use].families.get(family) if each.use and not each.skip else None
+
+    decided = [adapter.auto_for_all for adapter in map(adapter_of, everyone) if adapter]
+    if adapter := adapter_of(contender):
+        decided += [settings for option, settings in adapter.auto_with.items() if contender.options.get(option)]
     params = dict(redactor.restored(contender).params)
-    adapter = definitions()[contender.use].families.get(family) if contender.use else None
-    by_option = adapter.auto_with if adapter else {}
-    for option, settings in by_option.items():
-        if contender.options.get(option):
-            params |= {key: value for key, value in settings.items() if params[key] == "auto"}
+    for settings in decided:
+        params |= {key: value for key, value in settings.items() if params[key] == "auto"}
     return params
 
 
-def _notes_on(engine: Definition, log: str) -> list[str]:
-    notes = [note for pattern, note in engine.log_notes.items() if re.search(pattern, log)]
+def _read_log(trial: Trial, engine: Definition, log: str) -> None:
+    trial.notes += [note for pattern, note in engine.log_notes.items() if re.search(pattern, log)]
     if engine.unverified:
-        notes.append("was started with flags that evenbench's makers have not run on a GPU")
-    return notes
+        trial.notes.append("was started with flags that evenbench's makers have not run on a GPU")
+    for name, pattern in engine.log_facts.items():
+        if words := re.findall(pattern, log):
+            trial.facts[name] = " ".join(dict.fromkeys(words))

@@ -11,15 +11,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import psutil
+from msgspec.structs import replace as replace_fields
 
 from evenbench.engine.context import ComparisonContext
 from evenbench.engine.failures import TrialError
 from evenbench.engine.running_trial import DEFAULT_TIMEOUT_S, RunningTrial
+from evenbench.envs.catalog import definitions
 from evenbench.errors import InputError
 from evenbench.loadgen.headers import check_headers
 from evenbench.loadgen.proxy import Proxy, proxy_for
-from evenbench.loadgen.target import OWN_KEY, Address, Target
-from evenbench.loadgen.untimed import ServerError, get
+from evenbench.loadgen.target import OWN_KEY, Address, CompletionRequest, Target
+from evenbench.loadgen.untimed import ServerError, ask, get
 from evenbench.records.loads import Listening
 from evenbench.records.plan import Contender, Plan
 from evenbench.records.trials import Trial
@@ -78,6 +80,12 @@ def running_server(
         assert trial.service
         context.progress.status(f"{title}: starting")
         trial.service.startup_s = _await_ready(running, target, context.plan.timeout_s or DEFAULT_TIMEOUT_S)
+        if _loads_late(contender, context.comparison.family):  # Other engines' start-up includes their loading.
+            ask(
+                replace_fields(target, stall_s=context.plan.timeout_s or DEFAULT_TIMEOUT_S),
+                CompletionRequest("Hello", 1),
+            )
+            trial.service.startup_s = time.monotonic() - running.tree.started
         try:
             yield replace(server, attend=attend, energy_j=running.energy_j, launched=running.tree.started), running.tree
         except ServerError as error:
@@ -85,6 +93,10 @@ def running_server(
             raise TrialError(str(error)) from None
         running.attend(0)
         trial.service.listening = _listening(running.tree, address.port)
+
+
+def _loads_late(contender: Contender, family: str | None) -> bool:
+    return contender.is_built_in and definitions()[str(contender.use)].families[str(family)].loads_late
 
 
 def _listening(tree: ProcessTree, port: int) -> Listening:

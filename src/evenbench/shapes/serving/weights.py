@@ -34,15 +34,16 @@ def prepare_weights(
         if not weights.path.is_file():
             raise EvenbenchError("can't have its weights converted in an image. Give a file of them as `weights`")
         return
-    form = {"precision": contender.precision, "quantization": contender.options.get("quantization")}
+    form = {"precision": contender.precision, "quantization": contender.options.get("quantization") or ""}
     name = Path(contender.params["weights"] or contender.params["model"]).name
     key = short_hash(weights.version, str(weights.path), form, sha256_of(definition.folder / f"{converter}.py"))
-    entry = cache.Entry(CACHE_NAMESPACE, f"{slug(f'{name}-{definition.name}')}-{key}")
+    entry = cache.Entry(CACHE_NAMESPACE, f"{slug(f'{name}-{definition.folder.name}')}-{key}")
 
     def convert(folder: Path) -> dict[str, Any]:
         context.progress.line(f"Preparing {name} for {contender.name} (once)")
         request = json.dumps({"source": str(weights.path), "target": str(folder / "weights"), **form})
-        env = other_kinds(environment, os.environ.get("PATH", os.defpath)) | {"PYTHONPATH": str(context.staged)}
+        path = os.pathsep.join((str(environment.python.parent), os.environ.get("PATH", os.defpath)))
+        env = other_kinds(environment, path) | {"PYTHONPATH": str(context.staged)}
         try:
             run_tool([str(environment.python), "-m", definition.module(converter), request], env)
         except ToolError as error:

@@ -88,7 +88,8 @@ class Serving(ServiceWorkload):
         return inputs_of(params, Progress()).warnings
 
     def features(self, params: dict[str, Any]) -> set[str]:
-        return {"gguf"} if _has_gguf(params) else set()
+        asked = {"gguf": _has_gguf(params), "tools": params.get("tool_turns")}
+        return {feature for feature, is_asked in asked.items() if is_asked}
 
     def unused(self, contender: Contender) -> dict[str, Unused]:
         params = contender.params
