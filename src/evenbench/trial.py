@@ -39,6 +39,10 @@ PROFILING = ("profile", "end_profile", "operators", "end_operators", "stacks", "
 ROWS_AT_ONCE = 1000
 MOST_ARRAYS = 6
 MOST_KEPT_VALUES = 2**21
+#: By a word in a framework's name for a device, evenbench's. PyTorch calls an AMD GPU "cuda" too.
+DEVICE_WORDS = {"cuda": "cuda", "rocm": "cuda", "gpu": "cuda", "mps": "mps", "metal": "mps", "cpu": "cpu"}
+#: JAX's names for products in full float32.
+FULL_PRECISIONS = ("highest", "float32", "F32_F32_F32")
 Batch = TypeVar("Batch")
 
 
@@ -596,7 +600,45 @@ def observed_facts(weights: Any) -> dict[str, Any]:
         facts["device"] = min(devices, key=lambda kind: kind == "cpu")
     if "torch" in loaded and sys.modules["torch"].cuda.is_initialized():
         facts["queued_gpu_work"] = True
+    if computes_in_tf32(weights):
+        facts["tf32"] = True
     return facts
+
+
+def computes_in_tf32(weights: Any = ()) -> bool:
+    """True if float32 products are rounded to TF32. From Ampere on, that is the default of JAX, TensorFlow and cuDNN.
+
+    A framework that has not claimed a device is left alone.
+    """
+    modules = sys.modules
+    try:
+        if "torch" in modules and modules["torch"].cuda.is_initialized():
+            return _torch_has_tf32(weights)
+        if "jax" in modules and modules["jax._src.xla_bridge"]._backends:
+            jax = modules["jax"]
+            capability = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")[0]
+            if capability.isdigit():
+                return int(capability) >= 8 and jax.config.jax_default_matmul_precision not in FULL_PRECISIONS
+        if "tensorflow" in modules:
+            context = modules["tensorflow.python.eager.context"].context_safe()
+            config = modules["tensorflow"].config
+            if context is not None and context._initialized and config.experimental.tensor_float_32_execution_enabled():
+                details = map(config.experimental.get_device_details, config.get_visible_devices("GPU"))
+                return any(detail.get("compute_capability", (0, 0))[0] >= 8 for detail in details)
+    except (AttributeError, KeyError):
+        pass
+    return False
+
+
+def _torch_has_tf32(weights: Any) -> bool:
+    torch = sys.modules["torch"]
+    if torch.cuda.get_device_capability()[0] < 8:
+        return False
+    has_convolutions = any(len(_shape(leaf)) > 2 for _, leaf in _leaves(weights))
+    try:
+        return bool(torch.backends.cuda.matmul.allow_tf32 or (has_convolutions and torch.backends.cudnn.allow_tf32))
+    except RuntimeError:  # The script has set them by a newer interface, which only lowers them.
+        return True
 
 
 def _wait_for_frameworks() -> bool:
@@ -662,8 +704,7 @@ def _device_kind(leaf: Any) -> str | None:
         return None
     device = leaf.devices() if hasattr(leaf, "devices") else leaf.device
     name = str(device).lower()
-    kinds = (("cuda", "cuda"), ("gpu", "cuda"), ("mps", "mps"), ("metal", "mps"), ("cpu", "cpu"))
-    return next((kind for word, kind in kinds if word in name), None)
+    return next((kind for word, kind in DEVICE_WORDS.items() if word in name), None)
 
 
 def _branches(value: Any) -> list[tuple[Any, Any]] | None:

@@ -67,4 +67,5 @@ def _on_host(array: Any) -> Any:
 def _write() -> None:
     if os.getpid() == _pid and _blocks:
         tables = [(str(width), sys.modules["numpy"].concatenate(blocks)) for width, blocks in _blocks.items()]
-        trial.write_tensors(trial.job["outputs"], tables, {"rows": str(_rows), "precision": precision})
+        used = "tf32" if precision == "fp32" and trial.computes_in_tf32() else precision
+        trial.write_tensors(trial.job["outputs"], tables, {"rows": str(_rows), "precision": used})

@@ -154,6 +154,8 @@ class Evidence:
     def precision(self) -> str:
         """The coarsest that it was declared or seen to compute in."""
         seen = {row.settings.get("precision") for row in self.track.notes.journal}
+        if self.facts.get("tf32") is True:
+            seen.add("tf32")
         return coarsest(self.declared_precision, *(name for name in PRECISIONS if name in seen))
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from evenbench.check.diagnosis import Cause, Context, diagnose, diagnose_late
 from evenbench.check.distances import USELESS_LIMIT, agreement_of, measured_limits
 from evenbench.check.journals import Journals, Mismatch, last_setting
 from evenbench.check.track import Evidence, Track, coarsest
+from evenbench.check.zero_biases import begins_in_zero_biases
 from evenbench.records.checks import UpdateCheck
 from evenbench.records.plan import Checking
 from evenbench.util.units import count_of
@@ -47,6 +48,8 @@ class Finding:
     close_until: int = 0
     #: True if they stayed so close to the end that a late mistake would have shown.
     is_close: bool = False
+    #: True if they differ as two algorithms for a convolution can, in biases that started at zero.
+    is_in_zero_biases: bool = False
 
 
 def compare_updates(
@@ -63,7 +66,9 @@ def compare_updates(
     unlike = unlike or starts.unmatched(aligned, baseline.name)
     if unlike:
         return Finding(unlike, is_certain=unlike.status == "different", is_at_start=True)
-    return _Updates(checking, baseline, contender, aligned, in_spots).judge(twin_of)
+    updates = _Updates(checking, baseline, contender, aligned, in_spots)
+    found = updates.judge(twin_of)
+    return replace(found, is_in_zero_biases=begins_in_zero_biases(updates.course))
 
 
 def unchecked(cause: str, hint: str) -> UpdateCheck:

@@ -16,6 +16,7 @@ from evenbench.check.outputs import check_outputs
 from evenbench.check.returned_rows import check_returned_rows, has_returned_rows
 from evenbench.check.track import Evidence, Track
 from evenbench.check.updates import Finding, compare_updates, unchecked
+from evenbench.check.zero_biases import LIFTED_BIAS, has_convolution, zero_biases
 from evenbench.records.checks import UpdateCheck
 from evenbench.records.plan import Checking, Contender
 from evenbench.util.units import count_of
@@ -46,6 +47,8 @@ class Variant:
     twin: str | None = None
     #: Added to the study's seed.
     round: int = 0
+    #: Biases that would start at zero start a little above it.
+    lifts_biases: bool = False
 
 
 class Trials(Protocol):
@@ -59,7 +62,28 @@ class Trials(Protocol):
 
 
 def check_whole_run(trials: Trials, contender: Contender) -> UpdateCheck:
-    return _WholeRun(trials, contender).check()
+    whole_run = _WholeRun(trials, contender)
+    check = whole_run.check()
+    if check.status != "same" and whole_run.may_differ_by_algorithm:
+        return whole_run.with_lifted_biases(check)
+    return check
+
+
+class _LiftedTrials:
+    """The same trials, each with its zero biases lifted."""
+
+    def __init__(self, trials: Trials) -> None:
+        self._trials = trials
+        self.checking = trials.checking
+        self.baseline = trials.baseline
+        self.first = trials.first
+
+    def evidence(self, contender: Contender, variant: Variant) -> Evidence | None:
+        found = self._trials.evidence(contender, replace(variant, lifts_biases=True))
+        timed = self._trials.evidence(contender, self.first)
+        if not found or not timed or zero_biases(found.track):
+            return None
+        return replace(found, has_ended=timed.has_ended and found.track.last_step >= timed.track.last_step)
 
 
 class _WholeRun:
@@ -73,6 +97,8 @@ class _WholeRun:
         self.journals = Journals(*sides)
         self.has_script = bool(trials.baseline.command or contender.command)
         self.can_set = all(side.track.notes.can_set for side in sides)
+        #: True once a comparison has found what two algorithms for a convolution would explain.
+        self.may_differ_by_algorithm = False
 
     def check(self) -> UpdateCheck:
         if by_outputs := self._by_outputs():
@@ -95,6 +121,22 @@ class _WholeRun:
         if self._is_helped_by_quiet_runs(timed):
             return self._quietly(timed)
         return self._concluded(self._with_second_seed(timed, first), first)
+
+    def with_lifted_biases(self, check: UpdateCheck) -> UpdateCheck:
+        """Check again from biases off zero, where a mistake still shows and a convolution's algorithm does not."""
+        lifted = _LiftedTrials(self.trials)
+        has_run = all(lifted.evidence(side, lifted.first) for side in (lifted.baseline, self.contender))
+        again = _WholeRun(lifted, self.contender).check() if has_run else None
+        if again is None or again.status == "unchecked":
+            advice = f"Another algorithm for a convolution can do that to zero biases. Start them at {LIFTED_BIAS}."
+            return check.model_copy(update={"hint": f"{check.hint} {advice}"})
+        if again.status == "different":
+            return again
+        until = max((distance.step for distance in again.spot_distances or again.distances), default=0)
+        if mismatch := self._beyond_the_weights(again, until) or self._changed_tensors():
+            return _from_journal(mismatch)
+        again.covered = f"{again.covered}; untimed, with zero biases lifted to {LIFTED_BIAS}"
+        return again
 
     def _idle(self) -> UpdateCheck | None:
         if self.other.loop and self.other.loop.steps == 0 and self.base.track.moving_steps():
@@ -127,7 +169,9 @@ class _WholeRun:
         sides = self._sides(variant)
         if not sides or not all(side.track.moved for side in sides):
             return None
-        return compare_updates(self.trials.checking, *sides, twin_of, variant.in_spots)
+        found = compare_updates(self.trials.checking, *sides, twin_of, variant.in_spots)
+        self.may_differ_by_algorithm |= found.is_in_zero_biases and has_convolution(self.base.track)
+        return found
 
     def _with_second_seed(self, found: Finding | None, variant: Variant) -> Finding | None:
         """Pass a near miss that matches under a second seed. A mistake shows under any, and a tipped ReLU does not."""

@@ -32,7 +32,7 @@ class Model:
         self.norms = [module for module in modules if isinstance(module, nn.modules.batchnorm._BatchNorm)]
         #: True if a batch's first axis may be the sequence.
         self.has_sequence_first = any(getattr(module, "batch_first", True) is False for module in modules)
-        self.has_convolutions = any(isinstance(module, nn.modules.conv._ConvNd) for module in modules)
+        self.uses_cudnn = any(isinstance(module, (nn.modules.conv._ConvNd, nn.RNNBase)) for module in modules)
 
     def settings(self) -> dict[str, Any]:
         modes = {module.training for module in self.dropouts + self.norms}
@@ -50,13 +50,13 @@ class Model:
                 return PRECISIONS[tensor.dtype]
         try:
             matmul = torch.get_float32_matmul_precision()
-            convolves_in_tf32 = self.has_convolutions and torch.backends.cudnn.allow_tf32
+            cudnn_has_tf32 = self.uses_cudnn and torch.backends.cudnn.allow_tf32
         except RuntimeError:  # The script has set them by a newer interface, which only lowers them.
-            matmul, convolves_in_tf32 = "high", True
+            matmul, cudnn_has_tf32 = "high", True
         if matmul == "medium":
             return "bf16"
         on_cuda = any(tensor.is_cuda for tensor in tensors)
-        return "tf32" if on_cuda and (matmul == "high" or convolves_in_tf32) else "fp32"
+        return "tf32" if on_cuda and (matmul == "high" or cudnn_has_tf32) else "fp32"
 
 
 def optimizer_settings(optimizers: list[Any]) -> dict[str, Any]:

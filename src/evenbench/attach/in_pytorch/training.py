@@ -115,14 +115,14 @@ class Training:
         attached = loop.current()
         if loop.is_scripts_own() or attached.begun:
             return
-        attached.example = self.trained[0]
+        attached.example = next((tensor for tensor in self.trained if tensor.is_cuda), self.trained[0])
         attached.gradient_norm = self.gradient_norm
         is_flat = any(
             hasattr(tensor, "_is_flat_param") or hasattr(tensor, "_fsdp_flattened") for tensor in self.trained
         )
         if is_flat:
             trial.describe(weights_hidden="are cut into flat shards, as FSDP 1 does")
-        loop.begin(None if is_flat else lambda: self.model.weights, _synchroniser(self.trained[0].device))
+        loop.begin(None if is_flat else lambda: self.model.weights, _synchroniser(self.trained))
 
     # Within a step.
 
@@ -148,7 +148,8 @@ class Training:
         if self.unscaled_loss is not None:
             loss, self.unscaled_loss = self.unscaled_loss, None
         if journal.is_kept and loss.numel() == 1:
-            journal.note_loss(loss.detach())
+            # It is read at the next pause, by when a CUDA graph has used its memory again.
+            journal.note_loss(loss.detach().clone() if loss.is_cuda else loss.detach())
 
     def on_mode(self, module: Any, is_training: bool) -> None:
         """Keep evaluation between two steps off the clock, unless it is a part of every step."""
@@ -161,6 +162,8 @@ class Training:
             self.evaluated_after = self.steps
 
     def before_update(self, optimizer: Any) -> None:
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            loop.give_up("captures its optimiser's step in a CUDA graph, whose replays can't be seen")
         self.depth += 1
         self.innermost = optimizer
         if id(optimizer) not in self.known:  # A copy, which no constructor made.
@@ -286,9 +289,12 @@ def _inputs_first(item: tuple[str, Any]) -> tuple[bool, str]:
     return not item[0].startswith(("input", "pixel")), item[0]
 
 
-def _synchroniser(device: Any) -> Callable[[], Any]:
-    if device.type == "cuda":
-        return functools.partial(torch.cuda.synchronize, device)
+def _synchroniser(trained: list[Any]) -> Callable[[], Any]:
+    """A model may lie on several GPUs, or keep its first tensor on the host."""
+    gpus = {tensor.device for tensor in trained if tensor.is_cuda}
+    if gpus:
+        return lambda: [torch.cuda.synchronize(gpu) for gpu in gpus]
+    device = trained[0].device
     wait: Callable[[], Any] = getattr(getattr(torch, device.type, None), "synchronize", bool)
     return wait
 

@@ -48,7 +48,10 @@ def _after_step(step: int) -> None:
     if not compiler.has_compiled() and not any(isinstance(top, torch.jit.ScriptModule) for top in _outermost()):
         loop.note_settings(dropout_drawn=sorted(_rates))
     _rates.clear()
-    torch.default_generator.manual_seed(hash((torch.initial_seed(), step)) % 2**62)
+    seed = hash((torch.initial_seed(), step)) % 2**62
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():  # Augmentation may draw there.
+        torch.cuda.manual_seed_all(seed)
 
 
 def _outermost() -> Iterator[Any]:

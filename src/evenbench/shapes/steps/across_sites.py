@@ -55,7 +55,7 @@ def _compare(checking: Checking, baseline: ResultRow, row: ResultRow) -> Check |
         check = check_outputs(checking, expected, found, lambda _: None)
     elif expected.track.starts_like(found.track):
         finding = compare_updates(checking, expected, found, lambda _: None, pairs=namesakes(expected.track))
-        if finding.is_marginal:
+        if finding.is_marginal or (finding.is_in_zero_biases and finding.check.status == "different"):
             return None
         check = finding.check
         check.covered = check.covered and f"{check.covered}, to step {finding.agreed_until}"

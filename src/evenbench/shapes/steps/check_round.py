@@ -21,6 +21,7 @@ from evenbench.check.tensor_files import step_file
 from evenbench.check.track import Evidence, Track, samples_folder
 from evenbench.check.updates import compare_updates
 from evenbench.check.whole_run import Variant, check_whole_run
+from evenbench.check.zero_biases import write_lifted
 from evenbench.engine.attaching import why_unattached
 from evenbench.engine.context import ComparisonContext
 from evenbench.records.checks import CheckRound, UpdateCheck
@@ -162,6 +163,9 @@ class CheckTrials:
         switches: dict[str, Any] = {"checking": variant.is_quiet, "without_workers": variant.without_workers}
         if contender.attach:
             switches["outputs"] = str(rows_file(folder))
+        lifted = self._shared_start(variant, folder) if variant.lifts_biases else None
+        if lifted:
+            switches |= {"start": str(lifted), "record_start": False}
         if variant.twin:
             original = self.evidence(contender, replace(variant, twin=None))
             nudging = self._nudging(original, variant, folder) if original else None
@@ -198,6 +202,7 @@ class CheckTrials:
             folder,
             reference=start_file_in(of_baseline) if is_matched else None,
             shares_start=variant.shares_start,
+            lifts_biases=variant.lifts_biases,
             in_spots=variant.in_spots,
             last_step=last_step,
             by_outputs=self.checking.by == "outputs",
@@ -212,9 +217,8 @@ class CheckTrials:
         nudge = NUDGES[variant.twin]
         if original.track.notes.can_set or has_returned_rows(original):
             return {"nudge": nudge}
-        seed = self.context.plan.seed + variant.round
-        start = self.context.initial_weights(self.context.job(self.baseline, seed), seed)
-        if not start.exists() or self.baseline.nodes > 1:
+        start = self._shared_start(variant, folder)
+        if not start:
             return None
         dice = np.random.default_rng(0)
         weights = load_file(start)
@@ -222,6 +226,17 @@ class CheckTrials:
             values *= 1 + nudge * dice.uniform(-1, 1, values.shape)
         save_file(weights, folder / "nudged.safetensors")
         return {"start": str(folder / "nudged.safetensors"), "record_start": False}
+
+    def _shared_start(self, variant: Variant, folder: Path) -> Path | None:
+        """Return the file that `trial.start` loads in this variant, or None if it can't be replaced."""
+        seed = self.context.plan.seed + variant.round
+        start = self.context.initial_weights(self.context.job(self.baseline, seed), seed)
+        if not start.exists() or self.baseline.nodes > 1:
+            return None
+        if not variant.lifts_biases:
+            return start
+        write_lifted(start, folder / "lifted-start.safetensors")
+        return folder / "lifted-start.safetensors"
 
 
 def _checked(trials: CheckTrials, contender: Contender) -> UpdateCheck:

@@ -16,6 +16,7 @@ from evenbench.check.tensor_files import Array, TensorFile, step_file, without_m
 from evenbench.check.tensor_matching import sample_alone, sample_like
 from evenbench.check.track import Track, next_sampled_step
 from evenbench.check.whole_run import NOISE_STEPS
+from evenbench.check.zero_biases import write_lifted
 from evenbench.engine.failures import TrialError
 from evenbench.engine.running_trial import RunningTrial
 from evenbench.records.journal import JournalRow
@@ -37,6 +38,7 @@ class TrackRequest:
     reference: Path | None = None
     #: True if it loads those.
     shares_start: bool = False
+    lifts_biases: bool = False
     nudge: float = 0.0
     in_spots: bool = False
     #: What a twin follows. It is sampled at the same steps, and ended once chaos has taken it away.
@@ -125,6 +127,12 @@ class Tracker:
         if not self._start_file.exists():  # It sees another file system.
             self.loop.has_weights = False
             return
+        if request.lifts_biases and notes.can_set:
+            lifted = request.folder / "lifted.safetensors"
+            write_lifted(self._start_file, lifted)
+            self.running.ask("set", path=lifted)
+            lifted.unlink()
+            self.running.fetch("weights", self._start_file)
         start = TensorFile(self._start_file)
         if not start.shapes:
             return
