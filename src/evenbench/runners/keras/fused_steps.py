@@ -12,7 +12,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from evenbench.runners.keras.batches import all_batches, numpy_batches
+from evenbench.runners.keras.batches import all_batches, batch_gatherer
 from evenbench.runners.net_job import NetJob
 
 TakeSteps = Callable[[int, int], None]
@@ -74,7 +74,7 @@ def _on_tensorflow(job: NetJob, model: Any) -> TakeSteps:
 
 def _on_jax(job: NetJob, model: Any) -> TakeSteps:
     """The function takes the state and stacked batches: a whole call's in its loop, and fewer one by one."""
-    gather = numpy_batches(job)
+    gather = batch_gatherer("jax", job)
     model.optimizer.build(model.trainable_variables)
     kinds = (
         model.trainable_variables,

@@ -107,6 +107,8 @@ def build_model(job: NetJob) -> Any:
                 return layers.Embedding(layer["vocabulary"], size, embeddings_regularizer=decay, name=name)(x)
             case "lstm":
                 trained |= {"recurrent_regularizer": decay, "recurrent_initializer": "zeros"}
+                if keras.backend.backend() == "jax" and job.precision in ("bf16", "fp16"):
+                    trained["use_cudnn"] = False  # JAX's call of cuDNN fails to compile below float32.
                 return layers.LSTM(size, return_sequences=len(layer["output_shape"]) > 1, **trained)(x)
             case "rbm":
                 return RbmLayer(layer["input_shape"][0], size, decay, name)(x)

@@ -7,6 +7,7 @@ from typing import Any
 import onnxruntime
 
 from evenbench import trial
+from evenbench.runners.devices import exit_without_gpu
 from evenbench.runners.inference_job import Call, Inputs, serve
 
 CUDA = "CUDAExecutionProvider"
@@ -33,7 +34,9 @@ def main() -> None:
         providers.insert(0, (CUDA, {"use_tf32": int(job["precision"] == "tf32")}))  # It is on by default.
     session = onnxruntime.InferenceSession(job["model"]["file"], settings, providers)
     session.disable_fallback()
-    trial.describe(device="cuda" if session.get_providers()[0] == CUDA else "cpu")
+    if job["device"] == "cuda" and session.get_providers()[0] != CUDA:
+        exit_without_gpu(f"ONNX Runtime {onnxruntime.__version__}")
+    trial.describe(device=job["device"])
     serve(as_call(session))
 
 

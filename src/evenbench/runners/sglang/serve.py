@@ -5,11 +5,21 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from evenbench.runners import cuda_engines
 from evenbench.runners.serving_job import DTYPES, MODEL, ServingJob
+
+NO_COMPILER = (
+    "RuntimeError: SGLang compiles kernels as it starts, and finds no nvcc. "
+    "Install nvidia-cuda-nvcc beside it, or set CUDA_HOME to a CUDA toolkit"
+)
 
 
 def main() -> None:
     job = ServingJob()
+    cuda_engines.set_conditions(job.threads)
+    if not cuda_engines.find_nvcc():
+        sys.exit(NO_COMPILER)
+    cuda_engines.number_gpus()
     flags: dict[str, Any] = {
         "--model-path": MODEL,
         "--served-model-name": MODEL,

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from evenbench import forks, trial
+from evenbench.runners.devices import exit_without_gpu
 
 
 def set_conditions(precision: str, threads: int, count: int = 1) -> Any:
@@ -17,6 +18,8 @@ def set_conditions(precision: str, threads: int, count: int = 1) -> Any:
     tf32 = precision == "tf32"
     tf.config.experimental.enable_tensor_float_32_execution(tf32)
     device = "cuda" if tf.config.list_physical_devices("GPU") else "cpu"
+    if device == "cpu" and trial.job["device"] == "cuda":
+        exit_without_gpu(f"TensorFlow {tf.__version__}")
     trial.describe(device=device, tf32=tf32, flush_denormals=True)
     if count == 1:
         return None

@@ -5,11 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from evenbench.runners import cuda_engines
 from evenbench.runners.serving_job import DTYPES, MODEL, ServingJob
 
 
 def main() -> None:
     job = ServingJob()
+    cuda_engines.set_conditions(job.threads)
     Path("options.yaml").write_text(f"dtype: {DTYPES[job.precision]}\n", encoding="utf-8")  # It has no flag.
     flags: dict[str, Any] = {
         "--backend": "pytorch",

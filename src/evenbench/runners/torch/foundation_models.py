@@ -87,6 +87,25 @@ def image_classifier(job: FoundationJob) -> TorchTask:
     return _classifier(model, lambda batch: {"pixel_values": batch["images"].permute(0, 3, 1, 2)})
 
 
+@torch.no_grad()
+def static_cache(model: Any, job: FoundationJob) -> Any:
+    """Return one cache for all calls, allocated before anything is compiled.
+
+    CUDA graphs need it at a fixed address. One that a graph allocated would be overwritten by the next replay.
+    """
+    from transformers.cache_utils import StaticCache, StaticLayer, StaticSlidingWindowLayer
+
+    length = trial.load("input_ids", mmap=True).shape[1] + job.spec["new_tokens"]
+    cache = StaticCache(config=model.config, max_cache_len=length)
+    for index, layer in enumerate(cache.layers):
+        # It counts its tokens in Python, so each would be compiled anew. The mask alone keeps the window.
+        if type(layer) is StaticSlidingWindowLayer:
+            cache.layers[index] = StaticLayer(max_cache_len=length)
+    tokens = torch.zeros(job.batch_size, 1, dtype=torch.long, device=job.device)
+    model.eval()(input_ids=tokens, past_key_values=cache, use_cache=True)
+    return cache
+
+
 def decoder(job: FoundationJob) -> TorchTask:
     import transformers
 
@@ -94,8 +113,11 @@ def decoder(job: FoundationJob) -> TorchTask:
     # The checkpoint's own settings may sample, penalise repeats or stop early.
     model.generation_config = transformers.GenerationConfig()
     settings = {"max_new_tokens": job.spec.get("new_tokens"), "do_sample": False, "pad_token_id": 0}
-    if job.options["compile"]:
-        settings |= {"cache_implementation": "static", "disable_compile": True}
+    cache = None
+    takes_cache = getattr(model, "_supports_default_dynamic_cache", lambda: True)()  # RWKV has a state of its own.
+    if job.options["compile"] and not job.is_training and takes_cache:
+        cache = static_cache(model, job)
+        settings |= {"past_key_values": cache, "disable_compile": True}
     whole_pass = model.forward  # Before it is compiled.
 
     def loss(batch: Batch) -> Any:
@@ -104,6 +126,8 @@ def decoder(job: FoundationJob) -> TorchTask:
 
     def generate(batch: Batch) -> Any:
         prompts = batch["input_ids"].long()
+        if cache is not None:
+            cache.reset()
         return model.generate(input_ids=prompts, attention_mask=torch.ones_like(prompts), **settings)
 
     def explain(batch: Batch, sequences: Any) -> Batch:

@@ -17,6 +17,7 @@ from evenbench.runners.inference_inputs import resized, unusual
 from evenbench.runners.inference_job import Inputs, copied, read_inputs
 from evenbench.runners.inference_reference import Reference, write_grading, write_reference
 from evenbench.runners.inference_tools import Request, UserError, explained, is_users_file, run_step
+from evenbench.runners.torch.conditions import allow_tf32
 from evenbench.runners.torch.infer_data import rows_for
 from evenbench.runners.torch.infer_models import FlatModel, as_call, import_users_file, load_model
 
@@ -172,6 +173,7 @@ def to_onnx(request: Request, target: Path) -> dict[str, Any]:
 def to_package(request: Request, target: Path) -> dict[str, Any]:
     """Compile ahead of time. The kernels are made for this machine and this many threads."""
     torch.set_num_threads(request["threads"])
+    allow_tf32(request["precision"] == "tf32")  # Tuned kernels keep what holds now, and cuDNN's default is on.
     program = _program(request, request["device"], request["layout"])
     if program:
         settings = {"freezing": True, "max_autotune": request["autotune"]}

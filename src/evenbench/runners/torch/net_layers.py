@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from evenbench.runners.net_job import NORM_EPSILON, NORM_KEPT, walk
 
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
 LSTM_NAMES = {"weight": "weight_ih_l0", "recurrent": "weight_hh_l0", "bias": "bias_ih_l0"}
+# `Lstm` casts its weights at each call, as autocast does, so they can't stay in cuDNN's own buffer.
+warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
 
 
 class RbmModule(nn.Module):
@@ -40,6 +43,22 @@ class ThinningConv(nn.Conv2d):
         return functional.conv2d(x[..., :: self.stride[0], :: self.stride[1]], self.weight, self.bias)
 
 
+class Lstm(nn.LSTM):
+    """One layer that keeps to bfloat16. Under any autocast, cuDNN's would compute in float16, with no loss scale."""
+
+    def forward(self, x: Any) -> Any:
+        if x.is_cuda and torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda") == torch.bfloat16:
+            return self.in_bfloat16(x)
+        return super().forward(x)
+
+    def in_bfloat16(self, x: Any) -> Any:
+        weights = [tensor.bfloat16() for tensor in self.all_weights[0]]
+        zeros = weights[0].new_zeros(1, len(x), self.hidden_size)
+        settings = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": True}
+        with torch.autocast(x.device.type, enabled=False):
+            return torch.lstm(x.bfloat16(), (zeros, zeros), weights, train=self.training, **settings)
+
+
 def build_layer(layer: dict[str, Any]) -> Any:
     inputs = layer["input_shape"][-1]
     size = layer["size"]
@@ -66,7 +85,7 @@ def build_layer(layer: dict[str, Any]) -> Any:
         case "embedding":
             return nn.Embedding(layer["vocabulary"], size)
         case "lstm":
-            lstm = nn.LSTM(inputs, size, batch_first=True)
+            lstm = Lstm(inputs, size, batch_first=True)
             lstm.bias_hh_l0.requires_grad_(False).zero_()  # Two trained biases would move their sum twice as far.
             return lstm
         case "rbm":

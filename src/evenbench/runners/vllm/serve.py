@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from evenbench.runners import cuda_engines
 from evenbench.runners.serving_job import DTYPES, MODEL, ServingJob
 
 
 def main() -> None:
     job = ServingJob()
+    cuda_engines.set_conditions(job.threads)
     flags: dict[str, Any] = {
         "--served-model-name": MODEL,
         "--dtype": DTYPES[job.precision],

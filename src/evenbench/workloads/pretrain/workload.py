@@ -15,6 +15,7 @@ from evenbench.flops.architectures import built_in
 from evenbench.records.plan import Contender
 from evenbench.util.files import short_hash, typed_path
 from evenbench.util.progress import Progress
+from evenbench.util.units import count_of
 from evenbench.workloads import Job, TrackedWorkload, Unused
 from evenbench.workloads.pretrain.model import shape_to_build
 from evenbench.workloads.pretrain.settings import PretrainSettings
@@ -48,6 +49,17 @@ class Pretraining(TrackedWorkload):
         if settings.faults and settings.fail_every:
             raise SettingError(("fail_every",), "and `faults` don't go together. Keep one.")
         return params
+
+    def params_on_gpus(self, contender: Contender, gpus: int, given: set[str]) -> dict[str, Any]:
+        present = gpus * contender.nodes
+        asked = contender.params["devices"]
+        if "devices" not in given:
+            return contender.params | {"devices": min(asked, present)}
+        if _devices(contender) > present:
+            where = "here" if contender.nodes == 1 else f"on {contender.nodes} nodes"
+            there = f"{count_of(present, 'GPU')} can be seen {where}. Ask for fewer, and mind CUDA_VISIBLE_DEVICES"
+            raise SettingError(("devices",), f"{asked} devices are asked for, but {there}.")
+        return contender.params
 
     def admit(self, contender: Contender) -> None:
         params = contender.params
