@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo lint test test-readme test-shard test-all schema findings locks
+.PHONY: setup demo lint test test-readme test-shard test-all test-gpu gpu-wheels schema findings locks
 
 setup: $(READY)
 
@@ -39,6 +39,25 @@ test-shard: $(READY)
 test-all: $(READY)
 	tests/services/install.sh
 	$(BIN)/pytest
+
+# Tests this machine's GPU, and writes a report. docs/gpus.md describes the variables.
+DEVICE := cuda
+MINUTES := 10
+REPORT := gpu-report.md
+GPU_BIN = $(if $(WHEELS),.venv-gpu/bin,$(BIN))
+
+test-gpu: $(if $(WHEELS),,$(READY))
+	$(if $(WHEELS),"$(or $(FRAMEWORKS),$(error WHEELS needs FRAMEWORKS too, an interpreter with PyTorch and JAX))" \
+		tests/gpu/offline.py install "$(WHEELS)" .venv-gpu)
+	$(GPU_BIN)/python -m pytest tests/gpu --device="$(DEVICE)" --frameworks="$(FRAMEWORKS)" \
+		--minutes="$(MINUTES)" --report="$(REPORT)"
+
+# What test-gpu needs on a machine with no network.
+PYTHON_VERSION := 3.12
+PROCESSOR := x86_64
+
+gpu-wheels: $(READY)
+	$(BIN)/python tests/gpu/offline.py download "$(or $(WHEELS),wheels)" "$(PYTHON_VERSION)" "$(PROCESSOR)"
 
 schema: $(READY)
 	$(BIN)/evenbench schema > docs/study.schema.json

@@ -9,6 +9,9 @@ from services.s3 import s3_server
 from services.sshd import sshd
 from support import Cli
 
+#: `make test-gpu` runs those, with settings of their own.
+collect_ignore = ["gpu"]
+
 
 @pytest.fixture(autouse=True, scope="session")
 def no_outside_servers(tmp_path_factory):

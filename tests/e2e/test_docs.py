@@ -49,6 +49,8 @@ ABOUT_THE_CACHE = ("evenbench data", "evenbench doctor", "evenbench env", "evenb
 NOT_RUN = {
     "pip install .": "test_environments.py installs the wheel",
     "make test": "it runs this file",
+    "make test-gpu": "needs a GPU; test_cuda_conditions.py runs it on the CPU",
+    "make gpu-wheels": "downloads wheels; test_cuda_conditions.py runs it, and installs them",
     "podman build": "needs Podman; test_images.py builds an exported study",
     "podman run": "needs Podman; test_images.py runs that image",
     "evenbench diff main": "needs a repository; test_diff.py runs it",
