@@ -159,6 +159,24 @@ assert 0 < (ours - theirs).norm() / ours.norm() < 0.03
 
 
 @pytest.mark.slow
+def test_an_exported_program_makes_its_tensors_on_the_device_that_it_is_moved_to():
+    source = """
+import torch
+from evenbench.runners.torch.infer_models import load_model
+
+class Positions(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + torch.arange(4, device=x.device)
+
+torch.export.save(torch.export.export(Positions(4, 4), (torch.ones(2, 4),)), "model.pt2")
+model = load_model({"kind": "program", "path": "model.pt2"}, "meta").convert("meta", "fp32", "usual")
+assert model(torch.ones(2, 4, device="meta"))[0].is_meta
+"""
+    done = run_in("torch", "nets", source)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("targets", [{}, {"targets": "inputs", "loss": "squared_error"}], ids=["labels", "inputs"])
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_keras_gets_the_same_batches_from_data_on_the_device(backend, targets):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import tensorflow as tf
@@ -25,8 +24,6 @@ def step(vectors: Any, outputs: Any, inputs: Any, weights: Any, targets: Any, si
 def main() -> None:
     job = WordJob()
     set_conditions("fp32", job.threads)
-    if job.device == "cuda" and not tf.config.list_physical_devices("GPU"):
-        sys.exit("TensorFlow finds no cuda device here.")
     examples = Examples(job)
     vectors = tf.Variable(examples.initial_vectors())
     outputs = tf.Variable(tf.zeros_like(vectors))

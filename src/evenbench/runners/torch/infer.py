@@ -44,7 +44,7 @@ def main() -> None:
     if prepared["file"]:
         model = torch._inductor.aoti_load_package(prepared["file"], run_single_threaded=device == "cpu")
     else:
-        model = load_model(prepared["source"]).convert(device, precision, job["params"]["layout"])
+        model = load_model(prepared["source"], device).convert(device, precision, job["params"]["layout"])
         weights = list(model.parameters())
         trial.describe(model_bytes=sum(weight.nbytes for weight in (*weights, *model.buffers())))
         if weights:

@@ -128,8 +128,11 @@ def import_libraries(source: Source) -> None:
         _transformers_class(source)
 
 
-def load_model(source: Source) -> FlatModel:
-    loaders = {"function": _built, "program": _exported, "timm": _from_timm, "transformers": _from_transformers}
+def load_model(source: Source, device: str = "cpu") -> FlatModel:
+    """`device` is the one that it will be converted to."""
+    if source["kind"] == "program":
+        return _exported(source, device)
+    loaders = {"function": _built, "timm": _from_timm, "transformers": _from_transformers}
     return loaders[source["kind"]](source)
 
 
@@ -160,7 +163,7 @@ def _built(source: Source) -> FlatModel:
     return FlatModel(model, args, kwargs)
 
 
-def _exported(source: Source) -> FlatModel:
+def _exported(source: Source, device: str) -> FlatModel:
     try:
         program = torch.export.load(source["path"])
     except Exception as error:
@@ -168,7 +171,13 @@ def _exported(source: Source) -> FlatModel:
         raise UserError(f"{source['path']} can't be loaded ({explained(error)}). {advice}.") from None
     if not program.example_inputs:
         raise UserError(f"{source['path']} holds no example inputs. Save it with them.")
-    return FlatModel(program.module(), *program.example_inputs)
+    example = program.example_inputs
+    if any(torch.is_tensor(leaf) and leaf.device.type != device for leaf in pytree.tree_leaves(example)):
+        from torch.export.passes import move_to_device_pass
+
+        # Its graph names the device of the export wherever it makes a tensor, which `to` does not change.
+        program = move_to_device_pass(program, device)
+    return FlatModel(program.module(), *example)
 
 
 def _from_timm(source: Source) -> FlatModel:

@@ -116,7 +116,7 @@ def grading(request: Request, target: Path) -> dict[str, Any]:
 
 def _program(request: Request, device: str, layout: str = "usual") -> Any:
     """Export the model for the request's variable axes. Return None if the exporter fixed one of them."""
-    flat = load_model(request["source"]).convert(device, request["precision"], layout)
+    flat = load_model(request["source"], device).convert(device, request["precision"], layout)
     example = read_inputs(Path(request["example"]))
     tensors = tuple(torch.from_numpy(array).to(device) for array in example.values())
     axes = [request["axes"][name].values() for name in example]
