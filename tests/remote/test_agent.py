@@ -16,7 +16,7 @@ def test_it_sends_each_record_once_with_the_standard_library_alone():
     (job / "state").write_text(json.dumps({"state": "done", "words": ""}))
     python, *arguments = agent_command(sys.executable)
     with closing(AgentConnection([python, "-S", *arguments])) as agent:
-        agent.request("open", home="home", job="job", have=["run.json"])
-        assert agent.request("collect", inbox=Path("inbox"))["state"] == "done"
+        agent.request("open", job="job", home="home", have=["run.json"], group="job")
+        assert agent.request("collect", job="job", inbox=Path("inbox"))["state"] == "done"
         assert [path.name for path in Path("inbox").iterdir()] == ["results.json"]
-        assert agent.request("collect")["size"] == 0
+        assert agent.request("collect", job="job")["size"] == 0

@@ -28,12 +28,15 @@ def answering(program, text):
 def test_only_a_job_that_no_others_end_will_start_is_stuck(job):
     slurm = job(kind="slurm")
     reasons = {
-        "queued": ["Resources", "QOSMaxGRESPerUser", "AssocGrpGRES", "ReqNodeNotAvail, Reserved for maintenance"],
+        "queued": [
+            *("Resources", "QOSMaxGRESPerUser", "AssocGrpGRES", "ReqNodeNotAvail, Reserved for maintenance"),
+            *("PartitionDown", "ReqNodeNotAvail, UnavailableNodes:n[3-4]"),
+        ],
         "stuck": ["PartitionTimeLimit", "QOSMinGRES", "QOSMaxCpuPerNode", "MaxMemPerLimit", "DependencyNeverSatisfied"],
     }
     for state, examples in reasons.items():
         for reason in examples:
-            answering("squeue", f"PENDING|{reason}")
+            answering("squeue", f"7|PENDING|{reason}|job-1")
             assert slurm.poll().state == state, reason
 
 

@@ -109,7 +109,7 @@ def test_a_command_runs_in_the_pods_of_an_indexed_job():
 def test_what_the_cluster_refuses_fails_in_its_words_and_alone():
     sites = {
         "Insufficient nvidia.com/gpu": site("greedy", gpus=16, wait="2s"),
-        "ImagePullBackOff": site("unpullable", image="localhost:1/absent:1"),
+        "ImagePull": site("unpullable", image="localhost:1/absent:1", wait="2s"),
         "Unsupported value": site("rejected", tolerations=[{"operator": "Maybe"}]),
         "serviceaccount": site("nobody", service_account="absent", wait="2s"),
         "executable file not found": site("snakeless", python="no-python"),

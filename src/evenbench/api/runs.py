@@ -105,7 +105,7 @@ def run(
     yes: Consent = False,
     progress: Progress | None = None,
 ) -> Run:
-    """Run a study, given as a file's path, a mapping, or the names of workloads. Renting machines needs `yes`."""
+    """Run a study, given as a file's path, a mapping, or the names of workloads. A paid or large launch needs `yes`."""
     flags = {"rounds": rounds, "budget": budget, "timeout": timeout, "turns": turns, "price": price}
     flags["attach"] = attach
     plan = make_plan(document_for(Request(study, contenders, commands, settings, sites, flags)))
@@ -128,12 +128,12 @@ def load(
 def run_plan(plan: Plan, out: Path | None, progress: Progress, yes: Consent = False) -> Run:
     if plan.sites:
         from evenbench.remote.sites.nodes import spread
-        from evenbench.remote.sites.spending import offers
+        from evenbench.remote.sites.offers import offers
 
         plan = spread(plan)
         costs = offers(plan)
         if costs and not is_agreed(yes, costs):
-            raise InputError("nothing was rented or run. To agree to the cost, give --yes.")
+            raise InputError("nothing was launched, as nobody agreed to its cost and size. To agree, give --yes.")
     if plan.diff and not out:  # It leaves the user's checkout as it was.
         out = cache.home() / "runs" / f"{datetime.now():%Y%m%d-%H%M%S}-diff-{uuid.uuid4().hex[:4]}"
     return complete(RunFolder.create(manifest_for(plan), out), progress)

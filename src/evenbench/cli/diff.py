@@ -33,7 +33,7 @@ Out = Annotated[Path | None, Option(metavar="FOLDER", help="A new folder. By def
 Rounds = Annotated[int | None, Option(metavar="N", help="Run this many, whatever they show.")]
 Timeout = Annotated[str | None, Option(metavar="10m", help="The longest wait for progress.")]
 Turns = Annotated[str | None, Option(metavar="auto|all|off", help="`all` counts disturbed turns too.")]
-Yes = Annotated[bool, Option("--yes", "-y", help="Rent machines unasked.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Agree to a paid or large launch.")]
 
 
 class TakesCommand(TyperCommand):
@@ -151,6 +151,6 @@ def _working(yes: bool) -> Iterator[dict[str, Any]]:
 
     try:
         with ConsoleProgress() as progress:
-            yield {"progress": progress, "yes": partial(consent, progress, "This rents machines:", yes)}
+            yield {"progress": progress, "yes": partial(consent, progress, "This is paid for, or large:", yes)}
     except (EvenbenchError, OSError) as error:
         raise InputError(str(error)) from None

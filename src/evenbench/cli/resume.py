@@ -24,7 +24,7 @@ def resume(
         if budget:
             raise InputError("a search has one budget for all its probes. Start another, with a larger --budget.")
         with ConsoleProgress() as progress:
-            asking = partial(consent, progress, "This rents machines:", False)
+            asking = partial(consent, progress, "This is paid for, or large:", False)
             found = bisection.resume_bisect(run, yes=asking, progress=progress)
         print_bisection(found, as_json)
     with ConsoleProgress() as progress:

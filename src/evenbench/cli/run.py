@@ -34,7 +34,7 @@ def run(
     largest_batch: Annotated[bool, Option("--largest-batch", help="Also find the largest batch that fits.")] = False,
     no_attach: Annotated[bool, Option("--no-attach", help="Leave the commands' Python unhooked.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and install and run nothing.")] = False,
-    yes: Annotated[bool, Option("--yes", "-y", help="Rent machines unasked.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Agree to a paid or large launch.")] = False,
     as_json: Json = False,
 ) -> None:
     """Check that contenders do the same work, then time and rank them."""
@@ -60,11 +60,11 @@ def run(
         scripts: dict[str, str] = {}
         costs: list[str] = []
         if plan.sites:
-            from evenbench.remote.sites import dispatch, nodes, spending
+            from evenbench.remote.sites import dispatch, nodes, offers
 
             plan = nodes.spread(plan)
             scripts = dispatch.scripts(manifest_for(plan))
-            costs = spending.offers(plan)
+            costs = offers.offers(plan)
         if as_json:
             counts = {name: expected.counts for name, expected in trials.items()}
             planned = {"plan": plan.model_dump(mode="json"), "trials": counts, "scripts": scripts}
@@ -73,6 +73,6 @@ def run(
             print_plan(make_console(), plan, trials, budget_of(plan), scripts, costs)
         return
     with ConsoleProgress() as progress:
-        finished = run_plan(plan, out, progress, partial(consent, progress, "This run rents machines:", yes))
+        finished = run_plan(plan, out, progress, partial(consent, progress, "This run is paid for, or large:", yes))
     print_run(finished, as_json)
     raise typer.Exit(finished.exit_status)

@@ -54,7 +54,7 @@ def tune(
             words[0] if words else None,
             command[0] if len(command) == 1 else command,  # One word is a shell line.
             out=out,
-            yes=partial(consent, progress, "This run rents machines:", yes),
+            yes=partial(consent, progress, "This run is paid for, or large:", yes),
             progress=progress,
             **options,
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ from pathlib import Path
 from evenbench.engine.background import WORK_IDLE_S
 from evenbench.engine.conditions import Conditions
 from evenbench.envs import Image
-from evenbench.envs.images import container_command
+from evenbench.envs.images import STORE_RUNTIMES, container_command
 from evenbench.records.plan import Contender
 from evenbench.system.nvml import visible_gpus
 from evenbench.util import cache
@@ -31,6 +32,10 @@ while kill -0 -1 2>/dev/null; do
 done
 exit 0
 """
+#: The settings of a cluster's network, which its `setup` or its modules export.
+NETWORK_PREFIXES = ("NCCL_", "FI_", "OFI_NCCL_", "UCX_", "GLOO_", "NVSHMEM_")
+#: These would lead to the host's files, where the image has its own.
+HOST_PATHS = ("PATH", "HOME", "PYTHONPATH", "PYTHONHOME")
 
 
 def contained(
@@ -46,12 +51,14 @@ def contained(
         "HOME": str(scratch),
         "CUDA_VISIBLE_DEVICES": ",".join(str(gpu.ask("UUID")) for gpu in gpus),
     } | conditions.env
+    env = _from_the_site() | env
     lines = [f"export {shlex.quote(f'{name}={value}')}" for name, value in env.items() if name != "PYTHONPATH"]
     lines.append(f'export PYTHONPATH={shlex.quote(env["PYTHONPATH"])}"${{PYTHONPATH:+:$PYTHONPATH}}"')
     if "EVENBENCH_TOOLS" in env:  # The image's PATH is known only inside.
         lines.append('export PATH="$EVENBENCH_TOOLS:$PATH"')
+    lines.append(f"cd {shlex.quote(str(cwd))} || exit")  # Enroot has no flag for it.
     command = shlex.join(conditions.argv)
-    if contender.command and image.runtime != "apptainer":
+    if contender.command and image.runtime in STORE_RUNTIMES:
         lines += [f"{command} || exit", AWAIT_BACKGROUND]
     else:
         lines.append(f"exec {command}\n")
@@ -62,3 +69,9 @@ def contained(
     mounts = (scratch, cwd, cache.home(), *folders)
     start, removal = container_command(image, scratch.name, mounts, cwd, bool(gpus), cores)
     return replace(conditions, argv=[*start, str(script)], env=dict(os.environ), removal=removal)
+
+
+def _from_the_site() -> dict[str, str]:
+    """Return the site's `env` and `secrets`, and the settings of its network."""
+    listed = set(json.loads(os.environ.get("EVENBENCH_SITE_VARIABLES", "[]"))) - set(HOST_PATHS)
+    return {name: value for name, value in os.environ.items() if name in listed or name.startswith(NETWORK_PREFIXES)}

@@ -12,7 +12,7 @@ CACHE_NAMESPACE = "envs"
 
 class Image(Record):
     runtime: str
-    #: Its id, or Apptainer's file.
+    #: Its id, or its file.
     reference: str
 
     @property

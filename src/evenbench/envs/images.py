@@ -1,4 +1,4 @@
-"""A container image as a contender's environment, under Podman, Docker or Apptainer."""
+"""A container image as a contender's environment, under Podman, Docker, Apptainer, Singularity or Enroot."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import csv
 import io
 import json
 import os
+import resource
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.envs import CACHE_NAMESPACE, Environment, Image
+from evenbench.envs.enroot import enroot_command, import_address
 from evenbench.envs.existing import MARK, PROBE
 from evenbench.errors import EvenbenchError, UnavailableError
 from evenbench.system.process.tool import ToolError, run_tool
@@ -20,16 +22,25 @@ from evenbench.util import cache
 from evenbench.util.files import sha256_of, short_hash, slug
 from evenbench.util.progress import Progress
 
-RUNTIMES = ("podman", "docker", "apptainer")
-GPU_FLAGS = {"podman": "--device=nvidia.com/gpu=all", "docker": "--gpus=all", "apptainer": "--nv"}
+#: These keep images in a store of their own, which is one machine's.
+STORE_RUNTIMES = ("podman", "docker")
+#: These run a file, which all of a cluster's nodes can read. By the end of its name.
+FILE_RUNTIMES = {"enroot": ".sqsh", "apptainer": ".sif", "singularity": ".sif"}
+GPU_FLAGS = {
+    "podman": "--device=nvidia.com/gpu=all",
+    "docker": "--gpus=all",
+    "apptainer": "--nv",
+    "singularity": "--nv",
+}
+RDMA_DEVICES = Path("/dev/infiniband")
 
 
 def describe_image(name: str, runtime: str, progress: Progress) -> Environment:
     """Describe an image, pulling it if need be. Trials name it by its id, so that a tag which moves changes nothing."""
     found = _find_runtime(name, runtime)
     try:
-        if found == "apptainer":
-            reference, version = _as_file(name, progress)
+        if found in FILE_RUNTIMES:
+            reference, version = _as_file(found, name, progress)
         else:
             reference = version = _pulled_id(found, name, progress)
     except ToolError as error:
@@ -45,13 +56,16 @@ def describe_image(name: str, runtime: str, progress: Progress) -> Environment:
 
 
 def _find_runtime(image: str, runtime: str) -> str:
-    choices: tuple[str, ...]
+    for_its_file = [name for name, suffix in FILE_RUNTIMES.items() if image.endswith(suffix)]
+    is_on_slurm = "SLURM_JOB_ID" in os.environ or os.environ.get("EVENBENCH_SITE_KIND") == "slurm"
     if runtime != "auto":
-        choices = (runtime,)
-    elif image.endswith(".sif"):
-        choices = ("apptainer",)
+        choices = ["enroot" if runtime == "pyxis" else runtime]
+    elif for_its_file:
+        choices = for_its_file
+    elif is_on_slurm and not image.startswith("localhost/"):
+        choices = [*FILE_RUNTIMES, *STORE_RUNTIMES]
     else:
-        choices = RUNTIMES
+        choices = [*STORE_RUNTIMES, *FILE_RUNTIMES]
     for choice in choices:
         if shutil.which(choice):
             return choice
@@ -63,9 +77,11 @@ def container_command(
 ) -> tuple[list[str], list[str]]:
     """Return a command that starts `sh` in it, and one that removes what is left of a container with a name."""
     runtime = image.runtime
+    if runtime == "enroot":
+        return enroot_command(image.reference, name, mounts, has_gpus)
     flags = [GPU_FLAGS[runtime]] if has_gpus else []
     flags += [_mount_flag(path) for path in sorted(set(mounts))]
-    if runtime == "apptainer":
+    if runtime in FILE_RUNTIMES:
         return [runtime, "exec", "--cleanenv", "--no-home", f"--pwd={cwd}", *flags, image.reference, "/bin/sh"], []
     # Podman's root is the user. Docker's would leave files that the user can't remove.
     user = "0" if runtime == "podman" else f"{os.getuid()}:{os.getgid()}"
@@ -79,11 +95,24 @@ def container_command(
     if cores:
         flags.append(f"--cpuset-cpus={','.join(map(str, cores))}")
     flags.append("--security-opt=label=disable")
+    flags += _fast_network_flags(runtime)
     removal = []
     if name:
         at_once = ["--time=0"] if runtime == "podman" else []
         removal = [runtime, "rm", "--force", *at_once, name]
     return [runtime, "run", *flags, "--entrypoint=/bin/sh", image.reference], removal
+
+
+def _fast_network_flags(runtime: str) -> list[str]:
+    """Pass on the machine's InfiniBand, RoCE or EFA adapters, and let their buffers be pinned.
+
+    The runtimes of files share the host's devices and limits by themselves.
+    """
+    if not any(RDMA_DEVICES.glob("uverbs*")):
+        return []
+    # Podman without root can't go above the user's own limit.
+    limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] if runtime == "podman" else -1
+    return [f"--device={RDMA_DEVICES}", "--cap-add=IPC_LOCK", f"--ulimit=memlock={limit}:{limit}"]
 
 
 def _mount_flag(path: Path) -> str:
@@ -104,18 +133,24 @@ def _pulled_id(runtime: str, name: str, progress: Progress) -> str:
     return image_id()
 
 
-def _as_file(name: str, progress: Progress) -> tuple[str, str]:
-    """Return the path of an image's file for Apptainer, and its hash."""
-    if name.endswith(".sif") and "://" not in name:
+def _as_file(runtime: str, name: str, progress: Progress) -> tuple[str, str]:
+    """Return the path of an image's file, and its hash."""
+    suffix = FILE_RUNTIMES[runtime]
+    if name.endswith(suffix) and "://" not in name:
         if not os.path.isfile(name):
             raise ToolError(f"{name} does not exist")
-        return name, sha256_of(Path(name))
+        return os.path.abspath(name), sha256_of(Path(name))
 
     def pull(folder: Path) -> dict[str, Any]:
         progress.line(f"Pulling {name} (once)")
-        source = name if "://" in name or name.startswith(("docker-archive:", "oci-archive:")) else f"docker://{name}"
-        run_tool(["apptainer", "pull", str(folder / "image.sif"), source])
-        return {"packages": {"image": sha256_of(folder / "image.sif")}}
+        file = folder / f"image{suffix}"
+        if runtime == "enroot":
+            run_tool([runtime, "import", "--output", str(file), import_address(name)])
+        else:
+            has_scheme = "://" in name or name.startswith(("docker-archive:", "oci-archive:"))
+            run_tool([runtime, "pull", str(file), name if has_scheme else f"docker://{name}"])
+        return {"packages": {"image": sha256_of(file)}}
 
-    entry = cache.Entry(CACHE_NAMESPACE, f"{slug(name)}-{short_hash(name)}")
-    return str(entry.path / "image.sif"), entry.ensure(pull, progress)["packages"]["image"]
+    key = short_hash(name, suffix) if runtime == "enroot" else short_hash(name)
+    entry = cache.Entry(CACHE_NAMESPACE, f"{slug(name)}-{key}")
+    return str(entry.path / f"image{suffix}"), entry.ensure(pull, progress)["packages"]["image"]

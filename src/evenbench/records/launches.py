@@ -37,6 +37,9 @@ class Launch(Record):
     time: float
     #: The keys that the site left to defaults, which may change, as they were at the launch.
     pinned: dict[str, str] = {}
+    #: For the job on all of a cluster's nodes: on how many it runs, and those that it leaves out as they failed.
+    nodes: int | None = None
+    left_out: list[str] = []
     ending: Ending | None = None
 
 

@@ -20,7 +20,7 @@ from evenbench.pipeline.local_run import check_nothing_changed, complete_here, e
 from evenbench.pipeline.schedule import prepare_run
 from evenbench.records.launches import RemoteRunSpec, lock_key
 from evenbench.records.plan import Manifest
-from evenbench.remote.agent.layout import RUN_SPEC, UPLOADS
+from evenbench.remote.agent.layout import AGENT_CONFIG, RUN_SPEC, UPLOADS
 from evenbench.remote.agent.supervisor import MARK
 from evenbench.store import user_files
 from evenbench.store.listing import MANIFEST
@@ -113,7 +113,9 @@ def lead(spec: RemoteRunSpec, job: Path, token: str, progress: Progress) -> None
             complete_here(run, progress, coordinator)
 
 
-def assist(spec: RemoteRunSpec, job: Path, verb: str, node: int, leader: str, token: str, progress: Progress) -> None:
+def assist(
+    spec: RemoteRunSpec, job: Path, verb: str, node: int, leader: str, token: str, progress: AgentProgress
+) -> None:
     """Prepare what the study needs, in a run that is not kept. A node other than the first then serves that."""
     with (
         tempfile.TemporaryDirectory(prefix="evenbench-") as scratch,
@@ -123,6 +125,7 @@ def assist(spec: RemoteRunSpec, job: Path, verb: str, node: int, leader: str, to
         (run.path / "logs").mkdir(exist_ok=True)
         contexts = prepare_run(run, progress)
         if verb == "run":
+            progress.say("joined", "")
             follow(contexts, node, leader, token)
         elif failed := [trial for trial in run.trials if verb == "build" or not trial.unavailable]:
             causes = "; ".join(f"{trial.contender}: {trial.failure}" for trial in failed)
@@ -132,6 +135,11 @@ def assist(spec: RemoteRunSpec, job: Path, verb: str, node: int, leader: str, to
 def read_spec(job: Path, is_building: bool = False) -> RemoteRunSpec:
     """Read what the job is to run, and take its secrets from the environment. An image is built without them."""
     spec = RemoteRunSpec.model_validate_json((job / RUN_SPEC).read_bytes())
+    # The nodes of a cluster may all have been sent the first one's.
+    site = json.loads((job / AGENT_CONFIG).read_bytes())["site"]
+    if price := spec.manifest.plan.prices.pop(spec.site, None):
+        spec.manifest.plan.prices[site] = price
+    spec.site = site
     for name in spec.secrets:
         if name in os.environ or is_building:
             redactor.remember(name, os.environ.get(name, f"<secret:{name}>"))
@@ -146,9 +154,10 @@ def main(verb: str, folder: str, node: str, leader: str) -> None:
     spec = read_spec(job, is_building=verb == "build")
     if verb != "run":
         machine.assume_device(spec.device)
+    if verb == "run" and spec.needs_gpu and "cuda" not in machine.devices():
+        progress.say("node-fault", "it was given GPUs, but NVML finds none. Check the node's driver")
+        sys.exit(1)
     try:
-        if verb == "run" and spec.needs_gpu and "cuda" not in machine.devices():
-            raise EvenbenchError("it was given GPUs, but NVML finds none. Check the node's driver")
         if verb == "run" and node == "0":
             lead(spec, job, token, progress)
         else:

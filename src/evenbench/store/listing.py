@@ -1,4 +1,4 @@
-"""List a run's files for copying. The agent ships this module, so it needs only the standard library of Python 3.7."""
+"""List a run's files for copying. The agent ships this module, so it needs only the standard library of Python 3.6."""
 
 from __future__ import annotations
 

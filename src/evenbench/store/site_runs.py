@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import json
+import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from evenbench.records.launches import JobStatus, Launch
@@ -20,10 +24,24 @@ def site_folder(run: Path, site: str) -> Path:
     return run / "sites" / name
 
 
-def launches_of(run: RunFolder, site: str) -> list[Launch]:
-    """Return the site's launches in order, each with its ending if it has one."""
+def launches_by_site(run: RunFolder) -> defaultdict[str, list[Launch]]:
+    """Return each site's launches in order, each with its ending if it has one."""
     ended_last = sorted(run.read_all("launches", Launch), key=lambda launch: (launch.time, launch.ending is not None))
-    return list({launch.name: launch for launch in ended_last if launch.site == site}.values())
+    found = defaultdict(list)
+    for launch in {launch.name: launch for launch in ended_last}.values():
+        found[launch.site].append(launch)
+    return found
+
+
+def note_seen_up(inbox: Path, launch: str) -> None:
+    """Note that a rented cluster is up now. It is billed at least until then, whatever its cap."""
+    write_atomically(inbox / f".{launch}.up", str(time.time()))
+
+
+def last_seen_up(inbox: Path, launch: Launch) -> float:
+    with suppress(OSError, ValueError):
+        return float((inbox / f".{launch.name}.up").read_bytes())
+    return launch.time
 
 
 def add_launch(run: RunFolder, launch: Launch) -> None:
@@ -51,8 +69,9 @@ def parts_of(run: RunFolder, statuses: Mapping[str, JobStatus] | None = None) ->
     if not run.manifest.plan.sites:
         return [run.stored()]
     parts = []
+    all_launches = launches_by_site(run)
     for site in run.manifest.plan.sites:
-        launches = launches_of(run, site["name"])
+        launches = all_launches[site["name"]]
         part = _part(run, site["name"])
         status = (statuses or {}).get(site["name"]) or (launches[-1].ending if launches else None)
         if status and status.state != "done" and (not part.complete or status.state == "lost"):
@@ -63,10 +82,16 @@ def parts_of(run: RunFolder, statuses: Mapping[str, JobStatus] | None = None) ->
         part.cluster = site.get("cluster")
         part.node = site.get("node")
         if site["kind"] == "skypilot":
-            part.rented_s = sum(launch.ending.time - launch.time for launch in launches if launch.ending) or None
+            part.rented_s = sum(_rented_s(run, launch) for launch in launches) or None
         parts.append(part)
     parts[0].damage += dict.fromkeys(run.damage)
     return parts
+
+
+def _rented_s(run: RunFolder, launch: Launch) -> float:
+    """A cluster that could not be taken down counts until it was last seen."""
+    until = launch.ending.time if launch.ending else last_seen_up(site_folder(run.path, launch.site), launch)
+    return until - launch.time
 
 
 def _part(run: RunFolder, site: str) -> StoredRun:
@@ -81,8 +106,10 @@ def _part(run: RunFolder, site: str) -> StoredRun:
         else:
             folder.origin = shown
             return folder.stored()
-    manifest = run.manifest.model_copy(deep=True, update={"machine": {}, "git": None})
-    for comparison in manifest.plan.comparisons:
+    # The rest is shared, since a plan may list hundreds of sites.
+    plan = run.manifest.plan.model_copy(update={"comparisons": copy.deepcopy(run.manifest.plan.comparisons)})
+    manifest = run.manifest.model_copy(update={"plan": plan, "machine": {}, "git": None})
+    for comparison in plan.comparisons:
         comparison.site = site
         for contender in comparison.contenders:
             contender.skip = None

@@ -79,7 +79,7 @@ def _unused_name(name: str, taken: Container[str]) -> str:
 def _resolve_paths(config: ContenderConfig, folder: Path, path: KeyPath) -> None:
     if config.python:
         config.python = _find_python(config.python, folder, (*path, "python"))
-    if config.image and config.image.endswith(".sif") and "://" not in config.image:
+    if config.image and config.image.endswith((".sif", ".sqsh")) and "://" not in config.image:
         config.image = os.path.abspath(folder / typed_path(config.image))
 
 

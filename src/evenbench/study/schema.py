@@ -90,7 +90,9 @@ class ContenderConfig(ConditionsConfig):
     project: Name | None = Field(None, description="A folder of a git repository. Without `ref`, as it is now")
     python: Name | None = Field(None, description="An existing interpreter; nothing is installed")
     image: Name | None = Field(None, description="A container image to run in; nothing is installed")
-    runtime: Literal["auto", "podman", "docker", "apptainer"] = Field("auto", description="For that image")
+    runtime: Literal["auto", "podman", "docker", "apptainer", "singularity", "enroot", "pyxis"] = Field(
+        "auto", description="For that image"
+    )
     mounts: list[Name] = Field([], description="Further folders that the image sees, by their whole paths")
     nodes: Annotated[int, Field(ge=1)] | Literal["all"] = Field(1, description="Its command starts on so many nodes")
     check: Literal["auto", "quality", "none"] = Field("auto", description="For work that differs on purpose")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
@@ -11,6 +12,16 @@ from pydantic.json_schema import SkipJsonSchema
 from evenbench.study.schema import PRICE, Config, Name, Text, Variable
 from evenbench.util.redaction import redactor
 from evenbench.workloads import Duration, Size
+
+#: A file for each value of a Kubernetes site's `machine`.
+MACHINES = Path(__file__).with_name("machines")
+
+
+def _machine(name: str) -> str:
+    known = sorted(path.stem for path in MACHINES.glob("*.yaml"))
+    if name not in known:
+        raise ValueError(f"must be one of {', '.join(known)}")
+    return name
 
 
 def _word(text: str) -> str:
@@ -99,12 +110,18 @@ class SshConfig(RemoteSiteConfig):
 class ClusterConfig(RemoteSiteConfig):
     nodes: Nodes = 1
     node: Word | None = Field(None, description="The one node to run on")
+    exclude: list[Word] = Field([], description="Nodes to leave out")
     #: Set by `each_node`, on the sites that it makes of this one.
     cluster: SkipJsonSchema[str | None] = None
 
     @property
     def is_joint(self) -> bool:
         return bool(self.cluster and not self.node)
+
+    @property
+    def is_peer(self) -> bool:
+        """True for one of the sites that `each_node` makes of a cluster's nodes."""
+        return bool(self.cluster and self.node)
 
 
 class SlurmConfig(SshConfig, ClusterConfig):
@@ -144,7 +161,12 @@ class KubernetesConfig(ClusterConfig):
     setup: Annotated[Text, AfterValidator(_without_secrets)] | None = Field(
         None, description="Lines for bash to run first"
     )
-    machine: Literal["a3-mega", "a3-ultra"] | None = Field(None, description="Sets the keys that it needs on GKE")
+    machine: Annotated[Name, AfterValidator(_machine)] | None = Field(
+        None, description="Such as a3-mega. Sets the keys that it needs on GKE"
+    )
+    rdma: bool | dict[Name, Annotated[int, Field(ge=1)]] = Field(
+        True, description="Ask for the nodes' fast network. Or its resources, such as {vpc.amazonaws.com/efa: 32}"
+    )
     jobset: bool | None = Field(None, description="For several nodes; by default, if the cluster has it")
 
 
@@ -155,6 +177,7 @@ class SkyPilotConfig(RemoteSiteConfig):
     max_usd: float | None = Field(None, gt=0, description="By default, the price of the budget, `wait` and 90 minutes")
     disk: Size | None = None
     image: Word | None = Field(None, description="SkyPilot's image_id")
+    rdma: bool = Field(True, description="For several nodes, ask for the fast network where the instance has one")
 
 
 KINDS: dict[str, type[SiteConfig]] = {

@@ -16,7 +16,7 @@ from evenbench.records.prices import Price
 from evenbench.study.document import Document, KeyPath, merged, read_document
 from evenbench.study.normalise import normalise
 from evenbench.study.schema import validate
-from evenbench.study.site_config import KINDS, KubernetesConfig, SiteConfig, SkyPilotConfig, SshConfig
+from evenbench.study.site_config import KINDS, MACHINES, KubernetesConfig, SiteConfig, SkyPilotConfig, SshConfig
 from evenbench.util.files import slug, typed_path
 
 MAX_SITES = 64
@@ -96,7 +96,7 @@ def checked_sites(mappings: list[dict[str, Any]], folder: Path) -> list[SiteConf
             raise SettingError((*path, "kind"), f"unknown kind {kind!r}. {suggest(kind, KINDS)}")
         site = validate(KINDS[kind], mapping | {"kind": kind}, path)
         if isinstance(site, KubernetesConfig) and site.machine:
-            needed = read_document(Path(__file__).with_name("machines") / f"{site.machine}.yaml").data
+            needed = read_document(MACHINES / f"{site.machine}.yaml").data
             site = validate(KubernetesConfig, merged(needed, site.model_dump(exclude_unset=True)), path)
         if any(slug(other.name).lower() == slug(site.name).lower() for other in sites):
             raise SettingError((*path, "name"), f"two sites are named like {site.name!r}. Rename one.")

@@ -5,17 +5,20 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 from typing import IO, Any
 
 #: In a job's folder.
 AGENT_CONFIG = "errand.json"
-#: The folder of the site's home, and of a bundle, that holds the uploads which later jobs reuse.
 RUN_SPEC = "order.json"
+#: The folder of the site's home, and of a bundle, that holds the uploads which later jobs reuse.
 UPLOADS = "parcels"
 #: The variable that carries a job's secrets, so that they appear in no file and no command line.
 VARIABLES = "EVENBENCH_VARIABLES"
+#: The variable that tells a pod, in JSON, which of the jobs that share its bundle it is.
+IDENTITY = "EVENBENCH_IDENTITY"
 STATE_BYTES = 8192
 MAX_MESSAGE_BYTES = 1200
 
@@ -25,14 +28,13 @@ def home_of(given: str | None) -> Path:
     return Path(given or os.environ.get("EVENBENCH_HOME") or caches + "/evenbench").expanduser().absolute()
 
 
-def write_state(job: Path, **state: str) -> None:
+def write_state(job: Path, state: str, words: str, node_fault: bool = False) -> None:
     """Overwrite the job's state file.
 
     It is written in place and at one size, so that this still works on a full disk.
     """
-    fields = {
-        key: text.encode(errors="replace")[:MAX_MESSAGE_BYTES].decode(errors="ignore") for key, text in state.items()
-    }
+    words = words.encode(errors="replace")[:MAX_MESSAGE_BYTES].decode(errors="ignore")
+    fields = {"state": state, "words": words, "node_fault": node_fault}
     descriptor = os.open(job / "state", os.O_WRONLY | os.O_CREAT, 0o600)
     try:
         os.write(descriptor, json.dumps(fields).encode().ljust(STATE_BYTES))
@@ -64,3 +66,20 @@ def is_alive(job: Path) -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
+
+
+def start_agent(folder: Path, verb: str, variables: str) -> subprocess.Popen[bytes]:
+    """Start the folder's agent so that it outlives this process. The folder is alive for as long as it runs."""
+    with lock_as_alive(folder) as lock:
+        agent = subprocess.Popen(
+            [sys.executable, "agent.py", verb],
+            cwd=folder,
+            env={**os.environ, VARIABLES: variables},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[lock.fileno()],
+            start_new_session=True,
+        )
+        lock.write(str(agent.pid))
+    return agent

@@ -17,7 +17,8 @@ import sys
 import time
 from typing import IO, Any, cast
 
-from evenbench.remote.agent.layout import UPLOADS, VARIABLES, home_of, is_alive, lock_as_alive, read_state, write_state
+from evenbench.remote.agent.layout import UPLOADS, home_of, is_alive, read_state, start_agent, write_state
+from evenbench.remote.agent.slurm_queue import SlurmQueue, call_slurm
 from evenbench.remote.agent.transfer import compress, unpack_bundle
 from evenbench.store.listing import records_in
 
@@ -42,7 +43,8 @@ class Attachment(io.RawIOBase):
 class AgentServer:
     """Handles the requests for one job. A request's `do` names the method, and its other fields are the arguments."""
 
-    def __init__(self) -> None:
+    def __init__(self, job: str) -> None:
+        self._name = job
         self._attachment = Attachment(0)
         self._reply_archive = b""
         self._sent: set[str] = set()
@@ -59,32 +61,29 @@ class AgentServer:
             pass
         return reply, self._reply_archive
 
-    def open(self, home: str | None, job: str, have: list[str]) -> dict[str, Any]:
-        """Choose the job. `have` names the records that the launching machine has already."""
+    def open(self, home: str | None, have: list[str], group: str) -> dict[str, Any]:
+        """Find the job. `have` names the records that the launching machine has already."""
         self._home = home_of(home)
         self._sent = set(have)
-        self._job = self._home / "jobs" / job
+        self._job = self._home / "jobs" / self._name
+        self._queue = SlurmQueue(self._home / "jobs" / f"{group}.queue")
         log = self._job / "log"
         self._log_offset = log.stat().st_size if log.exists() else 0
+        return {}
+
+    def holdings(self) -> dict[str, Any]:
+        """Say what need not be sent. An old Python's pip is of no use, since another one will run evenbench."""
         uploads = [path.name for path in self._home.glob(f"{UPLOADS}/*")]
-        return {"parcels": uploads, "has_pip": bool(importlib.util.find_spec("pip"))}
+        return {"uploads": uploads, "has_pip": sys.version_info >= (3, 11) and bool(importlib.util.find_spec("pip"))}
 
     def start(self, verb: str, variables: str) -> dict[str, Any]:
-        """Unpack the attached bundle, and start a supervisor that outlives this connection."""
+        """Unpack the attached bundle, and `run` or `submit` its job in a process that outlives this connection."""
         unpack_bundle(cast(IO[bytes], self._attachment), self._home, self._job)
-        write_state(self._job, state="running", words="starting")
-        with lock_as_alive(self._job) as lock:
-            supervisor = subprocess.Popen(
-                [sys.executable, "agent.py", verb],
-                cwd=self._job,
-                env={**os.environ, VARIABLES: variables},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[lock.fileno()],
-                start_new_session=True,
-            )
-            lock.write(str(supervisor.pid))
+        write_state(self._job, "running", "starting")
+        if verb == "submit":
+            self._queue.add(self._job, variables)
+        else:
+            start_agent(self._job, verb, variables)
         return {}
 
     def collect(self) -> dict[str, Any]:
@@ -92,12 +91,11 @@ class AgentServer:
 
         The records are read last, so that a job which is seen to have ended has them all.
         """
-        reply: dict[str, Any] = {
-            "is_alive": is_alive(self._job),
-            **read_state(self._job),
-            "lines": [],
-            "has_more": False,
-        }
+        queue_state = read_state(self._queue.folder)
+        is_waiting = self._queue.holds(self._job)
+        is_running = is_alive(self._job)
+        state = queue_state if is_waiting and not is_running else read_state(self._job)
+        reply: dict[str, Any] = {"is_alive": is_waiting or is_running, **state, "lines": [], "has_more": False}
         with contextlib.suppress(OSError, ValueError), (self._job / "log").open("rb") as log:
             log.seek(self._log_offset)
             for line in log:
@@ -118,24 +116,16 @@ class AgentServer:
             self._sent.update(names)
         return reply
 
-    def call(self, command: list[str]) -> dict[str, Any]:
-        """Run one of Slurm's clients."""
-        # The user's own filters would hide the job.
-        env = {
-            name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))
-        }
-        done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=90)
-        return {
-            "status": done.returncode,
-            "out": done.stdout.decode(errors="replace").strip(),
-            "err": done.stderr.decode(errors="replace").strip(),
-        }
+    def call(self, command: list[str], is_paced: bool) -> dict[str, Any]:
+        status, output, errors = call_slurm(command, self._home, is_paced)
+        return {"status": status, "out": output, "err": errors}
 
     def tail(self, name: str) -> dict[str, Any]:
         path = self._job / name
         return {"lines": path.read_text(errors="replace").splitlines()[-20:] if path.exists() else []}
 
     def stop(self) -> dict[str, Any]:
+        self._queue.withdraw(self._job)
         for number in (signal.SIGTERM, signal.SIGKILL):
             if is_alive(self._job):
                 with contextlib.suppress(ProcessLookupError):
@@ -151,9 +141,11 @@ class AgentServer:
 
 
 def serve() -> None:
-    server = AgentServer()
+    servers: dict[str, AgentServer] = {}
     for line in iter(sys.stdin.buffer.readline, b""):
-        reply, archive = server.answer(json.loads(line))
+        request = json.loads(line)
+        job = request.pop("job")
+        reply, archive = servers.setdefault(job, AgentServer(job)).answer(request)
         header = json.dumps({**reply, "size": len(archive)}).encode()
         sys.stdout.buffer.write(b"\n" + REPLY + header + b"\n" + archive)
         sys.stdout.buffer.flush()

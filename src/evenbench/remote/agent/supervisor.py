@@ -8,13 +8,14 @@ import json
 import os
 import signal
 import subprocess
-import sys
+import threading
 import time
 from collections import deque
 from pathlib import Path
 
 from evenbench.remote.agent.install import JobError, ensure_harness
 from evenbench.remote.agent.layout import AGENT_CONFIG, UPLOADS, VARIABLES, write_state
+from evenbench.remote.agent.network import allow_pinned_memory, ensure_verbs
 
 #: Starts a line on which the engine reports to the supervisor: a kind, a space, and JSON text.
 MARK = "evenbench:"
@@ -26,6 +27,8 @@ NODE_VARIABLES = {
 }
 #: GKE mounts the GPU's driver here, where only CUDA images look for it.
 GKE_DRIVER = "/usr/local/nvidia/lib64"
+#: How long the engine has to clean up once it is told to stop. A machine on which it hangs is never idle.
+KILL_AFTER_S = 60.0
 
 
 class Supervisor:
@@ -36,6 +39,9 @@ class Supervisor:
         given = json.loads(base64.b64decode(os.environ.get(VARIABLES, "")) or "{}")
         self.env = {**os.environ, **given, "EVENBENCH_HOME": str(self.home)}
         self.env.pop(VARIABLES, None)
+        # For a contender in an image, which inherits nothing else.
+        self.env["EVENBENCH_SITE_VARIABLES"] = json.dumps(self.agent_config["variables"])
+        self.env["EVENBENCH_SITE_KIND"] = self.agent_config["kind"]
         if os.path.isdir(GKE_DRIVER):
             self.env["LD_LIBRARY_PATH"] = ":".join(filter(None, (self.env.get("LD_LIBRARY_PATH"), GKE_DRIVER)))
         self.node = 0
@@ -46,11 +52,14 @@ class Supervisor:
             self._leader = os.environ.get(leader_variable, "").partition("\n")[0]
         self._child: subprocess.Popen[bytes] | None = None
         self._stop_reason = ""
+        self._is_node_faulty = False
+        #: True once a node other than the first is ready for trials.
+        self.has_joined = False
 
     def supervise(self, verb: str) -> bool:
         """Run the job to its end, and return whether it succeeded.
 
-        `verb` is run; build, for an image; or submit, which prepares and then hands the job to Slurm.
+        `verb` is run; build, for an image; or prepare, on a login node.
         """
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGALRM):
             signal.signal(number, self._stop)
@@ -58,15 +67,11 @@ class Supervisor:
             signal.alarm(max(1, int(self.agent_config["deadline"] - time.time())))
         try:
             self._set_state("running", "starting")
-            if verb == "submit":
-                self._run(["sbatch", *self.agent_config["sbatch"], "--test-only", "job.sh"])
+            allow_pinned_memory()
+            if verb == "run" and self.agent_config["kind"] == "kubernetes":
+                ensure_verbs(self._run, self._log_line)
             self._run(self.engine_command(verb))
-            if verb == "submit":
-                self._set_state("queued", "")  # First, as the job may begin at once.
-                inherited = {VARIABLES: os.environ.get(VARIABLES, ""), "EVENBENCH_PYTHON": sys.executable}
-                self._run(["sbatch", *self.agent_config["sbatch"], "--export=ALL", "job.sh"], **inherited)
-            else:
-                self._set_state("done", "")
+            self._set_state("queued" if verb == "prepare" else "done", "")
         except (JobError, OSError) as error:
             message = self._stop_reason or str(error)
             self._set_state("failed", message)
@@ -106,7 +111,10 @@ class Supervisor:
                     self._set_state("running", json.loads(content))
                 elif kind == "line":
                     self._log_line(json.loads(content))
-                elif kind == "error":
+                elif kind == "joined":
+                    self.has_joined = True
+                elif kind in ("error", "node-fault"):
+                    self._is_node_faulty = kind == "node-fault"
                     last_output = deque([json.loads(content)], maxlen=6)
                 elif text:
                     last_output.append(text[:300])
@@ -119,6 +127,9 @@ class Supervisor:
         self._stop_reason = "it was ended to keep the dollar cap" if is_late else "it was told to stop (SIGTERM)"
         if self._child:
             self._child.terminate()
+            killer = threading.Timer(KILL_AFTER_S, self._child.kill)
+            killer.daemon = True
+            killer.start()
 
     def _log_line(self, text: str) -> None:
         if not self.node:
@@ -134,4 +145,4 @@ class Supervisor:
     def _set_state(self, state: str, message: str) -> None:
         if not self.node:
             with contextlib.suppress(OSError):
-                write_state(self.job, state=state, words=message)
+                write_state(self.job, state, message, self._is_node_faulty)

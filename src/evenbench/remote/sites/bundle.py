@@ -10,7 +10,7 @@ import os
 import sys
 import tarfile
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -63,6 +63,14 @@ class Bundle:
         """The agent and its config, which can unpack the rest."""
         return {"agent.py": agent_program(), AGENT_CONFIG: json.dumps(self.agent_config).encode()}
 
+    @property
+    def identity(self) -> dict[str, str]:
+        """All that sets it apart from the bundles of a cluster's other nodes, beside the records."""
+        return {key: self.agent_config[key] for key in ("job", "site")}
+
+    def without_records(self) -> Bundle:
+        return replace(self, job_files={name: file for name, file in self.job_files.items() if name[:4] != "run/"})
+
     def files(self, cached: Collection[str] = ()) -> Files:
         """Return the files by their paths in the archive, without the uploads that the site has `cached`."""
         wanted = [upload for upload in self.uploads if upload.id not in cached]
@@ -98,8 +106,11 @@ def bundle_for(
             upload = _data_upload(path)
             uploads.append(upload)
             data[written] = f"{upload.id}/{path.name}"
+    secrets = secret_names(manifest, run, site)
+    prices = {name: price for name, price in plan.prices.items() if name == site.name}
+    for_site = plan.model_copy(update={"study": study, "sites": [], "prices": prices})
     run_spec = RemoteRunSpec(
-        manifest=manifest.model_copy(deep=True),
+        manifest=manifest.model_copy(update={"plan": for_site}).model_copy(deep=True),
         site=site.name,
         nodes=site.node_count,
         in_place=site.in_place,
@@ -108,10 +119,8 @@ def bundle_for(
         device="cuda" if site.has_gpus else "cpu",
         data=data,
         locks=locks,
-        secrets=secret_names(manifest, run, site),
+        secrets=secrets,
     )
-    run_spec.manifest.plan.study = study
-    run_spec.manifest.plan.sites = []
     if not site.in_place:
         for source in run_spec.manifest.plan.sources:
             archive = archive_of(source, Progress())
@@ -128,7 +137,9 @@ def bundle_for(
     config = remote_config(site)
     agent_config = {
         "job": job,
+        "site": site.name,
         "kind": site.kind,
+        "variables": [*config.env, *config.secrets],
         "nodes": site.node_count,
         "home": config.home,
         "wait_s": config.wait,

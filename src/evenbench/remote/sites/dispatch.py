@@ -12,15 +12,17 @@ from functools import partial
 from pathlib import Path
 
 from evenbench.errors import InputError, suggest
-from evenbench.records.launches import JobStatus, SiteStatus
+from evenbench.records.launches import JobStatus, Launch, SiteStatus
 from evenbench.records.plan import Manifest
+from evenbench.remote.sites import joint
 from evenbench.remote.sites.bundle import bundle_for
-from evenbench.remote.sites.controller import SiteController, job_for, launch_name
+from evenbench.remote.sites.controller import MAX_SITES_SHOWN, SiteController, folder_name, job_for, launch_name
 from evenbench.remote.sites.errors import SiteError
+from evenbench.remote.sites.groups import JobGroup
 from evenbench.remote.sites.locks import resolve_locks
 from evenbench.remote.sites.variables import secret_names, variables_for
 from evenbench.store.run_folder import RunFolder
-from evenbench.store.site_runs import launches_of, site_locks
+from evenbench.store.site_runs import launches_by_site, site_locks
 from evenbench.store.user_files import keep_files
 from evenbench.study.site_config import ClusterConfig, SiteConfig, stored_site
 from evenbench.system.process.descriptors import lift_file_limit
@@ -28,7 +30,6 @@ from evenbench.util.progress import Progress
 from evenbench.util.redaction import redactor
 
 PUBLISH_S = 5.0
-MAX_SITES_SHOWN = 6
 
 
 def complete_sites(run: RunFolder, progress: Progress) -> dict[str, JobStatus]:
@@ -38,12 +39,11 @@ def complete_sites(run: RunFolder, progress: Progress) -> dict[str, JobStatus]:
     def log(name: str, text: str) -> None:
         lines.put(f"{name}: {redactor.redact(text)}")
 
-    sites = list(map(stored_site, run.manifest.plan.sites))
-    for site in sites:  # Say which secret is missing before anything is launched.
-        if _needs_a_launch(run, site.name):
-            variables_for(secret_names(run.manifest, run.path, site), site)
+    controllers = _controllers(run, (), log)
+    for controller in controllers:  # Say which secret is missing before anything is launched.
+        if _needs_a_launch(controller.launches):
+            variables_for(secret_names(run.manifest, run.path, controller.site), controller.site)
     locks = site_locks(run, lambda: resolve_locks(run.manifest.plan, progress))
-    controllers = [SiteController(run, site, partial(log, site.name)) for site in sites]
     published = time.monotonic()
 
     def refresh() -> None:
@@ -56,16 +56,21 @@ def complete_sites(run: RunFolder, progress: Progress) -> dict[str, JobStatus]:
             published = time.monotonic()
 
     def run_to_end(controller: SiteController) -> None:
-        controller.run_to_end(locks)
-        if not controller.detach.is_set():
-            log(controller.site.name, f"{controller.status.state}: {controller.status.words}".removesuffix(": "))
+        site = controller.site
+        failed_nodes: set[str] = set()
+        if isinstance(site, ClusterConfig) and site.is_joint:
+            failed_nodes = joint.failed_nodes(run, site, {other.site.name: other.status for other in controllers})
+        controller.run_to_end(locks, failed_nodes)
+        is_news = controller.status.state != "done" or not controller.is_one_of_many
+        if is_news and not controller.detach.is_set():
+            log(site.name, f"{controller.status.state}: {controller.status.words}".removesuffix(": "))
 
     try:
         # A job on all of a cluster's nodes would compete for them with the jobs on each.
-        joint = [controller for controller in controllers if _is_joint(controller.site)]
-        _on_each([controller for controller in controllers if controller not in joint], run_to_end, refresh)
+        later = [controller for controller in controllers if _is_joint(controller.site)]
+        _on_each([controller for controller in controllers if controller not in later], run_to_end, refresh)
         if not any(controller.was_cancelled for controller in controllers):
-            _on_each(joint, run_to_end, refresh)
+            _on_each(later, run_to_end, refresh)
     finally:
         for controller in controllers:
             controller.detach.set()
@@ -92,13 +97,19 @@ def cancel(run: RunFolder, names: Sequence[str]) -> list[SiteStatus]:
 
 
 def scripts(manifest: Manifest) -> dict[str, str]:
-    """Return what each site's scheduler would be given."""
+    """Return what each site's scheduler would be given. Of a cluster's many nodes, the first stands for all."""
     found = {}
+    groups = _groups(manifest)
+    shown = set()
     with tempfile.TemporaryDirectory(prefix="evenbench-") as scratch:
         copies = Path(scratch)
         keep_files(manifest, copies)
         for site in map(stored_site, manifest.plan.sites):
-            job = job_for(site, launch_name(manifest, site, 1), copies)
+            group = groups.get(site.name)
+            if group and group.size > MAX_SITES_SHOWN and group in shown:
+                continue
+            shown.add(group)
+            job = job_for(site, launch_name(manifest, site, 1), copies, group=group)
             try:
                 found[site.name] = job.script(bundle_for(manifest, copies, site, job.folder, {}))
             except SiteError as error:
@@ -106,8 +117,7 @@ def scripts(manifest: Manifest) -> dict[str, str]:
     return found
 
 
-def _needs_a_launch(run: RunFolder, site: str) -> bool:
-    launches = launches_of(run, site)
+def _needs_a_launch(launches: list[Launch]) -> bool:
     if not launches:
         return True
     ending = launches[-1].ending
@@ -127,13 +137,26 @@ def _summary(controllers: list[SiteController]) -> str:
     return " · ".join(f"{name}: {status.words or status.state}" for name, status in statuses.items())
 
 
-def _controllers(run: RunFolder, names: Sequence[str]) -> list[SiteController]:
+def _groups(manifest: Manifest) -> dict[str, JobGroup]:
+    """Return the group of each site that is a node of a cluster."""
+    peers = [site for site in map(stored_site, manifest.plan.sites) if isinstance(site, ClusterConfig) and site.is_peer]
+    sizes = Counter(str(site.cluster) for site in peers)
+    groups = {cluster: JobGroup(f"{folder_name(manifest, cluster)}-nodes", size) for cluster, size in sizes.items()}
+    return {site.name: groups[str(site.cluster)] for site in peers}
+
+
+def _controllers(
+    run: RunFolder, names: Sequence[str], log: Callable[[str, str], None] = lambda *_: None
+) -> list[SiteController]:
     run.check_is_writable()
     sites = {site.name: site for site in map(stored_site, run.manifest.plan.sites)}
     for name in names:
         if name not in sites:
             raise InputError(f"--site: the run has no site {name!r}. {suggest(name, sites)}")
-    return [SiteController(run, sites[name]) for name in dict.fromkeys(names) or sites]
+    launches = launches_by_site(run)
+    groups = _groups(run.manifest)
+    chosen = dict.fromkeys(names) or sites
+    return [SiteController(run, sites[name], launches[name], groups.get(name), partial(log, name)) for name in chosen]
 
 
 def _on_each(

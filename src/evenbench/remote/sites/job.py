@@ -5,16 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
 
 from evenbench.records.launches import JobStatus
 from evenbench.remote.sites.bundle import Bundle
-from evenbench.remote.sites.connection import AgentConnection
-from evenbench.remote.sites.errors import SiteError, UnreachableError
+from evenbench.remote.sites.errors import NodeError, SiteError, UnreachableError
+from evenbench.remote.sites.groups import JobGroup, SharedConnection
 from evenbench.remote.sites.variables import remote_config
 from evenbench.store.listing import RESULTS, records_in
-from evenbench.study.site_config import SiteConfig
+from evenbench.study.site_config import ClusterConfig, SiteConfig
 
 Config = TypeVar("Config", bound=SiteConfig)
 
@@ -25,13 +26,15 @@ class Node:
     gpus: int
     #: Why it takes no job, in its cluster's words.
     problem: str = ""
+    #: True if that problem is planned, such as maintenance, and no fault.
+    is_set_aside: bool = False
 
     @classmethod
-    def for_site(cls, site: SiteConfig, name: str, gpus: int, problem: str) -> Node:
+    def for_site(cls, site: SiteConfig, name: str, gpus: int, problem: str, is_set_aside: bool = False) -> Node:
         """Describe a node, which is also unusable if it has fewer GPUs than the site asks for."""
         if not problem and gpus < site.gpu_count:
             problem = f"short of GPUs, with {gpus} of {site.gpu_count}"
-        return cls(name, gpus, problem)
+        return cls(name, gpus, problem, is_set_aside)
 
 
 class SiteJob(ABC, Generic[Config]):
@@ -43,7 +46,12 @@ class SiteJob(ABC, Generic[Config]):
     #: The longest wait between two polls.
     poll_s = 1.0
 
-    def __init__(self, site: Config, name: str, inbox: Path, log: Callable[[str], None] = lambda _: None) -> None:
+    #: How long a stopped cluster was up again, for its records.
+    restarted_s = 0.0
+
+    def __init__(
+        self, site: Config, name: str, inbox: Path, log: Callable[[str], None], group: JobGroup | None = None
+    ) -> None:
         self.site = site
         self.name = name
         #: The local folder into which its records are copied.
@@ -52,9 +60,7 @@ class SiteJob(ABC, Generic[Config]):
         self.log = log
         #: Its folder on the site, which every launch of one run shares.
         self.folder = name.rpartition("-")[0]
-        self._connection: AgentConnection | None = None
-        #: The agent's reply to `open`.
-        self._site_facts: dict[str, Any] = {}
+        self.group = group or JobGroup(name)
 
     @abstractmethod
     def script(self, bundle: Bundle) -> str:
@@ -84,12 +90,32 @@ class SiteJob(ABC, Generic[Config]):
         """List the cluster's nodes that the site's config allows, or `only` the one of that name."""
         return []
 
-    def _check_node(self, name: str | None) -> None:
-        if not name:
+    def _check_nodes(self) -> None:
+        """Raise SiteError if the job is bound to nodes that can't take it."""
+        site: SiteConfig = self.site
+        if not isinstance(site, ClusterConfig) or not (site.node or site.is_joint):
             return
-        problems = {node.name: node.problem for node in self.nodes(name)}
-        if problem := problems.get(name, "absent"):
-            raise SiteError(f"the node {name} is {problem}")
+        only = site.node if self.group.size == 1 else None
+        nodes = self.group.together("nodes", None, lambda _: {node.name: node for node in self.nodes(only)})
+        if site.node:
+            node = nodes.get(site.node, Node(site.node, 0, "absent", is_set_aside=True))
+            if node.problem:
+                error = SiteError if node.is_set_aside else NodeError
+                raise error(f"the node {node.name} is {node.problem}")
+            return
+        usable = sum(not node.problem for node in nodes.values())
+        if usable < site.nodes:
+            raise SiteError(f"it needs {site.nodes} nodes, and {usable} are usable now")
+
+    def _stuck_on_nodes(self) -> JobStatus | None:
+        """Return the status of a waiting job whose nodes have failed since it was launched."""
+        try:
+            self._check_nodes()
+        except UnreachableError:
+            return None
+        except SiteError as error:
+            return JobStatus(state="stuck", words=str(error), node_fault=isinstance(error, NodeError))
+        return None
 
     def pinned(self) -> dict[str, str]:
         """Return the keys that the site leaves to defaults which may change, with their values now."""
@@ -100,23 +126,17 @@ class SiteJob(ABC, Generic[Config]):
         return (self.inbox / RESULTS).exists()
 
     def close(self) -> None:
-        connection = self._connection
-        self._connection = None
-        if connection:
-            connection.close()
+        self._connection.release(self.folder)
+
+    @cached_property
+    def _connection(self) -> SharedConnection:
+        return self.group.connection
 
     def _request(self, do: str, attached: IO[bytes] | None = None, **fields: Any) -> Any:
-        try:
-            if self._connection is None:
-                self._connection = AgentConnection(self._agent_command())
-                have = records_in(self.inbox)
-                self._site_facts = self._connection.request(
-                    "open", home=remote_config(self.site).home, job=self.folder, have=have
-                )
-            return self._connection.request(do, attached, self.inbox, **fields)
-        except (UnreachableError, OSError):
-            self.close()
-            raise
+        def opening() -> dict[str, Any]:
+            return {"home": remote_config(self.site).home, "have": records_in(self.inbox), "group": self.group.name}
+
+        return self._connection.request(self.folder, self._agent_command, opening, do, attached, self.inbox, fields)
 
     def _collect(self) -> tuple[JobStatus | None, bool]:
         """Fetch new records. Return the status that the agent last wrote, if any, and whether its supervisor runs."""
@@ -125,5 +145,5 @@ class SiteJob(ABC, Generic[Config]):
             for line in reply["lines"]:
                 self.log(line)
             if not reply["has_more"]:
-                reported = JobStatus(state=reply["state"], words=reply["words"]) if "state" in reply else None
-                return reported, reply["is_alive"]
+                status = {key: reply[key] for key in JobStatus.model_fields if key in reply}
+                return JobStatus(**status) if status else None, reply["is_alive"]

@@ -5,148 +5,206 @@ from __future__ import annotations
 import base64
 import io
 import json
+import math
 import re
-from contextlib import suppress
+import threading
+import time
+from contextlib import closing, suppress
 from functools import cached_property
-from typing import Any
 
 from evenbench.records.launches import JobStatus
-from evenbench.remote.agent.main import LAST_RECORDS, LAST_STATE
+from evenbench.remote.agent.main import BUNDLE_PIECES, LAST_RECORDS, LAST_STATE, RECORD_PIECES
+from evenbench.remote.agent.transfer import compress
 from evenbench.remote.sites import manifests
 from evenbench.remote.sites.bundle import Bundle, content_bytes
-from evenbench.remote.sites.clients import last_lines, run_client
+from evenbench.remote.sites.clients import last_lines
 from evenbench.remote.sites.connection import agent_command, extract_records
-from evenbench.remote.sites.errors import SiteError, UnreachableError
+from evenbench.remote.sites.errors import BusyError, SiteError, UnreachableError
+from evenbench.remote.sites.groups import SharedConnection
 from evenbench.remote.sites.job import Node, SiteJob
-from evenbench.remote.sites.manifests import CONTAINER, JOBSETS, LABEL
+from evenbench.remote.sites.kubectl import Object, await_turn, call, has_kind, kubectl
+from evenbench.remote.sites.kubernetes_nodes import fitted, list_nodes
+from evenbench.remote.sites.kubernetes_objects import ClusterObjects, SharedFiles
+from evenbench.remote.sites.kubernetes_states import (
+    FATAL,
+    NODE_FAULTS,
+    conditions_of,
+    container_state,
+    hindrance,
+    index_of,
+    is_cut_off,
+    is_quota_in_use,
+    reason_of,
+    unschedulable,
+    waits_of,
+)
+from evenbench.remote.sites.manifests import CONTAINER, JOBSETS, Manifest
 from evenbench.remote.sites.yaml_documents import as_yaml
+from evenbench.store.listing import records_in
 from evenbench.study.site_config import KubernetesConfig
-from evenbench.util.files import write_atomically
+from evenbench.util.files import short_hash, write_atomically
 from evenbench.util.units import format_bytes
 
 #: A ConfigMap holds 1 MiB.
 PIECE_BYTES = 1_000_000
 #: The cluster's database is no place for data sets.
 MAX_SHIPPED_BYTES = 32_000_000
-FATAL = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
-GPU_SIGNS = re.compile(r"\.com/gpu|accelerator")
-Object = dict[str, Any]
+#: A job makes its pods at once, unless something is wrong.
+MAKING_PODS_S = 10
+#: A deleted pod has 30 s to end. One that outlasts this is on a node that does not answer.
+LEAVING_S = 45
+#: Each node of a group is asked for new records once in this time for every node that the group has.
+COLLECTING_S = 3
 
 
 class KubernetesJob(SiteJob[KubernetesConfig]):
     poll_s = 3.0
     _leader = ""
+    _lacks_pods_since = math.inf
+    _collected_at = -math.inf
+    _last_reported: JobStatus | None = None
 
     def script(self, bundle: Bundle) -> str:
-        count = len(self._pieces(bundle))
-        made = f"# Made beside it: {count} ConfigMaps {self.name}-N with the bundle, and the Secret {self.name}.\n"
-        return made + as_yaml(*self._workload(count))
+        shared = self._bundle_maps(bundle)
+        made = f"# Made beside it: {len(shared)} ConfigMaps with the bundle, and the Secret {self.group.name}.\n"
+        return made + as_yaml(*self._workload(bundle, shared))
 
     def check_reachable(self) -> None:
-        self._objects()
-        self._check_node(self.site.node)
+        self._objects.of_launch(self.name)
+        self._check_nodes()
 
     def nodes(self, only: str | None = None) -> list[Node]:
-        site = self.site
-        selector = ",".join(f"{key}={value}" for key, value in site.node_selector.items())
-        flags = [f"--selector={selector}"]
-        if only:
-            flags.append(f"--field-selector=metadata.name={only}")
-        nodes = []
-        for node in json.loads(run_client(kubectl(site, "get", "nodes", *flags, "--output=json")))["items"]:
-            gpus = node["status"].get("allocatable", {}).get(site.gpu_resource)
-            taints = [taint["key"] for taint in node["spec"].get("taints", [])]
-            if site.gpus:
-                # A node whose driver never came up has no such resource, and still its label or its taint.
-                labels = node["metadata"].get("labels", {})
-                is_wanted = gpus is not None or any(GPU_SIGNS.search(key) for key in (*taints, *labels))
-            else:
-                is_wanted = not any("control-plane" in key for key in taints)
-            if selector or is_wanted:
-                nodes.append(Node.for_site(site, node["metadata"]["name"], int(gpus or 0), _node_problem(node)))
-        return nodes
+        return list_nodes(self.site, only)
 
     def pinned(self) -> dict[str, str]:
         """Return the current context and namespace, so that the job is found after `kubectl config use-context`."""
-        with suppress(UnreachableError, LookupError, TypeError):  # Inside a cluster there is no context.
-            config = json.loads(run_client(kubectl(self.site, "config", "view", "--minify", "--output=json")))
-            chosen = config["contexts"][0]
-            namespace = self.site.namespace or chosen["context"].get("namespace") or "default"
-            return {"context": chosen["name"], "namespace": namespace}
-        return {}
+        return self.group.once("context", self._current_context)
 
     def start(self, bundle: Bundle, variables: str) -> None:
-        pieces = self._pieces(bundle)
-        objects = as_yaml(*self._workload(len(pieces))).encode()
-        maps = "".join(map(json.dumps, manifests.config_maps(self.name, pieces))).encode()
-        create = kubectl(self.site, "create", "--filename=-")
-        run_client([*create, "--dry-run=server"], objects, SiteError)
-        secret = kubectl(self.site, "create", "secret", "generic", self.name, "--from-file=variables=/dev/stdin")
-        run_client(secret, variables.encode(), SiteError)
-        run_client(create, maps, SiteError)
-        run_client(create, objects, SiteError)
+        shared = self._bundle_maps(bundle)
+        records = []
+        if earlier := records_in(self.inbox):
+            pieces = _pieces(RECORD_PIECES, compress(self.inbox, earlier))
+            records = manifests.config_maps(self.name, f"{self.name}-records", pieces)
+        objects = [*records, *self._workload(bundle, [*shared, *records])]
+        try:
+            self._objects.create(self.name, objects, SharedFiles(shared, variables))
+        except SiteError as error:
+            if "exceeded quota" in str(error):
+                raise BusyError(str(error), is_queue=bool(self.group.launched)) from None
+            raise
 
     def poll(self) -> JobStatus:
-        objects = self._objects()
-        pods = sorted((item for item in objects if item["kind"] == "Pod"), key=_index)
-        jobs = [item for item in objects if item["kind"] != "Pod"]
-        if pods and self._is_replacement(pods[0]):
-            return JobStatus(state="failed", words="its pod was evicted, and the next one began without its records")
-        reported = self._collect_from(pods[0]) if pods and _index(pods[0]) == 0 else None
-        if reported and reported.state == "failed" and "SIGTERM" not in reported.words:
-            return reported
-        pod_failures = list(filter(None, map(self._failure, pods)))
-        job_failures = [_reason(condition) for job in jobs for condition in _conditions(job, "Failed", "FailureTarget")]
-        if causes := pod_failures[:1] + job_failures[:1]:
-            return JobStatus(state="failed", words=". ".join(causes))
-        if not jobs:
-            return JobStatus(state="failed", words=f"the cluster has no job {self.name}. Was it deleted?")
-        if any(job["spec"].get("suspend") for job in jobs):
-            # Kueue may also hold a job that names no queue.
-            queue = f"the queue {self.site.queue}" if self.site.queue else "a queue"
-            return JobStatus(state="queued", words=f"suspended until {queue} admits it")
-        if not pods and any(_conditions(job, "Complete") for job in jobs):
-            return JobStatus(state="failed", words="its pod was removed before its records were collected")
-        pending = [pod for pod in pods if pod["status"].get("phase") == "Pending"]
-        if pending or not pods:
-            return self._waiting(pending[0] if pending else jobs[-1])
-        return JobStatus(state="running", words=reported.words if reported else "starting")
+        return self._status(is_last=False)
 
     def remove(self) -> None:
         if not self.is_done:
             with suppress(SiteError):
-                self.poll()
+                self._status(is_last=True)
         self.close()
-        kinds = [*self._workload_kinds, "configmaps"]
-        if self.site.nodes > 1:
-            kinds.append("services")
-        selector = f"--selector={LABEL}={self.name}"
-        run_client(kubectl(self.site, "delete", ",".join(kinds), selector, "--cascade=background"))
-        run_client(kubectl(self.site, "delete", "secret", self.name, "--ignore-not-found"))
+        self._objects.delete(self.name)
+        deadline = time.monotonic() + LEAVING_S
+        while pods := [item for item in self._objects.of_launch(self.name) if item["kind"] == "Pod"]:
+            if time.monotonic() > deadline or all(map(is_cut_off, pods)):
+                self._objects.delete_pods_by_force(self.name)
+                return
+            time.sleep(0.3)
 
-    def _agent_command(self) -> list[str]:
-        return kubectl(self.site, "exec", "-i", self._leader, "-c", CONTAINER, "--", *agent_command(self.site.python))
+    def _status(self, is_last: bool) -> JobStatus:
+        objects = self._objects.of_launch(self.name)
+        pods = sorted((item for item in objects if item["kind"] == "Pod"), key=index_of)
+        jobs = [item for item in objects if item["kind"] != "Pod"]
+        if pods and self._is_replacement(pods[0]):
+            return JobStatus(state="failed", words="its pod was evicted, and the next one began without its records")
+        reported = self._collect_from(pods[0], is_last) if pods and index_of(pods[0]) == 0 else None
+        if reported and reported.state == "failed" and "SIGTERM" not in reported.words:
+            return reported
+        if failure := self._failure(pods, jobs):
+            return failure
+        if any(job["spec"].get("suspend") for job in jobs):
+            # Kueue may also hold a job that names no queue.
+            queue = f"the queue {self.site.queue}" if self.site.queue else "a queue"
+            return JobStatus(state="queued", words=f"suspended until {queue} admits it")
+        if not pods and any(conditions_of(job, "Complete") for job in jobs):
+            return JobStatus(state="failed", words="its pod was removed before its records were collected")
+        if cut_off := [pod["spec"].get("nodeName") for pod in pods if is_cut_off(pod)]:
+            return JobStatus(state="stuck", words=f"the node {cut_off[0]} has stopped answering", node_fault=True)
+        if len(pods) < self.site.nodes:
+            return self._lacking_pods(jobs, has_some=bool(pods))
+        self._lacks_pods_since = math.inf
+        if pending := [pod for pod in pods if pod["status"].get("phase") == "Pending"]:
+            return self._pending(pending)
+        return JobStatus(state="running", words=reported.words if reported else "starting")
 
-    def _workload(self, maps: int) -> list[manifests.Manifest]:
-        return manifests.workload(self.site, self.name, manifests.agent(self.site, self.name, maps), self._as_jobset)
+    def _failure(self, pods: list[Object], jobs: list[Object]) -> JobStatus | None:
+        of_pod = next(filter(None, map(self._pod_failure, pods)), None)
+        of_jobs = [reason_of(condition) for job in jobs for condition in conditions_of(job, "Failed", "FailureTarget")]
+        if causes := list(filter(None, [of_pod, *of_jobs[:1]])):
+            return JobStatus(state="failed", words=". ".join(causes), node_fault=causes[0].startswith(NODE_FAULTS))
+        if not jobs:
+            return JobStatus(state="failed", words=f"the cluster has no job {self.name}. Was it deleted?")
+        return None
 
-    def _is_replacement(self, pod: Object) -> bool:
-        """Return whether this first pod is another than the one that began the job.
+    def _pod_failure(self, pod: Object) -> str | None:
+        status = pod["status"]
+        state = container_state(pod)
+        if disruptions := conditions_of(pod, "DisruptionTarget"):
+            return reason_of(disruptions[0])
+        if fatal := waits_of(pod, FATAL):
+            return fatal[0]
+        if status.get("phase") != "Failed" or pod["metadata"].get("deletionTimestamp"):
+            return None
+        if status.get("reason") or "terminated" not in state:
+            return reason_of(status)
+        lines = [line for line in self._pod_log(pod).splitlines() if not line.startswith((LAST_RECORDS, LAST_STATE))]
+        output = last_lines("\n".join(lines), 2)
+        ended = f"{reason_of(state['terminated'])}, status {state['terminated'].get('exitCode')}"
+        return f"pod {pod['metadata']['name']}: {ended}: {output}".removesuffix(": ")
 
-        A queue may evict a pod and admit another, whose trials must not be mixed with the first one's.
-        """
-        note = self.inbox / f".{self.name}.pod"
-        if not note.exists() and not _index(pod) and pod["status"].get("phase") != "Pending":
-            write_atomically(note, pod["metadata"]["name"])
-        return note.exists() and not _index(pod) and note.read_text(encoding="utf-8") != pod["metadata"]["name"]
+    def _lacking_pods(self, jobs: list[Object], has_some: bool) -> JobStatus:
+        """Say why pods are not made. Pod Security, a quota or a webhook may refuse them."""
+        self._lacks_pods_since = min(self._lacks_pods_since, time.monotonic())
+        events = self._objects.events([job["metadata"]["name"] for job in jobs])
+        if refusal := next(filter(None, (hindrance(job, events) for job in jobs)), None):
+            # Pods that have started would hold their GPUs, and the quota, while they waited.
+            is_queue = is_quota_in_use(refusal.words) and not has_some
+            return JobStatus(state="queued", words=refusal.words) if is_queue else refusal
+        if time.monotonic() - self._lacks_pods_since < MAKING_PODS_S:
+            return JobStatus(state="queued", words="Pending")
+        advice = "Only its events say why, and you may not list those" if events is None else "Does its controller run?"
+        return JobStatus(state="stuck", words=f"the job {self.name} has not made its pods. {advice}")
 
-    def _collect_from(self, pod: Object) -> JobStatus | None:
+    def _pending(self, pods: list[Object]) -> JobStatus:
+        if refusal := next(filter(None, map(unschedulable, pods)), None):
+            return self._stuck_on_nodes() or JobStatus(
+                state="queued" if self._waits_for_gpus(refusal) else "stuck", words=refusal
+            )
+        events = self._objects.events([pod["metadata"]["name"] for pod in pods])
+        if hindered := next(filter(None, (hindrance(pod, events) for pod in pods)), None):
+            return self._stuck_on_nodes() or hindered
+        waiting = reason_of(container_state(pods[0]).get("waiting", {})) or "Pending"
+        return JobStatus(state="queued", words=waiting if events is not None else f"{waiting} (no right to events)")
+
+    def _waits_for_gpus(self, refusal: str) -> bool:
+        """Return whether a lone pod only waits for other pods to free a node's GPUs."""
+        site = self.site
+        if site.nodes > 1 or f"Insufficient {site.gpu_resource}" not in refusal:
+            return False
+        if site.node:  # It was just seen to have them.
+            return True
+        with suppress(SiteError):
+            # Nodes without GPUs are "insufficient" too, and those with GPUs may be the ones that a taint bars.
+            is_barred = "taint" in re.sub(r"taint \{node-role[^}]*\}", "", refusal)
+            return not is_barred and any(not node.problem for node in self.nodes())
+        return False
+
+    def _collect_from(self, pod: Object, is_last: bool) -> JobStatus | None:
         """Fetch records from the first pod's agent, or from its log once it has ended."""
         self._leader = pod["metadata"]["name"]
-        if "running" in _container_state(pod):
+        if "running" in container_state(pod) and not is_cut_off(pod):
             with suppress(UnreachableError):  # It may just have ended. Its log will have the records.
-                return self._collect()[0]
-        elif "terminated" in _container_state(pod):
+                return self._collect_in_turn(is_last) if self.site.is_peer else self._collect()[0]
+        elif "terminated" in container_state(pod):
             lines = self._pod_log(pod).splitlines()
             if text := "".join(line.removeprefix(LAST_RECORDS) for line in lines if line.startswith(LAST_RECORDS)):
                 extract_records(base64.b64decode(text[: len(text) // 4 * 4]), self.inbox)
@@ -154,51 +212,80 @@ class KubernetesJob(SiteJob[KubernetesConfig]):
                 return JobStatus.model_validate_json(lines[-1].removeprefix(LAST_STATE))
         return None
 
-    def _failure(self, pod: Object) -> str | None:
-        status = pod["status"]
-        state = _container_state(pod)
-        if disruptions := _conditions(pod, "DisruptionTarget"):
-            return _reason(disruptions[0])
-        if state.get("waiting", {}).get("reason") in FATAL:
-            return _reason(state["waiting"])
-        if status.get("phase") != "Failed" or pod["metadata"].get("deletionTimestamp"):
-            return None
-        if status.get("reason") or "terminated" not in state:
-            return _reason(status)
-        lines = [line for line in self._pod_log(pod).splitlines() if not line.startswith((LAST_RECORDS, LAST_STATE))]
-        output = last_lines("\n".join(lines), 2)
-        ended = f"{_reason(state['terminated'])}, status {state['terminated'].get('exitCode')}"
-        return f"pod {pod['metadata']['name']}: {ended}: {output}".removesuffix(": ")
-
-    def _waiting(self, waiting: Object) -> JobStatus:
-        for condition in waiting["status"].get("conditions", []):
-            if condition.get("reason") == "Unschedulable":
-                return JobStatus(state="stuck", words=_reason(condition))
-        selector = f"--field-selector=involvedObject.name={waiting['metadata']['name']}"
-        with suppress(SiteError):
-            listed = json.loads(run_client(kubectl(self.site, "get", "events", selector, "--output=json")))["items"]
-            # A warning stays on record after its cause has gone, as while the pod's image is pulled.
-            pulled = max((_last_seen(event) for event in listed if event.get("reason") == "Pulling"), default="")
-            for event in sorted(listed, key=_last_seen, reverse=True):
-                if event["type"] == "Warning" and event["reason"] != "FailedScheduling" and _last_seen(event) >= pulled:
-                    return JobStatus(state="stuck", words=_reason(event))
-        return JobStatus(state="queued", words=_reason(_container_state(waiting).get("waiting", {})) or "Pending")
+    def _collect_in_turn(self, is_last: bool) -> JobStatus | None:
+        """Collect over a connection that is closed again: before the pod is deleted, and else when there is time."""
+        is_due = time.monotonic() > self._collected_at + COLLECTING_S * self.group.size
+        if is_last or (is_due and not self._pod_turn.locked()):
+            with self._pod_turn, closing(self):
+                self._collected_at = time.monotonic()
+                self._last_reported = self._collect()[0]
+        return self._last_reported
 
     def _pod_log(self, pod: Object) -> str:
-        with suppress(UnreachableError):
-            return run_client(kubectl(self.site, "logs", pod["metadata"]["name"], "-c", CONTAINER))
+        with suppress(UnreachableError), self._pod_turn:
+            return call(self.site, "logs", pod["metadata"]["name"], "-c", CONTAINER)
         if pod["status"].get("phase") == "Succeeded":
             raise UnreachableError(f"the log of {pod['metadata']['name']}, which holds its records, can't be read")
         return ""
 
-    def _objects(self) -> list[Object]:
-        kinds = ",".join(self._workload_kinds)
-        listed = run_client(kubectl(self.site, "get", kinds, f"--selector={LABEL}={self.name}", "--output=json"))
-        return [{"status": {}} | item for item in json.loads(listed)["items"]]
+    @cached_property
+    def _pod_turn(self) -> threading.Lock:
+        """Held for a call about one pod, so that hundreds of those don't delay the calls about all."""
+        return self.group.once("pod turn", threading.Lock)
+
+    @cached_property
+    def _connection(self) -> SharedConnection:
+        return SharedConnection(retry_s=0)  # Each pod has an agent of its own.
+
+    def _agent_command(self) -> list[str]:
+        await_turn(self.site)
+        return kubectl(self.site, "exec", "-i", self._leader, "-c", CONTAINER, "--", *agent_command(self.site.python))
+
+    def _is_replacement(self, pod: Object) -> bool:
+        """Return whether this first pod is another than the one that began the job.
+
+        A queue may evict a pod and admit another, whose trials must not be mixed with the first one's.
+        """
+        note = self.inbox / f".{self.name}.pod"
+        if not note.exists() and not index_of(pod) and pod["status"].get("phase") != "Pending":
+            write_atomically(note, pod["metadata"]["name"])
+        return note.exists() and not index_of(pod) and note.read_text(encoding="utf-8") != pod["metadata"]["name"]
+
+    def _current_context(self) -> dict[str, str]:
+        with suppress(UnreachableError, LookupError, TypeError):  # Inside a cluster there is no context.
+            chosen = json.loads(call(self.site, "config", "view", "--minify", "--output=json"))["contexts"][0]
+            namespace = self.site.namespace or chosen["context"].get("namespace") or "default"
+            return {"context": chosen["name"], "namespace": namespace}
+        return {}
+
+    def _workload(self, bundle: Bundle, config_maps: list[Manifest]) -> list[Manifest]:
+        site = self.group.once("fitted", lambda: fitted(self.site.model_copy(update=self.pinned())))
+        site = self.site.model_copy(update={"rdma": site.rdma, "pod": site.pod})
+        names = [config_map["metadata"]["name"] for config_map in config_maps]
+        payload = manifests.agent(site, self.group.name, names, bundle.identity)
+        return manifests.workload(site, self.name, payload, self._as_jobset)
+
+    def _bundle_maps(self, bundle: Bundle) -> list[Manifest]:
+        """Return the ConfigMaps with the bundle, which is stored once for a whole group."""
+        return self.group.once("maps", lambda: self._split(bundle))
+
+    def _split(self, bundle: Bundle) -> list[Manifest]:
+        size = sum(map(content_bytes, bundle.files().values()))
+        if size > MAX_SHIPPED_BYTES:
+            raise SiteError(
+                f"its files come to {format_bytes(size)}, over the limit of {format_bytes(MAX_SHIPPED_BYTES)} for a "
+                "cluster. Put the data on a volume, and give its path there"
+            )
+        stream = io.BytesIO()
+        bundle.without_records().write_archive(stream)
+        pieces = [bundle.bootstrap_files, *_pieces(BUNDLE_PIECES, stream.getvalue())]
+        # Another command's may be there still, for the nodes that it launched.
+        prefix = f"{self.group.name}-{short_hash(time.time())[:6]}" if self.site.is_peer else self.name
+        return manifests.config_maps(self.group.name, prefix, pieces)
 
     @property
-    def _workload_kinds(self) -> list[str]:
-        return [JOBSETS, "jobs", "pods"] if self._as_jobset else ["jobs", "pods"]
+    def _objects(self) -> ClusterObjects:
+        return ClusterObjects(self.site, self.group, [JOBSETS, "jobs", "pods"] if self._as_jobset else ["jobs", "pods"])
 
     @cached_property
     def _as_jobset(self) -> bool:
@@ -208,57 +295,8 @@ class KubernetesJob(SiteJob[KubernetesConfig]):
             return self.site.jobset
         return has_kind(self.site, JOBSETS)
 
-    def _pieces(self, bundle: Bundle) -> list[dict[str, bytes]]:
-        """Split the bundle into the contents of ConfigMaps."""
-        size = sum(map(content_bytes, bundle.files().values()))
-        if size > MAX_SHIPPED_BYTES:
-            raise SiteError(
-                f"its files come to {format_bytes(size)}, over the limit of {format_bytes(MAX_SHIPPED_BYTES)} for a "
-                "cluster. Put the data on a volume, and give its path there"
-            )
-        stream = io.BytesIO()
-        bundle.write_archive(stream)
-        data = stream.getvalue()
-        pieces = [bundle.bootstrap_files]
-        for number, start in enumerate(range(0, len(data), PIECE_BYTES)):
-            pieces.append({f"piece-{number:03}": data[start : start + PIECE_BYTES]})
-        return pieces
 
-
-def kubectl(site: KubernetesConfig, *arguments: str) -> list[str]:
-    chosen = {"context": site.context, "namespace": site.namespace}
-    return ["kubectl", *(f"--{key}={value}" for key, value in chosen.items() if value), *arguments]
-
-
-def has_kind(site: KubernetesConfig, kind: str) -> bool:
-    group = kind.partition(".")[2]
-    return kind in run_client(kubectl(site, "api-resources", f"--api-group={group}", "--output=name")).split()
-
-
-def _node_problem(node: Object) -> str:
-    if not _conditions(node, "Ready"):
-        return "not ready"
-    return "cordoned" if node["spec"].get("unschedulable") else ""
-
-
-def _index(pod: Object) -> int:
-    return int(pod["metadata"].get("annotations", {}).get("batch.kubernetes.io/job-completion-index", 0))
-
-
-def _container_state(pod: Object) -> Object:
-    containers = pod["status"].get("containerStatuses", [])
-    return next((container["state"] for container in containers if container["name"] == CONTAINER), {})
-
-
-def _conditions(holder: Object, *kinds: str) -> list[Object]:
-    """Return the object's conditions of these types that are true."""
-    conditions = holder["status"].get("conditions", [])
-    return [condition for condition in conditions if condition["type"] in kinds and condition["status"] == "True"]
-
-
-def _last_seen(event: Object) -> str:
-    return str(event.get("lastTimestamp") or event.get("eventTime") or "")
-
-
-def _reason(holder: Object) -> str:
-    return ": ".join(filter(None, (holder.get("reason"), holder.get("message")))).rstrip(".")
+def _pieces(prefix: str, archive: bytes) -> list[dict[str, bytes]]:
+    """Split an archive into the contents of ConfigMaps."""
+    starts = range(0, len(archive), PIECE_BYTES)
+    return [{f"{prefix}{number:03}": archive[start : start + PIECE_BYTES]} for number, start in enumerate(starts)]

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import base64
+import json
 import math
-from dataclasses import dataclass
+import signal
+from dataclasses import dataclass, field
 from typing import Any
 
-from evenbench.remote.agent.layout import VARIABLES
+from evenbench.remote.agent.layout import IDENTITY, VARIABLES
+from evenbench.remote.agent.main import FAILED_MIDWAY
 from evenbench.remote.sites.yaml_documents import without_blanks
 from evenbench.study.document import merged
 from evenbench.study.site_config import KubernetesConfig
 
 LABEL = "evenbench/launch"
+#: Marks the Jobs and pods on all the nodes of a cluster.
+GROUP_LABEL = "evenbench/group"
 CONTAINER = "evenbench"
 #: The name of a JobSet's one replicated job.
 GROUP = "n"
@@ -21,10 +26,10 @@ JOBSETS = "jobsets.jobset.x-k8s.io"
 Manifest = dict[str, Any]
 
 
-def config_maps(name: str, files: list[dict[str, bytes]]) -> list[Manifest]:
+def config_maps(name: str, prefix: str, files: list[dict[str, bytes]]) -> list[Manifest]:
     """Return the ConfigMaps that hold the bundle, so that a pod which starts hours later needs no connection."""
     return [
-        object_of("v1", "ConfigMap", name, f"{name}-{number}")
+        object_of("v1", "ConfigMap", name, f"{prefix}-{number}")
         | {"immutable": True, "binaryData": {key: base64.b64encode(data).decode() for key, data in contents.items()}}
         for number, contents in enumerate(files)
     ]
@@ -38,14 +43,26 @@ class Payload:
     env: list[dict[str, Any]]
     #: The volume with their files, in the form of a site's `volumes`.
     files: dict[str, Any]
+    #: More labels, for the Job and its pods.
+    labels: dict[str, str] = field(default_factory=dict)
+    #: The exit statuses after which the job's other pods go on. After any other they are ended. None ends none.
+    survivable: list[int] | None = None
 
 
-def agent(site: KubernetesConfig, name: str, maps: int) -> Payload:
-    sources = [{"configMap": {"name": f"{name}-{number}"}} for number in range(maps)]
+def agent(site: KubernetesConfig, group: str, config_maps: list[str], identity: dict[str, str]) -> Payload:
+    """Return the payload that runs a study. `group` is the launch's own name, unless others share its bundle."""
+    env: list[dict[str, Any]] = [
+        {"name": VARIABLES, "valueFrom": {"secretKeyRef": {"name": group, "key": "variables"}}}
+    ]
+    if site.is_peer:
+        env.append({"name": IDENTITY, "value": literal(json.dumps(identity))})
     return Payload(
         [literal(site.python), f"{BUNDLE_FOLDER}/agent.py", "boot"],
-        [{"name": VARIABLES, "valueFrom": {"secretKeyRef": {"name": name, "key": "variables"}}}],
-        {"mount": BUNDLE_FOLDER, "projected": {"sources": sources}},
+        env,
+        {"mount": BUNDLE_FOLDER, "projected": {"sources": [{"configMap": {"name": name}} for name in config_maps]}},
+        labels={GROUP_LABEL: group} if site.is_peer else {},
+        # A pod that is killed, or fails among the trials, must not take the first pod's records with it.
+        survivable=[FAILED_MIDWAY, 128 + signal.SIGKILL, 128 + signal.SIGTERM],
     )
 
 
@@ -70,7 +87,11 @@ def workload(site: KubernetesConfig, name: str, payload: Payload, as_jobset: boo
             "completions": site.nodes,
             "parallelism": site.nodes,
         }
-    job |= {"template": {"metadata": merged(site.pod.get("metadata", {}), {"labels": {LABEL: name}}), "spec": pod}}
+        if payload.survivable:  # Or the others would hold their GPUs, waiting for a pod that failed at its start.
+            at_start = {"operator": "NotIn", "values": payload.survivable}
+            job["podFailurePolicy"] = {"rules": [{"action": "FailJob", "onExitCodes": at_start}]}
+    labels = {LABEL: name} | payload.labels
+    job |= {"template": {"metadata": merged(site.pod.get("metadata", {}), {"labels": labels}), "spec": pod}}
     others = []
     if as_jobset:
         top = object_of("jobset.x-k8s.io/v1alpha2", "JobSet", name)
@@ -82,6 +103,7 @@ def workload(site: KubernetesConfig, name: str, payload: Payload, as_jobset: boo
             pod["subdomain"] = name
             headless = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {LABEL: name}}
             others.append(object_of("v1", "Service", name) | {"spec": headless})
+    top["metadata"]["labels"] |= payload.labels
     if site.queue:
         top["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = site.queue
         top["spec"]["suspend"] = True
@@ -102,10 +124,14 @@ def _pod(site: KubernetesConfig, payload: Payload, leader: str) -> dict[str, Any
     if all(volume["mount"] != "/dev/shm" for volume in volumes):  # The usual 64 MB is too little for data loaders.
         volumes.append({"mount": "/dev/shm", "emptyDir": {"medium": "Memory"}})
     limits = {"cpu": site.cpus, "memory": site.memory, site.gpu_resource: site.gpus or None}
+    if isinstance(site.rdma, dict):
+        limits |= site.rdma
     env = [*payload.env, {"name": "EVENBENCH_NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]
     if site.nodes > 1:
         env.append({"name": "EVENBENCH_LEADER", "value": leader})
-    by_name = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [site.node]}]}
+    # A term on a field takes one value.
+    chosen = [("In", site.node)] if site.node else [("NotIn", node) for node in site.exclude]
+    by_name = {"matchFields": [{"key": "metadata.name", "operator": how, "values": [node]} for how, node in chosen]}
     affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [by_name]}}}
     setup = ["bash", "-c", literal(f'{site.setup}\nexec "$@"'), "setup"] if site.setup else []
     container = {
@@ -128,7 +154,7 @@ def _pod(site: KubernetesConfig, payload: Payload, leader: str) -> dict[str, Any
             "imagePullSecrets": [{"name": secret} for secret in site.pull_secrets],
             "nodeSelector": site.node_selector,
             "tolerations": site.tolerations,
-            "affinity": site.node and affinity,
+            "affinity": chosen and affinity,
             "containers": [merged(without_blanks(container), site.pod.get("container", {}))],
             "volumes": [{"name": f"v{number}"} | _source(volume) for number, volume in enumerate(volumes)],
         }

@@ -48,7 +48,7 @@ def spread(plan: Plan) -> Plan:
 
 
 def _split(site: ClusterConfig, spans_nodes: bool) -> list[ClusterConfig]:
-    nodes = nodes_of(site)
+    nodes = nodes_of(site.model_copy(update={"cluster": site.name}))
     if not 0 < len(nodes) <= MAX_NODES:
         raise InputError(
             f"{site.name} has {len(nodes):,} nodes that fit its keys, and `each_node` takes from 1 to {MAX_NODES}. "

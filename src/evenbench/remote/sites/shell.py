@@ -11,7 +11,7 @@ from evenbench.records.launches import JobStatus
 from evenbench.remote.sites.bundle import Bundle
 from evenbench.remote.sites.clients import run_client
 from evenbench.remote.sites.connection import agent_command
-from evenbench.remote.sites.errors import SiteError, UnreachableError
+from evenbench.remote.sites.errors import BusyError, SiteError, UnreachableError
 from evenbench.remote.sites.job import Config, SiteJob
 from evenbench.study.site_config import SshConfig
 
@@ -22,6 +22,8 @@ ADVICE = {
     "Permission denied": "evenbench can't ask for a password: use a key, an agent or a ControlMaster",
     "not found": "Name an interpreter under the site's `python`",
 }
+#: How sshd turns away a connection over MaxStartups, a session over MaxSessions, and a login over PAM's limit.
+TURNED_AWAY = re.compile("(kex|ssh)_exchange_identification|Session open refused|[Tt]oo many logins")
 
 
 def over_ssh(host: str, config: str | None, command: list[str]) -> list[str]:
@@ -31,6 +33,12 @@ def over_ssh(host: str, config: str | None, command: list[str]) -> list[str]:
     is_lenient = re.search(r"^stricthostkeychecking (false|no|off|accept-new)$", settings, re.M)
     options = (*SSH_OPTIONS, f"StrictHostKeyChecking={'accept-new' if is_lenient else 'yes'}")
     return [*ssh, "-T", *(f"-o{option}" for option in options), "--", host, shlex.join(command)]
+
+
+def _for_any_login_shell(script: str) -> str:
+    """Rewrite bash's script without what other shells read even inside quotes: tcsh a newline or `!`, fish `\\\\`."""
+    escaped = re.sub(r"[\n!\\']", lambda found: f"\\x{ord(found[0]):02x}", script)
+    return f"eval $'{escaped}'"
 
 
 class ShellJob(SiteJob[Config]):
@@ -44,14 +52,17 @@ class ShellJob(SiteJob[Config]):
         try:
             self._request("collect")
         except UnreachableError as error:
+            if TURNED_AWAY.search(str(error)):
+                raise BusyError(str(error)) from None
             advice = next((f" {text}" for sign, text in ADVICE.items() if sign in str(error)), "")
             raise SiteError(f"{str(error).rstrip('.')}.{advice}") from None
 
     def start(self, bundle: Bundle, variables: str) -> None:
-        if not self._site_facts["has_pip"] and not self.site.in_place:
-            bundle.add_pip()
-        with tempfile.TemporaryFile() as archive:
-            bundle.write_archive(archive, self._site_facts["parcels"])
+        with self.group.lock, tempfile.TemporaryFile() as archive:  # Locked, so that a group uploads once.
+            holdings = self._request("holdings")
+            if not holdings["has_pip"] and not self.site.in_place:
+                bundle.add_pip()
+            bundle.write_archive(archive, holdings["uploads"])
             self._request("start", archive, verb=self.verb, variables=variables)
 
     def poll(self) -> JobStatus:
@@ -73,5 +84,6 @@ class ShellJob(SiteJob[Config]):
             return agent_command(sys.executable)
         command = agent_command(site.python if site.host else sys.executable)
         if site.setup:
-            command = ["bash", "-lc", f"{{ {site.setup}\n}} </dev/null >&2 && exec {shlex.join(command)}"]
+            script = f"{{ {site.setup}\n}} </dev/null >&2 && exec {shlex.join(command)}"
+            command = ["bash", "-lc", _for_any_login_shell(script)]
         return over_ssh(site.host, site.ssh_config, command) if site.host else command

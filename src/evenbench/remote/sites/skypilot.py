@@ -5,13 +5,17 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import shlex
 import shutil
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from evenbench.records.launches import JobStatus
 from evenbench.remote.agent.layout import VARIABLES
+from evenbench.remote.agent.main import BUNDLE_PIECES
 from evenbench.remote.sites.bundle import Bundle
 from evenbench.remote.sites.clients import run_client
 from evenbench.remote.sites.connection import agent_command
@@ -19,17 +23,28 @@ from evenbench.remote.sites.errors import SiteError, UnreachableError
 from evenbench.remote.sites.job import SiteJob
 from evenbench.remote.sites.shell import over_ssh
 from evenbench.remote.sites.yaml_documents import as_yaml, without_blanks
+from evenbench.store.site_runs import note_seen_up
 from evenbench.study.site_config import SkyPilotConfig
 from evenbench.util import cache
+from evenbench.util.files import write_atomically
 
 BUNDLE_FOLDER = "~/evenbench-bundle"
 LAUNCHING_S = 3600
+ASKING_S = 120
+#: The instances whose fast network SkyPilot sets up: EFA, GPUDirect-TCPX and InfiniBand. Most clouds have none.
+FAST_NETWORKS = {
+    "aws": r"(p4de?|p5|p5en?|p6-b[23]00)\..+|(g4dn|g5|gr?6|g[67]e)\.((8|12|16|24|48)xlarge|metal)",
+    "gcp": r"a3-(high|edge)gpu-8g",
+    "nebius": r"gpu-[hb]\d00-sxm.*_8gpu-.+",
+}
 #: SkyPilot can stop these clouds' on-demand machines, which keeps their disks.
 CLOUDS_THAT_STOP = ("aws", "azure", "gcp", "ibm", "oci")
 
 
 class SkyPilotJob(SiteJob[SkyPilotConfig]):
     poll_s = 3.0
+    #: True if it was up when this object last heard of it.
+    _is_up = False
 
     def script(self, bundle: Bundle) -> str:
         site = self.site
@@ -41,6 +56,7 @@ class SkyPilotJob(SiteJob[SkyPilotConfig]):
             "use_spot": site.spot,
             "disk_size": site.disk and math.ceil(site.disk / 10**9),
             "image_id": site.image,
+            "network_tier": "best" if has_fast_network(site) else None,
             # The backstop, for which an open connection of ours must not count as work.
             "autostop": {"idle_minutes": idle_s(site) // 60, "down": not keeps_disk, "wait_for": "jobs"},
         }
@@ -63,14 +79,23 @@ class SkyPilotJob(SiteJob[SkyPilotConfig]):
         self._outbox.mkdir(parents=True)
         for name, content in bundle.bootstrap_files.items():
             (self._outbox / name).write_bytes(content)
-        with (self._outbox / "piece-000").open("wb") as file:
+        with (self._outbox / f"{BUNDLE_PIECES}000").open("wb") as file:
             bundle.write_archive(file)
         task = self._outbox / "task.yaml"
         task.write_text(self.script(bundle), encoding="utf-8")
         self.log(
             f"Renting the cluster {self.name}, which takes minutes. Stay online: until it is up, it has no autostop"
         )
-        self._sky(*self._launch_command(str(task))[1:], failure=SiteError, **{VARIABLES: variables})
+        deadline = bundle.agent_config["deadline"]
+        arguments = self._launch_command(str(task))[1:]
+        try:  # Its machines are billed while they boot, so the cap holds here too.
+            timeout_s = min(LAUNCHING_S, deadline - time.time())
+            self._sky(*arguments, failure=SiteError, timeout_s=timeout_s, variables=variables)
+        except UnreachableError:
+            if time.time() < deadline:
+                raise
+            raise SiteError("it was ended to keep the dollar cap, while SkyPilot was still launching it") from None
+        self._note_up()
 
     def poll(self) -> JobStatus:
         try:
@@ -85,6 +110,7 @@ class SkyPilotJob(SiteJob[SkyPilotConfig]):
                 return JobStatus(state="lost" if state == "UP" else "stuck", words=message)
             message = f"SkyPilot has the cluster as {state}" if state else "SkyPilot no longer has the cluster"
             return JobStatus(state="failed", words=f"{message}. It was pre-empted, or taken down after standing idle")
+        self._note_up()
         if reported is None:
             return JobStatus(state="stuck", words=f"its job has not begun. See `sky logs {self.name}`")
         if is_alive:
@@ -97,11 +123,19 @@ class SkyPilotJob(SiteJob[SkyPilotConfig]):
         if not self.is_done:
             try:
                 self._collect()
+                self._note_up()
             except SiteError:
                 if self._state() == "STOPPED":
                     self._collect_from_stopped()
+        elif not self._is_up:
+            with suppress(SiteError):
+                self._state()
         self.close()
-        self._sky("down", "--yes", self.name)
+        try:
+            self._sky("down", "--yes", self.name, timeout_s=LAUNCHING_S)
+        finally:
+            if self._is_up:
+                self._note_up()
         if state := self._state():
             raise UnreachableError(f"SkyPilot still has the cluster {self.name} as {state}, and it may cost money")
         shutil.rmtree(self._outbox, ignore_errors=True)
@@ -109,11 +143,23 @@ class SkyPilotJob(SiteJob[SkyPilotConfig]):
     def _collect_from_stopped(self) -> None:
         self.log(f"Starting the stopped cluster {self.name}, to collect its records")
         autostop = ["--idle-minutes-to-autostop", str(idle_s(self.site) // 60), "--wait-for", "jobs"]
+        began = time.monotonic()
         try:
-            self._sky("start", "--yes", *autostop, self.name)
+            self._sky("start", "--yes", *autostop, self.name, timeout_s=LAUNCHING_S)
             self._collect()
         except SiteError as error:
             raise UnreachableError(f"{error}. Try again, or give its records up with `sky down {self.name}`") from None
+        self.restarted_s = time.monotonic() - began
+
+    def _note_up(self) -> None:
+        """Note how long it is known to have been billed. After a stop, being up says nothing of the time before."""
+        self._is_up = True
+        if not self._stop_mark.exists():
+            note_seen_up(self.inbox, self.name)
+
+    @property
+    def _stop_mark(self) -> Path:
+        return self.inbox / f".{self.name}.stopped"
 
     def _agent_command(self) -> list[str]:
         return over_ssh(self.name, None, agent_command(self.site.python))  # SkyPilot adds it to the ssh config.
@@ -126,13 +172,25 @@ class SkyPilotJob(SiteJob[SkyPilotConfig]):
         start = next((number for number, line in enumerate(lines) if line in ("[", "[]")), 0)  # Its notes come first.
         try:
             clusters = json.JSONDecoder().raw_decode("\n".join(lines[start:]))[0]
-            return next((str(cluster["status"]) for cluster in clusters if cluster["name"] == self.name), None)
+            state = next((str(cluster["status"]) for cluster in clusters if cluster["name"] == self.name), None)
         except (ValueError, LookupError, TypeError):
             raise UnreachableError("`sky status --output json` gave no list. Upgrade SkyPilot") from None
+        self._is_up = False
+        if state in ("UP", "INIT"):
+            self._note_up()
+        elif state == "STOPPED":
+            write_atomically(self._stop_mark, "")
+        return state
 
-    def _sky(self, *arguments: str, failure: type[SiteError] = UnreachableError, **more: str) -> str:
-        env = {"SKYPILOT_DISABLE_USAGE_COLLECTION": "1"} | dict(os.environ) | more
-        return run_client([self._program or "sky", *arguments], failure=failure, timeout_s=LAUNCHING_S, env=env)
+    def _sky(
+        self,
+        *arguments: str,
+        failure: type[SiteError] = UnreachableError,
+        timeout_s: float = ASKING_S,
+        variables: str = "",
+    ) -> str:
+        env = {"SKYPILOT_DISABLE_USAGE_COLLECTION": "1"} | dict(os.environ) | {VARIABLES: variables}
+        return run_client([self._program or "sky", *arguments], failure=failure, timeout_s=timeout_s, env=env)
 
     @property
     def _program(self) -> str | None:
@@ -141,6 +199,14 @@ class SkyPilotJob(SiteJob[SkyPilotConfig]):
     @property
     def _outbox(self) -> Path:
         return cache.home() / "outbox" / self.name
+
+
+def has_fast_network(site: SkyPilotConfig) -> bool:
+    cloud = site.cloud.lower()
+    if cloud == "aws" and site.image and not site.image.startswith("docker:"):
+        return False  # SkyPilot would refuse it, as it needs a machine image of its own for EFA.
+    has_one = cloud in FAST_NETWORKS and re.fullmatch(FAST_NETWORKS[cloud], site.instance) is not None
+    return has_one and site.rdma and site.nodes > 1
 
 
 def can_stop(site: SkyPilotConfig) -> bool:

@@ -1,0 +1,112 @@
+"""A Kubernetes cluster's nodes, and what a pod must ask for to run well on them."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from contextlib import suppress
+from typing import Any
+
+from evenbench.remote.sites.errors import SiteError
+from evenbench.remote.sites.job import Node
+from evenbench.remote.sites.kubectl import Object, call, listed
+from evenbench.remote.sites.kubernetes_states import conditions_of
+from evenbench.study.document import merged
+from evenbench.study.site_config import KubernetesConfig
+
+GPU_SIGNS = re.compile(r"\.com/gpu|accelerator")
+#: The resources of the device plug-ins for EFA, InfiniBand and RoCE that need no second network in the pod.
+FAST_NETWORK = re.compile(r"vpc\.amazonaws\.com/efa|rdma/.+|nvidia\.com/mlnxnics")
+#: A plug-in that offers more than this counts pods that may share the adapters, and not adapters.
+MAX_ADAPTERS = 32
+POD_SECURITY = "pod-security.kubernetes.io/enforce"
+#: What the `restricted` level of Pod Security asks of a container. The user is `nobody`.
+RESTRICTED = {
+    "runAsNonRoot": True,
+    "runAsUser": 65534,
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+
+
+def list_nodes(site: KubernetesConfig, only: str | None = None) -> list[Node]:
+    return [_described(site, node) for node in _candidates(site, only)]
+
+
+def fitted(site: KubernetesConfig) -> KubernetesConfig:
+    """Return the site with the fast network of its nodes, and the security context that its namespace demands."""
+    container = site.pod.get("container", {})
+    rdma = site.rdma
+    if rdma is True:
+        is_users_choice = bool(site.machine or FAST_NETWORK.search(json.dumps(container.get("resources"))))
+        rdma = _fast_network(site) if site.nodes > 1 and site.gpus and not is_users_choice else {}
+    level = _security_level(site)
+    added: dict[str, Any] = {}
+    if level == "restricted":
+        # That user has no home folder in the image.
+        added = {"securityContext": RESTRICTED, "env": [{"name": "HOME", "value": "/tmp"}]}
+    elif rdma and level != "baseline":
+        added = {"securityContext": {"capabilities": {"add": ["IPC_LOCK"]}}}  # RDMA pins its buffers.
+    if "securityContext" in site.pod.get("spec", {}) and level == "restricted":
+        added = {}  # It would override the user's own.
+    return site.model_copy(update={"rdma": rdma, "pod": site.pod | {"container": merged(added, container)}})
+
+
+def _fast_network(site: KubernetesConfig) -> dict[str, int]:
+    """Return the adapters to ask for: of each kind that enough usable nodes have, the share that goes with the GPUs."""
+    try:
+        nodes = [node for node in _candidates(site) if not _described(site, node).problem]
+    except SiteError:
+        return {}
+    offers = [node["status"]["allocatable"] for node in nodes]
+    wanted = {}
+    for name in sorted({name for offer in offers for name in offer if FAST_NETWORK.fullmatch(name)}):
+        offering = [offer for offer in offers if offer.get(name, "0") != "0"]
+        if len(offering) >= min(site.nodes, len(offers)):
+            # A node that lacks an adapter must not lower what the others get.
+            shares = sorted((_share(offer, name, site) for offer in offering), reverse=True)
+            wanted[name] = shares[min(site.nodes, len(shares)) - 1]
+            offers = offering
+    return wanted
+
+
+def _share(offer: dict[str, str], name: str, site: KubernetesConfig) -> int:
+    if not offer[name].isdecimal() or int(offer[name]) > MAX_ADAPTERS:
+        return 1
+    return max(1, math.floor(int(offer[name]) * site.gpus / int(offer[site.gpu_resource])))
+
+
+def _security_level(site: KubernetesConfig) -> str | None:
+    with suppress(SiteError, LookupError, ValueError):
+        namespace = json.loads(call(site, "get", "namespace", site.namespace or "default", "--output=json"))
+        return str(namespace["metadata"]["labels"][POD_SECURITY])
+    return None
+
+
+def _candidates(site: KubernetesConfig, only: str | None = None) -> list[Object]:
+    selector = ",".join(f"{key}={value}" for key, value in site.node_selector.items())
+    flags = [f"--selector={selector}"]
+    if only:
+        flags.append(f"--field-selector=metadata.name={only}")
+    nodes = [node for node in listed(site, "nodes", *flags) if node["metadata"]["name"] not in site.exclude]
+    return [node for node in nodes if selector or _is_wanted(site, node)]
+
+
+def _is_wanted(site: KubernetesConfig, node: Object) -> bool:
+    taints = [taint["key"] for taint in node["spec"].get("taints", [])]
+    if not site.gpus:
+        return not any("control-plane" in key for key in taints)
+    # A node whose driver never came up has no such resource, and still its label or its taint.
+    labels = node["metadata"].get("labels", {})
+    has_resource = site.gpu_resource in node["status"].get("allocatable", {})
+    return has_resource or any(GPU_SIGNS.search(key) for key in (*taints, *labels))
+
+
+def _described(site: KubernetesConfig, node: Object) -> Node:
+    problem = "cordoned" if node["spec"].get("unschedulable") else ""
+    if not conditions_of(node, "Ready"):
+        problem = "not ready"
+    gpus = int(node["status"].get("allocatable", {}).get(site.gpu_resource, 0))
+    return Node.for_site(site, node["metadata"]["name"], gpus, problem)
