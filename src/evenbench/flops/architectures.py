@@ -6,7 +6,7 @@ import json
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from evenbench.errors import InputError, suggest
 from evenbench.flops.blocks import Attention, Block, Experts, Mlp, NotCountable, Stack
@@ -16,6 +16,7 @@ from evenbench.util.files import typed_path
 from evenbench.util.text import decode
 
 MAX_CONFIG_BYTES = 2**20
+Model = TypeVar("Model")
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,37 @@ BUILT_IN = {
     "mixtral-8x7b": Architecture(32, 4096, 32, 8, 14336, 32000, experts=8, active_experts=2),
     "qwen2.5-32b": Architecture(64, 5120, 40, 8, 27648, 152064),
     "qwen3-14b": Architecture(40, 5120, 40, 8, 17408, 151936),
+    "qwen3-30b-a3b": Architecture(48, 2048, 32, 4, 768, 151936, head_width=128, experts=128, active_experts=8),
+    "qwen3-235b-a22b": Architecture(94, 4096, 64, 4, 1536, 151936, head_width=128, experts=128, active_experts=8),
+    "nemotron-4-340b": Architecture(96, 18432, 96, 8, 73728, 256000, is_gated=False),
+}
+#: Models whose layers differ, as a config.json has them. A type's defaults are the sizes of its first model.
+BUILT_IN_CONFIGS: dict[str, dict[str, Any]] = {
+    "deepseek-v3": {"model_type": "deepseek_v3"},
+    "gpt-oss-120b": {"model_type": "gpt_oss"},
+    "kimi-k2": {
+        "model_type": "kimi_k2",
+        "vocab_size": 163840,
+        "num_attention_heads": 64,
+        "n_routed_experts": 384,
+        "first_k_dense_replace": 1,
+    },
 }
 
 
 def built_in(name: str) -> Architecture | None:
+    return _by_name(BUILT_IN, name)
+
+
+def is_built_in(name: str) -> bool:
+    return bool(built_in(name) or _by_name(BUILT_IN_CONFIGS, name))
+
+
+def _by_name(models: dict[str, Model], name: str) -> Model | None:
     def bare(text: str) -> str:
         return re.sub(r"[\W_]", "", text.lower())
 
-    return next((shape for known, shape in BUILT_IN.items() if bare(known) == bare(name)), None)
+    return next((model for known, model in models.items() if bare(known) == bare(name)), None)
 
 
 def architecture_of(name: str, folder: Path = Path()) -> Stack:
@@ -87,9 +111,10 @@ def look_up(name: str, folder: Path = Path()) -> Architecture | dict[str, Any]:
     path = folder / typed_path(name)
     path = path / "config.json" if path.is_dir() else path
     if not path.is_file():
-        if found := built_in(name):
+        if found := built_in(name) or _by_name(BUILT_IN_CONFIGS, name):
             return found
-        raise InputError(f"unknown model {name!r}. {suggest(name, BUILT_IN)} Or give the path of a config.json.")
+        advice = suggest(name, [*BUILT_IN, *BUILT_IN_CONFIGS])
+        raise InputError(f"unknown model {name!r}. {advice} Or give the path of a config.json.")
     with path.open("rb") as file:
         data = file.read(MAX_CONFIG_BYTES + 1)
     advice = "Give the model's config.json."
