@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
+from recipes.launching import EVERY_RECIPE, placed
 from ruamel.yaml import YAML
 from services import sh
 from services.kubernetes import helm
 from support import AWKWARD
 
-from evenbench.recipes.catalog import built_in, recipe_named
 from evenbench.recipes.chart import chart
 from evenbench.recipes.placement import Choices, place
 from evenbench.recipes.rendering import next_step, plain_manifests
@@ -38,11 +38,9 @@ def assert_same(charted, expected, release="mine", values=None):
     assert [item["text"] for item in rendered if item["kind"] == "Notes"] == [next_step(expected, release) + "\n"]
 
 
-@pytest.mark.parametrize("name", built_in())
+@pytest.mark.parametrize("name", EVERY_RECIPE)
 def test_each_built_in_recipe(name):
-    bucket = "gs://my-bucket/a" if "bucket" in recipe_named(name).needs else None
-    placement = place(name, Choices(bucket=bucket, queue="q"), "kubernetes")
-    assert_same(placement, placement)
+    assert_same(placed(name), placed(name))
 
 
 @pytest.mark.parametrize("jobset", [False, True])

@@ -4,12 +4,13 @@ import json
 from pathlib import Path
 
 import pytest
+from recipes.launching import EVERY_RECIPE
 from ruamel.yaml import YAML
 from services import sh
 from support import AWKWARD, values_of
 
 from evenbench.errors import InputError
-from evenbench.recipes.catalog import built_in, recipe_named
+from evenbench.recipes.catalog import recipe_named
 from evenbench.recipes.placement import Choices, place
 from evenbench.recipes.rendering import plain_manifests, slurm_script
 from evenbench.recipes.running import plan_for
@@ -24,7 +25,7 @@ def test_the_matrix_is_filtered_in_any_spelling(cli):
     }
 
 
-@pytest.mark.parametrize("name", built_in())
+@pytest.mark.parametrize("name", EVERY_RECIPE)
 def test_each_recipe_plans_and_renders_scripts_that_parse(name, home, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "not-for-a-script-1")
     recipe = recipe_named(name)

@@ -4,14 +4,19 @@ import os
 import sys
 from enum import StrEnum
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from evenbench.cli.output import Json, consent, guarded, note, print_json, print_run, print_table
 from evenbench.errors import InputError
+
+if TYPE_CHECKING:
+    from evenbench.recipes.catalog import Recipe
 
 app = typer.Typer(help="Repeat a known large benchmark on your cluster.", no_args_is_help=True)
 Filter = Annotated[str | None, Option(metavar="TEXT")]
@@ -23,6 +28,8 @@ Queue = Annotated[str | None, Option(metavar="NAME", help="A Kueue LocalQueue, o
 Image = Annotated[str | None, Option(metavar="NAME")]
 Secret = Annotated[str, Option(metavar="NAME[/KEY]", help="The cluster's Secret with the Hugging Face token.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One of the recipe's settings.")]
+Time = Annotated[str | None, Option(metavar="4h", help="The job's time limit. `run` otherwise estimates one.")]
+NoTopology = Annotated[bool, Option("--no-topology", help="For a Kueue that knows no topology.")]
 
 
 class RenderFormat(StrEnum):
@@ -42,7 +49,7 @@ def list_recipes(
     orchestrator: Filter = None,
     as_json: Json = False,
 ) -> None:
-    """Show the recipes, and how far each was verified: run, accepted by a real API server, or only rendered."""
+    """Show the recipes by machine, with their GPUs and whether they have ever run."""
     from evenbench.recipes.catalog import built_in, recipe_named
     from evenbench.recipes.matrix import matching, rows_of
     from evenbench.records import FORMAT
@@ -56,18 +63,40 @@ def list_recipes(
     elif not rows:
         note("No recipe matches. `evenbench recipe list` shows all.")
     else:
-        shown = {row["recipe"]: row for row in rows}
-        verified = {(row["recipe"], row["orchestrator"]): row["verified"] for row in rows}
-        kinds = list(dict.fromkeys(row["orchestrator"] for row in rows))
-        lines = (
-            (name, row["gpu"] or "CPU", row["nodes"], *(verified.get((name, kind), "–") for kind in kinds))
-            for name, row in shown.items()
-        )
-        print_table(("recipe", "GPU", "nodes", *kinds), lines)
+        shown = {row["recipe"] for row in rows}
+        recipes = [recipe for recipe in recipes if recipe.name in shown]
         if names:
-            for name, row in shown.items():
-                print()
-                print_table(("", ""), [(name, row["summary"]), ("image", row["image"]), *row["settings"].items()])
+            _print_details(recipes)
+        else:
+            _print_by_machine(recipes)
+
+
+def _print_by_machine(recipes: list[Recipe]) -> None:
+    def group_of(recipe: Recipe) -> tuple[str, str]:
+        machine = f"{recipe.machine.name.removesuffix('-single')} ({recipe.machine.gpu})"
+        return (machine if recipe.machine.gpus else "any CPU", recipe.workload)
+
+    lines: list[tuple[object, ...]] = []
+    for (machine, workload), group in groupby(sorted(recipes, key=group_of), group_of):
+        lines += [(), (f"{'Serving' if workload == 'serve' else 'Training'} on {machine}",)]
+        for recipe in group:
+            batch = recipe.settings.get("batch_size") or recipe.load.get("concurrency", "")
+            sizes = (recipe.gpus or "–", recipe.nodes, batch, recipe.settings.get("precision", ""))
+            lines.append((f"  {recipe.name}", *sizes, "never run" if recipe.has_never_run else "run"))
+    print_table(("recipe", "GPUs", "nodes", "batch", "precision", ""), lines[1:])
+    note("`evenbench recipe list NAME` shows one's source and settings. --gpu and --model narrow the list.")
+
+
+def _print_details(recipes: list[Recipe]) -> None:
+    from evenbench.recipes.rendering import size_of
+
+    for index, recipe in enumerate(recipes):
+        verified = ", ".join(f"{recipe.verified.get(kind, 'rendered')} on {kind}" for kind in recipe.orchestrators)
+        about = {recipe.name: recipe.summary, "size": size_of(recipe), "verified": verified, "source": recipe.source}
+        about |= {"differs": recipe.differs, "machine": recipe.machine.name, "image": recipe.image or ""}
+        if index:
+            print()
+        print_table(("", ""), [*filter(itemgetter(1), about.items()), *(recipe.settings | recipe.load).items()])
 
 
 @app.command()
@@ -84,14 +113,17 @@ def render(
     image: Image = None,
     token_secret: Secret = "hf-secret",
     settings: Settings = None,
+    time: Time = None,
+    no_topology: NoTopology = False,
 ) -> None:
     """Write a Helm chart, plain manifests or a Slurm script."""
     from evenbench.recipes import chart, rendering
+    from evenbench.recipes.gke import claims_of
     from evenbench.recipes.placement import Choices, place
     from evenbench.store.destinations import check_output_file, check_outside_runs
     from evenbench.util.files import folder_written_whole, shell_path, write_atomically
 
-    choices = Choices(site, nodes, bucket, queue, image, token_secret, settings or ())
+    choices = Choices(site, nodes, bucket, queue, image, token_secret, settings or (), time, not no_topology)
     placement = place(recipe, choices, "slurm" if form is RenderFormat.slurm else "kubernetes")
     name = rendering.job_name(placement, name)
     rendering.check_for_secrets(placement)
@@ -118,6 +150,9 @@ def render(
             note(f"Start it with: {start} {shell_path(output)}")
         else:
             sys.stdout.write(text)
+    note(rendering.size_of(placement.recipe), "bold")
+    for _, create in claims_of(placement.site):
+        note(f"Beforehand, once in its namespace: {create}")
     note(rendering.next_step(placement, name))
 
 
@@ -132,27 +167,33 @@ def run(
     image: Image = None,
     token_secret: Secret = "hf-secret",
     settings: Settings = None,
+    time: Time = None,
+    no_topology: NoTopology = False,
     rounds: Annotated[int, Option(metavar="N", min=1, help="Repeats of the whole job, for intervals.")] = 1,
     price: Annotated[str | None, Option(metavar="PRICE", help="US dollars an hour, or CLOUD/INSTANCE.")] = None,
     timeout: Annotated[str, Option(metavar="2h", help="The longest wait for a step, or for the server.")] = "2h",
     out: Annotated[Path | None, Option(metavar="RUN", help="A new folder, s3:// or gs://.")] = None,
     no_checks: Annotated[bool, Option("--no-checks", help="Launch without checking the cluster.")] = False,
-    yes: Annotated[bool, Option("--yes", "-y", help="Rent machines unasked.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Agree to a paid or large launch.")] = False,
     as_json: Json = False,
 ) -> None:
     """Check the cluster, launch the recipe there, and analyse its logs. `resume` and `cancel` take its run."""
     from evenbench.api.runs import run_plan
     from evenbench.recipes import prerequisites
     from evenbench.recipes.placement import Choices, place
+    from evenbench.recipes.rendering import size_of
     from evenbench.recipes.running import plan_for
     from evenbench.report.live import ConsoleProgress
 
-    placement = place(recipe, Choices(site, nodes, bucket, queue, image, token_secret, settings or ()))
+    choices = Choices(site, nodes, bucket, queue, image, token_secret, settings or (), time, not no_topology)
+    placement = place(recipe, choices)
     plan = plan_for(placement, rounds, price, timeout)
+    if placement.recipe.gpus:
+        note(size_of(placement.recipe))
     with ConsoleProgress() as progress:
         if not no_checks:
             prerequisites.check(placement, progress)
-        finished = run_plan(plan, out, progress, partial(consent, progress, "This run rents machines:", yes))
+        finished = run_plan(plan, out, progress, partial(consent, progress, "This run is paid for, or large:", yes))
     print_run(finished, as_json)
     raise typer.Exit(0 if finished.ok else 1)
 

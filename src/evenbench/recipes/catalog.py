@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
 from evenbench.errors import InputError, SettingError, suggest
+from evenbench.recipes import tables
 from evenbench.study.document import Document, read_document
 from evenbench.study.schema import Config, Name, Text, fold_keys, validate
 from evenbench.study.site_config import KubernetesConfig, Nodes, Word
@@ -20,6 +23,9 @@ HERE = Path(__file__).parent
 MAX_BASES = 10
 MAX_FILES_BYTES = 2**19
 LAUNCH = "launch.sh"
+NO_KEYS = "a recipe needs keys, such as `base: tiny-pretrain`."
+#: What holds for a recipe, and not for one that is based on it.
+NOT_INHERITED = ("name", "verified", "source", "differs")
 Orchestrator = Literal["kubernetes", "slurm"]
 Verified = Literal["run", "accepted", "rendered"]
 
@@ -29,6 +35,10 @@ class Machine(Config):
     gpu: Word | None = Field(None, description="Such as H100")
     gpus: int = Field(0, ge=0, le=1024, description="For each node")
     kubernetes: dict[str, Any] = Field({}, description="Keys of a Kubernetes site")
+    is_single: bool = Field(False, description="It has no fast network, so a server can't span several")
+    topology: dict[Name, Text] = Field({}, description="Annotations by which Kueue places the pods close together")
+    plugin: Word | None = Field(None, description="The release of NCCL's plug-in, in place of the machine's newest")
+    plugins: dict[str, dict[str, dict[str, Any]]] = Field({}, description="What a release changes in init containers")
 
 
 class Recipe(Config):
@@ -50,6 +60,17 @@ class Recipe(Config):
     expect: list[Any] = []
     orchestrators: list[Orchestrator] = ["kubernetes", "slurm"]
     verified: dict[Orchestrator, Verified] = {}
+    source: Text = Field("", description="The published recipe that it follows, at one commit")
+    differs: Text = Field("", description="How it departs from that")
+
+    @property
+    def gpus(self) -> int:
+        return self.nodes * self.machine.gpus
+
+    @property
+    def has_never_run(self) -> bool:
+        """True for a built-in recipe that was only validated. Nothing is known of a user's own."""
+        return bool(self.verified) and "run" not in self.verified.values()
 
     @property
     def devices_per_node(self) -> int:
@@ -70,12 +91,17 @@ class Recipe(Config):
         return texts
 
 
-def built_in(namespace: str = "builtin") -> dict[str, Path]:
+def built_in() -> list[str]:
+    return sorted([*_files("builtin"), *tables.rows()])
+
+
+@cache
+def _files(namespace: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted((HERE / namespace).glob("*.yaml"))}
 
 
 def recipe_named(name: str) -> Recipe:
-    document = _document(name, Path.cwd(), "builtin")
+    document = _recipe_document(name, Path.cwd())
     try:
         recipe = validate(Recipe, {"name": document.name.strip()} | _fields(document, MAX_BASES), ())
         names = [LAUNCH, *(Path(file).name for file in recipe.files)]
@@ -88,16 +114,30 @@ def recipe_named(name: str) -> Recipe:
                 raise SettingError(("settings", key), "a setting's name takes only letters, digits and underscores.")
     except SettingError as error:
         raise document.located(error) from None
+    recipe.summary = recipe.summary or f"{recipe.model} in {recipe.framework}"
     return recipe
 
 
+def _recipe_document(name: str, folder: Path) -> Document:
+    if name.strip().lower() in tables.rows():
+        return tables.document_of(name.strip().lower(), Recipe.model_fields)
+    return _document(name, folder, "builtin")
+
+
 def _document(name: str, folder: Path, namespace: str) -> Document:
-    known = built_in(namespace)
-    path = known.get(name.strip().lower()) or folder / typed_path(name)
-    if not path.exists():
-        noun = "machine" if namespace == "machines" else "recipe"
-        raise InputError(f"{name!r} is no built-in {noun}, and no file. {suggest(name, known)}")
-    return read_document(path, "a recipe needs keys, such as `base: tiny-pretrain`.")
+    if shipped := _files(namespace).get(name.strip().lower()):
+        return deepcopy(_shipped_document(shipped))
+    path = folder / typed_path(name)
+    if path.exists():
+        return read_document(path, NO_KEYS)
+    if namespace == "machines":
+        raise InputError(f"{name!r} is no built-in machine, and no file. {suggest(name, _files(namespace))}")
+    raise InputError(f"{name!r} is no built-in recipe, and no file. {suggest(name, built_in())}")
+
+
+@cache
+def _shipped_document(path: Path) -> Document:
+    return read_document(path, NO_KEYS)
 
 
 def _fields(document: Document, bases_left: int) -> dict[str, Any]:
@@ -107,14 +147,26 @@ def _fields(document: Document, bases_left: int) -> dict[str, Any]:
         return fields
     if not bases_left:
         raise SettingError(("base",), f"goes over the limit of {MAX_BASES} bases. Does one name itself?")
-    base = _fields(_document(str(fields.pop("base")), document.folder, "builtin"), bases_left - 1)
-    base = {key: value for key, value in base.items() if key not in ("name", "verified")}
+    base = _fields(_recipe_document(str(fields.pop("base")), document.folder), bases_left - 1)
+    base = {key: value for key, value in base.items() if key not in NOT_INHERITED}
+    if "image" in fields and isinstance(base.get("machine"), Machine):  # The base's plug-in goes with the base's image.
+        base["machine"].plugin = None
     joined = {
         key: base[key] | fields[key]
         for key in fields.keys() & base.keys()
         if isinstance(base[key], dict) and isinstance(fields[key], dict)
     }
     return base | fields | joined
+
+
+def _machine_fields(written: dict[str, Any], folder: Path, bases_left: int) -> dict[str, Any]:
+    fields = fold_keys(written, ("machine",))
+    if "base" not in fields:
+        return {"name": "own"} | fields
+    if not bases_left:
+        raise SettingError(("machine",), f"goes over the limit of {MAX_BASES} bases. Does one name itself?")
+    base = _document(str(fields.pop("base")), folder, "machines")
+    return _machine_fields({"name": base.name} | base.data, base.folder, bases_left - 1) | fields
 
 
 def _stated_fields(document: Document) -> dict[str, Any]:
@@ -130,10 +182,9 @@ def _stated_fields(document: Document) -> dict[str, Any]:
         fields[key] = paths[0] if key == "launch" and len(paths) == 1 else paths
     machine = fields.get("machine")
     if isinstance(machine, str):
-        described = _document(machine, document.folder, "machines")
-        machine = {"name": described.name} | described.data
+        machine = {"base": machine}
     if isinstance(machine, dict):
-        machine = {"name": "own"} | fold_keys(machine, ("machine",))
+        machine = _machine_fields(machine, document.folder, MAX_BASES)
         machine["kubernetes"] = settled(machine.get("kubernetes"), annotations_of(KubernetesConfig))
         fields["machine"] = validate(Machine, machine, ("machine",))
     for key in ("settings", "load"):

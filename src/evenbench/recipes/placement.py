@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from evenbench.errors import InputError, SettingError, suggest
-from evenbench.flops.architectures import built_in
+from evenbench.flops.architectures import is_built_in
 from evenbench.flops.peaks import accelerator_in
 from evenbench.recipes.catalog import HERE, LAUNCH, Recipe, recipe_named
+from evenbench.recipes.gke import with_plugin
 from evenbench.recipes.layout import MAX_NODES, check_nodes
 from evenbench.study.document import Document, fold, merged, parse_yaml
 from evenbench.study.site_config import KINDS, KubernetesConfig, SiteConfig
@@ -38,6 +39,10 @@ class Choices:
     token_secret: str = DEFAULT_SECRET
     #: As KEY=VALUE.
     settings: Sequence[str] = ()
+    #: The job's time limit, as it was typed.
+    time: str | None = None
+    #: False for a Kueue that knows no topology, and would never admit pods that ask for one.
+    topology: bool = True
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,8 @@ class Placement:
     def variables(self) -> dict[str, str]:
         """Return the settings as environment variables. They are never written into the scripts."""
         recipe = self.recipe
-        values = recipe.settings | {"model": recipe.model, "devices_per_node": str(recipe.devices_per_node)}
+        values = {"gpu": recipe.machine.gpu} if recipe.machine.gpu else {}
+        values |= recipe.settings | {"model": recipe.model, "devices_per_node": str(recipe.devices_per_node)}
         return {f"RECIPE_{key.upper()}": value for key, value in values.items()}
 
     def facts(self) -> dict[str, Any]:
@@ -63,7 +69,7 @@ class Placement:
             "devices": recipe.nodes * recipe.devices_per_node,
             "accelerator": accelerator_in(recipe.machine.gpu or ""),
         }
-        facts["model"] = recipe.model if built_in(recipe.model) else None
+        facts["model"] = recipe.model if is_built_in(recipe.model) else None
         return {key: value for key, value in facts.items() if value}
 
     def files(self) -> dict[str, str]:
@@ -81,26 +87,40 @@ def place(name: str, choices: Choices, kind: str | None = None) -> Placement:
     site = _site(choices.site or kind or "local")
     if kind and site.kind != kind:
         raise InputError(f"--site: {site.name} is of the kind {site.kind}, and that format is for {kind}.")
-    if site.kind not in recipe.orchestrators and (site.kind in CLUSTERS or recipe.machine.gpus):
-        raise InputError(f"{recipe.name} is for {' or '.join(recipe.orchestrators)}. Give such a site with --site.")
+    _check_kind(recipe, site, is_chosen=bool(choices.site))
     _apply_settings(recipe, choices.settings)
     recipe.nodes = choices.nodes or _default_nodes(recipe, site)
     if choices.image:
         recipe.image = choices.image.strip()
         recipe.use = None
+        recipe.machine.plugin = None
         recipe.needs = [need for need in recipe.needs if need != "python"]
     if not 0 < recipe.nodes <= MAX_NODES or (recipe.nodes > 1 and "nodes" not in KINDS[site.kind].model_fields):
         raise InputError(f"--nodes: {site.name} can't have {recipe.nodes:,} nodes. Give another number or site.")
     check_nodes(recipe)
     bucket = _bucket(recipe, choices.bucket, site)
     secret = _secret(choices.token_secret) if "token" in recipe.needs and site.kind == "kubernetes" else None
-    fields = _site_fields(recipe, site, choices.queue)
+    fields = _site_fields(recipe, site, choices)
+    if not choices.topology:
+        recipe.machine.topology = {}
     if isinstance(site, KubernetesConfig):
         fields = merged(merged(recipe.machine.kubernetes, _kubernetes_fields(recipe, bucket, secret)), fields)
     try:
-        return Placement(recipe, checked_sites([fields], Path.cwd())[0], bucket, secret)
+        site = checked_sites([fields], Path.cwd())[0]
     except SettingError as error:
         raise InputError(f"{recipe.name}: {'.'.join(map(str, error.path[2:]))}: {error}") from None
+    if isinstance(site, KubernetesConfig):
+        site = with_plugin(site, recipe.machine)
+    return Placement(recipe, site, bucket, secret)
+
+
+def _check_kind(recipe: Recipe, site: SiteConfig, is_chosen: bool) -> None:
+    if site.kind in CLUSTERS:
+        fits = site.kind in recipe.orchestrators
+    else:  # A server on one node needs no cluster, but is never started on this machine by default.
+        fits = not recipe.machine.gpus or (is_chosen and recipe.workload == "serve" and recipe.nodes == 1)
+    if not fits:
+        raise InputError(f"{recipe.name} is for {' or '.join(recipe.orchestrators)}. Give such a site with --site.")
 
 
 def _default_nodes(recipe: Recipe, site: SiteConfig) -> int:
@@ -116,8 +136,8 @@ def _secret(given: str) -> tuple[str, str]:
     return secret
 
 
-def _site_fields(recipe: Recipe, site: SiteConfig, queue: str | None) -> dict[str, Any]:
-    """Return the site's keys, with the recipe's nodes and GPUs and the chosen queue."""
+def _site_fields(recipe: Recipe, site: SiteConfig, choices: Choices) -> dict[str, Any]:
+    """Return the site's keys, with the recipe's nodes and GPUs, and the chosen queue and time limit."""
     is_cluster = site.kind in CLUSTERS
     fields = site.model_dump(exclude_unset=True) | {"name": site.name, "kind": site.kind}
     if is_cluster or recipe.nodes > 1:
@@ -129,10 +149,14 @@ def _site_fields(recipe: Recipe, site: SiteConfig, queue: str | None) -> dict[st
             f"{recipe.name} takes {recipe.machine.gpus} GPUs a node, and {site.name} gives {site.gpu_count}. "
             "Change the site's `gpus`, or the `machine` in a recipe of your own."
         )
-    if queue:
+    if choices.queue:
         if not is_cluster:
             raise InputError(f"--queue: {site.name} has none. It is for Kueue, or a Slurm partition.")
-        fields["queue" if site.kind == "kubernetes" else "partition"] = queue
+        fields["queue" if site.kind == "kubernetes" else "partition"] = choices.queue
+    if choices.time:
+        if not is_cluster:
+            raise InputError(f"--time: {site.name} has no scheduler to keep it. Leave it out.")
+        fields["time"] = choices.time
     return fields
 
 
@@ -200,13 +224,15 @@ def _bucket(recipe: Recipe, given: str | None, site: SiteConfig) -> str | None:
 
 
 def _kubernetes_fields(recipe: Recipe, bucket: str | None, secret: tuple[str, str] | None) -> dict[str, Any]:
-    """Return the Kubernetes site's keys that mount the bucket and pass on the token."""
+    """Return the Kubernetes site's keys that mount the bucket, place the pods and pass on the token."""
     fields: dict[str, Any] = {"jobset": True} if "jobset" in recipe.needs else {}
     if bucket:
         attributes = {"bucketName": bucket, "mountOptions": "implicit-dirs,write:enable-streaming-writes:true"}
         fields["volumes"] = [{"mount": MOUNT, "csi": {"driver": FUSE, "volumeAttributes": attributes}}]
         unlimited = {f"gke-gcsfuse/{what}-limit": "0" for what in ("cpu", "memory", "ephemeral-storage")}
         fields["pod"] = {"metadata": {"annotations": {"gke-gcsfuse/volumes": "true"} | unlimited}}
+    if recipe.machine.topology:
+        fields = merged(fields, {"pod": {"metadata": {"annotations": recipe.machine.topology}}})
     if secret:
         variable = {"name": TOKEN, "valueFrom": {"secretKeyRef": {"name": secret[0], "key": secret[1]}}}
         fields = merged(fields, {"pod": {"container": {"env": [variable]}}})

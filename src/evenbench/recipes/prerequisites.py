@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 
 from evenbench.errors import EvenbenchError
+from evenbench.recipes.gke import claims_of
 from evenbench.recipes.placement import FUSE, TOKEN, Placement
 from evenbench.remote.sites.clients import run_client
 from evenbench.remote.sites.errors import SiteError
@@ -17,6 +18,7 @@ from evenbench.util.progress import Progress
 from evenbench.util.units import count_of
 
 QUEUES = "localqueues.kueue.x-k8s.io"
+TOPOLOGIES = "topologies.kueue.x-k8s.io"
 KEYS_ONLY = "--output=go-template={{range $key, $_ := .data}}{{$key}} {{end}}"
 
 
@@ -72,6 +74,11 @@ def _missing_in_kubernetes(placement: Placement, site: KubernetesConfig, progres
         yield "Kueue is not installed. See kueue.sigs.k8s.io/docs/installation, or leave the queue out."
     elif site.queue and not has(QUEUES, site.queue):
         yield f"there is no LocalQueue {site.queue}. `kubectl get localqueues` lists them."
+    elif site.queue and placement.recipe.machine.topology and _knows_no_topology(site):
+        yield "Kueue has no Topology, and would never admit pods that ask for one. Create it, or give --no-topology."
+    for template, create in claims_of(site):
+        if not has("resourceclaimtemplate", template):
+            yield f"there is no ResourceClaimTemplate {template}. In the job's namespace, run: {create}"
     for claim in (str(volume["claim"]) for volume in site.volumes if "claim" in volume):
         if not has("persistentvolumeclaim", claim.lstrip("-")):
             yield f"there is no claim {claim}. Create it, or take it from the site's `volumes`."
@@ -85,6 +92,15 @@ def _missing_in_kubernetes(placement: Placement, site: KubernetesConfig, progres
         if key not in run_client(kubectl(site, "get", "secret", name, "--ignore-not-found", KEYS_ONLY)).split():
             create = f"kubectl create secret generic {name} --from-file={key}=FILE"
             yield f"there is no Secret {name} with the key {key}. Run: {create}"
+
+
+def _knows_no_topology(site: KubernetesConfig) -> bool:
+    if not has_kind(site, TOPOLOGIES):
+        return True
+    try:
+        return not run_client(kubectl(site, "get", TOPOLOGIES, "--output=name")).strip()
+    except SiteError:  # Few users may list the cluster's own objects.
+        return False
 
 
 def _missing_bucket(name: str, progress: Progress) -> Iterator[str]:

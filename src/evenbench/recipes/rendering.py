@@ -16,6 +16,7 @@ from evenbench.remote.sites.yaml_documents import as_yaml
 from evenbench.study.site_config import KubernetesConfig, SlurmConfig
 from evenbench.util.files import short_hash
 from evenbench.util.redaction import redactor
+from evenbench.util.units import count_of
 
 FOLDER = "/recipe"
 #: A pod's host name has 63 characters, of which a JobSet takes some.
@@ -73,6 +74,15 @@ def literal_env(variables: dict[str, str]) -> list[dict[str, Any]]:
 def max_restarts(recipe: Recipe) -> int:
     restarts = recipe.settings.get("restarts", "0")
     return int(restarts) if restarts.isdigit() else 0
+
+
+def size_of(recipe: Recipe) -> str:
+    """Say how much the job takes, and whether the recipe was ever tried."""
+    size = count_of(recipe.nodes, "node")
+    if recipe.gpus:
+        size = f"{count_of(recipe.gpus, f'{recipe.machine.gpu} GPU' if recipe.machine.gpu else 'GPU')} on {size}"
+    caution = " This recipe has never run on real hardware." if recipe.has_never_run else ""
+    return f"It takes {size}.{caution}"
 
 
 def next_step(placement: Placement, name: str) -> str:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from evenbench.recipes.catalog import LAUNCH
-from evenbench.recipes.placement import TOKEN, Placement
+from evenbench.recipes.placement import CLUSTERS, TOKEN, Placement
+from evenbench.recipes.time_limit import time_limit_s
 from evenbench.records.plan import Plan
 from evenbench.study.document import Document
 from evenbench.study.normalise import normalise
@@ -39,7 +40,16 @@ def plan_for(placement: Placement, rounds: int, price: str | None, timeout: str 
     workload: dict[str, Any] = {"name": "logged-training", **placement.facts()}
     if recipe.workload == "serve":
         workload = {"name": "llm-serve", "model": recipe.model, **recipe.load}
-    study = {"workloads": [workload], "contenders": [contender], "sites": [site], "expect": recipe.expect}
+    study: dict[str, Any] = {
+        "workloads": [workload],
+        "contenders": [contender],
+        "sites": [site],
+        "expect": recipe.expect,
+    }
+    if limit_s := site.get("time") or time_limit_s(recipe, rounds):
+        study["budget"] = limit_s
+        if placement.site.kind in CLUSTERS:
+            site["time"] = limit_s
     document = Document(study | {"rounds": rounds, "timeout": timeout}, recipe.name, folder, {(): recipe.name})
     normalise(document)
     return make_plan(document)

@@ -6,6 +6,6 @@ machine: a3-mega-single
 image: vllm/vllm-openai:v0.35.0
 launch: ../scripts/vllm.sh
 needs: [token]
-settings: {context_tokens: 4096}
+settings: {context_tokens: 4096, options: --dtype=bfloat16 --generation-config=vllm}
 load: {input_tokens: 1000, output_tokens: 1000, requests: 1100, concurrency: 256}
 verified: {kubernetes: accepted}

@@ -1,6 +1,7 @@
 # One node needs no network plug-in, and so no privileges.
 gpu: H200
 gpus: 8
+is_single: true
 kubernetes:
   node_selector: {cloud.google.com/gke-accelerator: nvidia-h200-141gb}
   tolerations: [{key: nvidia.com/gpu, operator: Exists}]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,13 +16,20 @@ from lightning.pytorch import Callback
 from nemo import lightning as nl
 from nemo.collections import llm
 from nemo.collections.llm.gpt.data.mock import MockDataModule
-from nemo.collections.llm.recipes import llama31_70b, llama31_405b, mixtral_8x7b
-from nemo.collections.llm.recipes.precision.mixed_precision import bf16_mixed, bf16_with_fp8_mixed
+from nemo.collections.llm.recipes.precision import mixed_precision
 from step_log import StepLog, number, say, setting
 
-MODELS = {"llama-3.1-70b": (llama31_70b, 128256), "llama-3.1-405b": (llama31_405b, 128256)}
-MODELS |= {"mixtral-8x7b": (mixtral_8x7b, 32000)}
-PRECISIONS = {"bf16": bf16_mixed, "fp8": bf16_with_fp8_mixed}
+#: NeMo's name for each, and the size of its vocabulary.
+MODELS = {
+    "gpt3-175b": ("gpt3_175b", 50257),
+    "llama-3-70b": ("llama3_70b", 128256),
+    "llama-3.1-8b": ("llama31_8b", 128256),
+    "llama-3.1-70b": ("llama31_70b", 128256),
+    "llama-3.1-405b": ("llama31_405b", 128256),
+    "mixtral-8x7b": ("mixtral_8x7b", 32000),
+    "nemotron-4-340b": ("nemotron4_340b", 256000),
+}
+FP8_PLUGINS = {"delayed": "bf16_with_fp8_mixed", "current": "bf16_with_fp8_current_scaling_mixed"}
 FOLDER = Path(setting("checkpoints") or tempfile.gettempdir(), os.environ["RECIPE_JOB"])
 
 
@@ -56,12 +65,7 @@ def resilient_parts(saving: dict[str, Any]) -> tuple[Any, Any, Any]:
     )
 
 
-def main() -> None:
-    source, vocabulary = MODELS[setting("model")]
-    steps = number("steps")
-    every = number("checkpoint_every")
-    recipe = source.pretrain_recipe(num_nodes=int(os.environ["NNODES"]), num_gpus_per_node=number("devices_per_node"))
-    recipe.model.config.seq_length = number("sequence_length")
+def lay_out(recipe: Any) -> None:
     layout = recipe.trainer.strategy
     layout.tensor_model_parallel_size = number("tensor_parallel")
     layout.pipeline_model_parallel_size = number("pipeline_parallel")
@@ -69,16 +73,77 @@ def main() -> None:
     layout.context_parallel_size = number("context_parallel")
     layout.expert_model_parallel_size = number("expert_parallel")
     layout.sequence_parallel = number("tensor_parallel") > 1
-    for part in ("embedding", "loss"):  # Or they would count as layers, and no longer fit the stages.
+    # The embedding and the loss count as two more layers, where only that fills the stages evenly.
+    counts_as_layer = recipe.model.config.num_layers % (number("pipeline_parallel") * number("virtual_stages")) > 0
+    for part in ("embedding", "loss"):
         key = f"account_for_{part}_in_pipeline_split"
-        if getattr(layout, key, False):
-            setattr(layout, key, False)
-    layout.ckpt_async_save = bool(every)
+        if counts_as_layer or getattr(layout, key, False):
+            setattr(layout, key, counts_as_layer)
+    if number("expert_capacity"):
+        recipe.model.config.moe_expert_capacity_factor = float(number("expert_capacity"))
+        recipe.model.config.moe_pad_expert_input_to_capacity = True
+
+
+def set_precision(recipe: Any) -> None:
+    plugin = FP8_PLUGINS[setting("scaling")] if setting("precision") == "fp8" else "bf16_mixed"
+    recipe.trainer.plugins = getattr(mixed_precision, plugin)()
+    recipe.trainer.plugins.grad_reduce_in_fp32 = setting("gradients") == "fp32"
+
+
+def tune(recipe: Any) -> None:
+    """Apply the settings of NeMo's own benchmarks, which are in its repository and not in its package."""
+    sys.path.append("/opt/NeMo")
+    from scripts.performance.helpers import set_primary_perf_configs
+
+    set_primary_perf_configs(
+        recipe,
+        "pre_train",
+        num_nodes=int(os.environ["NNODES"]),
+        num_gpus_per_node=number("devices_per_node"),
+        mbs=number("micro_batch_size"),
+        gbs=number("batch_size"),
+        max_steps=number("steps"),
+        tp_size=number("tensor_parallel"),
+        pp_size=number("pipeline_parallel"),
+        cp_size=number("context_parallel"),
+        vp_size=number("virtual_stages"),
+        ep_size=number("expert_parallel"),
+        enable_cuda_graphs=setting("cuda_graphs") == "true",
+        use_mcore_fsdp=setting("fsdp") == "true",
+        compute_dtype=setting("precision"),
+        fp8_recipe={"delayed": "ds", "current": "cs"}[setting("scaling")],
+    )
+
+
+def configured(name: str) -> Any:
+    """Return NeMo's recipe of that name, with our layout and precision."""
+    is_tuned = setting("tuned") == "true"
+    if not is_tuned and "true" in (setting("fsdp"), setting("cuda_graphs")):
+        sys.exit("fsdp and cuda_graphs need tuned=true.")
+    recipe = importlib.import_module(f"nemo.collections.llm.recipes.{name}").pretrain_recipe(
+        num_nodes=int(os.environ["NNODES"]), num_gpus_per_node=number("devices_per_node"), performance_mode=is_tuned
+    )
+    recipe.model.config.seq_length = number("sequence_length")
+    lay_out(recipe)
+    if is_tuned:
+        tune(recipe)
+    else:
+        set_precision(recipe)
+        recipe.trainer.callbacks = []
+    return recipe
+
+
+def main() -> None:
+    name, vocabulary = MODELS[setting("model")]
+    recipe = configured(name)
+    steps = number("steps")
+    every = number("checkpoint_every")
+    recipe.trainer.strategy.ckpt_async_save = bool(every)
 
     saving = {"dirpath": FOLDER / "checkpoints", "every_n_train_steps": every, "monitor": "step", "mode": "max"}
     saving |= {"save_top_k": 2, "always_save_context": False, "save_on_train_epoch_end": True}
-    callbacks = [Steps()]
-    plugins = [fiddle.build(PRECISIONS[setting("precision")]())]
+    callbacks = [*recipe.trainer.callbacks, Steps()]
+    plugins = [fiddle.build(recipe.trainer.plugins)]
     saver = None
     is_resilient = bool(setting("supervisor"))
     if is_resilient:

@@ -1,4 +1,5 @@
 # GKE with GPUDirect-TCPXO: an installer for NCCL's plug-in, and the daemon that receives into GPU memory.
+# The two are released together. The plug-in brings NCCL 2.28.7, which must be no older than the image's own.
 gpus: 8
 setup: |
   export NCCL_LIB_DIR=/network/lib64 NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY=/dev/aperture_devices
@@ -21,13 +22,13 @@ pod:
       - {name: proc-sys, hostPath: {path: /proc/sys}}
     initContainers:
       - name: install-plugin
-        image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/nccl-plugin-gpudirecttcpx-dev:v1.0.7
+        image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/nccl-plugin-gpudirecttcpx-dev:v1.0.15
         command: [bash, -c, bash /scripts/container_entry.sh install --install-nccl && cp -r /var/lib/tcpxo/. /network]
         volumeMounts: [{name: network, mountPath: /network}]
       - name: receiver
-        image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.13
+        image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo/tcpgpudmarxd-dev:v1.0.21
         restartPolicy: Always
-        command: [bash, /fts/entrypoint_rxdm_container.sh, --num_hops=2, --num_nics=8, --uid=, --alsologtostderr]
+        command: [bash, /fts/entrypoint_rxdm_container.sh, --num_hops=2]
         env: [{name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64}]
         securityContext: {privileged: true}
         volumeMounts:

@@ -15,6 +15,6 @@ pod:
     volumes: [{name: network, emptyDir: {}}]
     initContainers:
       - name: install-plugin
-        image: us-docker.pkg.dev/gce-ai-infra/gpudirect-gib/nccl-plugin-gib:v1.0.5
+        image: us-docker.pkg.dev/gce-ai-infra/gpudirect-gib/nccl-plugin-gib:v1.1.0
         command: [sh, -c, /scripts/container_entry.sh install --install-nccl && cp -r /var/lib/gib/. /network]
         volumeMounts: [{name: network, mountPath: /network}]
