@@ -30,6 +30,8 @@ class Load:
     input_tokens: int
     output_tokens: int
     tokenizer: bool = True
+    #: Of each conversation. `requests` counts them all.
+    turns: int = 1
 
 
 @cache
@@ -40,7 +42,14 @@ def program(name):
 def evenbench(load, tokenizer, folder):
     command = [sys.executable, "-m", "evenbench", "load", load.url, "--model", load.model, "--out", "run"]
     command += ["--concurrency", load.streams, "--requests", load.requests, "--warmup", 0]
-    command += ["--input-tokens", load.input_tokens, "--output-tokens", load.output_tokens]
+    command += [
+        "--input-tokens",
+        load.input_tokens,
+        "--output-tokens",
+        load.output_tokens,
+        "--session-turns",
+        load.turns,
+    ]
     yield command + ["--tokenizer", tokenizer] * load.tokenizer
     metrics = json.loads((folder / "run/results.json").read_text())["results"][0]["metrics"]
     yield {name: metrics[f"{name}_p50_s"]["value"] for name in ("ttft", "tpot", "itl", "latency")}
@@ -52,7 +61,7 @@ def guidellm(load, tokenizer, folder):
         "tokenizer": f"hf_auto,model={tokenizer}",
         "profile": f"concurrent,streams={load.streams}",
         "constraint": f"max_requests,count={load.requests}",
-        "data": f"synthetic_text,prompt_tokens={load.input_tokens},output_tokens={load.output_tokens}",
+        "data": f"synthetic_text,prompt_tokens={load.input_tokens},output_tokens={load.output_tokens},turns={load.turns}",
         "output": "json,path=out.json",
     }
     flags = (part for name, value in settings.items() for part in (f"--{name}", f"kind={value}"))
@@ -66,6 +75,7 @@ def aiperf(load, tokenizer, folder):
     command = [program("aiperf"), "profile", "-m", load.model, "--url", load.url, "--tokenizer", tokenizer]
     command += ["--endpoint-type", "chat", "--streaming", "--use-server-token-count", "--artifact-dir", "out"]
     command += ["--concurrency", load.streams, "--request-count", load.requests]
+    command += ["--conversation-turn-mean", load.turns, "--conversation-turn-stddev", 0]
     command += ["--isl", load.input_tokens, "--osl", load.output_tokens, "--extra-inputs", "ignore_eos:true"]
     yield [*command, "--extra-inputs", "temperature:0", "--ui", "none", "--no-gpu-telemetry", "--no-server-metrics"]
     metrics = json.loads((folder / "out/profile_export_aiperf.json").read_text())

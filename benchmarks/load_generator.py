@@ -1,6 +1,7 @@
 """`evenbench load` beside guidellm and AIPerf: CPU time per token, timing errors, and agreement on a real server."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -8,18 +9,16 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
 from urllib.request import urlopen
 
-from common import HERE, options, run
-from load_clients import CLIENTS, MODEL, Load, evenbench, measure, milliseconds
+from common import HERE, options, ratio, run
+from llama_bench import gguf_file, llama_variables
+from load_clients import CLIENTS, Load, evenbench, measure, milliseconds
 
-from evenbench.engine.preparation import prepare_environment
-from evenbench.envs.catalog import definitions
 from evenbench.loadgen.target import Address, Target
 from evenbench.loadgen.untimed import get
-from evenbench.models import hub
-from evenbench.records.plan import Contender
-from evenbench.util.progress import Progress
 
 
 @contextmanager
@@ -39,13 +38,13 @@ def on_mock(client, load):
         return figures, json.load(reply)
 
 
-def cpu(rounds, streams, requests, *delays):
+def cpu(rounds, streams, requests, *delays, turns=1):
     """A long load less a short one, so that no start-up counts."""
     rates = defaultdict(list)
     with mock(*delays) as url:
         for client in CLIENTS * rounds:
             count = requests * (10 if client is evenbench and not delays else 1)
-            loads = (Load(url, "mock", streams, streams + more, 32, 256) for more in (0, count))
+            loads = (Load(url, "mock", streams, streams * turns + more, 32, 256, turns=turns) for more in (0, count))
             (short, few), (long, many) = (on_mock(client, load) for load in loads)
             rates[client].append((many["tokens"] - few["tokens"]) / (long["cpu_s"] - short["cpu_s"]))
     for client, values in rates.items():
@@ -79,20 +78,17 @@ def footprint():
 
 
 @contextmanager
-def llama_server():
-    """On one core, with one slot and no prompt cache, so that each client meets the same server."""
-    environment = prepare_environment(Contender(name="llama.cpp", use="llama.cpp"), "serving", Progress())
+def llama_server(log):
+    """On one thread, with one slot and no prompt cache, so that each client meets the same server."""
     with tempfile.TemporaryDirectory() as folder, socket.socket() as unused:
-        source, target = str(hub.weights(MODEL, Progress()).path), f"{folder}/model.gguf"
-        request = {"source": source, "target": target, "precision": "fp16", "quantization": None}
-        converter = definitions()["llama.cpp"].folder / "convert.py"
-        subprocess.run([environment.python, converter, json.dumps(request)], check=True)
+        weights = gguf_file(folder)
         unused.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        port = unused.getsockname()[1]
         unused.close()
-        command = [environment.conda / "bin/llama-server", "-m", target, "-a", "smol", "--port", url.split(":")[-1]]
+        url = f"http://127.0.0.1:{port}"
+        command = ["llama-server", "-m", weights, "-a", "smol", "--port", str(port)]
         command += ["-t", "1", "-np", "1", "-c", "512", "--offline", "--no-cache-prompt"]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        with subprocess.Popen(command, stdout=log, stderr=log, env=llama_variables()) as server:
             try:
                 while get(Target(Address.parse(url), "smol"), "/health")[0] != 200 and server.poll() is None:
                     time.sleep(0.1)
@@ -101,22 +97,36 @@ def llama_server():
                 server.kill()
 
 
-def agreement(rounds):
-    medians = defaultdict(list)
-    with llama_server() as url:
+def servers_own(log, requests):
+    """Return the medians that it logged for its last requests. Its first token comes with the prompt."""
+    timings = re.findall(r"(prompt)? eval time = +([\d.]+) ms / +(\d+)", log)
+    prompts = [(float(ms) / 1000, int(tokens)) for is_prompt, ms, tokens in timings if is_prompt][-requests:]
+    paces = [float(ms) / 1000 / max(1, int(tokens) - 1) for is_prompt, ms, tokens in timings if not is_prompt]
+    ttft_s, prompt_tokens = map(median, zip(*prompts, strict=True))
+    return {"ttft": ttft_s, "tpot": median(paces[-requests:]), "prompt_tokens": prompt_tokens}
+
+
+def agreement(rounds, requests=10):
+    """The server's speed drifts from one client to the next, so each is also held against the server's own clock."""
+    said, logged = defaultdict(list), defaultdict(list)
+    with tempfile.NamedTemporaryFile() as log, llama_server(log) as url:
         for client in CLIENTS * rounds:
-            said = measure(client, Load(url, "smol", 1, 6, 32, 16))
-            for name in said.keys() & {"ttft", "tpot", "itl", "latency"}:
-                medians[name, client.__name__].append(said[name])
-    for (name, client), values in sorted(medians.items()):
-        print(f"  {name}, {client}: {milliseconds(values)}")
+            said[client].append(measure(client, Load(url, "smol", 1, requests, 64, 24)))
+            logged[client].append(servers_own(Path(log.name).read_text(), requests))
+    for client in CLIENTS:
+        print(f"  {client.__name__}: prompts of {median(each['prompt_tokens'] for each in logged[client])} tokens")
+        for name in ("ttft", "tpot"):
+            values, ours, true = ([each[name] for each in of] for of in (said[client], said[evenbench], logged[client]))
+            print(f"    {name}: {milliseconds(values)}; ÷ evenbench {ratio(values, ours)}", end="")
+            print(f"; ÷ the server's own {ratio(values, true)}")
 
 
 if __name__ == "__main__":
-    chosen = options(__doc__, rounds=3, parts=["no-delay", "paced", "accuracy", "footprint", "real"])
+    chosen = options(__doc__, rounds=3, parts=["no-delay", "paced", "conversations", "accuracy", "footprint", "real"])
     parts = {
         "no-delay": lambda: cpu(chosen.rounds, 16, 1000),
         "paced": lambda: cpu(chosen.rounds, 64, 320, 0.05, 0.01),
+        "conversations": lambda: cpu(chosen.rounds, 16, 1000, turns=4),
         "accuracy": lambda: accuracy(chosen.rounds, 0.2, 0.05),
         "footprint": footprint,
         "real": lambda: agreement(chosen.rounds),
