@@ -42,26 +42,21 @@ def program(name):
 def evenbench(load, tokenizer, folder):
     command = [sys.executable, "-m", "evenbench", "load", load.url, "--model", load.model, "--out", "run"]
     command += ["--concurrency", load.streams, "--requests", load.requests, "--warmup", 0]
-    command += [
-        "--input-tokens",
-        load.input_tokens,
-        "--output-tokens",
-        load.output_tokens,
-        "--session-turns",
-        load.turns,
-    ]
+    command += ["--input-tokens", load.input_tokens, "--output-tokens", load.output_tokens]
+    command += ["--session-turns", load.turns]
     yield command + ["--tokenizer", tokenizer] * load.tokenizer
     metrics = json.loads((folder / "run/results.json").read_text())["results"][0]["metrics"]
     yield {name: metrics[f"{name}_p50_s"]["value"] for name in ("ttft", "tpot", "itl", "latency")}
 
 
 def guidellm(load, tokenizer, folder):
+    lengths = f"prompt_tokens={load.input_tokens},output_tokens={load.output_tokens}"
     settings = {
         "backend": f"openai_http,target={load.url},model={load.model}",
         "tokenizer": f"hf_auto,model={tokenizer}",
         "profile": f"concurrent,streams={load.streams}",
         "constraint": f"max_requests,count={load.requests}",
-        "data": f"synthetic_text,prompt_tokens={load.input_tokens},output_tokens={load.output_tokens},turns={load.turns}",
+        "data": f"synthetic_text,{lengths},turns={load.turns}",
         "output": "json,path=out.json",
     }
     flags = (part for name, value in settings.items() for part in (f"--{name}", f"kind={value}"))

@@ -12,12 +12,15 @@ from support import PYTHON, ROOT, by_name, run_study, trials_of, values_of, wait
 
 import evenbench
 from evenbench.datasets import CACHE_NAMESPACE
+from evenbench.envs import lines
+from evenbench.envs.builds import base_lock
 from evenbench.loadgen import capacity
 from evenbench.loadgen.target import Address, CompletionRequest, Dialect, Target
 from evenbench.records.loads import Generator, Load, Search, Service
 from evenbench.records.plan import Contender
 from evenbench.runners.transformers.serve import drop_penalties
 from evenbench.shapes.serving.rounds import params_for
+from evenbench.system import machine
 from evenbench.util import cache
 from evenbench.workloads.serving.quality_eval import built_in_questions
 
@@ -227,8 +230,9 @@ def test_gpu_engines_are_skipped_on_a_cpu_without_an_install(home):
 def test_real_engines_agree_and_a_damaged_model_is_flagged(tmp_path):
     from greedy_answers import damaged
 
-    broken = {"name": "broken", "use": "llama.cpp", "params": {"weights": damaged(tmp_path / "m", rope_theta=10_000)}}
-    run = run_study("transformers", "llama.cpp", broken, workloads=[REAL | {"answer_tokens": 8}], device="cpu")
+    ready = {"name": "llama.cpp", "use": "llama.cpp", "packages": ["conda:llama.cpp * cpu*"]}  # No need to compile.
+    broken = ready | {"name": "broken", "params": {"weights": damaged(tmp_path / "m", rope_theta=10_000)}}
+    run = run_study("transformers", ready, broken, workloads=[REAL | {"answer_tokens": 8}], device="cpu")
     rows = by_name(run.results)
     assert (rows["llama.cpp"]["check"]["status"], rows["broken"]["check"]["cause"]) == ("same", "outputs")
     said = "".join(log.read_text() for log in run.path.glob("logs/*"))
@@ -240,6 +244,38 @@ def test_real_engines_agree_and_a_damaged_model_is_flagged(tmp_path):
         assert (load["ok"], load["output_tokens"], load["estimated"]) == (2, 12, 0)
         assert load["prompt_tokens"] == 2 * (24 + 30), "exact lengths, beside the chat template's 30 tokens"
         assert trial["usage"]["peak_memory_bytes"] > 2e8
+
+
+def test_where_one_engine_cant_be_made_to_go_on_none_is():
+    llama, ollama = (Contender(name=use, use=use, params={"lengths": "auto"}) for use in ("llama.cpp", "ollama"))
+    assert params_for(llama, "serving", [llama])["lengths"] == "auto"
+    assert params_for(llama, "serving", [llama, ollama])["lengths"] == "free"
+
+
+@pytest.mark.skipif(lines.this_platform() != "linux-64", reason="only x86-64 Linux has a compiled build")
+def test_llama_cpp_is_compiled_for_a_cpu_unless_it_cant_be_or_the_ready_build_is_named(monkeypatch):
+    def lock(device="cpu", *packages):
+        return base_lock("llama.cpp", "serving", device, list(packages)).stem
+
+    assert (lock(), lock("cuda"), lock("cpu", "conda:llama.cpp")) == (
+        "llama-cpp-compiled",
+        "llama-cpp-cuda",
+        "llama-cpp",
+    )
+    monkeypatch.setenv("CXX", "false")
+    assert lock() == "llama-cpp"
+
+
+@pytest.mark.slow
+def test_ollama_words_conversations_as_llama_cpp_does_and_both_use_the_cpus_instructions():
+    load = REAL | {"answer_tokens": 6, "system_tokens": 8, "session_turns": 2, "requests": 4}
+    run = run_study("llama.cpp", "ollama", workloads=[load], device="cpu", threads=1, precision="fp16")
+    check = run.results[1]["check"]
+    assert check["status"] == "same" and "log-probabilities within" in check["covered"]
+    first, second = (trial["service"]["loads"][0] for trial in trials_of(run.path))
+    assert first["prompt_tokens"] == second["prompt_tokens"] and first["ok"] == second["ok"] == 4
+    for row in run.results:
+        assert ("AVX2" in row["facts"]["instructions"].split()) == ("avx2" in machine.cpu_flags())
 
 
 @pytest.mark.slow

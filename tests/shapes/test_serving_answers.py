@@ -1,11 +1,14 @@
 """Whether two servers run the same model: log-probabilities, near ties and tool calls."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from support import by_name, run_study
 
 from evenbench.records.loads import Answer, Service
+from evenbench.records.plan import Contender
+from evenbench.shapes.serving.check import LOOSE, STRICT, ServerTrials, compare_answers
 from evenbench.shapes.serving.likelihoods import clear_partings
 
 LOAD = {"name": "llm-serve", "model": "mock", "input_tokens": 30, "output_tokens": 8, "requests": 4, "warmup": 0}
@@ -67,6 +70,25 @@ def test_a_server_without_them_may_part_only_at_a_near_tie(leads, other_text, pa
     scored = Answer(text=" the red door", output_tokens=3, tokens=[" the", " red", " door"], log_probabilities=best)
     other = Answer(text=other_text, output_tokens=3)
     assert clear_partings(Service(answers=[scored]), Service(answers=[other]), ("fp32", "fp32")) == partings
+
+
+def answering(text, **keys):
+    best = [[-0.5, -1.5]] * 8
+    answers = [Answer(text=text, output_tokens=8, tokens=list(text), log_probabilities=best)] * 12
+    contender = Contender(name=text, use="llama.cpp", **keys)
+    return ServerTrials(text, contender, [SimpleNamespace(service=Service(answers=answers))])
+
+
+@pytest.mark.parametrize(("model", "limit"), [("org/name", STRICT), ("/models/q4.GGUF", LOOSE)])
+def test_a_gguf_file_is_not_taken_to_be_float32(model, limit):
+    pair = [answering("abcdefgh", params={"model": model}) for _ in range(2)]
+    assert compare_answers(*pair).tolerance == limit
+
+
+def test_log_probabilities_that_dont_pair_up_are_not_said_to_be_missing():
+    baseline, server = answering("abcdefgh"), answering("abcdefgh")
+    server.first.answers = [answer.model_copy(update={"tokens": list("Abcdefgh")}) for answer in server.first.answers]
+    assert "too few log-probabilities pair up" in compare_answers(baseline, server).covered
 
 
 def test_tool_calls_are_compared_by_their_meaning_where_the_load_offers_tools(server):

@@ -75,6 +75,8 @@ def needs_of(lock: str) -> Needs | None:
     versions = _versions(lock)
     runtimes = ("nvidia-cuda-runtime", "nvidia-cuda-runtime-cu12", "nvidia-cuda-runtime-cu11", "cuda-version")
     cuda = next((versions[name] for name in runtimes if name in versions), None)
+    if "tensorrt-cu13" in versions:  # It brings its runtime within itself.
+        cuda = Version("13")
     if not cuda:
         return None
     if cuda.major >= 13 or versions.get("nvidia-cudnn-cu12", Version("0")) >= CUDNN_FROM_TURING:

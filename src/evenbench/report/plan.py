@@ -44,7 +44,7 @@ def print_plan(
         say(console, f"\nSite {site}, which chooses {choices} for itself:", "bold")
         say(console, script)
     for cost in costs:
-        say(console, f"It would rent {cost}", "yellow")
+        say(console, f"It would take, on {cost}", "yellow")
     rented = {site["name"] for site in plan.sites if site["kind"] == "skypilot"}
     for site, price in plan.prices.items():
         if site not in rented:
