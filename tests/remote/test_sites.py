@@ -15,6 +15,7 @@ from evenbench.pipeline.local_run import manifest_for
 from evenbench.remote.main import read_spec
 from evenbench.remote.sites.bundle import bundle_for
 from evenbench.remote.sites.export import stored_site
+from evenbench.remote.sites.offers import offers
 from evenbench.study.plan import make_plan
 from evenbench.study.request import Request, document_for
 
@@ -135,6 +136,29 @@ def test_the_providers_study_has_a_price_and_a_launch_for_each(cli):
 def test_nothing_is_rented_without_consent(cli):
     said = cli("run", write_study(TRUE, sites=[CLOUD | {"nodes": 2, "max_usd": 7}]), status=2).stderr
     assert all(words in said for words in ("2 × aws g5.xlarge in us-east-2", "$2.012 an hour", "at most $7", "--yes"))
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("site", "words"),
+    [
+        ({"kind": "slurm", "nodes": 32, "gpus": "h100:8", "time": "2h"}, "256 GPUs on 32 nodes, for at most 512 GPU-h"),
+        ({"kind": "kubernetes", "nodes": 2, "gpus": 8}, "8 GPU-hours if it uses its budget"),
+        ({"kind": "kubernetes", "gpus": 1, "time": "2h", "price": 3}, "2 GPU-hours ($6"),
+        ({"host": "box", "price": 90}, "($45"),
+        (CLOUD | {"instance": "p5.48xlarge", "nodes": 2, "max_usd": 220.16}, "32 GPU-hours"),
+        ({"kind": "slurm", "gpus": 8, "time": "1h"}, None),
+        ({"host": "box", "price": 0.26}, None),
+    ],
+)
+def test_a_paid_or_large_launch_shows_its_gpu_hours(site, words):
+    shown = offers(plan(site))
+    assert words in shown[0] if words else not shown
+
+
+def test_a_large_launch_is_refused_where_nobody_can_be_asked(cli):
+    said = cli("run", write_study(TRUE, sites=[{"kind": "slurm", "nodes": 4, "gpus": 8}]), status=2).stderr
+    assert "16 GPU-hours" in said and "--yes" in said
     assert not Path("runs").exists()
 
 

@@ -41,6 +41,10 @@ def installed(*packages):
     return prepare_environment(Contender(name="service", packages=list(packages)), None, Progress())
 
 
+def conda_python(version):
+    return installed(f"conda:python={version}").conda / "bin/python"
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

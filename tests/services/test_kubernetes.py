@@ -62,6 +62,7 @@ def with_kubectl(clients, monkeypatch):
 def site(name="k8s", **keys):
     volumes = [{"mount": "/cache/harness", "host_path": str(cache.home() / "harness")}]
     volumes.append({"mount": "/packages", "host_path": OWN_PACKAGES, "read_only": True})
+    keys["env"] = {"EVENBENCH_TURNS": os.environ["EVENBENCH_TURNS"]} | keys.get("env", {})
     return {"name": name, "kind": "kubernetes", "image": BASE, "home": "/cache", "volumes": volumes} | keys
 
 
@@ -115,7 +116,7 @@ def test_what_the_cluster_refuses_fails_in_its_words_and_alone():
         "executable file not found": site("snakeless", python="no-python"),
         "nowhere": site("lost", context="nowhere"),
     }
-    run = evenbench.run({"contenders": [{"command": "true"}], "sites": [*sites.values(), site()]}, rounds=1)
+    run = evenbench.run({"contenders": [{"command": "true"}], "sites": [*sites.values(), site()]}, rounds=1, yes=True)
     reasons = {row["site"]: row["reason"] for row in run.results}
     assert reasons.pop("k8s") is None
     assert all(words in reasons[config["name"]] for words, config in sites.items()), reasons
@@ -169,6 +170,62 @@ def test_a_dead_node_is_one_failed_row(cli):
     assert {row["site"]: row["status"] for row in document["results"]} == {"k8s/node1": "ok", "k8s/node2": "failed"}
     assert "not ready" in document["results"][1]["reason"]
     assert document["acceptance"]["failed_nodes"] == ["node2"]
+
+
+def test_a_pod_that_pod_security_refuses_ends_the_job_and_a_restricted_namespace_gets_a_fitting_one():
+    label = "kubectl", "label", "namespace/default"
+    sh(*label, "pod-security.kubernetes.io/enforce=restricted")
+    try:
+        # The harness comes by a volume of the host, which that level forbids. Without it, the pod can only start.
+        sites = [site("refused", wait="2s"), site("fitted", volumes=[], home=None, python="no-python")]
+        refused, fitted = evenbench.run({"contenders": [{"command": "true"}], "sites": sites}, rounds=1).results
+    finally:
+        sh(*label, "pod-security.kubernetes.io/enforce-")
+    assert "violates PodSecurity" in refused["reason"]
+    assert "executable file not found" in fitted["reason"]
+
+
+def test_a_pod_on_a_dead_node_does_not_block_the_clean_up(cli):
+    """The second node has no kubelet, so a pod that is put there never ends by itself."""
+    sh(
+        "kubectl",
+        "create",
+        "--filename=-",
+        input=json.dumps({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node2"}}),
+    )
+    try:
+        stranded = site(pod={"spec": {"nodeName": "node2"}})
+        process = cli.start("run", write_study({"command": "true"}, sites=[stranded]), "--out", "run")
+        wait_until(pods)
+        process.kill()
+        assert cli.json("cancel", "run")["sites"][0]["state"] == "cancelled"
+        wait_until(lambda: not pods(), 10)
+    finally:
+        sh("kubectl", "delete", "node/node2")
+
+
+def test_a_pod_that_fails_at_its_start_ends_the_others_with_nobody_following(cli):
+    second_fails = ["sh", "-c", 'test "$JOB_COMPLETION_INDEX" = 0']
+    first = {"initContainers": [{"name": "check", "image": BASE, "command": second_fails}]}
+    study = write_study({"command": "true", "nodes": 2}, sites=[site(nodes=2, queue="q", pod={"spec": first})])
+    process = cli.start("run", study, "--out", "run")
+    job = wait_until(lambda: sh("kubectl", "get", "jobs", "--output=name").strip())
+    process.kill()
+    sh("kubectl", "patch", job, '--patch={"spec":{"suspend":false}}')
+    sh("kubectl", "wait", job, "--for=condition=Failed", "--timeout=100s")
+    assert "failed with exit code 1" in evenbench.status("run")[0]["words"]
+    cli("cancel", "run")
+
+
+def test_a_nodes_job_goes_on_from_its_records_with_a_shared_bundle(cli):
+    study = write_study(net(sleep=0.03), sites=[site(price=2)], each_node=True, rounds=3)
+    process = cli.start("run", study, "--yes", "--out", "run")
+    kept = wait_until(lambda: stored_trials("run"))
+    process.kill()
+    cli("cancel", "run")
+    (row,) = cli.json("resume", "run", status=1)["results"]  # One node can't be held against others.
+    assert (row["site"], row["rounds"], "cost_usd" in row["metrics"]) == ("k8s/node1", 3, True)
+    assert kept.items() < stored_trials("run").items()
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """Studies on a real Slurm with two nodes, which have no network."""
 
 import os
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -41,6 +43,17 @@ def on_the_login_node(clients, monkeypatch):
     monkeypatch.setenv("PATH", f"{clients}:{os.environ['PATH']}")
     yield
     assert not sh("squeue", "--noheader"), "a job was left behind"
+
+
+@contextmanager
+def node_down(name):
+    sh("scontrol", "update", f"nodename={name}", "state=down", "reason=no power")
+    try:
+        yield
+    finally:
+        sh("scontrol", "update", f"nodename={name}", "state=resume")
+        # For a moment it is `idle*`, which the next test would take for a dead node.
+        wait_until(lambda: sh("sinfo", "--noheader", f"--nodes={name}", "--partition=main", "--format=%T") == "idle\n")
 
 
 def test_a_study_is_prepared_over_ssh_and_survives_the_local_side(cli, box, clients):
@@ -90,7 +103,7 @@ def test_rejected_and_hopeless_jobs_fail_in_slurms_words(monkeypatch):
         "contenders": [{"command": "true"}],
         "sites": [HERE | {"name": name} | keys for name, keys in sites.items()],
     }
-    reasons = {row["site"]: row["reason"] for row in evenbench.run(study, rounds=1).results}
+    reasons = {row["site"]: row["reason"] for row in evenbench.run(study, rounds=1, yes=True).results}
     assert "invalid partition" in reasons["typo"].lower()
     assert "Requested node configuration is not available" in reasons["greedy"]
     assert "(PartitionTimeLimit)" in reasons["long"] or "(PartitionConfig): it is over the time" in reasons["long"]
@@ -111,6 +124,29 @@ def test_a_waiting_job_says_why_and_can_be_cancelled(cli):
     wait_until(lambda: Path("run/launches").exists() and "JobHeld" in evenbench.status("run")[0]["words"])
     cli("cancel", "run")
     assert process.wait() == 1
+
+
+def test_a_job_keeps_its_place_while_its_partition_is_down(cli):
+    sh("scontrol", "update", "partitionname=main", "state=down")
+    try:
+        process = cli.start("run", write_study({"command": "true"}, sites=[HERE | {"wait": "1s"}]), "--rounds", 1)
+        wait_until(lambda: process.poll() is not None or "PartitionDown" in sh("squeue", "--noheader", "--format=%r"))
+        time.sleep(5)
+        assert process.poll() is None, process.communicate()
+    finally:
+        sh("scontrol", "update", "partitionname=main", "state=up")
+    assert process.wait() == 0
+
+
+def test_a_node_that_dies_under_its_job_is_at_fault(cli):
+    waits_on_n2 = {"command": f'while [ "$SLURMD_NODENAME" = n2 ]; do touch {Path.cwd()}/begun; sleep 1; done'}
+    study = write_study(waits_on_n2, sites=[HERE | {"wait": "1s"}], each_node=True, rounds=1)
+    process = cli.start("run", study, "--out", "run")
+    wait_until(Path("begun").exists)
+    with node_down("n2"):
+        assert process.wait() == 1
+    faults = {site["site"]: (site["state"], site["node_fault"]) for site in evenbench.status("run")}
+    assert faults == {"hpc/n1": ("done", False), "hpc/n2": ("failed", True)}
 
 
 def test_pretraining_spans_both_nodes_and_restarts_on_both():
@@ -143,13 +179,8 @@ def test_equal_nodes_pass(cli):
 
 
 def test_a_dead_node_is_one_failed_row(cli):
-    sh("scontrol", "update", "nodename=n2", "state=down", "reason=no power")
-    try:
+    with node_down("n2"):
         document = cli.json("run", write_study({"command": "true"}, sites=[HERE], each_node=True, rounds=1), status=1)
-    finally:
-        sh("scontrol", "update", "nodename=n2", "state=resume")
-        # For a moment it is `idle*`, which the next test would take for a dead node.
-        wait_until(lambda: sh("sinfo", "--noheader", "--nodes=n2", "--partition=main", "--format=%T") == "idle\n")
     assert {row["site"]: row["status"] for row in document["results"]} == {"hpc/n1": "ok", "hpc/n2": "failed"}
     assert "down (no power)" in document["results"][1]["reason"]
 

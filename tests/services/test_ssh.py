@@ -29,7 +29,7 @@ from support import (
 import evenbench
 from evenbench.util import cache
 from evenbench.util.files import slug
-from services import BARE_PYTHON, NETWORK, installed, sh, write_program
+from services import BARE_PYTHON, NETWORK, conda_python, installed, require, sh, write_program
 
 pytestmark = pytest.mark.slow
 
@@ -167,20 +167,37 @@ def test_a_full_disk_is_named_and_the_finished_trials_are_kept(cli, box):
     assert len(stored_trials("run")) == 2
 
 
+def test_a_login_with_tcsh_and_python_3_6_runs_its_setup_and_the_study(box, monkeypatch):
+    require("tcsh")
+    old_python = conda_python("3.6")
+    # sshd hands its command to the login shell, as this does.
+    write_program(
+        Path("bin/ssh"), 'case " $* " in *" -G "*) exit;; esac; for last; do :; done; exec tcsh -f -c "$last"'
+    )
+    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}:{os.environ['PATH']}")
+    setup = f"export PATH={os.path.dirname(BARE_PYTHON)}:$PATH\n! false\nexport NOTE='a!b \\n'"
+    site = box.site(python=str(old_python), setup=setup)
+    run = evenbench.run({"contenders": [{"command": 'printf "[%s]" "$NOTE"'}], "sites": [site]}, "run", 1)
+    assert run.ok, run.results
+    assert "[a!b \\n]" in text_of("run/sites/box/logs")
+
+
 FAKE_SKY = """
-import contextlib, json, os, re, shutil, subprocess, sys
+import contextlib, json, os, re, shutil, subprocess, sys, time
 from pathlib import Path
 cloud, verb = Path(os.environ["FAKE_CLOUD"]), sys.argv[1]
 if verb == "launch":
     task = Path(sys.argv[-1])
     (cloud / "up").write_text(sys.argv[3])
     shutil.copy(task, cloud)
+    time.sleep(float(os.environ.get("FAKE_LAUNCH_S", 0)))
     (cloud / "argv").write_text(" ".join(sys.argv))
     words = re.search(r"agent.py\\s+(boot(?:\\s+stay)?)", task.read_text())[1].split()
     quiet = dict(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
     (cloud / "pid").write_text(str(subprocess.Popen([sys.executable, task.with_name("agent.py"), *words], **quiet).pid))
 elif verb == "down" and (cloud / "up").exists():
-    with contextlib.suppress(ProcessLookupError):
+    time.sleep(float(os.environ.get("FAKE_DOWN_S", 0)))
+    with contextlib.suppress(ProcessLookupError, FileNotFoundError):
         os.killpg(int((cloud / "pid").read_text()), 9)
     (cloud / "up").unlink()
 elif verb == "start":
@@ -222,6 +239,25 @@ def test_the_dollar_cap_ends_the_job_with_nobody_watching(cli, cloud):
     wait_until(lambda: "dollar cap" in evenbench.status("run")[0]["words"])
     assert "higher `max_usd`" in cli("resume", "run", status=1).stdout
     assert not Path("cloud/up").exists()
+
+
+def test_a_slow_launch_is_ended_at_the_cap(cli, cloud, monkeypatch):
+    monkeypatch.setenv("FAKE_LAUNCH_S", "600")
+    site = cloud | {"price": 3600, "max_usd": 240 + 5}
+    said = cli("run", write_study({"command": "true"}, sites=[site]), "--yes", status=1, timeout=200).stdout
+    assert "still launching" in " ".join(said.split())
+    assert Path("cloud/task.yaml").exists() and not Path("cloud/up").exists()
+
+
+def test_a_cluster_that_outlives_its_cap_is_billed_in_full(cloud, monkeypatch):
+    monkeypatch.setattr("evenbench.remote.sites.spending.TEAR_DOWN_S", 0)
+    monkeypatch.setattr("evenbench.remote.sites.spending.idle_s", lambda _: 0)
+    monkeypatch.setenv("FAKE_LAUNCH_S", "600")
+    monkeypatch.setenv("FAKE_DOWN_S", "4")
+    site = cloud | {"price": 3600, "max_usd": 3}
+    run = evenbench.run({"contenders": [{"command": "true"}], "sites": [site]}, "run", yes=True)
+    assert run.analysis.results.sites[0].billed_usd >= 3 + 4
+    assert "over its cap of $3" in run.results[0]["reason"]
 
 
 def test_a_pre_empted_cluster_keeps_its_trials(cli, cloud):
@@ -283,6 +319,10 @@ def test_skypilot_accepts_the_tasks(cli):
     sites = [{"name": name, "cloud": name, "instance": instance} | more for name, instance in offers]
     on_demand = [site | {"name": f"{site['name']}-on-demand", "spot": False} for site in sites]
     tasks = cli.json("run", write_study({"command": "true"}, sites=sites + on_demand), "--dry-run")["scripts"]
+    fast = [("aws", "p5.48xlarge"), ("gcp", "a3-highgpu-8g"), ("nebius", "gpu-h100-sxm_8gpu-128vcpu-1600gb")]
+    sites = [{"name": f"{name}-fast", "cloud": name, "instance": instance} | more for name, instance in fast]
+    tasks |= cli.json("run", write_study({"command": "true"}, sites=sites), "--dry-run")["scripts"]
+    assert [name for name, task in tasks.items() if "network_tier: best" in task] == [site["name"] for site in sites]
     tasks["misspelt"] = tasks["aws"].replace("idle_minutes", "idle")
     for name, task in tasks.items():
         Path(f"{name}.task").write_text(task)
@@ -301,6 +341,7 @@ for name in sys.argv[1:]:
     assert said.splitlines() == [
         *(f"{name} {name} True False" for name, _ in offers),
         *(f"{name}-on-demand {name} {name == 'lambda'} {name == 'lambda'}" for name, _ in offers),
+        *(f"{name}-fast {name} True False" for name, _ in fast),
         "misspelt refused",
     ]
 

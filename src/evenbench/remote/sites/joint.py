@@ -21,7 +21,8 @@ def failed_nodes(run: RunFolder, site: ClusterConfig, statuses: Mapping[str, Job
         try:
             if statuses[name].state == "done":
                 trials = RunFolder(site_folder(run.path, name)).trials
-                failures[node] = {(trial.comparison, trial.contender) for trial in trials if trial.failure}
+                failed = [trial for trial in trials if trial.failure and not trial.unavailable]
+                failures[node] = {(trial.comparison, trial.contender) for trial in failed}
             else:
                 unfinished.add(node)
         except UnreadableRunError:

@@ -67,7 +67,8 @@ class KubernetesJob(SiteJob[KubernetesConfig]):
     def script(self, bundle: Bundle) -> str:
         shared = self._bundle_maps(bundle)
         made = f"# Made beside it: {len(shared)} ConfigMaps with the bundle, and the Secret {self.group.name}.\n"
-        return made + as_yaml(*self._workload(bundle, shared))
+        added = "# The launch adds the nodes' fast network, and what the namespace's Pod Security demands.\n"
+        return made + added + as_yaml(*self._workload(self.site, bundle, shared))
 
     def check_reachable(self) -> None:
         self._objects.of_launch(self.name)
@@ -86,7 +87,9 @@ class KubernetesJob(SiteJob[KubernetesConfig]):
         if earlier := records_in(self.inbox):
             pieces = _pieces(RECORD_PIECES, compress(self.inbox, earlier))
             records = manifests.config_maps(self.name, f"{self.name}-records", pieces)
-        objects = [*records, *self._workload(bundle, [*shared, *records])]
+        fitting = self.group.once("fitted", lambda: fitted(self.site))
+        site = self.site.model_copy(update={"rdma": fitting.rdma, "pod": fitting.pod})
+        objects = [*records, *self._workload(site, bundle, [*shared, *records])]
         try:
             self._objects.create(self.name, objects, SharedFiles(shared, variables))
         except SiteError as error:
@@ -258,9 +261,7 @@ class KubernetesJob(SiteJob[KubernetesConfig]):
             return {"context": chosen["name"], "namespace": namespace}
         return {}
 
-    def _workload(self, bundle: Bundle, config_maps: list[Manifest]) -> list[Manifest]:
-        site = self.group.once("fitted", lambda: fitted(self.site.model_copy(update=self.pinned())))
-        site = self.site.model_copy(update={"rdma": site.rdma, "pod": site.pod})
+    def _workload(self, site: KubernetesConfig, bundle: Bundle, config_maps: list[Manifest]) -> list[Manifest]:
         names = [config_map["metadata"]["name"] for config_map in config_maps]
         payload = manifests.agent(site, self.group.name, names, bundle.identity)
         return manifests.workload(site, self.name, payload, self._as_jobset)

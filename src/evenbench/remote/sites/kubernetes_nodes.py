@@ -44,13 +44,12 @@ def fitted(site: KubernetesConfig) -> KubernetesConfig:
         rdma = _fast_network(site) if site.nodes > 1 and site.gpus and not is_users_choice else {}
     level = _security_level(site)
     added: dict[str, Any] = {}
-    if level == "restricted":
+    has_context = "securityContext" in container or "securityContext" in site.pod.get("spec", {})
+    if level == "restricted" and not has_context:
         # That user has no home folder in the image.
         added = {"securityContext": RESTRICTED, "env": [{"name": "HOME", "value": "/tmp"}]}
-    elif rdma and level != "baseline":
+    elif rdma and level not in ("baseline", "restricted"):
         added = {"securityContext": {"capabilities": {"add": ["IPC_LOCK"]}}}  # RDMA pins its buffers.
-    if "securityContext" in site.pod.get("spec", {}) and level == "restricted":
-        added = {}  # It would override the user's own.
     return site.model_copy(update={"rdma": rdma, "pod": site.pod | {"container": merged(added, container)}})
 
 
@@ -81,6 +80,8 @@ def _share(offer: dict[str, str], name: str, site: KubernetesConfig) -> int:
 def _security_level(site: KubernetesConfig) -> str | None:
     with suppress(SiteError, LookupError, ValueError):
         namespace = json.loads(call(site, "get", "namespace", site.namespace or "default", "--output=json"))
+        if "openshift.io/sa.scc.uid-range" in namespace["metadata"].get("annotations", {}):
+            return "baseline"  # OpenShift chooses the user itself, and refuses more capabilities.
         return str(namespace["metadata"]["labels"][POD_SECURITY])
     return None
 
