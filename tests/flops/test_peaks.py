@@ -45,6 +45,7 @@ def test_a_card_has_no_peak_in_a_precision_that_it_lacks():
         "nvidia-h100-80gb-3g.40gb",
         "NVIDIA A10-4Q",
         "GRID A100-20C",
+        "Standard_ND96asr_v4",
         "NVIDIA GeForce RTX 4090 Laptop GPU",
         "NVIDIA GeForce RTX 4090 D",
         "NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition",

@@ -1,17 +1,20 @@
 """What a recipe asks of its cluster: plug-ins, placement, claims, several nodes for a server, and time."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
 from recipes.launching import calls_of, flags_in, placed
 from ruamel.yaml import YAML
 
+from evenbench.cli import app
 from evenbench.errors import InputError
 from evenbench.recipes.catalog import recipe_named
 from evenbench.recipes.placement import Choices, place
 from evenbench.recipes.rendering import plain_manifests, slurm_script
 from evenbench.recipes.running import plan_for
+from evenbench.remote.sites.offers import offers
 
 MAXTEXT = "llama-3.1-70b-maxtext-a3-ultra"
 TOPOLOGY = "kueue.x-k8s.io/podset-preferred-topology"
@@ -34,7 +37,8 @@ def plugins_in(spec):
 def test_a_run_gets_the_images_plug_in_once_even_where_the_site_names_the_machine(home, monkeypatch):
     Path("config.yaml").write_text(json.dumps({"sites": [{"name": "gke", "kind": "k8s", "machine": "a3-ultra"}]}))
     monkeypatch.setenv("EVENBENCH_CONFIG", "config.yaml")
-    assert plugins_in(planned_site(MAXTEXT, site="gke")["pod"]["spec"]) == ["v1.0.3"]
+    site = planned_site(MAXTEXT, site="gke")
+    assert (plugins_in(site["pod"]["spec"]), site["rdma"]) == (["v1.0.3"], False)
 
 
 def test_another_image_gets_the_newest_plug_in_and_another_recipe_no_source():
@@ -71,6 +75,18 @@ def test_a_run_is_limited_by_the_size_of_its_job(home):
     assert planned_site(MAXTEXT, rounds=3)["time"] == 6 * 3600
     assert planned_site(MAXTEXT, time="45m")["time"] == 45 * 60
     assert not planned_site("tiny-pretrain").get("time")
+
+
+@pytest.mark.parametrize("is_agreed", [False, True])
+def test_a_large_run_shows_its_gpu_hours_and_goes_on_only_with_yes(is_agreed, home, monkeypatch, capsys):
+    def ask_and_stop(plan, out, progress, confirm):
+        sys.exit(confirm(offers(plan)))
+
+    monkeypatch.setattr("evenbench.api.runs.run_plan", ask_and_stop)
+    with pytest.raises(SystemExit) as ended:
+        app(["recipe", "run", MAXTEXT, "--site", "slurm", "--no-checks", *(["--yes"] if is_agreed else [])])
+    assert ended.value.code is is_agreed
+    assert "256 GPUs on 32 nodes, for at most 512 GPU-hours" in capsys.readouterr().err
 
 
 def test_sglangs_nodes_all_meet_at_the_first():

@@ -11,7 +11,7 @@ from pathlib import Path
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8", "fp4", "int8")
 #: These bear a card's name without having its peak: a MIG slice, a virtual GPU such as A10-4Q, and relatives.
 PART_OR_VARIANT = re.compile(
-    r"\bMIG\b|\b\d+g\.\d+gb|-\d+[ABCQ]\b|\b(Laptop|Max-Q|Ti|v4 lite)\b|\b[45]090 D\b", re.IGNORECASE
+    r"\bMIG\b|\b\d+g\.\d+gb|-\d+[CQ]\b|\b(Laptop|Max-Q|Ti|v4 lite)\b|\b[45]090 D\b", re.IGNORECASE
 )
 
 
@@ -29,7 +29,7 @@ def accelerator_in(text: str) -> str | None:
     matches = [
         (len(_words(spelling)), name)
         for name, row in table().items()
-        for spelling in (name.removeprefix("TPU "), *row["spellings"].split("|"))
+        for spelling in (name, *row["spellings"].split("|"))
         if spelling and _words(spelling) <= words
     ]
     return max(matches, key=itemgetter(0))[1] if matches else None

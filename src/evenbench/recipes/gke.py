@@ -27,7 +27,9 @@ def with_plugin(site: KubernetesConfig, machine: Machine) -> KubernetesConfig:
             container["image"] = f"{container['image'].rpartition(':')[0]}:{machine.plugin}"
         container.update(changes.get(container.get("name"), {}))
     # The machine's keys are all in place. If it stayed named, they would be added again, with the other release.
-    return site.model_copy(update={"pod": pod, "machine": None})
+    # Nor should its network be searched for, as it is on a site without a machine.
+    rdma = site.rdma if isinstance(site.rdma, dict) else False
+    return site.model_copy(update={"pod": pod, "machine": None, "rdma": rdma})
 
 
 def claims_of(site: SiteConfig) -> Iterator[tuple[str, str]]:

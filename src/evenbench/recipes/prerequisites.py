@@ -10,7 +10,7 @@ from evenbench.recipes.gke import claims_of
 from evenbench.recipes.placement import FUSE, TOKEN, Placement
 from evenbench.remote.sites.clients import run_client
 from evenbench.remote.sites.errors import SiteError
-from evenbench.remote.sites.kubernetes import has_kind, kubectl
+from evenbench.remote.sites.kubectl import has_kind, kubectl
 from evenbench.remote.sites.manifests import JOBSETS
 from evenbench.remote.sites.nodes import nodes_of
 from evenbench.study.site_config import ClusterConfig, KubernetesConfig, RemoteSiteConfig

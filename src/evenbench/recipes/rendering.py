@@ -134,7 +134,7 @@ def slurm_script(placement: Placement, name: str) -> str:
     if recipe.image and not recipe.use:  # These are Pyxis's, which writes a registry as HOST#PATH.
         mounts = '"$folder:$folder${RECIPE_CHECKPOINTS:+,$RECIPE_CHECKPOINTS:$RECIPE_CHECKPOINTS}"'
         image = re.sub(r"^([\w-]+\.[\w.:-]+)/", r"\1#", recipe.image)
-        flags += [f"--container-image={shlex.quote(image)}", f"--container-mounts={mounts}"]
+        flags += [f"--container-image={shlex.quote(image)}", f"--container-mounts={mounts}", "--container-writable"]
     return "\n".join([*lines, f'exec srun {" ".join(flags)} sh "$folder/{LAUNCH}"', ""])
 
 

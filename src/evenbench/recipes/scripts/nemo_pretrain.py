@@ -93,7 +93,7 @@ def set_precision(recipe: Any) -> None:
 def tune(recipe: Any) -> None:
     """Apply the settings of NeMo's own benchmarks, which are in its repository and not in its package."""
     sys.path.append("/opt/NeMo")
-    from scripts.performance.helpers import set_primary_perf_configs
+    from scripts.performance.helpers import set_primary_perf_configs  # type: ignore[import-not-found]
 
     set_primary_perf_configs(
         recipe,
