@@ -18,6 +18,6 @@ contenders:
 rounds: 5
 # These are placeholders for nodes of 8 H100s, not measurements. Put your contract's figures in their place.
 expect:
-  - {workload: matmul, metric: mfu, at_least: 55%}
+  - {workload: matmul, across_nodes: false, metric: mfu, at_least: 55%}
   - {workload: all-reduce, params: {message_bytes: 1GiB}, across_nodes: false, metric: bus_bytes_per_s, at_least: 350GB/s}
   - {workload: all-reduce, params: {message_bytes: 1GiB}, across_nodes: true, metric: bus_bytes_per_s, at_least: 100GB/s}

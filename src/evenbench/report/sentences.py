@@ -267,7 +267,7 @@ def _rounds(ranking: Ranking, timed: list[Result]) -> str:
     if ranking.has_nodes:
         fewest = min(result.rounds for result in timed)
         most = max(result.rounds for result in timed)
-        return f"{fewest} rounds on each node." if fewest == most else f"{fewest}–{most} rounds on each node."
+        return f"{count_of(most, 'round') if fewest == most else f'{fewest}–{most} rounds'} on each node."
     by_site = {}
     for site in dict.fromkeys(result.site for result in timed):
         results = [result for result in timed if result.site == site]

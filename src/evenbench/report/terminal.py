@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import statistics
 from collections import Counter
 from dataclasses import replace
 
@@ -24,6 +25,8 @@ STYLES |= dict.fromkeys(("different", "failed", "regressed", "changed"), "red")
 STYLES |= dict.fromkeys(("unchecked", "unknown", "warning", "undecided", "not comparable"), "yellow")
 OUTCOME_STYLES = {"pass": "bold green", "fail": "bold red"}
 NAME_WIDTH = 32
+#: More get no line each. The acceptance names those that stand out, and the pages have them all.
+MOST_NODES = 16
 NARROW_TITLES = {"same work": "check", "peak memory": "memory"}
 
 
@@ -36,6 +39,8 @@ def print_report(console: Console, report: Report, with_ease: bool = False) -> N
         console.print(plain(view.ranking.summary.title, "bold") + plain(where, "not bold dim"))
         if tune:
             _print_tune(console, tune)
+        elif view.ranking.has_nodes and len(view.ranking.rows) > MOST_NODES:
+            _print_fleet(console, view)
         else:
             _print_ranking(console, view, analysis.rank_by, with_ease)
     if overall := suite.table(analysis):
@@ -92,6 +97,21 @@ def _print_tune(console: Console, tune: tuning.TuneReport) -> None:
     console.print()
     for kind, text in tune.notes:
         console.print(plain(text, STYLES.get(kind, "")), soft_wrap=not console.is_terminal)
+
+
+def _print_fleet(console: Console, view: View) -> None:
+    ranking = view.ranking
+    lines = []
+    for column in tables.result_columns(view):
+        if values := sorted(filter(None, (row.value(column.spec.name) for row in ranking.ranked))):
+            shown = (values[0], statistics.median(values), values[-1])
+            lines.append([Cell(column.spec.title), *(Cell(column.show(value), value) for value in shown)])
+    if lines:
+        print_grid(console, Grid([count_of(len(ranking.ranked), "row"), "lowest", "median", "highest"], lines))
+    else:
+        say(console, "No node has a figure.", "dim")
+    for row in [row for row in ranking.rows if row.result.log][:MOST_NODES]:
+        say(console, f"{row.label} failed. Its log: {row.result.log}", STYLES["failed"])
 
 
 def _where(ranking: Ranking, name_sites: bool) -> str:

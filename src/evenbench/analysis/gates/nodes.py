@@ -57,9 +57,9 @@ class NodeComparison:
             elif found := _by_its_findings(row):
                 yield found
             elif row in speeds:
-                yield _by_its_speed(row, speeds[row], slow_devices.get(row) or _stragglers(row))
-            elif stragglers := _stragglers(row):
-                yield judgement_of(row, "fail", verdict="slower", reason=_held_up_by(stragglers))
+                yield _by_its_speed(row, speeds[row], slow_devices[row])
+            elif slow_devices[row]:
+                yield judgement_of(row, "fail", verdict="slower", reason=_held_up_by(slow_devices[row]))
             elif row.findings:
                 yield judgement_of(row, "pass")
             elif row.node:
@@ -76,10 +76,12 @@ class NodeComparison:
         if not self._is_fleet:
             return {row: self._against_a_few(row, level) for row in self._times}
         times = list(self._times.values())
+        devices = max(map(_device_count, self._times))
         if self._device_times:  # Sound nodes differ far less in the mean of their devices than in their slowest.
             by_round = (zip(*ranks.values(), strict=True) for ranks in self._device_times.values())
             times = [list(map(statistics.fmean, rounds)) for rounds in by_round]
-        return dict(zip(self._times, fleet.speedups(times, level), strict=True))
+            devices = 1
+        return dict(zip(self._times, fleet.speedups(times, level, devices), strict=True))
 
     def _against_a_few(self, row: ResultRow, level: float) -> Speedup:
         """The probe of the machine's speed widens nothing here: a slow machine is what is looked for."""
@@ -94,13 +96,18 @@ class NodeComparison:
         """Hold every device against all the cluster's, since one slow device hardly moves its node's mean."""
         devices = [(row, rank) for row, ranks in self._device_times.items() for rank in sorted(ranks)]
         if not devices:
-            return {}
+            return {row: _stragglers(row) for row in self._rows}
         speeds = fleet.speedups([self._device_times[row][rank] for row, rank in devices], 1 - risk / len(devices))
-        slow: dict[ResultRow, list[str]] = {}
+        slow: dict[ResultRow, list[str]] = {row: [] for row in self._rows}
         for (row, rank), speed in zip(devices, speeds, strict=True):
             if _verdict(row, speed) == "slower":
-                slow.setdefault(row, []).append(f"device {rank}, at {speed.value:.0%} of the usual speed")
+                slow[row].append(f"device {rank}, at {speed.value:.0%} of the usual speed")
         return slow
+
+
+def _device_count(row: ResultRow) -> int:
+    gpus = row.site.machine.get("gpus") if row.site else None
+    return len(row.result.ranks or gpus or ()) or 1
 
 
 def _device_times(row: ResultRow) -> dict[int, list[float]]:
@@ -123,9 +130,11 @@ def _by_its_findings(row: ResultRow) -> Judgement | None:
 def _by_its_speed(row: ResultRow, speed: Speedup, slow_devices: list[str]) -> Judgement:
     verdict = _verdict(row, speed)
     figures = speed.model_dump(include=INTERVAL)
-    is_wholly_slow = verdict == "slower" and len(slow_devices) != 1
-    if is_wholly_slow:
-        return judgement_of(row, "fail", verdict=verdict, **figures)
+    if verdict == "slower":
+        reason = None
+        if 0 < len(slow_devices) <= MOST_NAMED:
+            reason = f"it has {speed.value:.0%} of the rest's speed, and the slowest is {_first_few(slow_devices)}"
+        return judgement_of(row, "fail", verdict=verdict, reason=reason, **figures)
     if slow_devices:
         return judgement_of(row, "fail", verdict="slower", reason=_held_up_by(slow_devices), **figures)
     if speed.low is None:
@@ -141,6 +150,8 @@ def _verdict(row: ResultRow, speed: Speedup) -> str:
 
 
 def _stragglers(row: ResultRow) -> list[str]:
+    if row.site and row.site.cluster and not row.node and row.result.facts.get("independent_ranks"):
+        return []  # Each was judged on its own node.
     return [rank.name for rank in row.result.ranks if rank.verdict == "slower"]
 
 

@@ -26,16 +26,17 @@ OUTLYING = 4.0
 FEWEST_TO_TRIM = 4
 
 
-def speedups(fleet: Sequence[Sequence[float]], level: float) -> list[Speedup]:
+def speedups(fleet: Sequence[Sequence[float]], level: float, slowest_of: int = 1) -> list[Speedup]:
     """Return each member's speed over the fleet's median, from its times in each round.
 
     The interval is how far a sound member may lie from that median: by its make, its place and its luck together.
+    `slowest_of` counts the devices that a member waits for.
     """
     means, variances = zip(*map(_mean_log, fleet), strict=True)
     middle = statistics.median(means)
     variance = _spread([mean - middle for mean in means]) ** 2 * (1 + MEDIAN / len(fleet))
     usual_variance = statistics.median(variances)
-    quantile = t_quantile(MAD_EFFICIENCY * (len(fleet) - 1), level)
+    quantile = t_quantile(MAD_EFFICIENCY * (len(fleet) - 1), level) * _longer_tail(slowest_of, level)
     found = []
     for times, mean, its_variance in zip(fleet, means, variances, strict=True):
         speedup = Speedup(value=math.exp(middle - mean), paired=False)
@@ -46,6 +47,15 @@ def speedups(fleet: Sequence[Sequence[float]], level: float) -> list[Speedup]:
             speedup.low, speedup.high, speedup.confidence = speedup.value / factor, speedup.value * factor, level
         found.append(speedup)
     return found
+
+
+def _longer_tail(devices: int, level: float) -> float:
+    """Return how much further than a normal distribution the slowest of several devices strays, for one spread."""
+    normal = statistics.NormalDist()
+    middle, one_deviation, far = (
+        normal.inv_cdf(share ** (1 / devices)) for share in (0.5, normal.cdf(1), (1 + level) / 2)
+    )
+    return (far - middle) / (one_deviation - middle) / normal.inv_cdf((1 + level) / 2)
 
 
 def _mean_log(times: Sequence[float]) -> tuple[float, float]:

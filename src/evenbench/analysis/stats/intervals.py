@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Sequence
+from functools import lru_cache
 
 from evenbench.records.results import Metric, Source, Speedup, Verdict
 
@@ -22,6 +23,7 @@ def confidence(contenders: int, adaptive: bool, rounds: int = 0) -> float:
     return 1 - (per_look if adaptive else 0.05) / max(1, contenders - 1)
 
 
+@lru_cache(maxsize=1024)
 def t_quantile(freedom: float, level: float) -> float:
     from scipy.special import stdtrit  # A third of a second, which a run should not wait for before its first trial.
 

@@ -34,7 +34,7 @@ class Burner:
         self.factors = [(left, right), (right, left)]
         self.products = [left @ right, right @ left]
         self.slots = [self.products[1].clone() for _ in range(_slot_count(device, left.nbytes))]
-        self.wrong_values = torch.zeros((), dtype=torch.int64, device=device)
+        self.wrong_products = torch.zeros((), dtype=torch.int64, device=device)
         self.done = 0
 
     def starts_right(self) -> bool:
@@ -54,7 +54,7 @@ class Burner:
 
     def _check(self, step: int) -> None:
         lap, place = divmod(step, len(self.slots))
-        self.wrong_values += torch.count_nonzero(self.slots[place] != self.products[(lap - 1) % 2])
+        self.wrong_products += (self.slots[place] != self.products[(lap - 1) % 2]).any()
 
 
 def _slot_count(device: Any, slot_bytes: int) -> int:
@@ -84,12 +84,12 @@ def burn(burner: Burner, device: Any) -> list[float]:
 
 
 def finding_of(burner: Burner) -> dict[str, str]:
-    wrong = int(burner.wrong_values)
+    wrong = int(burner.wrong_products)
     outcome, words = "pass", f"{burner.done:,} products were right"
     if not burner.starts_right():
         outcome, words = "fail", "its first products differ from the host's"
     elif wrong:
-        outcome, words = "fail", f"{burner.done:,} products had wrong values: {wrong:,} in all"
+        outcome, words = "fail", f"{wrong:,} of {burner.done:,} products had wrong values"
     return {"test": f"device {dist.get_rank()}", "outcome": outcome, "words": words}
 
 
