@@ -18,7 +18,7 @@ import time
 from typing import IO, Any, cast
 
 from evenbench.remote.agent.layout import UPLOADS, home_of, is_alive, read_state, start_agent, write_state
-from evenbench.remote.agent.slurm_queue import SlurmQueue, call_slurm
+from evenbench.remote.agent.slurm_queue import SlurmQueue, await_turn, call_slurm
 from evenbench.remote.agent.transfer import compress, unpack_bundle
 from evenbench.store.listing import records_in
 
@@ -117,7 +117,9 @@ class AgentServer:
         return reply
 
     def call(self, command: list[str], is_paced: bool) -> dict[str, Any]:
-        status, output, errors = call_slurm(command, self._home, is_paced)
+        if is_paced:
+            await_turn(self._home)
+        status, output, errors = call_slurm(command)
         return {"status": status, "out": output, "err": errors}
 
     def tail(self, name: str) -> dict[str, Any]:

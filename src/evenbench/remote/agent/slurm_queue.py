@@ -28,15 +28,13 @@ NO_ANSWER = re.compile("Unable to contact slurm controller|timed out|in standby 
 NOT_NOW = re.compile("not available now|Required node not available|nodes are busy")
 
 
-def call_slurm(command: list[str], home: Path, is_paced: bool, job: Path | None = None) -> tuple[int, str, str]:
+def call_slurm(command: list[str], job: Path | None = None) -> tuple[int, str, str]:
     """Run one of Slurm's clients, for `job` if it submits that. Return its exit status, output and errors."""
     env = dict(os.environ)
     if job:
         env = {**Supervisor(job).env, VARIABLES: env.get(VARIABLES, ""), "EVENBENCH_PYTHON": sys.executable}
     # The user's own filters would hide the job.
     env = {name: value for name, value in env.items() if not name.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))}
-    if is_paced:
-        _await_turn(home)
     pipe = subprocess.PIPE
     try:
         done = subprocess.run(command, cwd=job, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, timeout=90)
@@ -45,7 +43,7 @@ def call_slurm(command: list[str], home: Path, is_paced: bool, job: Path | None 
     return done.returncode, done.stdout.decode(errors="replace").strip(), done.stderr.decode(errors="replace").strip()
 
 
-def _await_turn(home: Path) -> None:
+def await_turn(home: Path) -> None:
     """Keep the calls of all agents with this home CALL_GAP_S apart."""
     home.mkdir(parents=True, exist_ok=True)
     with (home / ".last-slurm-call").open("a+") as file:
@@ -106,6 +104,7 @@ class SlurmQueue:
 
     def _is_acceptable(self, job: Path) -> bool:
         """Have Slurm check the job, so that a mistake shows before minutes of installing."""
+        self._await_turn(job)
         status, refusal = self._sbatch(job, "--test-only")
         if status and not any(passing.search(refusal) for passing in (SUBMIT_LIMIT, NO_ANSWER, NOT_NOW)):
             self._fail(job, refusal)
@@ -129,47 +128,50 @@ class SlurmQueue:
         return not has_failed
 
     def _submit(self, job: Path) -> None:
-        may_have_arrived = False
         while True:
+            self._await_turn(job)  # Before taking the lock, which would keep jobs from being added or withdrawn.
             with self._locked():
                 if not self._mark(job).exists():
                     return
-                if may_have_arrived:
-                    status, listed, refusal = self._look_for(job)
-                    if listed:
-                        self._unmark(job)
-                        return
-                    may_have_arrived = bool(status)
-                if not may_have_arrived:
-                    write_state(job, "queued", "")  # First, as the job may begin at once.
-                    status, refusal = self._sbatch(job, "--export=ALL")
-                    if not status:
-                        self._unmark(job)
-                        write_state(self.folder, "queued", "waiting to be submitted")
-                        return
+                write_state(job, "queued", "")  # First, as the job may begin at once.
+                status, refusal = self._sbatch(job, "--export=ALL")
+                if not status:
+                    break
             if SUBMIT_LIMIT.search(refusal):
-                write_state(self.folder, "queued", f"waiting under a limit on submissions ({refusal})")
-            elif may_have_arrived or NO_ANSWER.search(refusal):
-                may_have_arrived = True
-                write_state(self.folder, "stuck", refusal)
-            else:
+                self._pause(job, "queued", f"waiting under a limit on submissions ({refusal})")
+            elif not NO_ANSWER.search(refusal):
                 self._fail(job, refusal)
                 return
-            retry_at = time.monotonic() + RETRY_S
-            while self._mark(job).exists() and time.monotonic() < retry_at:
-                time.sleep(0.2)
+            elif self._has_arrived(job, refusal):
+                break
+        self._unmark(job)
+        write_state(self.folder, "queued", "waiting to be submitted")
+
+    def _has_arrived(self, job: Path, trouble: str) -> bool:
+        """Wait for Slurm to answer again, and ask whether a submission that got no answer has arrived all the same."""
+        name = Supervisor(job).agent_config["launch"]
+        while self._pause(job, "stuck", trouble):
+            self._await_turn(job)
+            status, listed, trouble = call_slurm(["squeue", "--me", "--all", "-h", "--states=all", f"--name={name}"])
+            if not status:
+                return bool(listed)
+        return False
+
+    def _pause(self, job: Path, state: str, reason: str) -> bool:
+        """Wait before trying again, and return whether the job is still wanted."""
+        write_state(self.folder, state, reason)
+        retry_at = time.monotonic() + RETRY_S
+        while self._mark(job).exists() and time.monotonic() < retry_at:
+            time.sleep(0.2)
+        return self._mark(job).exists()
+
+    def _await_turn(self, job: Path) -> None:
+        if Supervisor(job).agent_config["is_paced"]:
+            await_turn(self._home)
 
     def _sbatch(self, job: Path, flag: str) -> tuple[int, str]:
-        config = Supervisor(job).agent_config
-        command = ["sbatch", *config["sbatch"], flag, "job.sh"]
-        status, output, errors = call_slurm(command, self._home, config["is_paced"], job)
+        status, output, errors = call_slurm(["sbatch", *Supervisor(job).agent_config["sbatch"], flag, "job.sh"], job)
         return status, " ".join((errors or output).splitlines()[-6:])
-
-    def _look_for(self, job: Path) -> tuple[int, str, str]:
-        """Ask whether a submission that got no answer has arrived all the same."""
-        config = Supervisor(job).agent_config
-        command = ["squeue", "--me", "--all", "--noheader", "--states=all", f"--name={config['launch']}"]
-        return call_slurm(command, self._home, config["is_paced"])
 
     def _fail(self, job: Path, cause: str) -> None:
         with contextlib.suppress(OSError):  # It may just have been removed.
