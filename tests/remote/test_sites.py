@@ -12,7 +12,8 @@ from support import AWKWARD, ROOT, text_of, write_study
 
 from evenbench.errors import InputError
 from evenbench.pipeline.local_run import manifest_for
-from evenbench.remote.main import read_spec
+from evenbench.records.launches import RemoteRunSpec, lock_key
+from evenbench.remote.main import opened, read_spec
 from evenbench.remote.sites.bundle import bundle_for
 from evenbench.remote.sites.export import stored_site
 from evenbench.remote.sites.offers import offers
@@ -187,3 +188,14 @@ def test_a_site_reads_the_run_that_its_bundle_holds(tmp_path):
             (tmp_path / Path(name).name).write_bytes(content)
     spec = read_spec(tmp_path)
     assert (spec.site, spec.manifest.plan.study["contenders"][0]["command"]) == ("cluster", "true")
+
+
+def test_a_site_that_adds_a_pin_for_its_driver_locks_for_itself(home):
+    asked = {"name": "a", "command": "true", "device": "cpu", "packages": ["six"]}
+    sent = manifest_for(plan({"host": "lab"}, contenders=[asked]))
+    family = sent.plan.comparisons[0].family
+    locks = {lock_key("a", family, "cpu"): "six==1"}
+    spec = RemoteRunSpec(manifest=sent, site="lab", nodes=1, in_place=False, device="cpu", locks=locks)
+    for name, packages in {"same": ["six"], "pinned": ["six", "torch==2.10.0"]}.items():
+        here = manifest_for(plan(contenders=[asked | {"packages": packages}]))
+        assert opened(spec, here, Path(), Path(name)).lock_file("a", family).exists() == (name == "same")

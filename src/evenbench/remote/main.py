@@ -90,8 +90,12 @@ def planned(spec: RemoteRunSpec, job: Path, place: Path) -> Iterator[Manifest]:
 def opened(spec: RemoteRunSpec, manifest: Manifest, job: Path, out: Path | None) -> RunFolder:
     """Create the run, with the locks that were shipped for it."""
     run = RunFolder.create(manifest, out, job)
+    shipped = [contender for comparison in spec.manifest.plan.comparisons for contender in comparison.contenders]
+    package_counts = {contender.name: len(contender.packages) for contender in shipped}
     for comparison in manifest.plan.comparisons:
         for contender in comparison.contenders:
+            if len(contender.packages) > package_counts.get(contender.name, 0):
+                continue  # This machine's driver needs an older build than the one that was locked.
             device = contender.device or machine.devices()[0]
             if lock := spec.locks.get(lock_key(contender.name, comparison.family, device)):
                 write_atomically(run.lock_file(contender.name, comparison.family), lock)
