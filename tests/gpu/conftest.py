@@ -92,15 +92,16 @@ def reported(request):
 
 @pytest.fixture
 def compare(reported, device):
-    """Runs a study, by default only its check round, in which every contender must run on the device."""
+    """Runs a study, by default only its check round, in which all but the oracle must run on the device."""
 
     def run(*contenders, **keys):
         study = {"rounds": 0, "why": False, "device": device, "contenders": list(contenders)} | keys
+        if device == "cpu":  # On a busy machine, several threads mostly wait for each other.
+            study["threads"] = 1
         rows = reported(evenbench.run(study, out="run"))
         for name, row in rows.items():
             assert row["status"] == "ok", f"{name}: {row['reason']}"
-        for contender in contenders:
-            assert rows[contender["name"]]["facts"]["device"] == contender.get("device", device)
+            assert name == "oracle" or row["facts"]["device"] == device
         return rows
 
     return run

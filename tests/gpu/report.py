@@ -32,7 +32,7 @@ def anonymous(text, folders=()):
     """Take secrets, folders, addresses and the names of this machine and its user out of a text."""
     text = redactor.redact(text)
     places = {str(Path.home()): "~", str(cache.home()): "CACHE", tempfile.gettempdir(): "TMP"}
-    places |= {str(Path(__file__).parents[2]): "EVENBENCH"} | dict.fromkeys(map(str, folders), "FRAMEWORKS")
+    places |= {str(Path(__file__).resolve().parents[2]): "EVENBENCH"} | dict.fromkeys(map(str, folders), "FRAMEWORKS")
     for folder in sorted(places, key=len, reverse=True):
         if folder != "/":
             text = re.sub(rf"(?<![\w/]){re.escape(folder)}(?![\w-])", places[folder], text)

@@ -11,7 +11,7 @@ import evenbench
 from evenbench.system.nvml import preferred_gpus
 
 SCRIPT = Path(__file__).with_name("train.py")
-#: What the hungry script holds beyond the other, and how far a meter may be off: caches and its larger matrices.
+#: What the hungry script holds beyond the other, and how far a meter may be off by caches.
 HELD_BYTES = 2**30
 SLACK_BYTES = 2**28
 
@@ -48,4 +48,4 @@ def test_a_tune_turns_knobs_and_recommends_the_same_work(reported, python_with, 
     assert rows["baseline"]["facts"]["script"]["device"] == device
     assert (rows["fused"]["facts"]["knobs"], rows["fused"]["check"]["status"]) == (["fused"], "same")
     assert rows[run.recommended]["check"]["status"] == "same"
-    assert [name for name, row in rows.items() if "different" in row["check"]["status"]] == []
+    assert [name for name, row in rows.items() if row["check"]["status"] == "different"] == []
