@@ -83,6 +83,16 @@ def test_a_failed_trial_fails_its_node_unless_it_is_an_install_or_fails_everywhe
     assert (found.outcome, found.failed_nodes) == ("fail" if failed else "unknown", failed)
 
 
+@pytest.mark.parametrize(("is_last", "outcome"), [(True, "unknown"), (False, "fail")])
+def test_only_the_trial_that_a_time_limit_cut_off_is_excused(is_last, outcome):
+    runs = small_cluster()
+    run = runs[1]
+    run.trials = [trial for trial in run.trials if trial.comparison == "2-matmul"]
+    run.trials[-1 if is_last else 1].failure = "crashed with SIGTERM"
+    run.trouble, run.complete = "it reached its time limit", False
+    assert analyse(runs).acceptance.outcome == outcome
+
+
 @pytest.mark.parametrize(
     ("transport", "env", "outcome"),
     [("IB", {}, "fail"), ("Socket", {}, "unknown"), ("Socket", {"NCCL_NET": "Socket"}, "fail")],

@@ -214,6 +214,14 @@ def test_nccl_tests_runs_on_all_gpus_and_meets_an_expectation(machine):
     assert "nccl-tests 2.17.6" in (run.path / "acceptance.html").read_text()
 
 
+def test_a_command_of_your_own_may_start_nccl_tests_and_wrong_values_fail():
+    Path("printed").write_text(OLD_NCCL_TESTS)
+    run = evenbench.run({"workloads": ["nccl-tests"], "contenders": [{"command": "cat printed; exit 1"}]}, rounds=1)
+    assert [(each.outcome, each.reason) for each in run.analysis.acceptance.judgements] == [
+        ("fail", "results: it got wrong values")
+    ]
+
+
 def test_dcgms_fault_and_an_xid_fail_the_machine_and_no_serial_is_published(machine):
     report = f"cat <<'END'\n{dcgm_4('Fail')}\nEND\nexit 226"
     install_program("dcgmi", f'if [ $1 = discovery ]; then echo "2 GPUs found (Active)."; exit; fi\n{report}')

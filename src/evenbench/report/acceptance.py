@@ -80,10 +80,13 @@ def outcome_cell(judgement: Judgement) -> Cell:
 def _lines(judgements: list[Judgement], names: WorkNames) -> list[str]:
     """Say each thing once: for all of a site's workloads that share it, and then for all the sites that do."""
     works: dict[tuple[str, str], list[str]] = defaultdict(list)
+    open_figures = [each for each in judgements if each.expected and each.outcome == "unknown"]
     for judgement in judgements:
         site = judgement.site or "the study"
         work = f"link {judgement.link}" if judgement.link else names.of(judgement)
-        works[site, _finding(judgement)].append(work)
+        # Many figures that decide nothing would bury the failures. The tables have them.
+        hides_figure = len(open_figures) > MOST_NAMED and judgement.outcome == "unknown"
+        works[site, _finding(judgement, hides_figure)].append(work)
     sites: dict[tuple[str, str], list[str]] = defaultdict(list)
     for (site, finding), titles in works.items():
         are_workloads = not any(title.startswith("link ") for title in titles)
@@ -110,8 +113,7 @@ def _expectations(judgements: list[Judgement], names: WorkNames) -> Grid:
             worst = max if expected.at_least is None else min
             shown = [(f"the worst of {len(group):,}", worst(group, key=lambda judgement: judgement.value or 0))]
         for site, judgement in shown:
-            measured = _interval(judgement, _format_of(expected))
-            lines.append([Cell(site), Cell(work), outcome_cell(judgement), Cell(limits), measured])
+            lines.append([Cell(site), Cell(work), outcome_cell(judgement), Cell(limits), measured_cell(judgement)])
     return Grid(["site", "workload", "outcome", "expected", "measured"], lines)
 
 
@@ -171,7 +173,7 @@ def _headline(acceptance: Acceptance) -> str:
 def _faults(acceptance: Acceptance) -> list[str]:
     sentences = {
         "{} ran slower than the rest": acceptance.slow_nodes,
-        "{} did not finish rightly": acceptance.failed_nodes,
+        "{} failed a test or could not run": acceptance.failed_nodes,
         "{} showed a hardware fault": acceptance.unhealthy_nodes,
         "a bad link was found at {}": acceptance.bad_links,
     }
@@ -206,13 +208,13 @@ def _listed(*names: str | None) -> str:
     return ", ".join(filter(None, names))
 
 
-def _finding(judgement: Judgement) -> str:
+def _finding(judgement: Judgement, hides_figure: bool) -> str:
     reason = (judgement.reason or "").rstrip(".")
     if not (expected := judgement.expected):
         return reason or f"it has {speed_cell(judgement).text} the speed of the rest"
     text = f"expected {_limits(expected)}"
-    if judgement.value is not None:
-        text += f", and it is {_interval(judgement, _format_of(expected)).text}"
+    if judgement.value is not None and not hides_figure:
+        text += f", and it is {measured_cell(judgement).text}"
     return f"{text}; {reason}" if reason else text
 
 
@@ -227,6 +229,10 @@ def _format_of(expected: Expectation) -> Callable[[float], str]:
     """Show times and sizes with their units, and all else as the plain number that the study gave."""
     spec = spec_of(expected.metric)
     return spec.show if spec.unit in ("s", "B", "B/s") else "{:,.4g}".format
+
+
+def measured_cell(judgement: Judgement) -> Cell:
+    return _interval(judgement, _format_of(judgement.expected)) if judgement.expected else NOTHING
 
 
 def speed_cell(judgement: Judgement) -> Cell:

@@ -9,11 +9,13 @@ from evenbench.analysis.node_health import health_by_site
 from evenbench.analysis.runs import Analysis
 from evenbench.records.acceptance import Judgement
 from evenbench.records.health import GpuLoad, GpuState, Health
-from evenbench.report.acceptance import KINDS, WorkNames, outcome_cell, worst_of
+from evenbench.report.acceptance import KINDS, WorkNames, measured_cell, outcome_cell, worst_of
 from evenbench.report.cells import NOTHING, Cell, Grid, figure
 from evenbench.report.view import Titled
 
-CHANGES = "Where a reading changed during the run, it is given as before → after. A dash is one that was not to be had."
+CHANGES = (
+    "Where a reading changed during the run, it is given as before → after. A dash means that the machine gave none."
+)
 SPEEDS = "Each figure is the node's speed over the median node's, with its interval."
 
 
@@ -58,6 +60,8 @@ def _nodes(judged: dict[str, dict[str, Judgement]]) -> Grid:
 
 
 def _cell(judgement: Judgement) -> Cell:
+    if judgement.expected and judgement.outcome != "pass":
+        return replace(outcome_cell(judgement), detail=measured_cell(judgement).text)
     if judgement.expected or judgement.value is None:
         return outcome_cell(judgement)
     cell = Cell(
@@ -76,7 +80,9 @@ def _gpus(by_site: dict[str, Health]) -> Grid:
         for number, gpu in enumerate(health.before.gpus):
             after = later.get(gpu.address) or GpuState(address=gpu.address)
             load = loads.get(gpu.address) or GpuLoad(address=gpu.address)
-            xids = Cell(", ".join(map(str, load.xids)) or "none") if health.saw_xids else NOTHING
+            xids = Cell("none") if health.saw_xids else NOTHING
+            if load.xids:
+                xids = Cell(", ".join(map(str, load.xids)), kind="warning")
             throttling = ", ".join(f"{cause} {seconds:,.0f} s" for cause, seconds in load.throttled_s.items())
             lines.append(
                 [

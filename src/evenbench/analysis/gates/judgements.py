@@ -46,8 +46,11 @@ def trouble_of(row: ResultRow) -> tuple[Outcome, str]:
         return "unknown", f"it could not be set up: {failed.failure}"
     if row.run and row.run.trouble and row.run.node_fault:
         return "fail", f"it {result.reason}" if failed else row.run.trouble
-    if row.run and row.run.trouble and not failed:
+    # A scheduler that ends a job kills its ranks too, so the trial that ran then may have been stored as failed.
+    if row.run and row.run.trouble and (not failed or failed is row.run.trials[-1]):
         return "unknown", f"its job did not finish, through no known fault of the node: {row.run.trouble}"
+    if failed and failed.out_of_memory:
+        return "unknown", f"it {result.reason}"
     if fell_back_to_sockets(row):
         return "unknown", f"it {result.reason}. {ON_SOCKETS}"
     return "fail", f"it {result.reason}"

@@ -53,7 +53,7 @@ class Diagnostic(Hardware, DiagnosticWorkload):
 class OneNodeDiagnostic(Diagnostic):
     def reason_to_skip(self, contender: Contender, gpus: int | None) -> str | None:
         if contender.nodes > 1:
-            return f"{self.name} tests one node at a time. Say `each_node: true`"
+            return "it runs only on each node alone, as under `each_node`"
         return super().reason_to_skip(contender, gpus)
 
 
@@ -70,7 +70,7 @@ class BurnIn(OneNodeDiagnostic):
 class LinkSweep(Diagnostic):
     def reason_to_skip(self, contender: Contender, gpus: int | None) -> str | None:
         if contender.nodes < 2:
-            return "it runs only on several nodes together, as with `nodes: all` and `each_node`"
+            return "it runs only on several nodes together, as in the last job of `each_node`"
         return super().reason_to_skip(contender, gpus)
 
     def diagnose(self, output: Path, log: str) -> Diagnosis:
