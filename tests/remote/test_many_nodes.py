@@ -35,7 +35,7 @@ def endings():
 
 
 def test_slurms_limits_are_waited_out_and_the_joint_job_leaves_out_the_nodes_that_failed(cli, simulate, home):
-    limits = {"submit_limit": 3, "job_s": 5, "unanswered": 1}
+    limits = {"submit_limit": 2, "job_s": 8, "unanswered": 1}
     cluster = simulate(nodes=6, down=["n000"], dying=["n002"], broken=["n003"], **limits)
     cli("run", write_study(JOB, sites=[SLURM], each_node=True), "--yes", "--out", "run", status=1)
     faulty = {"hpc/n000": ("failed", True), "hpc/n002": ("failed", True)}
