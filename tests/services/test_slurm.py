@@ -1,6 +1,7 @@
 """Studies on a real Slurm with two nodes, which have no network."""
 
 import os
+import re
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -187,7 +188,8 @@ def test_a_dead_node_is_one_failed_row(cli):
 
 def test_the_acceptance_study_runs_on_each_node_and_then_on_both(cli):
     text = (ROOT / "studies/accept-cluster.yaml").read_text().replace("1MiB, 64MiB, ", "").replace("1GiB", "1MiB")
-    Path("study.yaml").write_text(f"{text}\nsites: [{{name: hpc, kind: slurm}}]")
+    text = re.sub(r"(?m)^  - .*(memory-bandwidth|host-to-device|all-gather|all-to-all).*\n", "", text)
+    Path("study.yaml").write_text(f"{text.replace('10m', '1s')}\nsites: [{{name: hpc, kind: slurm}}]")
     document = cli.json("run", "study.yaml", "--rounds", 1, status=1)
     sums = {row["site"]: row for row in document["results"] if row["workload"] == "all-reduce"}
     assert [rank["host"] for rank in sums["hpc"]["ranks"]] == ["n1", "n2"]
@@ -195,6 +197,10 @@ def test_the_acceptance_study_runs_on_each_node_and_then_on_both(cli):
     judged = [row for row in document["acceptance"]["judgements"] if row["expected"]]
     assert [(row["site"], row["outcome"]) for row in judged if row["expected"]["across_nodes"]] == [("hpc", "fail")]
     assert {row["outcome"] for row in judged if row["expected"]["metric"] == "mfu"} == {"unknown"}
+    sites = {
+        name: [row["site"] for row in document["results"] if row["workload"] == name] for name in ("burn-in", "links")
+    }
+    assert sites == {"burn-in": ["hpc/n1", "hpc/n2"], "links": ["hpc"]} and not document["acceptance"]["failed_nodes"]
 
 
 def test_a_tiny_recipe_loses_a_worker_restores_and_reports_its_goodput(cli):
