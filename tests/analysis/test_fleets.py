@@ -1,6 +1,7 @@
 """The acceptance of simulated clusters: slow nodes, bad links, health, and whose fault a failure is."""
 
 import itertools
+from collections import Counter
 
 import pytest
 from simulated_cluster import Cluster, Noise
@@ -136,6 +137,16 @@ def test_pairs_tell_what_is_bad(nodes, rate_of, bad_links):
     hosts = [f"n{number}" for number in range(nodes)]
     ranking.rows[0].diagnoses[0].links = Links(hosts=hosts, **sweep(nodes, 16, 0, measure))
     assert acceptance_of([ranking], []).bad_links == bad_links
+
+
+def test_pairs_are_tried_again_for_as_long_as_they_crowd_each_other():
+    tries = Counter()
+
+    def measure(pairs):
+        tries.update(pairs)
+        return [[4.0 if sum(pair) % 2 and tries[pair] < 6 else 9.0] for pair in pairs]
+
+    assert sweep(24, 16, 0, measure)["bytes_per_s"] == [[9.0]] * 12 * 16
 
 
 @pytest.mark.parametrize("nodes", [2, 5, 12])

@@ -12,7 +12,9 @@ Pair = tuple[int, int]
 Measure = Callable[[list[Pair]], list[list[float]]]
 #: A pair with less than this share of the usual bandwidth is tried again. The verdict's own limit is lower.
 DOUBTFUL_SHARE = 0.85
-RETRIES = 3
+#: The passes over the doubtful pairs. More than the fewest are made while those still crowd each other.
+FEWEST_RETRIES = 3
+MOST_RETRIES = 10
 #: Doubtful pairs are spread over about this many rounds, so that up to as many have the network to themselves.
 QUIET_ROUNDS = 32
 
@@ -26,7 +28,7 @@ def sweep(nodes: int, partners: int, seed: int, measure: Measure) -> dict[str, A
     for pairs in round_robin(nodes, partners, seed):
         best.update(zip(pairs, measure(pairs), strict=True))
     tries = dict.fromkeys(best, 1)
-    for _ in range(RETRIES):
+    for retries in range(1, MOST_RETRIES + 1):
         rates = sorted(rate for of_pair in best.values() for rate in of_pair)
         usual = rates[3 * len(rates) // 4]
         doubtful = [pair for pair, of_pair in best.items() if min(of_pair) < DOUBTFUL_SHARE * usual]
@@ -34,6 +36,8 @@ def sweep(nodes: int, partners: int, seed: int, measure: Measure) -> dict[str, A
             for pair, again in zip(pairs, measure(pairs), strict=True):
                 best[pair] = list(map(_better, best[pair], again))
                 tries[pair] += 1
+        if retries >= FEWEST_RETRIES and len(doubtful) <= QUIET_ROUNDS:
+            break
     return {"pairs": list(best), "bytes_per_s": list(best.values()), "tries": list(tries.values())}
 
 
