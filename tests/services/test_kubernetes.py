@@ -130,7 +130,7 @@ def test_an_evicted_pod_keeps_its_trials_and_another_goes_on(cli):
     name = pods()[0]["metadata"]["name"]
     eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
     sh("kubectl", "create", f"--raw=/api/v1/namespaces/default/pods/{name}/eviction", "--filename=-", input=eviction)
-    assert "Eviction" in process.communicate()[0]
+    assert "evict" in process.communicate()[0].lower()
     assert [row["check"]["status"] for row in cli.json("resume", "run")["results"]] == ["same"] * 2
     assert kept.items() < stored_trials("run").items()
 

@@ -142,6 +142,8 @@ class KubernetesJob(SiteJob[KubernetesConfig]):
     def _failure(self, pods: list[Object], jobs: list[Object]) -> JobStatus | None:
         of_pod = next(filter(None, map(self._pod_failure, pods)), None)
         of_jobs = [reason_of(condition) for job in jobs for condition in conditions_of(job, "Failed", "FailureTarget")]
+        if of_jobs and not pods:  # It went between two polls, and took its reason with it.
+            of_pod = "its pod was evicted or deleted"
         if causes := list(filter(None, [of_pod, *of_jobs[:1]])):
             return JobStatus(state="failed", words=". ".join(causes), node_fault=causes[0].startswith(NODE_FAULTS))
         if not jobs:
