@@ -12,6 +12,7 @@ LIFTED = "with zero biases lifted to 0.01"
 #: The built-in runner, with the script's convolution in place of PyTorch's.
 RUNNER_WITH_FFT = """
 import runpy, torch
+from evenbench import trial
 
 def by_fft(self, x):
     size, lost = x.shape[-2:], self.kernel_size[0] - 1
@@ -19,6 +20,7 @@ def by_fft(self, x):
     return torch.fft.irfft2(spectra, size)[..., :-lost, :-lost] + self.bias[:, None, None]
 
 torch.nn.Conv2d.forward = by_fft
+trial.job["options"] = {"compile": False}
 runpy.run_module("evenbench.runners.torch.nets", run_name="__main__")
 """
 
@@ -59,5 +61,5 @@ def test_it_also_is_between_built_in_runners(tmp_path):
     layers = [{"conv": 8, "kernel": 3}, "relu", {"dense": 3}]
     workload = {"name": "blank", "layers": layers, "data": save_bars("blank.npz", x_train=images), "steps": 12}
     by_fft = {"name": "fft", "use": "torch", "command": "python with_fft.py"}
-    run = run_study("jax", by_fft, workloads=[workload], device="cpu", rounds=0)
+    run = run_study("jax", by_fft, workloads=[workload], device="cpu", rounds=0, threads=1)
     assert_same_when_lifted(run.results[1]["check"])

@@ -181,11 +181,13 @@ assert model(torch.ones(2, 4, device="meta"))[0].is_meta
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_keras_gets_the_same_batches_from_data_on_the_device(backend, targets):
     Path("on_device.py").write_text(
-        f"from evenbench.runners.keras import batches, nets\nbatches._in_numpy = batches._in_{backend}\nnets.main()\n"
+        "from evenbench.runners.keras import batches, nets\n"
+        f"batches._in_numpy = batches._in_{backend}\n"
+        f"nets.trial.job['options'] = dict(fuse_steps={bool(targets)})\n"
+        "nets.main()\n"
     )
     use = f"keras-{backend}"
-    options = {"fuse_steps": True} if backend == "jax" and targets else {}
-    changed = {"name": "on-device", "use": use, "command": "python on_device.py", "options": options}
+    changed = {"name": "on-device", "use": use, "command": "python on_device.py"}
     layers = [{"dense": 8}, "tanh", {"dense": "inputs" if targets else 3}]
     workload = {"name": "bars", "layers": layers, "data": save_bars("bars.npz"), "steps": 24} | targets
     row = by_name(run_study(use, changed, workloads=[workload], device="cpu", rounds=0).results)["on-device"]
