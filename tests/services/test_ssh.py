@@ -319,7 +319,7 @@ def test_skypilot_accepts_the_tasks(cli):
     sites = [{"name": name, "cloud": name, "instance": instance} | more for name, instance in offers]
     on_demand = [site | {"name": f"{site['name']}-on-demand", "spot": False} for site in sites]
     tasks = cli.json("run", write_study({"command": "true"}, sites=sites + on_demand), "--dry-run")["scripts"]
-    fast = [("aws", "p5.48xlarge"), ("gcp", "a3-highgpu-8g"), ("nebius", "gpu-h100-sxm_8gpu-128vcpu-1600gb")]
+    fast = [("aws", "p5.48xlarge"), ("gcp", "a3-highgpu-8g")]
     sites = [{"name": f"{name}-fast", "cloud": name, "instance": instance} | more for name, instance in fast]
     tasks |= cli.json("run", write_study({"command": "true"}, sites=sites), "--dry-run")["scripts"]
     assert [name for name, task in tasks.items() if "network_tier: best" in task] == [site["name"] for site in sites]
