@@ -81,7 +81,7 @@ def conditions_for(
     if not contender.command:  # A runner that is to compile must do so, or fail.
         dropped |= {*SWITCHES, "TORCHDYNAMO_SUPPRESS_ERRORS"}
     # An image has its own variables, and ours would lead to files that it lacks.
-    inherited = {} if contender.image else os.environ
+    inherited = {name: value for name, value in os.environ.items() if not contender.image or name.startswith("NCCL_")}
     env = {name: value for name, value in inherited.items() if name not in dropped} | FIXED
     env |= {name: str(scratch / name.lower()) for name in COMPILE_CACHES}
     # The driver translates a framework that lacks code for this GPU once per machine, which is no cost of a job.

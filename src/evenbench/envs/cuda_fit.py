@@ -95,7 +95,8 @@ def fit_of(lock_file: Path, packages: list[str]) -> Fit:
         return Fit(obstacle=f"{absent[0]} has no build for {lines.this_platform()}. Give it `python:` or `image:`")
     pinned = set(map(lines.package_name, packages))
     needs = needs_of(lock)
-    if not needs or pinned & {*asked, "nvidia-cudnn-cu12"} or not (unmet := needs.unmet(gpus[0])):
+    unmet = needs.unmet(gpus[0]) if needs else None
+    if not needs or not unmet or pinned & {*asked, "nvidia-cudnn-cu12"}:
         return Fit()
     older = next((OLDER_BUILDS[name] for name in asked if name in OLDER_BUILDS), None)
     if older and older.needs.cuda <= needs.cuda and lines.this_platform() == "linux-64":
@@ -108,7 +109,8 @@ def fit_of(lock_file: Path, packages: list[str]) -> Fit:
 def require_fit(lock: str) -> None:
     """Raise UnavailableError, so that gigabytes are not installed only to find no device."""
     needs, gpus = needs_of(lock), preferred_gpus()
-    if needs and gpus and (unmet := needs.unmet(gpus[0])):
+    unmet = needs.unmet(gpus[0]) if needs and gpus else None
+    if unmet:
         raise UnavailableError(_with_way_out(unmet))
 
 

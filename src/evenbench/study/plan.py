@@ -61,7 +61,7 @@ def _plan(document: Document, nodes: int, versions: Versions) -> Plan:
     sites = checked_sites(document.data["sites"], document.folder)
     if study.each_node and not any(isinstance(site, ClusterConfig) for site in sites):
         raise SettingError(("each_node",), "needs a Slurm or Kubernetes site. Give one, as with --site NAME.")
-    place = _place(document, sites, nodes)
+    place = replace(_place(document, sites, nodes), each_node=study.each_node)
 
     declared = declared_contenders(study.contenders, conditions, place.folder if place.is_here else None, _takes_list)
     variants = sized(variants_of(study.workloads), place) or [WorkloadVariant()]

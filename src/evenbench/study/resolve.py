@@ -59,8 +59,9 @@ def contender_for(
     if not contender.skip and place.sites[0].kind == "local":
         _fit_to_gpu(contender, workload)
     if workload and not contender.skip:
+        gpus = _gpus_per_node(place) if device == "cuda" and place.sites[0].kind == "local" else None
         try:
-            if device == "cuda" and place.sites[0].kind == "local" and (gpus := _gpus_per_node(place)):
+            if gpus:
                 contender.params = workload.params_on_gpus(contender, gpus, given={*variant.values, *config.params})
             _admit(contender, str(variant.name), workload, place)
         except SettingError as error:
@@ -100,7 +101,9 @@ def _reason_to_skip(
         return f"a server can't run {workload.name}"
     if workload and contender.use and not contender.command:
         lacking = _what_its_runner_lacks(contender.use, contender, config, workload)
-        return lacking or workload.reason_to_skip(contender, _gpus_per_node(place))
+        if lacking or place.each_node:
+            return lacking
+        return workload.reason_to_skip(contender, _gpus_per_node(place))
     return None
 
 

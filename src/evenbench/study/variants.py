@@ -43,6 +43,8 @@ class Place:
     #: False if it has files of its own, which only it can check.
     is_here: bool
     sites: list[SiteConfig]
+    #: True if each node, and the job on all of them, will plan for itself.
+    each_node: bool = False
 
 
 def variants_of(entries: list[dict[str, Any]]) -> list[WorkloadVariant]:
