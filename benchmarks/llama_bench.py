@@ -2,10 +2,15 @@
 
 import json
 import os
+import socket
 import subprocess
 import tempfile
+import time
 from collections import defaultdict
+from contextlib import contextmanager
 from functools import cache
+from statistics import fmean
+from urllib.request import urlopen
 
 from common import options, ratio, run
 from load_clients import MODEL
@@ -13,6 +18,8 @@ from load_clients import MODEL
 from evenbench.engine.conditions import other_kinds
 from evenbench.engine.preparation import prepare_environment
 from evenbench.envs.catalog import definitions
+from evenbench.loadgen.target import Address, Target
+from evenbench.loadgen.untimed import get
 from evenbench.models import hub
 from evenbench.records.plan import Contender
 from evenbench.system import machine
@@ -35,6 +42,34 @@ def gguf_file(folder, quantization=None):
     converter = definitions()["llama.cpp"].folder / "convert.py"
     subprocess.run(["python", converter, json.dumps(request)], env=llama_variables(), check=True)
     return target
+
+
+@contextmanager
+def llama_server(program, weights, threads, log=subprocess.DEVNULL):
+    """With one slot and no prompt cache, so that every request meets the same server."""
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        port = unused.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    command = [program, "-m", weights, "-a", "smol", "--port", str(port), "-t", str(threads)]
+    command += ["-np", "1", "-c", "512", "--offline", "--no-cache-prompt"]
+    with subprocess.Popen(command, stdout=log, stderr=log, env=llama_variables()) as server:
+        try:
+            while get(Target(Address.parse(url), "smol"), "/health")[0] != 200 and server.poll() is None:
+                time.sleep(0.1)
+            yield url
+        finally:
+            server.kill()
+
+
+def by_its_own_clock(program, weights):
+    """Without evenbench, and with no stream for a client to read meanwhile."""
+    request = {"prompt": [*range(1000, 1000 + PROMPT_TOKENS)], "n_predict": REPLY_TOKENS}
+    body = json.dumps(request | {"temperature": 0, "ignore_eos": True}).encode()
+    with llama_server(program, weights, len(machine.usable_cores())) as url:
+        timings = [json.load(urlopen(f"{url}/completion", body))["timings"] for _ in range(1 + REPEATS)][1:]
+    prompt_ms, reply_ms = (fmean(each[name] for each in timings) for name in ("prompt_ms", "predicted_ms"))
+    return {"prompt": 1000 * PROMPT_TOKENS / prompt_ms, "reply": 1000 * (REPLY_TOKENS - 1) / reply_ms}
 
 
 def served(weights):
@@ -63,6 +98,7 @@ def compare(native, weights, rounds):
     ways = {
         "native llama-bench": lambda: benched(native, weights),
         "our build's llama-bench": lambda: benched(ours, weights),
+        "native llama-server": lambda: by_its_own_clock(os.path.join(os.path.dirname(native), "llama-server"), weights),
         "served under evenbench": lambda: served(weights),
     }
     rates = defaultdict(list)

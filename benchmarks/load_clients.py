@@ -46,7 +46,8 @@ def evenbench(load, tokenizer, folder):
     command += ["--session-turns", load.turns]
     yield command + ["--tokenizer", tokenizer] * load.tokenizer
     metrics = json.loads((folder / "run/results.json").read_text())["results"][0]["metrics"]
-    yield {name: metrics[f"{name}_p50_s"]["value"] for name in ("ttft", "tpot", "itl", "latency")}
+    # Replies that come at once have no time per token.
+    yield {name.removesuffix("_p50_s"): metric["value"] for name, metric in metrics.items() if name.endswith("_p50_s")}
 
 
 def guidellm(load, tokenizer, folder):

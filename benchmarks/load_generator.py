@@ -2,11 +2,9 @@
 
 import json
 import re
-import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,11 +12,8 @@ from statistics import median
 from urllib.request import urlopen
 
 from common import HERE, options, ratio, run
-from llama_bench import gguf_file, llama_variables
+from llama_bench import gguf_file, llama_server
 from load_clients import CLIENTS, Load, evenbench, measure, milliseconds
-
-from evenbench.loadgen.target import Address, Target
-from evenbench.loadgen.untimed import get
 
 
 @contextmanager
@@ -77,26 +72,6 @@ def footprint():
         print(f"  1,000,000 requests: {peak / 1e6:.0f} MB for all its processes, in {wall:.0f} s")
 
 
-@contextmanager
-def llama_server(log):
-    """On one thread, with one slot and no prompt cache, so that each client meets the same server."""
-    with tempfile.TemporaryDirectory() as folder, socket.socket() as unused:
-        weights = gguf_file(folder)
-        unused.bind(("127.0.0.1", 0))
-        port = unused.getsockname()[1]
-        unused.close()
-        url = f"http://127.0.0.1:{port}"
-        command = ["llama-server", "-m", weights, "-a", "smol", "--port", str(port)]
-        command += ["-t", "1", "-np", "1", "-c", "512", "--offline", "--no-cache-prompt"]
-        with subprocess.Popen(command, stdout=log, stderr=log, env=llama_variables()) as server:
-            try:
-                while get(Target(Address.parse(url), "smol"), "/health")[0] != 200 and server.poll() is None:
-                    time.sleep(0.1)
-                yield url
-            finally:
-                server.kill()
-
-
 def servers_own(log, requests):
     """Return the medians that it logged for its last requests. Its first token comes with the prompt."""
     timings = re.findall(r"(prompt)? eval time = +([\d.]+) ms / +(\d+)", log)
@@ -109,7 +84,11 @@ def servers_own(log, requests):
 def agreement(rounds, requests=10):
     """The server's speed drifts from one client to the next, so each is also held against the server's own clock."""
     said, logged = defaultdict(list), defaultdict(list)
-    with tempfile.NamedTemporaryFile() as log, llama_server(log) as url:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        open(f"{folder}/log", "w") as log,
+        llama_server("llama-server", gguf_file(folder), 1, log) as url,
+    ):
         for client in CLIENTS * rounds:
             said[client].append(measure(client, Load(url, "smol", 1, requests, 64, 24)))
             logged[client].append(servers_own(Path(log.name).read_text(), requests))

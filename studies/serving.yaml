@@ -1,4 +1,4 @@
-# Two engines on one model in float32, and what quantising only one of them would add. examples/serving.yaml finds capacities.
+# Three engines on one model in float32, and what quantising only one of them would add. examples/serving.yaml finds capacities.
 workloads:
   - name: llm-serve
     model: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -9,5 +9,6 @@ workloads:
 contenders:
   - transformers
   - llama.cpp
+  - ollama
   - {name: llama.cpp-q4, use: llama.cpp, options: {quantization: Q4_0}}
 rounds: 3

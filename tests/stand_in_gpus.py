@@ -8,6 +8,7 @@ import pynvml
 from evenbench.system import nvml
 
 GB = 10**9
+RESERVED = 870 * 2**20
 #: By a short name: NVML's name, the compute capability and the memory. A GB10 has none of its own.
 KINDS = {
     "P100": ("Tesla P100-PCIE-16GB", (6, 0), 16 * GB),
@@ -54,10 +55,11 @@ def install(monkeypatch, *kinds, driver=580):
             raise pynvml.NVMLError(error)
         return value
 
-    def memory(card):
+    def memory(card, version=None):
         if card.slices:
             raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
-        return SimpleNamespace(total=told(card.total), used=card.used, free=card.total - card.used)
+        used = card.used if version else card.used + RESERVED
+        return SimpleNamespace(total=told(card.total), used=used, free=max(0, card.total - card.used - RESERVED))
 
     def working(card, since):
         samples = [SimpleNamespace(pid=pid, smUtil=50) for pid in told(card.working)]

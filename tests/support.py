@@ -27,6 +27,8 @@ PYTHON = shlex.quote(sys.executable)
 AWKWARD = """it's "a" $(touch pwned) `id` $HOME \\ #x; no"""
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EVENBENCH = [sys.executable, "-m", "evenbench"]
+#: conda-forge's build, which needs no compiling.
+READY_LLAMA = {"name": "llama.cpp", "use": "llama.cpp", "packages": ["conda:llama.cpp * cpu*"]}
 
 
 class Cli:

@@ -13,6 +13,7 @@ from support import run_study
 from evenbench.engine.conditions import conditions_for
 from evenbench.engine.gpus import gpus_of
 from evenbench.engine.meters.gpu import GpuMeter
+from evenbench.engine.multinode.usage import joint_usage
 from evenbench.engine.nccl import debug_variables, record_transport
 from evenbench.records.plan import Contender
 from evenbench.records.trials import Usage
@@ -114,6 +115,15 @@ def test_a_gpu_on_which_another_works_gives_only_our_memory(cards, when):
     cards[0].millijoules += 300_000
     meter.sample(trial())
     assert readings(meter) == (2 * GB, None, None) and meter.readings(trial())["shared_gpus"] == 1
+
+
+def test_a_gpu_whose_utilisation_lags_behind_the_last_trial_is_not_busy(cards):
+    cards[0].busy = 100
+    assert not visible_gpus()[0].is_busy()
+
+
+def test_a_shared_gpu_on_any_node_is_kept():
+    assert joint_usage([Usage(), Usage(shared_gpus=1)], was_graded=False).reading("shared_gpus") == 1
 
 
 def test_a_run_on_a_busy_gpu_says_so(monkeypatch):

@@ -91,6 +91,13 @@ def test_an_engine_with_no_older_build_is_skipped_and_a_users_own_pin_is_judged_
     require_fit("nvidia-cuda-runtime-cu12==12.6.77 \\\ntorch==2.7.1 \\\n")
 
 
+def test_the_build_fits_the_contenders_own_gpu_whatever_else_it_pins(monkeypatch):
+    stand_in_gpus.install(monkeypatch, "A100", "V100")
+    on_v100 = {"name": "b", "use": "torch", "packages": ["numpy==2.2"], "env": {"CUDA_VISIBLE_DEVICES": "1"}}
+    plan = make_plan(document_for(Request({"workloads": ["mnist-mlp"], "contenders": ["torch", on_v100]})))
+    assert [each.packages for each in plan.contenders] == [[], ["numpy==2.2", TORCH]]
+
+
 def test_an_amd_gpu_is_named_with_the_way_to_use_it(monkeypatch, tmp_path):
     for node, version in enumerate((0, 90402, 90010)):
         (folder := tmp_path / f"kfd/kfd/topology/nodes/{node}").mkdir(parents=True)

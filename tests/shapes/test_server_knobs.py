@@ -12,6 +12,8 @@ from evenbench.records.results import Baseline, Result
 from evenbench.shapes.server_knobs.variants import next_variants
 from evenbench.study.plan import make_plan
 
+#: Nothing is compiled for these tests.
+READY = "llama.cpp.packages=[conda:llama.cpp * cpu*]"
 SMALL = ["input_tokens=8", "output_tokens=6", "requests=4", "warmup=0", "answer_tokens=4", "device=cpu"]
 
 
@@ -70,7 +72,7 @@ def test_what_does_not_suit_a_server_is_refused(options, words):
 
 @pytest.mark.slow
 def test_a_real_engine_is_tuned_at_the_same_answers(cli):
-    settings = [word for setting in (*SMALL, "concurrency=2") for word in ("--set", setting)]
+    settings = [word for setting in (*SMALL, READY, "concurrency=2") for word in ("--set", setting)]
     found = cli.json("tune", "llm-serve", *settings, "--set", "tpot_limit=10s", "--budget", "90s")
     rows = by_name(found["results"])
     assert "log-probabilities within" in rows["llama.cpp[cache_type=f16]"]["check"]["covered"]
@@ -82,6 +84,6 @@ def test_a_real_engine_is_tuned_at_the_same_answers(cli):
 
 @pytest.mark.slow
 def test_nothing_is_recommended_that_misses_a_limit():
-    run = evenbench.tune("llm-serve", settings=[*SMALL, "ttft_limit=0.0001"], budget="1s")
+    run = evenbench.tune("llm-serve", settings=[*SMALL, READY, "ttft_limit=0.0001"], budget="1s")
     assert (run.tuning.outcome, run.exit_status) == ("over-limits", 1)
     assert all("does not keep p99 TTFT" in tried.obstacle for tried in run.tuning.tried)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import PYTHON, ROOT, by_name, run_study, trials_of, values_of, wait_until, write_study
+from support import PYTHON, READY_LLAMA, ROOT, by_name, run_study, trials_of, values_of, wait_until, write_study
 
 import evenbench
 from evenbench.datasets import CACHE_NAMESPACE
@@ -230,9 +230,8 @@ def test_gpu_engines_are_skipped_on_a_cpu_without_an_install(home):
 def test_real_engines_agree_and_a_damaged_model_is_flagged(tmp_path):
     from greedy_answers import damaged
 
-    ready = {"name": "llama.cpp", "use": "llama.cpp", "packages": ["conda:llama.cpp * cpu*"]}  # No need to compile.
-    broken = ready | {"name": "broken", "params": {"weights": damaged(tmp_path / "m", rope_theta=10_000)}}
-    run = run_study("transformers", ready, broken, workloads=[REAL | {"answer_tokens": 8}], device="cpu")
+    broken = READY_LLAMA | {"name": "broken", "params": {"weights": damaged(tmp_path / "m", rope_theta=10_000)}}
+    run = run_study("transformers", READY_LLAMA, broken, workloads=[REAL | {"answer_tokens": 8}], device="cpu")
     rows = by_name(run.results)
     assert (rows["llama.cpp"]["check"]["status"], rows["broken"]["check"]["cause"]) == ("same", "outputs")
     said = "".join(log.read_text() for log in run.path.glob("logs/*"))
@@ -253,7 +252,7 @@ def test_where_one_engine_cant_be_made_to_go_on_none_is():
 
 
 @pytest.mark.skipif(lines.this_platform() != "linux-64", reason="only x86-64 Linux has a compiled build")
-def test_llama_cpp_is_compiled_for_a_cpu_unless_it_cant_be_or_the_ready_build_is_named(monkeypatch):
+def test_llama_cpp_is_compiled_for_a_cpu_unless_it_cant_be_or_the_ready_build_is_named(monkeypatch, home):
     def lock(device="cpu", *packages):
         return base_lock("llama.cpp", "serving", device, list(packages)).stem
 
@@ -267,32 +266,40 @@ def test_llama_cpp_is_compiled_for_a_cpu_unless_it_cant_be_or_the_ready_build_is
 
 
 @pytest.mark.slow
-def test_ollama_words_conversations_as_llama_cpp_does_and_both_use_the_cpus_instructions():
+def test_the_compiled_llama_cpp_uses_the_cpus_instructions(request):
+    if request.config.getoption("shard"):
+        pytest.skip("compiling would take a quarter of CI's hour")
+    (row,) = run_study("llama.cpp", workloads=[REAL], device="cpu").results
+    used = set(row["facts"]["instructions"].lower().split())
+    assert used & {"avx2", "avx512_bf16"} == machine.cpu_flags() & {"avx2", "avx512_bf16"}
+
+
+@pytest.mark.slow
+def test_ollama_words_conversations_as_llama_cpp_does():
     load = REAL | {"answer_tokens": 6, "system_tokens": 8, "session_turns": 2, "requests": 4}
-    run = run_study("llama.cpp", "ollama", workloads=[load], device="cpu", threads=1, precision="fp16")
+    run = run_study(READY_LLAMA, "ollama", workloads=[load], device="cpu", threads=1, precision="fp16")
     check = run.results[1]["check"]
     assert check["status"] == "same" and "log-probabilities within" in check["covered"]
     first, second = (trial["service"]["loads"][0] for trial in trials_of(run.path))
     assert first["prompt_tokens"] == second["prompt_tokens"] and first["ok"] == second["ok"] == 4
-    for row in run.results:
-        assert ("AVX2" in row["facts"]["instructions"].split()) == ("avx2" in machine.cpu_flags())
+    assert ("AVX2" in run.results[1]["facts"]["instructions"].split()) == ("avx2" in machine.cpu_flags())
 
 
 @pytest.mark.slow
 def test_a_gguf_file_is_served_as_it_is_and_an_undeclared_q8_is_caught():
     load = REAL | {"answer_tokens": 6}
-    eight_bits = {"name": "q8", "use": "llama.cpp", "check": "none", "options": {"quantization": "Q8_0"}}
+    eight_bits = READY_LLAMA | {"name": "q8", "check": "none", "options": {"quantization": "Q8_0"}}
     run_study(eight_bits, workloads=[load], device="cpu")
     converted = cache.home().glob(f"{CACHE_NAMESPACE}/*[Ss]mol*135*llama*/weights")
     (file := Path("mine.gguf")).symlink_to(min(converted, key=lambda path: abs(path.stat().st_size - 1.45e8)))
-    undeclared = {"name": "q8", "use": "llama.cpp", "params": {"weights": str(file)}}
-    check = run_study("llama.cpp", undeclared, workloads=[load], device="cpu").results[1]["check"]
+    undeclared = READY_LLAMA | {"name": "q8", "params": {"weights": str(file)}}
+    check = run_study(READY_LLAMA, undeclared, workloads=[load], device="cpu").results[1]["check"]
     assert check["cause"] == "outputs" and "log-probabilities" in check["hint"]
     check = run_study("transformers", undeclared, workloads=[REAL], device="cpu").results[1]["check"]
     assert check["cause"] == "outputs" and "no near tie" in check["hint"]
 
     alone, skipped = run_study(
-        "llama.cpp", "transformers", workloads=[load | {"model": str(file)}], device="cpu"
+        READY_LLAMA, "transformers", workloads=[load | {"model": str(file)}], device="cpu"
     ).results
     assert values_of(alone)["requests_ok"] == 2 and "--cache-type" not in alone["facts"]["command"]
     assert skipped["reason"] == "transformers lacks GGUF files"

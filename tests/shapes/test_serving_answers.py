@@ -8,7 +8,7 @@ from support import by_name, run_study
 
 from evenbench.records.loads import Answer, Service
 from evenbench.records.plan import Contender
-from evenbench.shapes.serving.check import LOOSE, STRICT, ServerTrials, compare_answers
+from evenbench.shapes.serving.check import LOOSE, STRICT, ServerTrials, check_server, compare_answers
 from evenbench.shapes.serving.likelihoods import clear_partings
 
 LOAD = {"name": "llm-serve", "model": "mock", "input_tokens": 30, "output_tokens": 8, "requests": 4, "warmup": 0}
@@ -89,6 +89,32 @@ def test_log_probabilities_that_dont_pair_up_are_not_said_to_be_missing():
     baseline, server = answering("abcdefgh"), answering("abcdefgh")
     server.first.answers = [answer.model_copy(update={"tokens": list("Abcdefgh")}) for answer in server.first.answers]
     assert "too few log-probabilities pair up" in compare_answers(baseline, server).covered
+
+
+@pytest.mark.parametrize(
+    ("lengths", "made", "replies", "status"),
+    [
+        ("free", 0.65, 30, "same"),
+        ("free", 0.65, 3000, "different"),
+        ("free", 0.3, 30, "different"),
+        ("ignore_eos", 0.7, 30, "different"),
+    ],
+)
+def test_servers_that_stop_by_themselves_may_differ_in_length_only_by_chance(lengths, made, replies, status):
+    pair = [answering("abcdefgh"), answering("abcdefgh")]
+    for server, share in zip(pair, (0.75, made), strict=True):
+        counts = {
+            "ok": replies,
+            "requests": replies,
+            "asked_tokens": 100 * replies,
+            "output_tokens": share * 100 * replies,
+        }
+        load = SimpleNamespace(**counts, failed=0, estimated=0, short_prompts=0, long_outputs=0)
+        kept = {"answers": server.first.answers, "repeats": [], "tool_answers": [], "longest_prompt_tokens": None}
+        server.trials[0] = SimpleNamespace(
+            service=SimpleNamespace(**kept, headline=load, dialect={"lengths": lengths}), work={}
+        )
+    assert check_server(SimpleNamespace(work_keys=[]), *pair, None).status == status
 
 
 def test_tool_calls_are_compared_by_their_meaning_where_the_load_offers_tools(server):

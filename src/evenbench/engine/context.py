@@ -257,7 +257,8 @@ class ComparisonContext:
                 f"ran under {environment.image.runtime}, whose own start is in its start-up, wall time and memory"
             )
             if environment.image.has_daemon:  # The tree held only the client.
-                trial.usage = Usage(**trial.usage.model_dump(include={"peak_gpu_memory_bytes", "energy_j"}))
+                of_gpus = {"peak_gpu_memory_bytes", "energy_j", "shared_gpus"}
+                trial.usage = Usage(**trial.usage.model_dump(include=of_gpus))
 
     @contextmanager
     def scratch_for(self, trial: Trial, node: int = 0) -> Iterator[Path]:

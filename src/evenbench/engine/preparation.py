@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from evenbench.envs import Environment
@@ -102,7 +103,7 @@ def _locked(
         if kept:
             write_atomically(kept, redactor.redact(lock))
     if contender.device == "cuda":
-        require_fit(lock)
+        require_fit(lock, {**os.environ, **contender.env})
     label = "+".join(([base.stem] if base else []) + contender.packages)
     if not checkout:
         return ensure_environment(label, lock, progress)

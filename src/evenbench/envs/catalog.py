@@ -39,6 +39,8 @@ class Family(BaseModel):
     auto_for_all: dict[str, Any] = {}
     #: True for a server that loads its model only for the first request.
     loads_late: bool = False
+    #: For such a server, which may fall back to the CPU: a pattern that its log has if the whole model is on a GPU.
+    on_gpu_if: str | None = None
     #: For a server: by option, the values that a tune tries, the most promising first.
     knobs: dict[str, list[Any]] = {}
     #: The only values that it can run, for those settings, options and conditions where it is limited.

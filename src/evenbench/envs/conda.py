@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 from evenbench.envs import optional
 from evenbench.envs.lines import PLATFORMS, PackageLine, this_platform
 from evenbench.errors import EvenbenchError, UnavailableError
+from evenbench.system import machine
+from evenbench.system.nvml import visible_gpus
 from evenbench.util import cache
 from evenbench.util.progress import Progress
 
@@ -78,7 +80,9 @@ async def _solve(wanted: list[PackageLine], platform: str, universal: bool) -> l
         for name, version in OLDEST_SYSTEMS[platform.partition("-")[0]].items()
     ]
     specs = [line.target for line in wanted if not line.has_no_deps]
-    offered = system if universal else rattler.VirtualPackage.detect()
+    # A login node installs for GPUs that it does not have.
+    is_for_elsewhere = universal or ("cuda" in machine.devices() and not visible_gpus())
+    offered = system if is_for_elsewhere else rattler.VirtualPackage.detect()
     return [*without_deps, *await rattler.solve([CHANNEL], specs, gateway, subdirs, virtual_packages=offered)]
 
 

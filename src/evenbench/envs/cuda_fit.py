@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,6 +63,8 @@ OLDER_BUILDS = {
     "tensorflow": _CUDNN_FOR_VOLTA,
 }
 
+DECIDE_THE_CUDA = {"torch", "onnxruntime-gpu", "vllm", "sglang", "tensorrt", "nvidia-cudnn-cu12", "conda:llama.cpp"}
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -84,9 +88,9 @@ def needs_of(lock: str) -> Needs | None:
     return Needs(cuda, VOLTA if "torch" in versions and cuda >= BLACKWELLS_CUDA else MAXWELL)
 
 
-def fit_of(lock_file: Path, packages: list[str]) -> Fit:
+def fit_of(lock_file: Path, packages: list[str], env: Mapping[str, str] = os.environ) -> Fit:
     """Judge a committed lock with no network. What the user has pinned is judged once it is resolved."""
-    gpus = preferred_gpus()
+    gpus = preferred_gpus(env)
     if not gpus or not lock_file.exists():
         return Fit()
     asked = [lines.package_name(line) for line in lines.for_uv(requirements_of(lock_file))]
@@ -96,7 +100,7 @@ def fit_of(lock_file: Path, packages: list[str]) -> Fit:
     pinned = set(map(lines.package_name, packages))
     needs = needs_of(lock)
     unmet = needs.unmet(gpus[0]) if needs else None
-    if not needs or not unmet or pinned & {*asked, "nvidia-cudnn-cu12"}:
+    if not needs or not unmet or pinned & DECIDE_THE_CUDA:
         return Fit()
     older = next((OLDER_BUILDS[name] for name in asked if name in OLDER_BUILDS), None)
     if older and older.needs.cuda <= needs.cuda and lines.this_platform() == "linux-64":
@@ -106,9 +110,9 @@ def fit_of(lock_file: Path, packages: list[str]) -> Fit:
     return Fit(obstacle=_with_way_out(unmet))
 
 
-def require_fit(lock: str) -> None:
+def require_fit(lock: str, env: Mapping[str, str] = os.environ) -> None:
     """Raise UnavailableError, so that gigabytes are not installed only to find no device."""
-    needs, gpus = needs_of(lock), preferred_gpus()
+    needs, gpus = needs_of(lock), preferred_gpus(env)
     unmet = needs.unmet(gpus[0]) if needs and gpus else None
     if unmet:
         raise UnavailableError(_with_way_out(unmet))

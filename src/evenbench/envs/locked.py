@@ -31,7 +31,7 @@ def ensure_environment(label: str, lock: str, progress: Progress) -> Environment
     def build(folder: Path) -> dict[str, Any]:
         locked = lock.splitlines()
         wait = (
-            "compiling takes about 20 minutes of one core"
+            "compiling takes about 30 minutes of one core"
             if lines.of_kind("build", locked)
             else "a framework can take minutes"
         )

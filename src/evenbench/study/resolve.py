@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from typing import Any, cast
 
 from evenbench.envs.catalog import definitions
@@ -121,7 +122,7 @@ def _fit_to_gpu(contender: Contender, workload: Workload | None) -> None:
     if not contender.use or not is_locked or contender.device not in (None, "cuda"):
         return
     lock = definitions()[contender.use].lock_file(workload.family if workload else None, "cuda")
-    fit = fit_of(lock, contender.packages)
+    fit = fit_of(lock, contender.packages, {**os.environ, **contender.env})
     if fit.pin:
         contender.packages = [*contender.packages, fit.pin]
     elif fit.obstacle and contender.device:  # A script that names no device may well run on the CPU.

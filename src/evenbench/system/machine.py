@@ -58,6 +58,8 @@ def throttled_seconds() -> float:
 def busy_seconds(cores: list[int]) -> float:
     """Return the CPU time that these cores have spent on anything, other guests of the host included."""
     times = psutil.cpu_times(percpu=True)
+    if sys.platform != "linux":  # Nothing is pinned there.
+        cores = list(range(len(times)))
     fields = ("user", "nice", "system", "steal")
     return math.fsum(getattr(times[core], field, 0) for core in cores if core < len(times) for field in fields)
 

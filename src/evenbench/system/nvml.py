@@ -63,7 +63,9 @@ class Gpu:
         return psutil.virtual_memory().available if self.has_unified_memory() else self._memory("free")
 
     def used_bytes(self) -> int | None:
-        return self._memory("used")
+        """The older form of the reading also counts what the driver reserves, which is most of a gigabyte."""
+        memory = self.ask("MemoryInfo", pynvml.nvmlMemory_v2)
+        return self._memory("used") if memory is None else int(memory.used)
 
     def bytes_by_process(self) -> dict[int, int]:
         processes = self.ask("ComputeRunningProcesses") or []

@@ -20,4 +20,6 @@ def joint_usage(usages: list[Usage], was_graded: bool) -> Usage:
         readings = [reading for reading in of_nodes if reading is not None]
         if len(readings) == len(usages):
             joint[name] = fmean(readings) if name in metered("mean") else sum(readings)
+    if shared_gpus := sum(usage.reading("shared_gpus") or 0 for usage in usages):
+        joint["shared_gpus"] = shared_gpus
     return Usage(**joint)

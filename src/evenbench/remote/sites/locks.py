@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evenbench.envs.builds import base_lock
+from evenbench.envs.catalog import definitions
 from evenbench.envs.locks import lock_for
 from evenbench.errors import EvenbenchError, InputError
 from evenbench.records.launches import lock_key
@@ -20,8 +20,11 @@ def resolve_locks(plan: Plan, progress: Progress) -> dict[str, str]:
         ]
         for contender in with_packages:
             packages = redactor.restored(contender).packages
+            definition = definitions()[contender.use] if contender.use else None
+            if definition and definition.compiled_lock:
+                continue  # Only the site knows whether it can compile.
             for device in ("cpu", "cuda", "mps"):
-                base = base_lock(contender.use, comparison.family, device, packages) if contender.use else None
+                base = definition.lock_file(comparison.family, device) if definition else None
                 try:
                     lock = lock_for(base, packages, progress, universal=True)
                 except InputError:

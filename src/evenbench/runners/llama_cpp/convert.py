@@ -7,6 +7,7 @@ import struct
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -114,6 +115,22 @@ def convert(folder: Path, target: Path, precision: str) -> None:
     writer.close()
 
 
+def about(weights: Path) -> dict[str, Any]:
+    """Return what Ollama must be told of a GGUF file. Reading one takes seconds, which no start-up should include."""
+    fields = gguf.GGUFReader(weights).fields
+
+    def value(key: str, *index: int) -> Any:
+        return fields[key].contents(*index) if key in fields else None
+
+    ends = {name: value(f"tokenizer.ggml.{name}_id") for name in ("bos_token", "eos_token")}
+    return {
+        "architecture": value("general.architecture"),
+        "template": value("tokenizer.chat_template") or "",
+        "tokens": {name: "" if at is None else value("tokenizer.ggml.tokens", at) for name, at in ends.items()},
+        "adds_start": value("tokenizer.ggml.add_bos_token") is not False,
+    }
+
+
 def main(source: str, target: str, precision: str, quantization: str | None) -> None:
     whole = Path(f"{target}-whole" if quantization else target)
     if Path(source).is_file():
@@ -126,6 +143,8 @@ def main(source: str, target: str, precision: str, quantization: str | None) -> 
         if done.returncode:
             last_line = done.stderr.strip().rpartition("\n")[2]
             sys.exit(f"llama-quantize can't make {quantization!r} ({last_line}). Try Q8_0 or Q4_K_M.")
+    with suppress(ValueError):  # Of a damaged file, or a type that is newer than this reader, the engine will tell.
+        Path(f"{target}.about.json").write_text(json.dumps(about(Path(target))), encoding="utf-8")
 
 
 if __name__ == "__main__":

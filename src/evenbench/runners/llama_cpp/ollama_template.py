@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import sys
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 from jinja2 import TemplateError
@@ -17,23 +16,11 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 MARK = "\ue000"
 
 
-def template_for(weights: Path) -> str:
-    import gguf
-
-    fields = gguf.GGUFReader(weights).fields
-
-    def value(key: str, *index: int) -> Any:
-        field = fields.get(f"tokenizer.{key}")
-        return field and field.contents(*index)
-
-    ends = {name: value(f"ggml.{name}_id") for name in ("bos_token", "eos_token")}
-    tokens = {name: "" if number is None else value("ggml.tokens", number) for name, number in ends.items()}
+def template_for(about: dict[str, Any]) -> str:
     try:
-        return in_go(value("chat_template") or "", tokens, adds_start=value("ggml.add_bos_token") is not False)
+        return in_go(about["template"], about["tokens"], about["adds_start"])
     except (TemplateError, ValueError) as error:
-        sys.exit(
-            f"The model's chat template can't be rewritten for Ollama ({error}). Give one as the option `template`."
-        )
+        sys.exit(f"The chat template can't be rewritten for Ollama ({error}). Give one as the option `template`.")
 
 
 def in_go(jinja: str, tokens: dict[str, str], adds_start: bool) -> str:

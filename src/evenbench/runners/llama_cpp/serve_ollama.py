@@ -29,7 +29,7 @@ def written(kind: str, text: str) -> dict[str, Any]:
     return entry
 
 
-def write_store(weights: Path, template: str, parameters: dict[str, Any]) -> None:
+def write_store(weights: Path, architecture: str, template: str, parameters: dict[str, Any]) -> None:
     """`ollama create` would hash and copy the weights in every trial, as the parameters are part of a model."""
     (STORE / "blobs").mkdir(parents=True)
     model, link = blob("ollama.image.model", os.fsencode(weights))
@@ -39,9 +39,21 @@ def write_store(weights: Path, template: str, parameters: dict[str, Any]) -> Non
         written("ollama.image.template", template),
         written("ollama.image.params", json.dumps(parameters)),
     ]
-    config = written("docker.container.image.v1+json", json.dumps({"model_format": "gguf"}))
+    # By the family it decides, among other things, whether requests may run in parallel.
+    kind = {"model_format": "gguf", "model_family": architecture, "model_families": [architecture]}
+    config = written("docker.container.image.v1+json", json.dumps(kind))
     MANIFEST.parent.mkdir(parents=True)
     MANIFEST.write_text(json.dumps({"schemaVersion": 2, "config": config, "layers": layers}), encoding="utf-8")
+
+
+def _about(weights: Path) -> Any:
+    """The converter has left it beside the weights, unless they are served from an image."""
+    noted = Path(f"{weights}.about.json")
+    if noted.exists():
+        return json.loads(noted.read_bytes())
+    from evenbench.runners.llama_cpp.convert import about
+
+    return about(weights)
 
 
 def main() -> None:
@@ -53,7 +65,8 @@ def main() -> None:
         parameters["num_gpu"] = 0
     if job.options["batch_tokens"]:
         parameters["num_batch"] = job.options["batch_tokens"]
-    write_store(weights, job.options["template"] or template_for(weights), parameters)
+    about = _about(Path(MODEL).readlink())
+    write_store(weights, about["architecture"], job.options["template"] or template_for(about), parameters)
     settings = {
         "OLLAMA_HOST": f"{HOST}:{job.port}",
         "OLLAMA_MODELS": str(STORE.resolve()),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
@@ -25,6 +26,7 @@ FEWEST_TOKENS = 50
 MOST_FAILED = 0.01
 #: Of the tokens that were asked for.
 LENGTH_TOLERANCE = 0.02
+STANDARD_ERRORS = 2
 #: Engines disagree on whether a prompt begins with a start token.
 PROMPT_SLACK = 1
 #: Of the answers in which either server calls a tool.
@@ -65,6 +67,16 @@ class ServerTrials:
             is_whole = load.estimated and not load.short_outputs and not load.long_outputs
             made += load.asked_tokens if is_whole else load.output_tokens
         return made / max(1, sum(load.asked_tokens for load in self.loads))
+
+    @property
+    def stops_by_itself(self) -> bool:
+        return self.first.dialect.get("lengths") == "free"
+
+    @property
+    def length_error(self) -> float:
+        """The largest standard error that its `length_share` can have, as a mean of shares from 0 to 1."""
+        variance = max(0.0, self.length_share * (1 - self.length_share))
+        return math.sqrt(variance / max(1, sum(load.ok for load in self.loads)))
 
     @property
     def short_prompts(self) -> int:
@@ -225,7 +237,10 @@ def _unequal_prompts(baseline: ServerTrials, server: ServerTrials) -> Check | No
 
 
 def _unequal_lengths(baseline: ServerTrials, server: ServerTrials) -> Check | None:
-    if abs(server.length_share - baseline.length_share) <= LENGTH_TOLERANCE:
+    tolerance = LENGTH_TOLERANCE
+    if baseline.stops_by_itself and server.stops_by_itself:  # Each then finishes other prompts, of other lengths.
+        tolerance += STANDARD_ERRORS * math.hypot(baseline.length_error, server.length_error)
+    if abs(server.length_share - baseline.length_share) <= tolerance:
         return None
     is_long = any(load.long_outputs for load in server.loads)
     advice = LIMIT_IGNORED if is_long else "If it ignores `ignore_eos`, try another way under `lengths`."

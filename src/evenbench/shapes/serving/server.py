@@ -79,12 +79,15 @@ def running_server(
 
         assert trial.service
         context.progress.status(f"{title}: starting")
-        trial.service.startup_s = _await_ready(running, target, context.plan.timeout_s or DEFAULT_TIMEOUT_S)
-        if _loads_late(contender, context.comparison.family):  # Other engines' start-up includes their loading.
-            ask(
-                replace_fields(target, stall_s=context.plan.timeout_s or DEFAULT_TIMEOUT_S),
-                CompletionRequest("Hello", 1),
-            )
+        timeout_s = context.plan.timeout_s or DEFAULT_TIMEOUT_S
+        trial.service.startup_s = _await_ready(running, target, timeout_s)
+        adapter = (
+            definitions()[str(contender.use)].families[str(context.comparison.family)]
+            if contender.is_built_in
+            else None
+        )
+        if adapter and adapter.loads_late:  # Other engines' start-up includes their loading.
+            _load_model(running, target, timeout_s, adapter.on_gpu_if if contender.device != "cpu" else None)
             trial.service.startup_s = time.monotonic() - running.tree.started
         try:
             yield replace(server, attend=attend, energy_j=running.energy_j, launched=running.tree.started), running.tree
@@ -95,8 +98,12 @@ def running_server(
         trial.service.listening = _listening(running.tree, address.port)
 
 
-def _loads_late(contender: Contender, family: str | None) -> bool:
-    return contender.is_built_in and definitions()[str(contender.use)].families[str(family)].loads_late
+def _load_model(running: RunningTrial, target: Target, timeout_s: float, on_gpu_if: str | None) -> None:
+    reply = ask(replace_fields(target, stall_s=timeout_s), CompletionRequest("Hello", 1))
+    if on_gpu_if and not reply.failure and not re.search(on_gpu_if, running.log.read_text(errors="replace")):
+        raise TrialError(
+            "put some or all of its model on the CPU. Check its build and the GPU's memory, or set `device: cpu`"
+        )
 
 
 def _listening(tree: ProcessTree, port: int) -> Listening:
