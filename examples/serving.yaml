@@ -1,5 +1,5 @@
 # How many requests a second can each engine take within these limits, and what does a million tokens then cost?
-# Sized for two CPU cores, where a round takes about seven minutes.
+# Sized for two CPU cores, where a round takes some minutes.
 workloads:
   - name: llm-serve
     model: HuggingFaceTB/SmolLM2-135M-Instruct

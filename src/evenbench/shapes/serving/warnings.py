@@ -35,7 +35,8 @@ def is_client_bound(service: Service) -> bool:
 def server_warnings(trials: list[Trial]) -> list[str]:
     services = services_of(trials)
     loads = [service.headline for service in services]
-    about_the_load = [_cache_hits(loads, trials[0]), *map(_slow_generator, loads), *map(_backlog, loads)]
+    of_some_round = [next(filter(None, map(sign, loads)), None) for sign in (_slow_generator, _backlog)]
+    about_the_load = [_cache_hits(loads, trials[0]), *of_some_round]
     missed = missed_limit(trials)
     return [
         *_failures(services, loads),
