@@ -10,6 +10,7 @@ from evenbench.analysis.gates.acceptance import acceptance_of
 from evenbench.analysis.gates.health import judge_health
 from evenbench.analysis.stats import fleet
 from evenbench.records.diagnoses import Links
+from evenbench.records.launches import NO_GPU_FOUND
 from evenbench.report.html import page
 from evenbench.runners.torch.hardware_pairs import quiet_rounds, round_robin, sweep
 from evenbench.shapes import analyse, report_of
@@ -203,13 +204,73 @@ def test_health_is_judged_by_a_nodes_counters_and_by_the_other_nodes(apply, outc
     odd = by_site["n0"]
     odd.after = odd.after.model_copy(deep=True)
     apply(odd)
-    first, *others = judge_health(by_site)
+    first, *others = judge_health({site: [health] for site, health in by_site.items()})
     assert first.outcome == outcome and words in first.reason
     assert [(each.outcome, each.reason) for each in others] == [("pass", None)] * 2
 
 
 def test_a_port_that_no_node_has_cabled_fails_none():
-    by_site = {f"n{node}": Cluster(4, devices=2).health(node) for node in range(3)}
-    for health in by_site.values():
+    by_site = {f"n{node}": [Cluster(4, devices=2).health(node)] for node in range(3)}
+    for (health,) in by_site.values():
         change(port, is_active=False)(health)
     assert {judgement.outcome for judgement in judge_health(by_site)} == {"pass"}
+
+
+@pytest.mark.parametrize("is_known_by", ["the launch", "the sweep"])
+def test_a_node_that_the_joint_job_left_out_does_not_pass(is_known_by):
+    runs = small_cluster()
+    joint = runs[-1]
+    if is_known_by == "the launch":
+        joint.left_out = ["n3"]
+    else:
+        (swept,) = [trial.diagnosis for trial in joint.trials if trial.comparison == "10-links"]
+        swept.links = Cluster(3, noise=CALM).links()
+    analysis = analyse(runs)
+    assert (analysis.acceptance.outcome, analysis.acceptance.unknown_nodes) == ("unknown", ["n3"])
+    assert "its links were not tested" in page(report_of(analysis), template="acceptance.html")
+
+
+@pytest.mark.parametrize(("without", "failed"), [([0, 1, 2], ["n3"]), ([0, 1], ["n0", "n1", "n3"])])
+def test_gpus_that_no_node_finds_are_held_against_none(without, failed):
+    runs = small_cluster()[:4]
+    for node, trouble in (dict.fromkeys(without, NO_GPU_FOUND) | {3: "the node n3 is down"}).items():
+        runs[node].trials, runs[node].trouble, runs[node].node_fault, runs[node].complete = [], trouble, True, False
+    assert analyse(runs).acceptance.failed_nodes == failed
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "unhealthy"), [(slice(4), slice(4, 8), []), (slice(4), slice(3), ["n0"])], ids=["other", "fewer"]
+)
+def test_gpus_are_held_only_against_their_own_readings(first, later, unhealthy):
+    runs = small_cluster()
+    for trial in runs[0].trials:
+        if trial.health:
+            trial.health.before.gpus = trial.health.before.gpus[first if trial.comparison == "2-matmul" else later]
+    assert analyse(runs).acceptance.unhealthy_nodes == unhealthy
+
+
+@pytest.mark.parametrize("racks", [2, 3, 8])
+@pytest.mark.parametrize(
+    ("gpu", "adapter", "nvlink", "outcome", "bad_links"),
+    [
+        ("NVIDIA GB200", 1, 1, "pass", []),
+        ("NVIDIA GB200", 0.5, 1, "fail", ["n5 (device 1)"]),
+        ("NVIDIA GB200", 1, 0.05, "fail", ["n5 (device 1)"]),
+        ("NVIDIA H100", 1, 1, "unknown", []),
+    ],
+)
+def test_pairs_between_racks_are_not_held_against_nvlink(racks, gpu, adapter, nvlink, outcome, bad_links):
+    def rate_of(pair, device):
+        rate, share = (400e9, nvlink) if pair[0] // 18 == pair[1] // 18 else (45e9, adapter)
+        return rate * share if 5 in pair and device == 1 else rate
+
+    def measure(pairs):
+        return [[rate_of(pair, device) for device in range(2)] for pair in pairs]
+
+    ranking = Cluster(4, devices=2).rankings()[-1]
+    (row,) = ranking.rows
+    row.site.machine = {"gpus": [{"name": gpu}]}
+    hosts = [f"n{number}" for number in range(18 * racks)]
+    row.diagnoses[0].links = Links(hosts=hosts, **sweep(len(hosts), 16, 0, measure))
+    found = acceptance_of([ranking], [])
+    assert (found.outcome, found.bad_links) == (outcome, bad_links)

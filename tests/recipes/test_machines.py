@@ -89,6 +89,14 @@ def test_a_large_run_shows_its_gpu_hours_and_goes_on_only_with_yes(is_agreed, ho
     assert "256 GPUs on 32 nodes, for at most 512 GPU-hours" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("env", [{}, {"HF_TOKEN": "not-for-a-script-1"}])
+def test_a_gated_recipe_names_the_token_for_its_image(env, home):
+    placement = place("llama-3.1-70b-vllm-a3-mega", Choices(), "slurm")
+    placement.site.env = env
+    (contender,) = plan_for(placement, 1, None).contenders
+    assert contender.image and "HF_TOKEN" in contender.env
+
+
 def test_sglangs_nodes_all_meet_at_the_first():
     placement = placed("kimi-k3-sglang-a4x")
     for node in (0, 3):

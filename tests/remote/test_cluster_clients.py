@@ -4,15 +4,16 @@ import json
 import os
 import shlex
 from contextlib import ExitStack, closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 from services import write_program
 
 from evenbench.remote.sites.controller import job_for
-from evenbench.remote.sites.errors import SiteError
+from evenbench.remote.sites.errors import BusyError, SiteError
 from evenbench.remote.sites.kubernetes_nodes import fitted
-from evenbench.remote.sites.manifests import Payload, pod_spec
+from evenbench.remote.sites.manifests import REQUIRED, Payload, pod_spec
 from evenbench.study.site_config import stored_site
 
 
@@ -155,3 +156,44 @@ def test_pods_on_several_nodes_ask_for_the_nodes_fast_network(offered, keys, lev
     (container,) = pod_spec(fitted(site), Payload([], [], {"mount": "/a"}), "")["containers"]
     assert container["resources"]["limits"] == {"nvidia.com/gpu": str(site.gpus)} | asked
     assert ("IPC_LOCK" in json.dumps(container)) == locks_memory
+
+
+def refusal_of(bound_job):
+    """Return whether its node is waited for, and whether it is at fault."""
+    with pytest.raises(SiteError) as refused:
+        bound_job.check_reachable()
+    return isinstance(refused.value, BusyError), refused.value.node_fault
+
+
+def test_a_node_that_may_return_is_waited_for_and_one_that_is_set_aside_is_not_at_fault(job):
+    answering("squeue", "")
+    for state, expected in {"drained": (True, False), "idle*": (True, True), "down*": (False, True)}.items():
+        answering("sinfo", f"n1|main*|{state}|(null)|none")
+        assert refusal_of(job(kind="slurm", node="n1")) == expected, state
+    kubernetes_has(nodes=[node() | {"spec": {"unschedulable": True}}])
+    assert refusal_of(job(kind="kubernetes", node="n1")) == (True, False)
+    for minutes, expected in {1: (True, True), 60: (False, True)}.items():
+        away = node(ready="False")
+        since = datetime.now(UTC) - timedelta(minutes=minutes)
+        away["status"]["conditions"][0]["lastTransitionTime"] = f"{since:%Y-%m-%dT%H:%M:%SZ}"
+        kubernetes_has(nodes=[away])
+        assert refusal_of(job(kind="kubernetes", node="n1")) == expected
+
+
+@pytest.mark.parametrize(("tolerated", "state"), [("gpu", "queued"), ("other", "stuck")])
+def test_only_a_taint_on_the_nodes_with_gpus_ends_the_wait_for_them(job, tolerated, state):
+    words = "1 Insufficient nvidia.com/gpu, 1 node(s) had untolerated taint {team: a}"
+    refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": words}
+    waiting = pod("Pending", conditions=[refused])
+    waiting["spec"]["tolerations"] = [{"key": tolerated, "operator": "Exists"}]
+    kubernetes_has(waiting, nodes=[node() | {"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}}])
+    assert job(kind="kubernetes", gpus=8).poll().state == state
+
+
+def test_the_users_node_affinity_holds_together_with_the_node():
+    terms = [{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]} for zone in "ab"]
+    affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}, "podAffinity": {REQUIRED: []}}
+    site = stored_site({"kind": "kubernetes", "node": "n1", "pod": {"spec": {"affinity": affinity}}})
+    by_name = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]}
+    both = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term | by_name for term in terms]}}}
+    assert pod_spec(site, Payload([], [], {"mount": "/a"}), "")["affinity"] == affinity | both

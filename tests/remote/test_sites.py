@@ -13,10 +13,12 @@ from support import AWKWARD, ROOT, text_of, write_study
 from evenbench.errors import InputError
 from evenbench.pipeline.local_run import manifest_for
 from evenbench.records.launches import RemoteRunSpec, lock_key
-from evenbench.remote.main import opened, read_spec
+from evenbench.remote.main import main, opened, read_spec
 from evenbench.remote.sites.bundle import bundle_for
 from evenbench.remote.sites.export import stored_site
+from evenbench.remote.sites.job import Node
 from evenbench.remote.sites.offers import offers
+from evenbench.remote.sites.spending import cap_usd
 from evenbench.study.plan import make_plan
 from evenbench.study.request import Request, document_for
 
@@ -157,6 +159,25 @@ def test_a_paid_or_large_launch_shows_its_gpu_hours(site, words):
     assert words in shown[0] if words else not shown
 
 
+def test_a_workloads_duration_counts_and_must_fit_the_limit():
+    def burning(site):
+        return plan(site, contenders=["torch"], workloads=[{"name": "burn-in", "duration": "8h"}], rounds=5)
+
+    assert "68 GPU-hours" in offers(burning({"kind": "slurm", "gpus": 8}))[0]
+    rented = burning(CLOUD | {"price": 1})
+    assert 10 < cap_usd(rented, stored_site(rented.sites[0])) < 11
+    for key, site in {"time": {"kind": "slurm", "time": "8h"}, "max_usd": CLOUD | {"price": 1, "max_usd": 8}}.items():
+        with pytest.raises(InputError, match=f"Raise `{key}`"):
+            offers(burning(site))
+
+
+@pytest.mark.parametrize(("gpus", "words"), [(8, "32 GPUs on 4 nodes"), (0, None)])
+def test_the_gpus_of_whole_nodes_count(gpus, words, monkeypatch):
+    monkeypatch.setattr("evenbench.remote.sites.offers.nodes_of", lambda _: [Node("n1", gpus)])
+    shown = offers(plan({"kind": "slurm", "nodes": 4}))
+    assert words in shown[0] if words else not shown
+
+
 def test_a_large_launch_is_refused_where_nobody_can_be_asked(cli):
     said = cli("run", write_study(TRUE, sites=[{"kind": "slurm", "nodes": 4, "gpus": 8}]), status=2).stderr
     assert "16 GPU-hours" in said and "--yes" in said
@@ -180,12 +201,37 @@ def test_the_lock_that_sites_install_is_the_one_that_is_tested():
     assert {Requirement(line).name.replace(".", "-") for line in needed} <= {pin.partition("==")[0] for pin in shipped}
 
 
-def test_a_site_reads_the_run_that_its_bundle_holds(tmp_path):
-    planned = plan({"name": "cluster", "kind": "kubernetes"})
-    bundle = bundle_for(manifest_for(planned), tmp_path, stored_site(planned.sites[0]), "job", {})
+def unpack_bundle(planned, folder, **changes):
+    manifest = manifest_for(planned)
+    bundle = bundle_for(manifest, folder, stored_site(manifest.plan.sites[0] | changes), "job", {})
     for name, content in bundle.files().items():
         if Path(name).parent == Path("job") and isinstance(content, bytes):
-            (tmp_path / Path(name).name).write_bytes(content)
+            (folder / Path(name).name).write_bytes(content)
+    return bundle
+
+
+def test_a_sites_secrets_are_not_among_the_variables_for_images(tmp_path):
+    site = {"host": "lab", "secrets": ["HF_TOKEN"], "env": {"API_KEY": "typed-secret-1", "NOTE": "plain"}}
+    assert unpack_bundle(plan(site), tmp_path).agent_config["variables"] == ["NOTE"]
+
+
+@pytest.mark.parametrize(("is_amd", "words"), [(False, "node-fault"), (True, "torch would run on the CPU")])
+def test_gpus_that_nvml_does_not_list_are_no_fault_and_the_cpu_is_not_tested_instead(
+    is_amd, words, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr("evenbench.system.machine.devices", lambda: ["cpu"])
+    monkeypatch.setattr("evenbench.system.machine.has_unlisted_gpu", lambda: is_amd)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    planned = plan({"kind": "kubernetes", "gpus": 8}, contenders=["torch"], workloads=["matmul"])
+    unpack_bundle(planned, tmp_path, cluster="k8s", node="n1")
+    with pytest.raises(SystemExit):
+        main("run", str(tmp_path), "0", "")
+    said = capsys.readouterr().out
+    assert words in said and ("node-fault" in said) != is_amd
+
+
+def test_a_site_reads_the_run_that_its_bundle_holds(tmp_path):
+    unpack_bundle(plan({"name": "cluster", "kind": "kubernetes"}), tmp_path)
     spec = read_spec(tmp_path)
     assert (spec.site, spec.manifest.plan.study["contenders"][0]["command"]) == ("cluster", "true")
 

@@ -6,17 +6,20 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from evenbench.analysis.rows import ResultRow
-from evenbench.records.health import GpuLoad, Health
+from evenbench.records.health import GpuLoad, Health, NodeState
 from evenbench.records.trials import Trial
 
 
-def health_by_site(rows: Iterable[ResultRow]) -> dict[str, Health]:
-    """Return each site's first reading, its last, and all that was seen between them."""
+def health_by_site(rows: Iterable[ResultRow]) -> dict[str, list[Health]]:
+    """Return each site's first reading, its last, and all that was seen between them.
+
+    A site has several of those if a later launch was given other devices.
+    """
     trials: dict[str, list[Trial]] = defaultdict(list)
     for row in rows:
         if row.node or not (row.site and row.site.cluster):  # A job on all nodes reads only its first.
             trials[row.result.site] += [trial for trial in row.trials if trial.health]
-    return {site: _over_all(of_site) for site, of_site in trials.items() if of_site}
+    return {site: list(map(_over_all, _by_devices(of_site))) for site, of_site in trials.items() if of_site}
 
 
 def growth(before: int | None, after: int | None) -> int:
@@ -24,8 +27,24 @@ def growth(before: int | None, after: int | None) -> int:
     return 0 if before is None or after is None else max(0, after - before)
 
 
-def _over_all(trials: list[Trial]) -> Health:
+def _by_devices(trials: list[Trial]) -> list[list[Health]]:
+    """Split the readings where a new device appears. One that only vanishes, even between trials, is a fault."""
     readings = [trial.health for trial in sorted(trials, key=lambda trial: trial.started) if trial.health]
+    groups: list[list[Health]] = []
+    for reading in readings:
+        if groups and _names_in(reading.before) <= _names_in(groups[-1][0].before):
+            groups[-1].append(reading)
+        else:
+            groups.append([reading])
+    return groups
+
+
+def _names_in(state: NodeState) -> set[str]:
+    serials = {gpu.serial for gpu in state.gpus if gpu.serial}
+    return serials | {gpu.address for gpu in state.gpus} | {port.name for port in state.ports}
+
+
+def _over_all(readings: list[Health]) -> Health:
     loads: dict[str, list[GpuLoad]] = defaultdict(list)
     for reading in readings:
         for load in reading.during:

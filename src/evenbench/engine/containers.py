@@ -72,6 +72,6 @@ def contained(
 
 
 def _from_the_site() -> dict[str, str]:
-    """Return the site's `env` and `secrets`, and the settings of its network."""
+    """Return the site's `env` but for its secrets, and the settings of its network."""
     listed = set(json.loads(os.environ.get("EVENBENCH_SITE_VARIABLES", "[]"))) - set(HOST_PATHS)
     return {name: value for name, value in os.environ.items() if name in listed or name.startswith(NETWORK_PREFIXES)}

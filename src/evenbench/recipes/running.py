@@ -35,8 +35,8 @@ def plan_for(placement: Placement, rounds: int, price: str | None, timeout: str 
         checkpoints = recipe.settings.get("checkpoints", "")
         if checkpoints.startswith("/"):
             contender["mounts"] = [checkpoints]
-    if "token" in recipe.needs and not placement.secret and TOKEN not in site.get("env", {}):
-        contender["env"][TOKEN] = f"<secret:{TOKEN}>"
+    if "token" in recipe.needs and not placement.secret:
+        contender["env"][TOKEN] = site.get("env", {}).get(TOKEN, f"<secret:{TOKEN}>")
     workload: dict[str, Any] = {"name": "logged-training", **placement.facts()}
     if recipe.workload == "serve":
         workload = {"name": "llm-serve", "model": recipe.model, **recipe.load}

@@ -9,6 +9,8 @@ from evenbench.records.plan import Manifest
 
 #: A job is `stuck` while its engine says that it can't start, and `lost` while its site does not answer.
 State = Literal["unstarted", "queued", "stuck", "running", "lost", "done", "failed", "cancelled"]
+#: The words of a node without a driver. If all nodes say them, the cause is more likely the job's set-up.
+NO_GPU_FOUND = "it was given GPUs, but NVML finds none"
 
 
 class JobStatus(Record):
@@ -37,7 +39,7 @@ class Launch(Record):
     time: float
     #: The keys that the site left to defaults, which may change, as they were at the launch.
     pinned: dict[str, str] = {}
-    #: For the job on all of a cluster's nodes: on how many it runs, and those that it leaves out as they failed.
+    #: For the job on all of a cluster's nodes: on how many it runs, and the failed or unusable that it leaves out.
     nodes: int | None = None
     left_out: list[str] = []
     ending: Ending | None = None

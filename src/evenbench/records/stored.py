@@ -57,6 +57,8 @@ class StoredRun:
     node_fault: bool = False
     cluster: str | None = None
     node: str | None = None
+    #: For the job on all of a cluster's nodes: those that its last launch left out.
+    left_out: list[str] = field(default_factory=list)
     #: When it was first launched there, in seconds since 1970, and how long machines were rented for it.
     launched: float | None = None
     rented_s: float | None = None

@@ -12,14 +12,15 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from evenbench.engine.multinode.coordinator import TOKEN, NodeCoordinator
 from evenbench.engine.multinode.node_worker import follow
 from evenbench.errors import EvenbenchError
 from evenbench.pipeline.local_run import check_nothing_changed, complete_here, explain_os_error, manifest_for
 from evenbench.pipeline.schedule import prepare_run
-from evenbench.records.launches import RemoteRunSpec, lock_key
-from evenbench.records.plan import Manifest
+from evenbench.records.launches import NO_GPU_FOUND, RemoteRunSpec, lock_key
+from evenbench.records.plan import Manifest, Plan
 from evenbench.remote.agent.layout import AGENT_CONFIG, RUN_SPEC, UPLOADS
 from evenbench.remote.agent.supervisor import MARK
 from evenbench.store import user_files
@@ -75,6 +76,8 @@ def planned(spec: RemoteRunSpec, job: Path, place: Path) -> Iterator[Manifest]:
         )
         study["sites"] = [{"name": spec.site}]
         plan = make_plan(Document(study, whole.plan.name, folder), spec.nodes, whole.plan)
+        if spec.needs_gpu:
+            check_no_fallback(plan, study["contenders"])
         for source in plan.sources:
             source.archive = source.archive and str(uploads / source.archive)
         plan.has_peers = whole.plan.has_peers
@@ -85,6 +88,17 @@ def planned(spec: RemoteRunSpec, job: Path, place: Path) -> Iterator[Manifest]:
         yield manifest_for(plan).model_copy(update={"git": whole.git})
     finally:
         shutil.rmtree(place, ignore_errors=True)
+
+
+def check_no_fallback(plan: Plan, declared: list[dict[str, Any]]) -> None:
+    """Refuse to test the CPU, unasked, in place of GPUs that NVML does not list."""
+    is_asked_for = any("cpu" in str(contender.get("device")) for contender in declared)
+    on_cpu = [contender.name for contender in plan.contenders if contender.device == "cpu"]
+    if on_cpu and not is_asked_for and "cuda" not in machine.devices():
+        raise EvenbenchError(
+            f"{on_cpu[0]} would run on the CPU, as NVML does not list these GPUs. Give it `device: cuda`, and a "
+            "`python` or an `image` that is built for them"
+        )
 
 
 def opened(spec: RemoteRunSpec, manifest: Manifest, job: Path, out: Path | None) -> RunFolder:
@@ -158,8 +172,8 @@ def main(verb: str, folder: str, node: str, leader: str) -> None:
     spec = read_spec(job, is_building=verb == "build")
     if verb != "run":
         machine.assume_device(spec.device)
-    if verb == "run" and spec.needs_gpu and "cuda" not in machine.devices():
-        progress.say("node-fault", "it was given GPUs, but NVML finds none. Check the node's driver")
+    if verb == "run" and spec.needs_gpu and "cuda" not in machine.devices() and not machine.has_unlisted_gpu():
+        progress.say("node-fault", f"{NO_GPU_FOUND}. Check the node's driver")
         sys.exit(1)
     try:
         if verb == "run" and node == "0":

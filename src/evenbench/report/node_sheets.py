@@ -40,7 +40,7 @@ def node_sheets(analysis: Analysis) -> NodeSheets:
     cells = {
         node: {work: worst_of(judged) for work, judged in works.items()} for node, works in by_node.items() if works
     }
-    health = health_by_site(analysis.rows)
+    health = [(site, each) for site, of_site in health_by_site(analysis.rows).items() for each in of_site]
     tables = [("Nodes", _nodes(cells)), ("GPUs", _gpus(health)), ("Network ports", _ports(health))]
     return NodeSheets(
         [(node, worst_of(list(works.values())).outcome) for node, works in cells.items()],
@@ -72,9 +72,9 @@ def _cell(judgement: Judgement) -> Cell:
     return replace(cell, detail=f"{judgement.low:.2f}–{judgement.high:.2f}")
 
 
-def _gpus(by_site: dict[str, Health]) -> Grid:
+def _gpus(readings: list[tuple[str, Health]]) -> Grid:
     lines = []
-    for site, health in by_site.items():
+    for site, health in readings:
         loads = {load.address: load for load in health.during}
         later = {gpu.address: gpu for gpu in health.after.gpus}
         for number, gpu in enumerate(health.before.gpus):
@@ -108,9 +108,9 @@ def _gpus(by_site: dict[str, Health]) -> Grid:
     return Grid(titles, lines, [CHANGES])
 
 
-def _ports(by_site: dict[str, Health]) -> Grid:
+def _ports(readings: list[tuple[str, Health]]) -> Grid:
     lines = []
-    for site, health in by_site.items():
+    for site, health in readings:
         later = {port.name: port for port in health.after.ports}
         for port in health.before.ports:
             after = later.get(port.name) or port.model_copy(update={"is_active": False})

@@ -79,6 +79,7 @@ def parts_of(run: RunFolder, statuses: Mapping[str, JobStatus] | None = None) ->
             part.node_fault = status.node_fault
         part.whole = run.origin
         part.launched = launches[0].time if launches else None
+        part.left_out = launches[-1].left_out if launches else []
         part.cluster = site.get("cluster")
         part.node = site.get("node")
         if site["kind"] == "skypilot":

@@ -28,6 +28,7 @@ from evenbench.records.results import Metric
 from evenbench.util.units import count_of
 
 WORST_FIRST: tuple[Outcome, ...] = ("fail", "unknown", "pass")
+LEFT_OUT = "it was left out of the job on all nodes, so its links were not tested. A new run tests them"
 
 
 def acceptance_of(rankings: list[Ranking], expectations: list[Expectation]) -> Acceptance | None:
@@ -41,6 +42,7 @@ def acceptance_of(rankings: list[Ranking], expectations: list[Expectation]) -> A
     judgements += _judge_health(rows, health)
     for row, links in _sweeps(rows):
         judgements += judge_links(row, links)
+    judgements += _judge_absent_nodes(rows)
     for expected in expectations:
         judgements += _judge_expectation(rankings, expected)
     if not judgements:
@@ -82,8 +84,31 @@ def _groups_of_nodes(rankings: list[Ranking], with_lone_machines: bool) -> list[
     return list(groups.values())
 
 
-def _judge_health(rows: list[ResultRow], health: dict[str, Health]) -> Iterator[Judgement]:
-    clusters: dict[str, dict[str, Health]] = defaultdict(dict)
+def _judge_absent_nodes(rows: list[ResultRow]) -> Iterator[Judgement]:
+    """Leave open the links of each node that took no part in its cluster's job on all nodes."""
+    on_nodes: dict[object, dict[str, str]] = defaultdict(dict)
+    on_all: dict[object, list[ResultRow]] = defaultdict(list)
+    for row in rows:
+        if row.run and row.node:
+            on_nodes[row.run.known_as, row.run.cluster][row.node] = row.result.site
+        elif row.run and row.run.cluster:
+            on_all[row.run.known_as, row.run.cluster].append(row)
+    for cluster, joint_rows in on_all.items():
+        site_by_node = on_nodes[cluster]
+        row = joint_rows[0]
+        absent = set(row.run.left_out if row.run else ())
+        for swept, links in _sweeps(joint_rows):
+            row = swept
+            # An earlier launch may have made the sweep. Inside an image, hosts may go by other names.
+            if set(links.hosts) <= site_by_node.keys():
+                absent |= site_by_node.keys() - set(links.hosts)
+        for node, site in site_by_node.items():
+            if node in absent:
+                yield judgement_of(row, "unknown", about="link", site=site, reason=LEFT_OUT)
+
+
+def _judge_health(rows: list[ResultRow], health: dict[str, list[Health]]) -> Iterator[Judgement]:
+    clusters: dict[str, dict[str, list[Health]]] = defaultdict(dict)
     for row in rows:
         if row.site and row.site.name in health:
             clusters[row.site.cluster or row.site.name][row.site.name] = health[row.site.name]
@@ -95,7 +120,7 @@ def _sweeps(rows: list[ResultRow]) -> list[tuple[ResultRow, Links]]:
     return [(row, diagnosis.links) for row in rows for diagnosis in row.diagnoses if diagnosis.links]
 
 
-def _not_checked(rankings: list[Ranking], rows: list[ResultRow], health: dict[str, Health]) -> Iterator[str]:
+def _not_checked(rankings: list[Ranking], rows: list[ResultRow], health: dict[str, list[Health]]) -> Iterator[str]:
     for ranking in rankings:
         sites_by_reason: dict[str, set[str]] = defaultdict(set)
         for row in ranking.rows:
@@ -106,7 +131,7 @@ def _not_checked(rankings: list[Ranking], rows: list[ResultRow], health: dict[st
             yield f"{ranking.summary.title} did not run on {where}: {reason}."
     if any(not can_compare(links) for _, links in _sweeps(rows)):
         yield "The only link has no other to be held against. Give it an expectation."
-    if deaf := [site for site, each in health.items() if each.before.gpus and not each.saw_xids]:
+    if deaf := {site for site in health for each in health[site] if each.before.gpus and not each.saw_xids}:
         yield f"Xid errors could not be watched for on {count_of(len(deaf), 'node')}."
 
 

@@ -22,12 +22,15 @@ FEWEST_VOTES = 3
 Remark = tuple[Outcome, str]
 
 
-def judge_health(by_site: dict[str, Health]) -> Iterator[Judgement]:
+def judge_health(by_site: dict[str, list[Health]]) -> Iterator[Judgement]:
     """Judge the nodes of one cluster, or one machine."""
-    usual = _usual_links(by_site.values())
-    usual_gbit_per_s = _of_most([_gbit_per_s(health.before) for health in by_site.values()])
-    for site, health in by_site.items():
-        remarks = [*_on_gpus(health, usual), *_on_ports(health, usual_gbit_per_s)]
+    fleet = [health for of_site in by_site.values() for health in of_site]
+    usual = _usual_links(fleet)
+    usual_gbit_per_s = _of_most([_gbit_per_s(health.before) for health in fleet])
+    for site, of_site in by_site.items():
+        remarks: list[Remark] = []
+        for health in of_site:
+            remarks += [*_on_gpus(health, usual), *_on_ports(health, usual_gbit_per_s)]
         for outcome, reason in remarks:
             yield Judgement(outcome=outcome, about="health", site=site, reason=reason)
         if not remarks:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import compress
 
 from evenbench.analysis.gates.judgements import ON_SOCKETS, fell_back_to_sockets, judgement_of
 from evenbench.analysis.rows import ResultRow
@@ -18,6 +20,14 @@ SLOW_SHARE = 0.75
 FEWEST_TRIES = 3
 #: A device's own link is bad if it is slow with this share of its partners, and with at least two.
 MOST_PARTNERS = 0.75
+#: Racks are told apart if the pairs within them are this many times as fast as those between them.
+RACK_FACTOR = 3
+#: The GPUs whose NVLink reaches the other nodes of their rack.
+RACK_SCALE_GPUS = re.compile(r"G[BH]\d00")
+SPLIT = (
+    "the nodes form groups that are far faster within than between them. That is sound only if each group shares a "
+    "faster fabric, such as NVLink. Otherwise look at the switches between them"
+)
 #: A node and one of its devices.
 End = tuple[int, int]
 
@@ -32,8 +42,44 @@ def judge_links(row: ResultRow, links: Links) -> list[Judgement]:
         return [judgement_of(row, "unknown", about="link", reason=ON_SOCKETS)]
     if not can_compare(links):
         return []
-    sweep = _Sweep(row, links)
-    return list(sweep.faults()) or [judgement_of(row, "pass", about="link", reason=sweep.coverage())]
+    sweeps = {where: _Sweep(row, part) for where, part in _by_fabric(links).items()}
+    judgements = [fault for sweep in sweeps.values() for fault in sweep.faults()]
+    slowest = ", and ".join(f"{where}{sweep.slowest()}" for where, sweep in sweeps.items())
+    gpus = row.site.machine.get("gpus") if row.site else None
+    if len(sweeps) > 1 and not RACK_SCALE_GPUS.search(str(gpus)):
+        judgements.append(judgement_of(row, "unknown", about="link", reason=f"{SPLIT}: {slowest}"))
+    nodes = len(links.hosts)
+    tried = f"{len(links.pairs):,} of the {count_of(nodes * (nodes - 1) // 2, 'pair')} of nodes were tried"
+    return judgements or [judgement_of(row, "pass", about="link", reason=f"{tried}, and {slowest}")]
+
+
+def _by_fabric(links: Links) -> dict[str, Links]:
+    """Split the pairs within racks from those between them, if their rates show racks. The keys say which are which."""
+    least = max(map(max, links.bytes_per_s)) / RACK_FACTOR
+    racks = {node: {node} for node in range(len(links.hosts))}
+    for (first, second), of_pair in zip(links.pairs, links.bytes_per_s, strict=True):
+        if max(of_pair) > least and second not in racks[first]:
+            joined = racks[first] | racks[second]
+            racks.update(dict.fromkeys(joined, joined))
+    within = [second in racks[first] for first, second in links.pairs]
+    between = [pair for pair, is_within in zip(links.pairs, within, strict=True) if not is_within]
+    # A bad node is slow with all, and so stands alone. A few bad paths touch only a few nodes.
+    crossing = {node for pair in between if all(len(racks[end]) > 1 for end in pair) for node in pair}
+    if len(crossing) <= len(links.hosts) / 2:
+        return {"": links}
+    return {
+        "within groups ": _some_pairs(links, within),
+        "between them ": _some_pairs(links, [not is_within for is_within in within]),
+    }
+
+
+def _some_pairs(links: Links, chosen: list[bool]) -> Links:
+    return Links(
+        hosts=links.hosts,
+        pairs=list(compress(links.pairs, chosen)),
+        bytes_per_s=list(compress(links.bytes_per_s, chosen)),
+        tries=list(compress(links.tries, chosen)),
+    )
 
 
 class _Sweep:
@@ -53,12 +99,9 @@ class _Sweep:
                 if not rate or rate < SLOW_SHARE * self._usual:
                     self._slow[(first, device), (second, device)] = rate, tries
 
-    def coverage(self) -> str:
-        nodes = len(self._links.hosts)
-        return (
-            f"{len(self._links.pairs):,} of the {count_of(nodes * (nodes - 1) // 2, 'pair')} of nodes were tried, and "
-            f"the slowest has {self._slowest / self._usual:.0%} of the usual {format_bytes(self._usual)}/s"
-        )
+    def slowest(self) -> str:
+        share = self._slowest / self._usual if self._usual else 0
+        return f"the slowest has {share:.0%} of the usual {format_bytes(self._usual)}/s"
 
     def faults(self) -> Iterator[Judgement]:
         rates_by_end: dict[End, list[float]] = defaultdict(list)

@@ -11,6 +11,7 @@ from evenbench.analysis.rows import ResultRow
 from evenbench.analysis.stats import fleet, intervals, welch
 from evenbench.analysis.stragglers import solo_times_of
 from evenbench.records.acceptance import Judgement
+from evenbench.records.launches import NO_GPU_FOUND
 from evenbench.records.results import Speedup
 
 #: A node with less of the rest's speed does not pass, even if it is not shown to be slower.
@@ -42,6 +43,8 @@ class NodeComparison:
         tried = [row for row in rows if row.node and any(trial.kind != "setup" for trial in row.trials)]
         have_all_failed = all(any(trial.failure for trial in row.trials) for row in tried)
         self._shares_a_failure = len(tried) >= FEWEST_TO_SHARE_A_FAILURE and have_all_failed
+        has_any_run = any(row.run.trials for row in rows if row.run)
+        self._none_finds_gpus = sum(map(_found_no_gpu, rows)) > 1 and not has_any_run
 
     @property
     def fleets(self) -> int:
@@ -66,6 +69,9 @@ class NodeComparison:
                 yield judgement_of(row, "unknown", reason="there is no other node's time to hold it against")
 
     def _unfinished(self, row: ResultRow) -> Judgement:
+        if self._none_finds_gpus and _found_no_gpu(row):
+            reason = f"{NO_GPU_FOUND}, as on the other nodes. Look at the job's set-up first, such as its runtime class"
+            return judgement_of(row, "unknown", reason=reason)
         outcome, reason = trouble_of(row)
         if outcome == "fail" and self._shares_a_failure and not (row.run and row.run.node_fault):
             reason = f"{reason.rstrip('.')}. It failed on every node, so look at the study and the software first"
@@ -103,6 +109,10 @@ class NodeComparison:
             if _verdict(row, speed) == "slower":
                 slow[row].append(f"device {rank}, at {speed.value:.0%} of the usual speed")
         return slow
+
+
+def _found_no_gpu(row: ResultRow) -> bool:
+    return bool(row.run and NO_GPU_FOUND in (row.run.trouble or ""))
 
 
 def _device_count(row: ResultRow) -> int:

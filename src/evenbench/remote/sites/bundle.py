@@ -30,6 +30,7 @@ from evenbench.util import archives
 from evenbench.util.files import sha256_of, short_hash, typed_path
 from evenbench.util.nested import map_text
 from evenbench.util.progress import Progress
+from evenbench.util.redaction import redactor
 from evenbench.util.secret_patterns import is_secret_file
 
 PACKAGE = Path(__file__).parents[2]
@@ -139,7 +140,8 @@ def bundle_for(
         "job": job,
         "site": site.name,
         "kind": site.kind,
-        "variables": [*config.env, *config.secrets],
+        # These enter every contender's image. A secret enters only where a contender's own `env` has it.
+        "variables": [name for name, value in config.env.items() if not _is_secret(name, value, config.secrets)],
         "nodes": site.node_count,
         "home": config.home,
         "wait_s": config.wait,
@@ -149,6 +151,10 @@ def bundle_for(
         "deadline": None,
     }
     return Bundle(agent_config, files, uploads)
+
+
+def _is_secret(name: str, value: str, listed: list[str]) -> bool:
+    return name in listed or bool(redactor.marks_in(value))
 
 
 def content_bytes(content: Path | bytes) -> int:

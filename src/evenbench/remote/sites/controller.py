@@ -25,7 +25,7 @@ from evenbench.store.listing import RESULTS
 from evenbench.store.run_folder import RunFolder
 from evenbench.store.site_runs import add_launch, cancel_mark, last_seen_up, site_folder
 from evenbench.study.site_config import ClusterConfig, KubernetesConfig, SiteConfig
-from evenbench.util.files import short_hash, slug
+from evenbench.util.files import short_hash, slug, write_atomically
 from evenbench.util.redaction import redactor
 from evenbench.util.units import format_seconds
 
@@ -82,15 +82,13 @@ class SiteController:
         self._group = group
         self._log_line = log
         self._inbox = site_folder(run.path, site.name)
+        #: Tells the command that follows the run to launch no more here. A job that is still to come has no launch.
+        self._stop_mark = run.path / "launches" / f".{folder_name(run.manifest, site.name)}.cancelled"
         self.status = JobStatus(state="unstarted")
         #: Set it to stop following, and leave the job running.
         self.detach = threading.Event()
         #: True once the job that is followed was seen alive.
         self._has_run = False
-
-    @property
-    def was_cancelled(self) -> bool:
-        return self.status.state == "cancelled"
 
     @property
     def is_one_of_many(self) -> bool:
@@ -142,17 +140,29 @@ class SiteController:
             cancel_mark(self._run, launch).touch()
             self._end(launch, self._job(launch), JobStatus(state="cancelled"))
 
+    def forbid_launches(self) -> None:
+        write_atomically(self._stop_mark, "")
+
+    def allow_launches(self) -> None:
+        self._stop_mark.unlink(missing_ok=True)
+
+    def _is_cancelled(self, launch: Launch) -> bool:
+        return self._stop_mark.exists() or cancel_mark(self._run, launch).exists()
+
     def _launch(self, locks: dict[str, str], failed_nodes: Collection[str]) -> None:
         manifest = self._run.manifest
         site = self.site
         launch = Launch(site=site.name, name=launch_name(manifest, site, len(self.launches) + 1), time=time.time())
+        if self._is_cancelled(launch):
+            self.status = JobStatus(state="cancelled")
+            return
         if isinstance(site, ClusterConfig) and site.is_joint:
-            launch.left_out = sorted(failed_nodes)
-            launch.nodes = joint.node_count(self._run, site, self.launches, failed_nodes)
+            launch.left_out = sorted({*failed_nodes, *joint.unusable_nodes(self._run, site, self._job(launch))})
+            launch.nodes = joint.node_count(self._run, site, self.launches, launch.left_out)
             if launch.nodes < 2:
-                self._record_ending(launch, JobStatus(state="failed", words="fewer than two nodes ran to their end"))
+                self._record_ending(launch, JobStatus(state="failed", words="fewer than two nodes are left"))
                 return
-            if failed_nodes:
+            if launch.left_out:
                 self._log_line(f"On {launch.nodes} nodes, without {joint.named(launch.left_out)}")
             manifest = joint.priced_for(manifest, site, launch.nodes)
             site = joint.as_launched(site, launch)
@@ -161,6 +171,8 @@ class SiteController:
         try:
             if not self._when_there_is_room(launch, lambda: self._check_reachable(job)):
                 job.close()
+                if self._is_cancelled(launch):
+                    self.status = JobStatus(state="cancelled")
                 return
             launch.pinned = job.pinned()
             job.site = job.site.model_copy(update=launch.pinned)
@@ -178,7 +190,7 @@ class SiteController:
         except SiteError as error:
             self._end(launch, job, _failure(error))
             return
-        if cancel_mark(self._run, launch).exists():  # The cancellation came too early to find anything to remove.
+        if self._is_cancelled(launch):  # The cancellation came too early to find anything to remove.
             self._end(launch, job, JobStatus(state="cancelled"))
         elif has_started:
             if not self.is_one_of_many:
@@ -195,14 +207,15 @@ class SiteController:
     def _when_there_is_room(self, launch: Launch, attempt: Callable[[], None]) -> bool:
         """Repeat an attempt while the site is busy. Return False if we detach, or the launch is cancelled, first."""
         hopeful_at = time.monotonic()
-        while not self.detach.is_set() and not cancel_mark(self._run, launch).exists():
+        while not self.detach.is_set() and not self._is_cancelled(launch):
             try:
                 attempt()
             except BusyError as error:
                 if error.is_queue:
                     hopeful_at = time.monotonic()
                 elif time.monotonic() - hopeful_at > self._patience_s:
-                    raise SiteError(self._given_up(str(error))) from None
+                    failure = NodeError if error.node_fault else SiteError
+                    raise failure(self._given_up(str(error))) from None
                 self._show(JobStatus(state="queued" if error.is_queue else "stuck", words=redactor.redact(str(error))))
                 self.detach.wait(min(RETRY_S, self._patience_s))
             else:
@@ -315,4 +328,4 @@ class SiteController:
 
 
 def _failure(error: SiteError) -> JobStatus:
-    return JobStatus(state="failed", words=str(error), node_fault=isinstance(error, NodeError))
+    return JobStatus(state="failed", words=str(error), node_fault=error.node_fault)

@@ -40,8 +40,9 @@ def complete_sites(run: RunFolder, progress: Progress) -> dict[str, JobStatus]:
         lines.put(f"{name}: {redactor.redact(text)}")
 
     controllers = _controllers(run, (), log)
-    for controller in controllers:  # Say which secret is missing before anything is launched.
-        if _needs_a_launch(controller.launches):
+    for controller in controllers:
+        controller.allow_launches()
+        if _needs_a_launch(controller.launches):  # Say which secret is missing before anything is launched.
             variables_for(secret_names(run.manifest, run.path, controller.site), controller.site)
     locks = site_locks(run, lambda: resolve_locks(run.manifest.plan, progress))
     published = time.monotonic()
@@ -69,8 +70,7 @@ def complete_sites(run: RunFolder, progress: Progress) -> dict[str, JobStatus]:
         # A job on all of a cluster's nodes would compete for them with the jobs on each.
         later = [controller for controller in controllers if _is_joint(controller.site)]
         _on_each([controller for controller in controllers if controller not in later], run_to_end, refresh)
-        if not any(controller.was_cancelled for controller in controllers):
-            _on_each(later, run_to_end, refresh)
+        _on_each(later, run_to_end, refresh)
     finally:
         for controller in controllers:
             controller.detach.set()
@@ -91,6 +91,8 @@ def statuses(run: RunFolder) -> list[SiteStatus]:
 
 def cancel(run: RunFolder, names: Sequence[str]) -> list[SiteStatus]:
     controllers = _controllers(run, names)
+    for controller in controllers:
+        controller.forbid_launches()
     _on_each(controllers, SiteController.cancel)
     run.publish()
     return [controller.site_status(poll=False) for controller in controllers]

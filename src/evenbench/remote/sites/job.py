@@ -11,7 +11,7 @@ from typing import IO, Any, Generic, TypeVar
 
 from evenbench.records.launches import JobStatus
 from evenbench.remote.sites.bundle import Bundle
-from evenbench.remote.sites.errors import NodeError, SiteError, UnreachableError
+from evenbench.remote.sites.errors import BusyError, NodeError, SiteError, UnreachableError
 from evenbench.remote.sites.groups import JobGroup, SharedConnection
 from evenbench.remote.sites.variables import remote_config
 from evenbench.store.listing import RESULTS, records_in
@@ -28,13 +28,17 @@ class Node:
     problem: str = ""
     #: True if that problem is planned, such as maintenance, and no fault.
     is_set_aside: bool = False
+    #: True if that problem may soon pass, so that the node is worth waiting for.
+    may_return: bool = False
 
     @classmethod
-    def for_site(cls, site: SiteConfig, name: str, gpus: int, problem: str, is_set_aside: bool = False) -> Node:
+    def for_site(
+        cls, site: SiteConfig, name: str, gpus: int, problem: str, is_set_aside: bool, may_return: bool
+    ) -> Node:
         """Describe a node, which is also unusable if it has fewer GPUs than the site asks for."""
         if not problem and gpus < site.gpu_count:
-            problem = f"short of GPUs, with {gpus} of {site.gpu_count}"
-        return cls(name, gpus, problem, is_set_aside)
+            return cls(name, gpus, f"short of GPUs, with {gpus} of {site.gpu_count}")
+        return cls(name, gpus, problem, is_set_aside, may_return)
 
 
 class SiteJob(ABC, Generic[Config]):
@@ -99,10 +103,12 @@ class SiteJob(ABC, Generic[Config]):
         nodes = self.group.together("nodes", None, lambda _: {node.name: node for node in self.nodes(only)})
         if site.node:
             node = nodes.get(site.node, Node(site.node, 0, "absent", is_set_aside=True))
-            if node.problem:
-                error = SiteError if node.is_set_aside else NodeError
-                raise error(f"the node {node.name} is {node.problem}")
-            return
+            if not node.problem:
+                return
+            words = f"the node {node.name} is {node.problem}"
+            if node.may_return:
+                raise BusyError(words, node_fault=not node.is_set_aside)
+            raise SiteError(words) if node.is_set_aside else NodeError(words)
         usable = sum(not node.problem for node in nodes.values())
         if usable < site.nodes:
             raise SiteError(f"it needs {site.nodes} nodes, and {usable} are usable now")
@@ -114,7 +120,7 @@ class SiteJob(ABC, Generic[Config]):
         except UnreachableError:
             return None
         except SiteError as error:
-            return JobStatus(state="stuck", words=str(error), node_fault=isinstance(error, NodeError))
+            return JobStatus(state="stuck", words=str(error), node_fault=error.node_fault)
         return None
 
     def pinned(self) -> dict[str, str]:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from evenbench.records.launches import JobStatus, Launch
 from evenbench.records.plan import Manifest
+from evenbench.remote.sites.errors import SiteError
+from evenbench.remote.sites.job import SiteJob
 from evenbench.store.run_folder import RunFolder, UnreadableRunError
 from evenbench.store.site_runs import site_folder
 from evenbench.study.site_config import ClusterConfig
@@ -29,6 +32,17 @@ def failed_nodes(run: RunFolder, site: ClusterConfig, statuses: Mapping[str, Job
             unfinished.add(node)
     everywhere = set.intersection(*failures.values()) if failures else set()
     return unfinished | {node for node, failed in failures.items() if failed - everywhere}
+
+
+def unusable_nodes(run: RunFolder, site: ClusterConfig, job: SiteJob[Any]) -> set[str]:
+    """Name the nodes that take no job now, such as one that went down after its own."""
+    try:
+        usable = {node.name for node in job.nodes() if not node.problem}
+    except SiteError:  # The launch will wait for the site, or say why it can't be reached.
+        return set()
+    finally:
+        job.close()
+    return set(_nodes(run, site).values()) - usable
 
 
 def node_count(run: RunFolder, site: ClusterConfig, earlier: list[Launch], failed: Collection[str]) -> int:

@@ -6,7 +6,6 @@ import base64
 import io
 import json
 import math
-import re
 import threading
 import time
 from contextlib import closing, suppress
@@ -23,7 +22,7 @@ from evenbench.remote.sites.errors import BusyError, SiteError, UnreachableError
 from evenbench.remote.sites.groups import SharedConnection
 from evenbench.remote.sites.job import Node, SiteJob
 from evenbench.remote.sites.kubectl import Object, await_turn, call, has_kind, kubectl
-from evenbench.remote.sites.kubernetes_nodes import fitted, list_nodes
+from evenbench.remote.sites.kubernetes_nodes import fitted, has_node_for, list_nodes
 from evenbench.remote.sites.kubernetes_objects import ClusterObjects, SharedFiles
 from evenbench.remote.sites.kubernetes_states import (
     FATAL,
@@ -182,7 +181,7 @@ class KubernetesJob(SiteJob[KubernetesConfig]):
     def _pending(self, pods: list[Object]) -> JobStatus:
         if refusal := next(filter(None, map(unschedulable, pods)), None):
             return self._stuck_on_nodes() or JobStatus(
-                state="queued" if self._waits_for_gpus(refusal) else "stuck", words=refusal
+                state="queued" if self._waits_for_gpus(pods[0], refusal) else "stuck", words=refusal
             )
         events = self._objects.events([pod["metadata"]["name"] for pod in pods])
         if hindered := next(filter(None, (hindrance(pod, events) for pod in pods)), None):
@@ -190,7 +189,7 @@ class KubernetesJob(SiteJob[KubernetesConfig]):
         waiting = reason_of(container_state(pods[0]).get("waiting", {})) or "Pending"
         return JobStatus(state="queued", words=waiting if events is not None else f"{waiting} (no right to events)")
 
-    def _waits_for_gpus(self, refusal: str) -> bool:
+    def _waits_for_gpus(self, pod: Object, refusal: str) -> bool:
         """Return whether a lone pod only waits for other pods to free a node's GPUs."""
         site = self.site
         if site.nodes > 1 or f"Insufficient {site.gpu_resource}" not in refusal:
@@ -199,8 +198,7 @@ class KubernetesJob(SiteJob[KubernetesConfig]):
             return True
         with suppress(SiteError):
             # Nodes without GPUs are "insufficient" too, and those with GPUs may be the ones that a taint bars.
-            is_barred = "taint" in re.sub(r"taint \{node-role[^}]*\}", "", refusal)
-            return not is_barred and any(not node.problem for node in self.nodes())
+            return has_node_for(site, pod)
         return False
 
     def _collect_from(self, pod: Object, is_last: bool) -> JobStatus | None:

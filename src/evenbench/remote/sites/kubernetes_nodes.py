@@ -6,6 +6,7 @@ import json
 import math
 import re
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from evenbench.remote.sites.errors import SiteError
@@ -33,6 +34,25 @@ RESTRICTED = {
 
 def list_nodes(site: KubernetesConfig, only: str | None = None) -> list[Node]:
     return [_described(site, node) for node in _candidates(site, only)]
+
+
+def has_node_for(site: KubernetesConfig, pod: Object) -> bool:
+    """Return whether a usable node has the site's GPUs, and no taint that bars the pod."""
+    tolerations = pod["spec"].get("tolerations", [])
+    for node in _candidates(site):
+        taints = [taint for taint in node["spec"].get("taints", []) if taint["effect"] != "PreferNoSchedule"]
+        if not _described(site, node).problem and all(_is_tolerated(taint, tolerations) for taint in taints):
+            return True
+    return False
+
+
+def _is_tolerated(taint: Object, tolerations: list[Object]) -> bool:
+    return any(
+        toleration.get("key") in (None, "", taint["key"])
+        and toleration.get("effect") in (None, "", taint["effect"])
+        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+        for toleration in tolerations
+    )
 
 
 def fitted(site: KubernetesConfig) -> KubernetesConfig:
@@ -106,8 +126,18 @@ def _is_wanted(site: KubernetesConfig, node: Object) -> bool:
 
 
 def _described(site: KubernetesConfig, node: Object) -> Node:
-    problem = "cordoned" if node["spec"].get("unschedulable") else ""
+    is_cordoned = bool(node["spec"].get("unschedulable"))
+    problems = ["cordoned"] if is_cordoned else []
     if not conditions_of(node, "Ready"):
-        problem = "not ready"
+        problems.append("not ready")
+    may_return = is_cordoned or _unchanged_s(node) < site.wait
     gpus = int(node["status"].get("allocatable", {}).get(site.gpu_resource, 0))
-    return Node.for_site(site, node["metadata"]["name"], gpus, problem)
+    return Node.for_site(site, node["metadata"]["name"], gpus, " and ".join(problems), is_cordoned, may_return)
+
+
+def _unchanged_s(node: Object) -> float:
+    """Return for how long the node has been ready, or not ready."""
+    for condition in node["status"].get("conditions", []):
+        if condition["type"] == "Ready" and condition.get("lastTransitionTime"):
+            return (datetime.now(UTC) - datetime.fromisoformat(condition["lastTransitionTime"])).total_seconds()
+    return math.inf

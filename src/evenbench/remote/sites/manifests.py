@@ -23,6 +23,7 @@ CONTAINER = "evenbench"
 GROUP = "n"
 BUNDLE_FOLDER = "/evenbench-bundle"
 JOBSETS = "jobsets.jobset.x-k8s.io"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 Manifest = dict[str, Any]
 
 
@@ -116,7 +117,21 @@ def object_of(version: str, kind: str, launch: str, name: str | None = None) -> 
 
 def pod_spec(site: KubernetesConfig, payload: Payload, leader: str) -> dict[str, Any]:
     """Return the pod's spec, with the site's `pod` on top. The payload's container and volume come first."""
-    return dict(merged(_pod(site, payload, leader), site.pod.get("spec", {})))
+    pod = dict(merged(_pod(site, payload, leader), site.pod.get("spec", {})))
+    if site.node or site.exclude:
+        pod["affinity"] = _on_chosen_nodes(site, pod.get("affinity") or {})
+    return pod
+
+
+def _on_chosen_nodes(site: KubernetesConfig, affinity: dict[str, Any]) -> dict[str, Any]:
+    """Add `node` or `exclude` to each of the affinity's terms, since a node need match only one of them."""
+    # A term on a field takes one value.
+    chosen = [("In", site.node)] if site.node else [("NotIn", node) for node in site.exclude]
+    by_name = {"matchFields": [{"key": "metadata.name", "operator": how, "values": [node]} for how, node in chosen]}
+    of_nodes = affinity.get("nodeAffinity") or {}
+    terms = (of_nodes.get(REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
+    required = {"nodeSelectorTerms": [merged(term, by_name) for term in terms]}
+    return affinity | {"nodeAffinity": of_nodes | {REQUIRED: required}}
 
 
 def _pod(site: KubernetesConfig, payload: Payload, leader: str) -> dict[str, Any]:
@@ -129,10 +144,6 @@ def _pod(site: KubernetesConfig, payload: Payload, leader: str) -> dict[str, Any
     env = [*payload.env, {"name": "EVENBENCH_NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]
     if site.nodes > 1:
         env.append({"name": "EVENBENCH_LEADER", "value": leader})
-    # A term on a field takes one value.
-    chosen = [("In", site.node)] if site.node else [("NotIn", node) for node in site.exclude]
-    by_name = {"matchFields": [{"key": "metadata.name", "operator": how, "values": [node]} for how, node in chosen]}
-    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [by_name]}}}
     setup = ["bash", "-c", literal(f'{site.setup}\nexec "$@"'), "setup"] if site.setup else []
     container = {
         "name": CONTAINER,
@@ -154,7 +165,6 @@ def _pod(site: KubernetesConfig, payload: Payload, leader: str) -> dict[str, Any
             "imagePullSecrets": [{"name": secret} for secret in site.pull_secrets],
             "nodeSelector": site.node_selector,
             "tolerations": site.tolerations,
-            "affinity": chosen and affinity,
             "containers": [merged(without_blanks(container), site.pod.get("container", {}))],
             "volumes": [{"name": f"v{number}"} | _source(volume) for number, volume in enumerate(volumes)],
         }

@@ -57,5 +57,5 @@ def _split(site: ClusterConfig, spans_nodes: bool) -> list[ClusterConfig]:
     changes = [{"name": f"{site.name}/{node.name}", "node": node.name, "nodes": 1} for node in nodes]
     usable = sum(not node.problem for node in nodes)
     if spans_nodes and usable > 1:
-        changes.append({"nodes": site.nodes if site.nodes > 1 else usable})
+        changes.append({"nodes": site.nodes if site.nodes > 1 else len(nodes)})  # The launch leaves out the unusable.
     return [site.model_copy(update=change | {"cluster": site.name}) for change in changes]

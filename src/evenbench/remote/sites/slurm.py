@@ -33,8 +33,9 @@ OWN_SUBMIT_LIMIT = re.compile("SubmitJobPerUser|AssocMaxSubmitJob")
 OVER_A_LIMIT = ": it is over the time limit, or another limit, that `scontrol show partition` lists"
 #: Newer versions begin the step daemon's lines with the time, in place of its name.
 BY_SLURM = re.compile(r"slurmstepd|srun: error|\[\d{4}-[\d:T.+-]+\] error: ")
-FAULTY = ("down", "drain", "fail", "inval", "unknown")
-SET_ASIDE = ("maint", "future")
+FAULTY = ("down", "fail", "inval")
+#: A node is drained for an upgrade as well as for a repair.
+SET_ASIDE = ("drain", "maint", "future")
 LEAVING_S = 90
 
 
@@ -159,10 +160,11 @@ class SlurmJob(ShellJob[SlurmConfig]):
         for name, _, state, resources, reason in in_default_partition or rows:
             gpus = sum(map(int, re.findall(r"gpu(?::[^:,(]+)?:(\d+)", resources)))
             is_set_aside = state.startswith(SET_ASIDE)
-            is_unusable = is_set_aside or state.endswith("*") or state.startswith(FAULTY)
+            is_faulty = state.startswith(FAULTY)
+            is_silent = state.endswith("*") or state.startswith("unknown")
             if (gpus or not self.site.has_gpus) and name not in self.site.exclude:
-                problem = f"{state} ({reason})" if is_unusable else ""
-                nodes[name] = Node.for_site(self.site, name, gpus, problem, is_set_aside)
+                problem = f"{state} ({reason})" if is_set_aside or is_faulty or is_silent else ""
+                nodes[name] = Node.for_site(self.site, name, gpus, problem, is_set_aside, may_return=not is_faulty)
         return list(nodes.values())
 
 

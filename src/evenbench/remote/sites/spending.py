@@ -9,8 +9,9 @@ from evenbench.records.launches import Launch
 from evenbench.records.plan import Plan
 from evenbench.remote.sites.errors import SiteError
 from evenbench.remote.sites.skypilot import idle_s
-from evenbench.study.site_config import SiteConfig, SkyPilotConfig
+from evenbench.study.site_config import ClusterConfig, SiteConfig, SkyPilotConfig
 from evenbench.util.units import format_seconds, format_usd
+from evenbench.workloads import DiagnosticWorkload, workloads
 
 #: Beside the budget, for booting and installing.
 SETUP_S = 5400
@@ -18,8 +19,30 @@ SETUP_S = 5400
 TEAR_DOWN_S = 180
 
 
+def durations_s(plan: Plan, site: SiteConfig) -> float:
+    """Add up the workloads' `duration` over the trials that no budget cuts short."""
+    rounds = plan.rounds if plan.rounds and not plan.budget_s else 1
+    total_s = 0.0
+    for comparison in plan.comparisons:
+        if not comparison.use or "duration" not in comparison.workload_keys:
+            continue
+        workload = workloads().get(comparison.use)
+        runs_once = isinstance(workload, DiagnosticWorkload) and not workload.repeats
+        if runs_once and isinstance(site, ClusterConfig) and site.is_joint:
+            continue  # A burn-in runs only on each node.
+        for contender in comparison.contenders:
+            duration = contender.params.get("duration")
+            may_end_early = contender.params.get("requests") or contender.params.get("trace")
+            if isinstance(duration, int | float) and not may_end_early and not contender.skip:
+                total_s += duration if runs_once else duration * rounds
+    return total_s
+
+
 def cap_usd(plan: Plan, site: SkyPilotConfig) -> float:
-    return site.max_usd or plan.prices[site.name].usd(budget_of(plan) + SETUP_S + idle_s(site) + TEAR_DOWN_S)
+    if site.max_usd:
+        return site.max_usd
+    work_s = budget_of(plan) + durations_s(plan, site)
+    return plan.prices[site.name].usd(work_s + SETUP_S + idle_s(site) + TEAR_DOWN_S)
 
 
 def latest_end(plan: Plan, site: SiteConfig, launches: list[Launch]) -> float:
