@@ -174,7 +174,7 @@ class SkyPilotConfig(RemoteSiteConfig):
     cloud: Word = Field(description="Name one, such as aws")
     instance: Word = Field(description="Name one, such as g5.xlarge, so that its price is known beforehand")
     nodes: Nodes = 1
-    max_usd: float | None = Field(None, gt=0, description="By default, the price of the budget, `wait` and 90 minutes")
+    max_usd: float | None = Field(None, gt=0, description="By default: the budget, durations, `wait` and 90 minutes")
     disk: Size | None = None
     image: Word | None = Field(None, description="SkyPilot's image_id")
     rdma: bool = Field(True, description="For several nodes, ask for the fast network where the instance has one")
