@@ -34,17 +34,17 @@ class Needs:
 
     def unmet(self, gpu: Gpu) -> str | None:
         """Complete "its build ...". What NVML does not tell is taken to fit."""
+        capability = gpu.capability()
+        if capability and capability < self.oldest_gpu:
+            return f"needs compute capability {self.oldest_gpu}, and the {gpu.name} has {capability}"
+        if capability and capability >= BLACKWELL and self.cuda < BLACKWELLS_CUDA:
+            return f"is for CUDA {self.cuda.major}.{self.cuda.minor}, which is older than the {gpu.name}"
         offered = driver_cuda()
         if offered and offered < self.cuda.major:
             driver = FIRST_DRIVERS.get(self.cuda.major, "a newer one")
             return (
                 f"is for CUDA {self.cuda.major}, which needs driver {driver} or later, and this is {driver_version()}"
             )
-        capability = gpu.capability()
-        if capability and capability < self.oldest_gpu:
-            return f"needs compute capability {self.oldest_gpu}, and the {gpu.name} has {capability}"
-        if capability and capability >= BLACKWELL and self.cuda < BLACKWELLS_CUDA:
-            return f"is for CUDA {self.cuda.major}.{self.cuda.minor}, which is older than the {gpu.name}"
         return None
 
 
