@@ -15,7 +15,7 @@ from evenbench.envs.uv import run_uv
 from evenbench.errors import EvenbenchError
 from evenbench.system.process.tool import ToolError
 from evenbench.util.files import sha256_of
-from evenbench.util.progress import Progress
+from evenbench.util.progress import Countdown, Progress
 from evenbench.util.units import format_bytes
 
 
@@ -25,6 +25,7 @@ class DownloadError(EvenbenchError):
 
 def download(url: str, sha256: str | None, size: int, target: Path, progress: Progress) -> None:
     """Download a file of at most about `size` bytes. Without a hash, the caller must check the content."""
+    countdown = Countdown()
     try:
         with urllib.request.urlopen(url, timeout=20) as response, target.open("wb") as file:
             while file.tell() <= size:
@@ -32,7 +33,8 @@ def download(url: str, sha256: str | None, size: int, target: Path, progress: Pr
                 if not chunk:
                     break
                 file.write(chunk)
-                progress.status(f"{target.name}: {format_bytes(file.tell())} of {format_bytes(size)}")
+                done = f"{format_bytes(file.tell())} of {format_bytes(size)}"
+                progress.status(f"{target.name}: {done}{countdown.left(file.tell() / size)}")
     except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
         raise DownloadError(f"{url}: {getattr(error, 'reason', error)}") from None
     except ValueError as error:

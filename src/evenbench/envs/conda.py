@@ -16,7 +16,7 @@ from evenbench.errors import EvenbenchError, UnavailableError
 from evenbench.system import machine
 from evenbench.system.nvml import visible_gpus
 from evenbench.util import cache
-from evenbench.util.progress import Progress
+from evenbench.util.progress import Countdown, Progress
 
 CHANNEL = "conda-forge"
 PACKAGE_FILE = re.compile(r"([\w-]+)/(([\w.+-]+)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2))")
@@ -99,7 +99,7 @@ def for_this_platform(locked: list[PackageLine]) -> list[PackageLine]:
     return [line for line in locked if this_platform() in line.values_of("platform")]
 
 
-def install(locked: list[PackageLine], prefix: Path) -> tuple[dict[str, str], int]:
+def install(locked: list[PackageLine], prefix: Path, progress: Progress) -> tuple[dict[str, str], int]:
     """Install into a prefix, and return the versions by name and how many packages had to be downloaded."""
     optional.require(optional.CONDA)
     import rattler
@@ -122,8 +122,19 @@ def install(locked: list[PackageLine], prefix: Path) -> tuple[dict[str, str], in
     packages = downloads() / "packages"
     unpacked = [packages / re.sub(r"\.(conda|tar\.bz2)$", "", record.file_name) for record in records]
     fetched = sum(not folder.exists() for folder in unpacked)
+    work = rattler.install(records, prefix, packages, execute_link_scripts=False, show_progress=False)
     try:
-        _wait_for(rattler.install(records, prefix, packages, execute_link_scripts=False, show_progress=False))
+        _wait_for(_showing_progress(work, unpacked, progress))
     except exceptions.InstallerError as error:
         raise UnavailableError(f"cannot install from {CHANNEL} ({error}). Check the network and the disk") from None
     return versions, fetched
+
+
+async def _showing_progress(work: Coroutine[Any, Any, None], unpacked: list[Path], progress: Progress) -> None:
+    task = asyncio.ensure_future(work)
+    countdown = Countdown()
+    while not task.done():
+        done = sum(folder.exists() for folder in unpacked)
+        progress.status(f"Installing from {CHANNEL}: {done} of {len(unpacked)}{countdown.left(done / len(unpacked))}")
+        await asyncio.wait([task], timeout=0.25)
+    task.result()

@@ -76,7 +76,7 @@ class Fit:
 
 def needs_of(lock: str) -> Needs | None:
     """Return None for a lock that brings no CUDA."""
-    versions = _versions(lock)
+    versions = installed_versions(lock)
     runtimes = ("nvidia-cuda-runtime", "nvidia-cuda-runtime-cu12", "nvidia-cuda-runtime-cu11", "cuda-version")
     cuda = next((versions[name] for name in runtimes if name in versions), None)
     if "tensorrt-cu13" in versions:  # It brings its runtime within itself.
@@ -95,7 +95,7 @@ def fit_of(lock_file: Path, packages: list[str], env: Mapping[str, str] = os.env
         return Fit()
     asked = [lines.package_name(line) for line in lines.for_uv(requirements_of(lock_file))]
     lock = lock_file.read_text(encoding="utf-8")
-    if absent := [name for name in asked if name not in _versions(lock)]:
+    if absent := [name for name in asked if name not in installed_versions(lock)]:
         return Fit(obstacle=f"{absent[0]} has no build for {lines.this_platform()}. Give it `python:` or `image:`")
     pinned = set(map(lines.package_name, packages))
     needs = needs_of(lock)
@@ -123,7 +123,7 @@ def _with_way_out(unmet: str) -> str:
     return f"its build {unmet}. {first} a build that runs here with `packages`, `python` or `image`"
 
 
-def _versions(lock: str) -> dict[str, Version]:
+def installed_versions(lock: str) -> dict[str, Version]:
     """Return what it installs on this machine."""
     versions = {}
     for conda_name, name, version, marker in LOCKED.findall(lock):

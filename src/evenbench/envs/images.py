@@ -17,7 +17,7 @@ from evenbench.envs import CACHE_NAMESPACE, Environment, Image
 from evenbench.envs.enroot import enroot_command, import_address
 from evenbench.envs.existing import MARK, PROBE
 from evenbench.errors import EvenbenchError, UnavailableError
-from evenbench.system.process.tool import ToolError, run_tool
+from evenbench.system.process.tool import ToolError, last_line, run_tool
 from evenbench.util import cache
 from evenbench.util.files import sha256_of, short_hash, slug
 from evenbench.util.progress import Progress
@@ -129,7 +129,7 @@ def _pulled_id(runtime: str, name: str, progress: Progress) -> str:
     with suppress(ToolError):
         return image_id()
     progress.line(f"Pulling {name} (once)")
-    run_tool([runtime, "pull", name], on_output=lambda line: progress.status(f"Pulling {name}: {line}"))
+    run_tool([runtime, "pull", name], on_output=lambda output: progress.status(f"Pulling {name}: {last_line(output)}"))
     return image_id()
 
 

@@ -81,7 +81,7 @@ def _provided(progress: Progress) -> Path:
         if not conda.for_this_platform(locked):
             wanted = lines.of_kind("conda", LOCK.with_suffix(".in").read_text(encoding="utf-8").splitlines())
             locked = lines.of_kind("conda", conda.resolve(wanted, False, progress))
-        versions, _ = conda.install(locked, folder)
+        versions, _ = conda.install(locked, folder, progress)
         return {"packages": versions}
 
     entry = cache.Entry(CACHE_NAMESPACE, f"java-{short_hash(lock, lines.this_platform(), str(cache.home()))}")

@@ -24,6 +24,7 @@ FORMS = {
     "build": (r"([\w.-]+)=\S+", "build:cmake.define.GGML_BLAS=ON"),
     "conda": (rf"({PART})[\w.*,<>=!|+ -]*", "conda:openjdk=17"),
     "exclude": (rf"({PART})", "exclude:tensorflow"),
+    "torch-backend": (r"(cpu)", "torch-backend:cpu"),
     "python": (r"(3|conda)(\.\d+)?", "python:3.11"),
     "maven": (
         rf"({PART}:{PART})(:{PART}){{1,2}}( --exclude={PART}:{PART}| --no-deps)*",
@@ -71,6 +72,11 @@ def of_kind(kind: str, lines: Iterable[str]) -> list[PackageLine]:
             parts = [option.partition("=") for option in options]
             found.append(PackageLine(target, [(name, value) for name, _, value in parts]))
     return found
+
+
+def torch_backend(lines: Iterable[str]) -> list[str]:
+    """Return uv's options that take PyTorch from its own index, if a line asks for that."""
+    return [f"--torch-backend={line.target}" for line in of_kind("torch-backend", lines)]
 
 
 def uses_condas_python(lines: Iterable[str]) -> bool:

@@ -39,7 +39,7 @@ def ensure_environment(label: str, lock: str, progress: Progress) -> Environment
         started = time.monotonic()
         prefix = folder / "conda"
         from_conda = lines.of_kind("conda", locked)
-        added = [conda.install(from_conda, prefix)] if from_conda else []
+        added = [conda.install(from_conda, prefix, progress)] if from_conda else []
         if lines.uses_condas_python(locked):
             environment = describe_interpreter(prefix / "bin" / "python")
             fetched = 0
@@ -93,6 +93,7 @@ def _install_python(
     # Compiled now, or the first trial's start-up would pay for it.
     install = ["pip", "sync", "--python", str(python), "--compile-bytecode", str(lock)]
     install += [f"--config-setting={line.target}" for line in lines.of_kind("build", locked)]
+    install += lines.torch_backend(locked)
     if not any(" @ git+" in line for line in locked):  # Those are pinned by their commits, and have no hashes.
         # With hashes, no index can pass off another package, so a project's own indexes may all be searched.
         install += ["--require-hashes", "--index-strategy", "unsafe-best-match"]

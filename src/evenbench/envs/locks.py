@@ -17,11 +17,14 @@ from evenbench.util.files import short_hash, write_atomically
 from evenbench.util.progress import Progress
 
 OLDEST_PYTHON = "3.11"
+#: For an index that a firewall may hide, and that can be done without.
+ONE_QUICK_TRY = {"UV_HTTP_RETRIES": "0", "UV_HTTP_CONNECT_TIMEOUT": "5"}
 
 
 def compile_lock(requirements: list[str], preferred: str, progress: Progress, universal: bool) -> str:
     """Resolve requirements, keeping the Python versions of the `preferred` lock wherever they still fit."""
-    lock = [f"{kind}:{line.target}" for kind in ("python", "build") for line in lines.of_kind(kind, requirements)]
+    kinds = ("python", "build", "torch-backend")
+    lock = [f"{kind}:{line.target}" for kind in kinds for line in lines.of_kind(kind, requirements)]
     from_index = lines.for_uv(requirements)
     if from_index and lines.uses_condas_python(requirements):
         raise EvenbenchError(f"its Python is conda-forge's, so write {from_index[0]} as conda:{from_index[0]}")
@@ -45,6 +48,8 @@ def _compile_python(requirements: list[str], preferred: str, progress: Progress,
         lock.write_text(preferred, encoding="utf-8")
         arguments = ["pip", "compile", str(source), "-o", str(lock), "--python", sys.executable, "--quiet"]
         arguments += ["--generate-hashes", "--no-header", "--no-annotate", "--excludes", str(excluded)]
+        backend = lines.torch_backend(requirements)
+        arguments += backend
         if universal:
             arguments.append("--universal")
         if pinned := lines.of_kind("python", requirements):
@@ -52,7 +57,7 @@ def _compile_python(requirements: list[str], preferred: str, progress: Progress,
         elif universal:
             arguments += ["--python-version", OLDEST_PYTHON]
         try:
-            run_uv(arguments, "Locking", progress)
+            run_uv(arguments, "Locking", progress, ONE_QUICK_TRY if backend else None)
         except ToolError as error:
             raise explained(error, f"lock {', '.join(requirements)}") from None
         return lock.read_text(encoding="utf-8")
@@ -72,6 +77,8 @@ def lock_for(base: Path | None, packages: list[str], progress: Progress, univers
         return committed
     pinned = set(map(lines.package_name, packages))
     base_requirements = requirements_of(base) if base else []
+    if lines.uses_condas_python(packages):  # It takes nothing from the index, so the user names all that it needs.
+        base_requirements = [line for line in base_requirements if not lines.for_uv([line])]
     # A line with extras or markers stays, so that `jax==X` keeps `jax[cuda12]`. Any other gives way.
     kept = [line for line in base_requirements if "[" in line or ";" in line or lines.package_name(line) not in pinned]
     requirements = kept + packages

@@ -11,7 +11,7 @@ from xml.sax.saxutils import escape
 
 from evenbench.envs.lines import PLATFORMS, PackageLine, this_platform
 from evenbench.errors import EvenbenchError, UnavailableError
-from evenbench.system.process.tool import ToolError, run_tool
+from evenbench.system.process.tool import ToolError, last_line, run_tool
 from evenbench.util import cache
 from evenbench.util.files import sha256_of
 from evenbench.util.progress import Progress
@@ -62,7 +62,7 @@ class Maven:
             arguments += ["-DincludeScope=runtime", "-DoutputAbsoluteArtifactFilename=true", "--update-snapshots"]
             env = {"JAVA_HOME": str(self._java_home), "PATH": f"{os.environ.get('PATH', '')}{os.pathsep}{os.defpath}"}
             try:
-                run_tool(arguments, env, lambda line: self._progress.status(f"Maven: {line}"))
+                run_tool(arguments, env, lambda output: self._progress.status(f"Maven: {last_line(output)}"))
             except ToolError as error:
                 first_error = re.search(r"\[ERROR\] (.*?) -> \[Help", str(error))
                 cause = (first_error[1] if first_error else str(error))[:600]

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from uv import find_uv_bin
 
+from evenbench.envs.install_status import InstallStatus
 from evenbench.errors import EvenbenchError, UnavailableError
 from evenbench.system.process.tool import ToolError, run_tool
 from evenbench.util import cache
@@ -20,7 +21,8 @@ def run_uv(arguments: list[str], doing: str, progress: Progress, variables: Mapp
     # Beside the environments, uv's cache can hard-link into them, so that they share their files.
     env = {"UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR", str(cache.home() / "uv"))}
     env |= {"UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1", **(variables or {})}
-    return run_tool([find_uv_bin(), *arguments], env, lambda line: progress.status(f"{doing}: {line}"))
+    status = InstallStatus()
+    return run_tool([find_uv_bin(), *arguments], env, lambda output: progress.status(f"{doing}: {status(output)}"))
 
 
 def explained(error: ToolError, doing: str) -> EvenbenchError:

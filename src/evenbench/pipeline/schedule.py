@@ -8,6 +8,7 @@ from __future__ import annotations
 import time
 
 from evenbench.analysis.race import entrants
+from evenbench.analysis.stats.intervals import LOOKS
 from evenbench.analysis.verdicts import judge
 from evenbench.engine.context import ComparisonContext
 from evenbench.engine.multinode.coordinator import NodeCoordinator
@@ -17,12 +18,12 @@ from evenbench.envs.catalog import runner_folders
 from evenbench.envs.staging import stage
 from evenbench.pipeline.preparing import prepare_contender
 from evenbench.pipeline.search import Search
-from evenbench.records.plan import Comparison, Plan
+from evenbench.records.plan import Comparison, Contender, Plan
 from evenbench.report.plan import ExpectedTrials
 from evenbench.shapes import shape_of
 from evenbench.shapes.rounds import Rounds
 from evenbench.store.run_folder import RunFolder
-from evenbench.util.progress import Progress
+from evenbench.util.progress import Countdown, Progress
 from evenbench.util.units import count_of
 
 DEFAULT_BUDGET_PER_COMPARISON_S = 1800.0
@@ -54,8 +55,12 @@ def complete_run(run: RunFolder, progress: Progress, coordinator: NodeCoordinato
     staged = stage(runner_folders(), progress)
     remaining_s = budget_of(run.manifest.plan)
     tracked_files = TrackedFiles(run)
+    countdown = Countdown()
     for done, comparison in enumerate(comparisons):
         budget_s = run.manifest.plan.budgets_s.get(comparison.id, remaining_s / (len(comparisons) - done))
+        if len(comparisons) > 1:
+            left = countdown.left(done / len(comparisons))
+            progress.line(f"Comparison {done + 1} of {len(comparisons)}: {comparison.title}{left}")
         rounds = _prepared(ComparisonContext(run, comparison, staged, progress, budget_s, coordinator))
         if coordinator:
             coordinator.gather(progress)
@@ -69,6 +74,7 @@ def _run_missing_trials(rounds: Rounds) -> None:
         try:
             rounds.before_rounds()
             if rounds.plan.tune:
+                rounds.context.progress.expect(rounds.budget_left_s())
                 Search(rounds).run()
                 return
             _race(rounds)
@@ -82,18 +88,34 @@ def _run_missing_trials(rounds: Rounds) -> None:
 def _race(rounds: Rounds) -> None:
     context = rounds.context
     told = None
+    round_s = None
     try:
         while contenders := entrants(rounds.plan, rounds.rules()):
             context.entrants = [contender.name for contender in contenders]
+            if round_s:
+                _expect_rounds(rounds, contenders, round_s)
+            started = time.monotonic()
             if not rounds.run_round(contenders):
                 return
+            round_s = time.monotonic() - started
             figures = _figures_so_far(rounds)
             if figures and figures != told and rounds.plan.rounds != 1:
                 context.progress.line(f"{rounds.comparison.title}: {figures}")
             told = figures
     finally:
+        context.progress.expect(None)
         context.entrants = []
         context.close_parents()
+
+
+def _expect_rounds(rounds: Rounds, contenders: list[Contender], round_s: float) -> None:
+    """Show the time to the last round. A race may go on after its next look."""
+    rules = rounds.rules()
+    done = min(len(rules.trials_in_rounds(contender)) for contender in contenders)
+    last = rounds.plan.rounds or next((look for look in LOOKS if look > done), done + 1)
+    needed_s = (last - done) * round_s
+    budget_s = rounds.budget_left_s()
+    rounds.context.progress.expect(min(needed_s, budget_s), or_more=not rounds.plan.rounds and needed_s < budget_s)
 
 
 def _prepared(context: ComparisonContext) -> Rounds:

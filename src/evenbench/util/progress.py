@@ -1,6 +1,11 @@
-"""How long-running parts tell the user what they are doing."""
+"""How long-running parts tell the user what they are doing, and how long that will take."""
 
 from __future__ import annotations
+
+import time
+
+#: Less than this of watching says too little of a rate.
+SHORTEST_WATCH_S = 2.0
 
 
 class Progress:
@@ -9,8 +14,33 @@ class Progress:
     def status(self, text: str) -> None:
         """Show what is going on now, in place of the last status."""
 
+    def expect(self, seconds: float | None, or_more: bool = False) -> None:
+        """Show beside each later status what is left of these seconds. None ends that."""
+
     def line(self, text: str) -> None:
         """Print a line that stays."""
 
     def warn(self, text: str) -> None:
         """Print a warning that stays."""
+
+
+class Countdown:
+    """Estimates when a piece of work ends, from how fast it has moved since it was first asked about."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, float] | None = None
+
+    def left(self, share_done: float) -> str:
+        """Return words to append to a status, which are empty until there is an estimate."""
+        now = time.monotonic()
+        self._first = self._first or (now, share_done)
+        started, first_share = self._first
+        if now - started < SHORTEST_WATCH_S or not first_share < share_done < 1:
+            return ""
+        return f", {format_clock((now - started) * (1 - share_done) / (share_done - first_share))} left"
+
+
+def format_clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"

@@ -56,6 +56,11 @@ def format_usd(dollars: float) -> str:
     return f"${dollars:,.{decimals}f}"
 
 
+def format_hourly(dollars: float) -> str:
+    """Write a price as it was given, with cents at least."""
+    return f"${dollars:.2f}" if round(dollars, 2) == dollars else f"${dollars:g}"
+
+
 def format_rate(rate: float) -> str:
     return f"{rate:,.0f}" if rate >= 99.95 else f"{rate:#.3g}"
 

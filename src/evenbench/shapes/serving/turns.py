@@ -105,7 +105,7 @@ def _reason_in_trial(name: str, trial: Trial | None) -> str | None:
     if load.generator.processes > 1:
         return f"{name} needs several load generators, which would start anew at each turn"
     if most_turns(load) < 2:
-        return f"the load on {name} is too short to be cut into turns"
+        return "the load is too short to be cut into turns"
     return None
 
 

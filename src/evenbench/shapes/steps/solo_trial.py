@@ -20,6 +20,7 @@ from evenbench.shapes.rounds import Rounds
 from evenbench.shapes.steps.metrics import MIN_STEPS, loops_of
 from evenbench.shapes.steps.step_times import mean_step_s, undisturbed
 from evenbench.shapes.steps.tracking import Tracker, TrackRequest
+from evenbench.util.progress import Countdown
 from evenbench.util.units import format_bytes, format_seconds
 from evenbench.workloads import SteppedJob
 
@@ -143,6 +144,7 @@ def _train(rounds: Rounds, running: RunningTrial, tracker: Tracker, graded: Step
     elif context.plan.tune and context.plan.has_commands and running.trial.kind == "check":
         share = KNOB_CHECK_SHARE
     may_cut = not (is_whole and rules.ranks_whole_runs)
+    countdown = Countdown()
     while not running.ended and not tracker.is_done:
         legs = loop.warm_up if len(loop.warm_up) < MIN_STEPS else loop.stretches
         steps, sums_every = 1, 1
@@ -161,7 +163,9 @@ def _train(rounds: Rounds, running: RunningTrial, tracker: Tracker, graded: Step
         tracker.after_leg()
         if graded and loop.steps % graded.grade_every == 0:
             _grade(context, running, graded)
-        of_total = f" of {loop.total_steps:,}" if loop.total_steps else ""
+        of_total = ""
+        if loop.total_steps and is_whole:
+            of_total = f" of {loop.total_steps:,}{countdown.left(loop.steps / loop.total_steps)}"
         context.progress.status(f"{title}, step {loop.steps:,}{of_total}")
         # A variant that compiles for long must still show as many steps as the others.
         allowance_s = share * context.budget_s + (sum(leg.seconds for leg in loop.warm_up) if context.plan.tune else 0)
