@@ -35,16 +35,16 @@ from evenbench.cli import (
     status,
     tune,
 )
+from evenbench.cli.help import CommandsByJob
 from evenbench.cli.output import guarded
 
 app = typer.Typer(
-    help="Compare ML frameworks on work that is checked to be the same.\n\n"
-    "Try: evenbench run mnist-mlp -c torch -c jax --set epochs=1",
+    cls=CommandsByJob,
+    help="Compare ML frameworks on work that is checked to be the same.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80},
 )
 app.command()(guarded(run.run))
 app.command(cls=diff.TakesCommand)(guarded(diff.diff))

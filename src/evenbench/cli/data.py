@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from evenbench.cli.cached import remove_entries
+from evenbench.cli.completion import dataset_names
 from evenbench.cli.output import Json, guarded, print_json, print_table
 from evenbench.errors import InputError, suggest
 
@@ -16,7 +17,7 @@ app = typer.Typer(help="Fetch, list and remove data sets.", no_args_is_help=True
 @app.command()
 @guarded
 def fetch(
-    names: Annotated[list[str], Argument(metavar="NAME...")],
+    names: Annotated[list[str], Argument(metavar="NAME...", autocompletion=dataset_names)],
     folder: Annotated[Path | None, Option("--from", metavar="FOLDER", help="Use files that you have.")] = None,
 ) -> None:
     """Fetch and verify data sets now, so that a later run needs no network."""

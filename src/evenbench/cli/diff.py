@@ -67,7 +67,7 @@ def diff(
 ) -> None:
     """Did my change slow it down? Exit with 0 if not, 1 if so, 2 on bad input and 3 if undecided.
 
-    Without HEAD it takes the working tree. Try: evenbench diff main -- python train.py
+    Without HEAD it takes the working tree.
     """
     from evenbench.api import diffs
 
@@ -98,10 +98,7 @@ def bisect(
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Find the first commit that is slower or changes the results. The same command goes on after a stop.
-
-    Try: evenbench bisect v1.0 HEAD -- python train.py
-    """
+    """Find the first commit that is slower or changes the results. The same command goes on after a stop."""
     from evenbench.api import bisection
 
     good, bad, options = _parsed(context, words)

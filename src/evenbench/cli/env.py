@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from evenbench.cli.cached import remove_entries
+from evenbench.cli.completion import contender_names
 from evenbench.cli.output import Json, guarded, print_json, print_table
 from evenbench.errors import InputError, suggest
 
@@ -18,7 +19,9 @@ app = typer.Typer(help="Build, list, lock and remove environments.", no_args_is_
 
 @app.command()
 @guarded
-def build(names: Annotated[list[str], Argument(metavar="CONTENDER... | STUDY.yaml")]) -> None:
+def build(
+    names: Annotated[list[str], Argument(metavar="CONTENDER... | STUDY.yaml", autocompletion=contender_names)],
+) -> None:
     """Build environments now, so that a later run needs no network."""
     from evenbench.engine.preparation import prepare_environment
     from evenbench.projects.checkouts import checkout_for
@@ -83,7 +86,7 @@ def list_built(as_json: Json = False) -> None:
 @app.command()
 @guarded
 def lock(
-    contender: Annotated[str, Argument(metavar="CONTENDER")],
+    contender: Annotated[str, Argument(metavar="CONTENDER", autocompletion=contender_names)],
     packages: Annotated[list[str] | None, Option("--package", "-p", help="Pin or add this as well.")] = None,
     device: Annotated[str, Option(metavar="cpu|cuda|mps")] = "cpu",
     update: Annotated[bool, Option("--update", help="Rewrite the runner's locks at the newest versions.")] = False,

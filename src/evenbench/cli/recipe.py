@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from evenbench.cli.completion import recipe_names
 from evenbench.cli.output import Json, consent, guarded, note, print_json, print_run, print_table
 from evenbench.errors import InputError
 
@@ -19,13 +20,15 @@ if TYPE_CHECKING:
     from evenbench.recipes.catalog import Recipe
 
 app = typer.Typer(help="Repeat a known large benchmark on your cluster.", no_args_is_help=True)
-Filter = Annotated[str | None, Option(metavar="TEXT")]
-Name = Annotated[str, Argument(metavar="RECIPE", help="A built-in name, or your own file.")]
+Filter = Annotated[str | None, Option(metavar="TEXT", help="Only those that match.")]
+Name = Annotated[
+    str, Argument(metavar="RECIPE", help="A built-in name, or your own file.", autocompletion=recipe_names)
+]
 Site = Annotated[str | None, Option(metavar="NAME", help="Of your config; or just kubernetes or slurm.")]
-Nodes = Annotated[int | None, Option(metavar="N", min=1)]
+Nodes = Annotated[int | None, Option(metavar="N", min=1, help="In place of the recipe's own number.")]
 Bucket = Annotated[str | None, Option(metavar="gs://NAME", help="For checkpoints. Or a folder that all nodes see.")]
 Queue = Annotated[str | None, Option(metavar="NAME", help="A Kueue LocalQueue, or a Slurm partition.")]
-Image = Annotated[str | None, Option(metavar="NAME")]
+Image = Annotated[str | None, Option(metavar="NAME", help="In place of the recipe's own container image.")]
 Secret = Annotated[str, Option(metavar="NAME[/KEY]", help="The cluster's Secret with the Hugging Face token.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One of the recipe's settings.")]
 Time = Annotated[str | None, Option(metavar="4h", help="The job's time limit. `run` otherwise estimates one.")]

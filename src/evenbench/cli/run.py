@@ -7,15 +7,31 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from evenbench.cli.completion import contender_names, workloads_and_studies
 from evenbench.cli.output import Json, consent, print_json, print_run
 
 Many = list[str] | None
 
 
 def run(
-    study: Annotated[Many, Argument(metavar="[STUDY.yaml | WORKLOAD...]", show_default=False)] = None,
+    study: Annotated[
+        Many,
+        Argument(
+            metavar="[STUDY.yaml | WORKLOAD...]",
+            help="`evenbench list` names the workloads.",
+            show_default=False,
+            autocompletion=workloads_and_studies,
+        ),
+    ] = None,
     contenders: Annotated[
-        Many, Option("-c", "--contender", metavar="NAME", help="A contender. The first is the baseline.")
+        Many,
+        Option(
+            "-c",
+            "--contender",
+            metavar="NAME",
+            help="A contender. The first is the baseline.",
+            autocompletion=contender_names,
+        ),
     ] = None,
     commands: Annotated[Many, Option("--cmd", metavar="COMMAND", help="A shell command to compare.")] = None,
     settings: Annotated[

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from evenbench.cli.completion import contender_names
 from evenbench.cli.diff import Many, Python, Settings, Timeout, Turns, Yes
 from evenbench.cli.output import Json, consent, print_run
 from evenbench.errors import InputError
@@ -14,18 +15,35 @@ from evenbench.errors import InputError
 
 def tune(
     context: typer.Context,
-    words: Annotated[Many, Argument(metavar="MODEL | llm-serve | -- COMMAND", show_default=False)] = None,
+    words: Annotated[
+        Many,
+        Argument(
+            metavar="MODEL | llm-serve | -- COMMAND",
+            help="A model is a Hugging Face id, an ONNX file or FILE.py:FUNCTION.",
+            show_default=False,
+        ),
+    ] = None,
     objective: Annotated[
         str | None, Option("--for", metavar="latency|throughput|cost", help="What a model is tuned for.")
     ] = None,
     max_p99: Annotated[str | None, Option(metavar="20ms", help="A limit on a model's 99th percentile.")] = None,
     max_memory: Annotated[str | None, Option(metavar="2GB", help="A limit on peak memory.")] = None,
     steps: Annotated[int | None, Option(metavar="N", help="The steps of a script's real job.")] = None,
-    use: Annotated[str | None, Option(metavar="NAME", help="Run the script in this built-in environment.")] = None,
+    use: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Run the script in this built-in environment.", autocompletion=contender_names),
+    ] = None,
     python: Python = None,
     packages: Annotated[Many, Option("--with", metavar="PACKAGE", help="Add this to the environment.")] = None,
     contenders: Annotated[
-        Many, Option("-c", "--contender", metavar="RUNTIME", help="Try only these, or this engine.")
+        Many,
+        Option(
+            "-c",
+            "--contender",
+            metavar="RUNTIME",
+            help="Try only these, or this engine.",
+            autocompletion=contender_names,
+        ),
     ] = None,
     settings: Settings = None,
     sites: Annotated[Many, Option("--site", metavar="NAME", help="Where to run.")] = None,
@@ -37,10 +55,7 @@ def tune(
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Find the fastest way to run a model, a PyTorch training script or a server, at the same results.
-
-    Try: evenbench tune mine.py:build, or evenbench tune --use torch -- python train.py
-    """
+    """Find the fastest way to run a model, a PyTorch training script or a server, at the same results."""
     from evenbench.api import tuning
     from evenbench.report.live import ConsoleProgress
 
