@@ -1,6 +1,7 @@
 """Who takes turns, which turns are left out, and more budget for a finished run."""
 
 import os
+import re
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -162,7 +163,7 @@ def test_other_commands_run_one_after_another(source, reason):
 
 def test_an_open_verdict_says_what_it_needs_and_resume_adds_that(cli):
     printed = cli("run", "--cmd", "sleep 0.05", "--cmd", "sleep 0.4", "--budget", "0.5s", "--out", "run").stdout
-    assert "evenbench resume RUN --budget" in " ".join(printed.split())
+    assert re.search(r"evenbench resume \S*run\S* --budget", printed)
     (summary,) = cli.json("report", "run")["comparisons"]
     assert (summary["lead_verdict"], summary["needs_s"] > 0.8) == ("unknown", True)
     before = stored_trials("run")

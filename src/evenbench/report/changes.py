@@ -14,7 +14,7 @@ from evenbench.records.results import Speedup
 from evenbench.report import sentences
 from evenbench.report.cells import Cell, Grid, figure
 from evenbench.report.terminal import print_grid
-from evenbench.report.text import plain, say
+from evenbench.report.text import paragraph, plain, say
 from evenbench.util.units import count_of
 
 MOST_CHANGES = 40
@@ -30,7 +30,7 @@ def print_regressions(console: Console, found: Regressions) -> None:
                 console.print(plain(f"{gate.contender}, {_title(gate)}: {gate.note.rstrip('.')}.", "dim"))
     print_changes(console, found.changes)
     for warning in found.warnings:
-        say(console, warning, "yellow")
+        paragraph(console, warning, "yellow")
     regressed = [f"{gate.contender} ({_title(gate)})" for gate in found.gates if gate.outcome == "regressed"]
     undecided = [f"{gate.contender} ({_title(gate)})" for gate in found.gates if gate.next_step]
     if found.passed:
@@ -41,7 +41,7 @@ def print_regressions(console: Console, found: Regressions) -> None:
         subjects = f": {', '.join(undecided)}" if undecided else ""
         console.print(plain(f"\nUndecided{subjects}.", "bold yellow"))
         for next_step in found.next_steps:
-            say(console, next_step)
+            paragraph(console, next_step)
 
 
 def _covered(found: Regressions) -> str:

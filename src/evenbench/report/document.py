@@ -13,7 +13,7 @@ from urllib.parse import quote
 from evenbench import __version__
 from evenbench.analysis.rows import ResultRow
 from evenbench.analysis.runs import Analysis
-from evenbench.report import acceptance, charts, diff, provenance, sentences, suite, tables, tuning, why
+from evenbench.report import acceptance, brief, charts, diff, provenance, sentences, suite, tables, tuning, why
 from evenbench.report.cells import Grid
 from evenbench.report.svg import Chart
 from evenbench.report.view import Report, Titled, View
@@ -36,7 +36,11 @@ class Part:
     causes: list[str]
     method: str | None
     recommendations: list[str]
+    price: str | None
+    #: The whole table; its verdicts with the few figures that decide; and all its figures without the verdicts.
     results: Grid
+    main: Grid
+    figures: Grid
     matrix: Grid | None
     details: list[Titled]
     work: Grid | None
@@ -67,6 +71,7 @@ def contents(report: Report, folder: Path, with_details: bool = True) -> dict[st
     return {
         "title": ", ".join(dict.fromkeys(run.manifest.plan.name for run in analysis.runs)) or "evenbench",
         "overall": sentences.overall(analysis),
+        "brief": brief.brief(analysis),
         "version": __version__,
         "dates": ", ".join(sorted({site.created[:10] for site in analysis.sites})),
         "hardware": "; ".join(dict.fromkeys(map(provenance.hardware, analysis.sites))),
@@ -99,6 +104,7 @@ def _part(analysis: Analysis, view: View, folder: Path, detailed: bool) -> Part:
     if sum(other.summary.title == title for other in analysis.rankings) > 1 and ranking.rows:
         title += f", on {sentences.join(list(dict.fromkeys(result.site for result in ranking.results)))}"
     checked = [row for row in ranking.rows if row.tensors and detailed][: charts.MOST_ROWS]
+    columns = tables.result_columns(view)
     return Part(
         title=title,
         settings=provenance.settings_line(ranking.comparison.params if ranking.comparison else {}),
@@ -107,7 +113,10 @@ def _part(analysis: Analysis, view: View, folder: Path, detailed: bool) -> Part:
         causes=why.sentences(ranking),
         method=sentences.method(view, rank_by),
         recommendations=sentences.recommendations(view),
-        results=tables.results(view, rank_by, tables.result_columns(view)),
+        price=brief.price_of_work(ranking),
+        results=tables.results(view, rank_by, columns),
+        main=tables.results(view, rank_by, tables.main_columns(view)),
+        figures=tables.results(view, rank_by, columns, is_continued=True),
         matrix=tables.matrix(ranking),
         details=tables.details(view),
         work=view.work_table(),

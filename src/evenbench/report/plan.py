@@ -8,8 +8,8 @@ from rich.console import Console
 
 from evenbench.records.plan import Contender, Plan
 from evenbench.report.provenance import settings_line
-from evenbench.report.text import plain, say
-from evenbench.util.units import format_seconds
+from evenbench.report.text import paragraph, plain, say
+from evenbench.util.units import format_hourly, format_seconds
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ def print_plan(
     for comparison in plan.comparisons:
         say(console, comparison.title, "bold")
         if settings := settings_line(comparison.params):
-            say(console, f"  {settings}", "dim")
+            paragraph(console, f"  {settings}", "dim")
         for contender in comparison.contenders:
             console.print(plain(f"  {contender.name}", "cyan") + plain(f": {_how(contender)}", "default"))
         expected = trials[comparison.id]
         say(console, f"  trials: {', '.join(f'{_span(*span)} {kind}' for kind, span in expected.counts.items())}")
         if expected.note:
-            say(console, f"  {expected.note}", "dim")
+            paragraph(console, f"  {expected.note}", "dim")
     for site, script in scripts.items():
         choices = "devices, and any size left open," if len(scripts) == 1 else "devices"
         say(console, f"\nSite {site}, which chooses {choices} for itself:", "bold")
@@ -48,7 +48,9 @@ def print_plan(
     rented = {site["name"] for site in plan.sites if site["kind"] == "skypilot"}
     for site, price in plan.prices.items():
         if site not in rented:
-            say(console, f"Price of {site}: ${price.usd_per_hour:g} an hour ({price.source}; {price.date}).")
+            say(
+                console, f"Price of {site}: {format_hourly(price.usd_per_hour)} an hour ({price.source}; {price.date})."
+            )
     say(console, f"Budget: {format_seconds(budget_s)}, set-up apart. Nothing was installed or run.")
 
 

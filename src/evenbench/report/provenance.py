@@ -13,7 +13,7 @@ from evenbench.records.plan import Contender
 from evenbench.records.results import Site
 from evenbench.report.cells import Cell, Grid, figure
 from evenbench.report.view import Report
-from evenbench.util.units import count_of, format_bytes, format_seconds, format_usd
+from evenbench.util.units import count_of, format_bytes, format_hourly, format_seconds, format_usd
 
 INSTANCE_CAVEAT = "An interval holds for the instance measured, at that time. Another of the same type may differ."
 
@@ -36,7 +36,7 @@ def price_lines(analysis: Analysis) -> list[str]:
         if not (price := site.price):
             continue
         name = f"{site.name} as {price.offer}" if price.offer else site.name
-        text = f"{name}: ${price.usd_per_hour:g} an hour ({price.source}; {price.date}), billed {price.billing.rule}."
+        text = f"{name}: {format_hourly(price.usd_per_hour)} an hour ({price.source}; {price.date}), billed {price.billing.rule}."
         if site.billed_usd is not None:
             text += f" All of this run, {format_seconds(site.elapsed_s)}, comes to {format_usd(site.billed_usd)}."
         lines.append(f"{text} {price.warning or ''}".strip())

@@ -18,8 +18,10 @@ OWN_FAULTS = {"recovery": "did not recover rightly", "target": "was not shown to
 
 
 def format_speedup(ratio: Speedup) -> str:
-    interval = "" if ratio.low is None or ratio.high is None else f" ({_ratio(ratio.low)}–{_ratio(ratio.high)})"
-    return f"{_ratio(ratio.value)}×{interval}"
+    interval = (
+        "" if ratio.low is None or ratio.high is None else f" ({format_ratio(ratio.low)}–{format_ratio(ratio.high)})"
+    )
+    return f"{format_ratio(ratio.value)}×{interval}"
 
 
 def join(words: list[str]) -> str:
@@ -313,7 +315,7 @@ def _sooner_to_target(ranking: Ranking, rank_by: RankBy) -> str:
     return f" The verdict is per step: {sooner}."
 
 
-def _ratio(value: float) -> str:
+def format_ratio(value: float) -> str:
     if 0.095 <= value < 100:
         return f"{value:.2f}"
     return f"{value:.0f}" if 100 <= value < 1e5 else f"{value:.2g}"

@@ -11,15 +11,29 @@ from evenbench.records.results import RankBy, Result
 from evenbench.report import acceptance, sentences
 from evenbench.report.cells import NOTHING, Cell, Column, ColumnWithUnit, Grid, figure, filled
 from evenbench.report.view import Titled, View
-from evenbench.util.units import format_bytes, format_seconds
+from evenbench.util.units import format_bytes, format_hourly, format_seconds
 
-COST_WORDS = {"faster": "cheaper", "slower": "dearer"}
+COST_WORDS = {"faster": "cheaper", "slower": "costlier"}
 MOST_TENSORS = 24
 SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def result_columns(view: View) -> list[Column]:
     return filled(view.columns(), view.ranking.rows)
+
+
+def main_columns(view: View) -> list[Column]:
+    """Return the few that decide a choice: what ranks, the memory and the quality. Without verdicts, all."""
+    ranking = view.ranking
+    columns = result_columns(view)
+    if not view.shows_verdicts():
+        return columns
+    ranked_on = [ranking.metric(result.primary_metric) for result in ranking.results if result.primary_metric]
+    names = [spec.priced_from or spec.name for spec in ranked_on]
+    names += ["peak_memory_bytes", "peak_gpu_memory_bytes", ranking.quality_metric]
+    by_name = {column.spec.name: column for column in columns}
+    chosen = (by_name.get(name) or Column(ranking.metric(name)) for name in dict.fromkeys(names))
+    return filled(chosen, ranking.rows)
 
 
 def results(view: View, rank_by: RankBy, columns: Sequence[Column], is_continued: bool = False) -> Grid:
@@ -65,7 +79,7 @@ def costs(ranking: Ranking) -> Grid | None:
     lines = []
     for row in ranking.finished:
         if row.price:
-            hourly = Cell(f"${row.price.usd_per_hour:g}", row.price.usd_per_hour)
+            hourly = Cell(format_hourly(row.price.usd_per_hour), row.price.usd_per_hour)
             lines.append([Cell(row.label), hourly, *(column.cell(row.result) for column in columns)])
         else:
             lines.append([Cell(row.label), Cell("no price", kind="warning"), *(NOTHING for _ in columns)])

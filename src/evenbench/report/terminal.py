@@ -15,8 +15,9 @@ from evenbench.analysis.rows import Ranking
 from evenbench.records.results import RankBy
 from evenbench.report import acceptance, diff, provenance, sentences, suite, tables, tuning, why
 from evenbench.report.cells import Cell, Column, Grid
-from evenbench.report.text import plain, say
+from evenbench.report.text import paragraph, plain, say
 from evenbench.report.view import Report, View
+from evenbench.util.files import shell_path
 from evenbench.util.units import count_of
 
 STYLES = dict.fromkeys(("same", "held", "improved"), "green") | {"faster": "bold green", "tie": "cyan"}
@@ -47,28 +48,28 @@ def print_report(console: Console, report: Report, with_ease: bool = False) -> N
         console.print()
         print_grid(console, overall)
     if prices := provenance.price_lines(analysis):
-        console.print(plain("\n".join([*prices, provenance.INSTANCE_CAVEAT]), "dim"))
+        paragraph(console, "\n".join([*prices, provenance.INSTANCE_CAVEAT]), "dim")
     for warning in sentences.overall_warnings(analysis):
-        say(console, warning, "yellow")
+        paragraph(console, warning, "yellow")
     if verdict := acceptance.report_of(analysis):
         for _, grid in verdict.tables:
             console.print()
             print_grid(console, grid)
         console.print()
         for line in verdict.notes:
-            say(console, line, "dim")
+            paragraph(console, line, "dim")
         for line in verdict.findings:
-            say(console, line, "yellow")
-        say(console, verdict.headline, OUTCOME_STYLES.get(verdict.outcome, "bold yellow"))
+            paragraph(console, line, "yellow")
+        paragraph(console, verdict.headline, OUTCOME_STYLES.get(verdict.outcome, "bold yellow"))
     if change := diff.report_of(analysis):
         console.print()
-        console.print(plain(change.versions, "dim"))
+        paragraph(console, change.versions, "dim")
         if change.table:
             print_grid(console, change.table)
         console.print()
-        console.print(plain(change.headline, OUTCOME_STYLES.get(change.outcome, "bold yellow")))
+        paragraph(console, change.headline, OUTCOME_STYLES.get(change.outcome, "bold yellow"))
         for note in change.notes:
-            say(console, note)
+            paragraph(console, note)
 
 
 def print_grid(console: Console, grid: Grid) -> None:
@@ -76,7 +77,7 @@ def print_grid(console: Console, grid: Grid) -> None:
     if _fits(console, grid, tight=True) or len(grid.titles) <= 3:
         console.print(_table(grid, tight=not _fits(console, grid)))
         for line in grid.legend:
-            console.print(plain(line, "dim"))
+            paragraph(console, line, "dim")
         return
     middle = (len(grid.titles) + 1) // 2
     print_grid(console, Grid(grid.titles[:middle], [row[:middle] for row in grid.rows]))
@@ -86,7 +87,7 @@ def print_grid(console: Console, grid: Grid) -> None:
 
 
 def _print_tune(console: Console, tune: tuning.TuneReport) -> None:
-    console.print(plain(tune.headline, "bold green" if tune.is_improvement else "bold yellow"))
+    paragraph(console, tune.headline, "bold green" if tune.is_improvement else "bold yellow")
     if tune.lines:
         console.print()
         for line in tune.lines:  # Never wrapped, since they are copied.
@@ -96,7 +97,7 @@ def _print_tune(console: Console, tune: tuning.TuneReport) -> None:
         print_grid(console, tune.table)
     console.print()
     for kind, text in tune.notes:
-        console.print(plain(text, STYLES.get(kind, "")), soft_wrap=not console.is_terminal)
+        paragraph(console, text, STYLES.get(kind, ""))
 
 
 def _print_fleet(console: Console, view: View) -> None:
@@ -189,17 +190,19 @@ def _print_words(console: Console, view: View, rank_by: RankBy, short: dict[str,
     ranking = view.ranking
     console.print()
     if answer := sentences.answer(view, rank_by):
-        console.print(plain(shortened(answer), "bold"))
+        if run := ranking.rows[0].run:
+            answer = answer.replace(" resume RUN ", f" resume {shell_path(run.known_as)} ")
+        paragraph(console, shortened(answer), "bold")
     for line in why.sentences(ranking):
-        console.print(plain(shortened(line)))
+        paragraph(console, shortened(line))
     for line in filter(None, (*sentences.evidence(view), sentences.method(view, rank_by))):
-        console.print(plain(shortened(line), "dim"))
+        paragraph(console, shortened(line), "dim")
     for row in ranking.rows:
         if row.result.profile:
             say(console, f"Profile of {shortened(row.label)}: {row.result.profile}", "dim")
     logs = iter([result.log for result in ranking.results if result.status == "failed" and result.log])
     for kind, text in sentences.problems(ranking):
-        console.print(plain(shortened(text), STYLES.get(kind, "")), soft_wrap=not console.is_terminal)
+        paragraph(console, shortened(text), STYLES.get(kind, ""))
         if kind == "failed":
             say(console, f"  log: {next(logs)}", STYLES[kind])
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from typing import IO
 
 from rich.console import Console
 from rich.text import Text
 
 CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-WIDTH_OFF_TERMINAL = 160
+#: For a report that is written to a file.
+FILE_WIDTH = 160
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -23,10 +25,19 @@ def printable(text: str) -> str:
 
 
 def make_console(stderr: bool = False, file: IO[str] | None = None) -> Console:
-    console = Console(stderr=stderr, file=file, markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = WIDTH_OFF_TERMINAL
-    return console
+    """Make one as wide as COLUMNS, or else as the terminal, or else 80 columns."""
+    width = FILE_WIDTH if file else None
+    return Console(stderr=stderr, file=file, width=width, markup=False, highlight=False, emoji=False)
+
+
+def paragraph(console: Console, text: str, style: str = "") -> None:
+    """Print prose, broken between words. A path or a flag stays whole, and an indented line stays indented."""
+    for line in map(printable, text.split("\n")):
+        indent = " " * (len(line) - len(line.lstrip(" ")))
+        filled = textwrap.fill(
+            line, console.width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        )
+        say(console, filled, style)
 
 
 def say(console: Console, text: object, style: str = "") -> None:

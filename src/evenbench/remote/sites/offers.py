@@ -14,7 +14,7 @@ from evenbench.remote.sites.errors import SiteError
 from evenbench.remote.sites.nodes import nodes_of
 from evenbench.remote.sites.spending import cap_usd, deadline, durations_s
 from evenbench.study.site_config import ClusterConfig, SiteConfig, SkyPilotConfig, SlurmConfig, stored_site
-from evenbench.util.units import count_of, format_seconds, format_usd
+from evenbench.util.units import count_of, format_hourly, format_seconds, format_usd
 
 #: A launch is large above any of these.
 MAX_GPUS = 8
@@ -55,7 +55,7 @@ def _rented(plan: Plan, site: SkyPilotConfig) -> str:
     spot = ", spot" if site.spot else ""
     return (
         f"{site.nodes} × {site.cloud} {site.instance}{spot} in {site.region or 'any region'}, at "
-        f"${price.usd_per_hour:g} an hour ({price.source}; {price.date}), and at most {format_usd(cap)} in all, "
+        f"{format_hourly(price.usd_per_hour)} an hour ({price.source}; {price.date}), and at most {format_usd(cap)} in all, "
         f"which is {amount}. Disks and traffic are extra."
     )
 

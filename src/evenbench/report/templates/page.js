@@ -17,3 +17,19 @@ document.addEventListener("click", (event) => {
 window.addEventListener("beforeprint", () => {
   for (const details of document.querySelectorAll("details")) details.open = true;
 });
+// A table that is wider than the screen becomes a card for each row, so that nothing is cut off.
+function fitTables() {
+  const frames = [...document.querySelectorAll(".scroll")];
+  for (const frame of frames) frame.classList.remove("cards");
+  for (const frame of frames.filter((frame) => frame.scrollWidth > frame.clientWidth)) {
+    const [titles, ...rows] = frame.firstChild.rows;
+    for (const cell of rows.flatMap((row) => [...row.cells])) {
+      cell.dataset.title = titles.cells[cell.cellIndex].textContent;
+      cell.classList.toggle("wide", cell.firstChild?.length > 14);
+    }
+    frame.classList.add("cards");
+  }
+}
+fitTables();
+window.addEventListener("resize", fitTables);
+document.addEventListener("toggle", fitTables, true);
