@@ -24,7 +24,6 @@ def no_outside_servers(tmp_path_factory):
     (config := tmp_path_factory.mktemp("config") / "config.yaml").write_text("# No sites yet.")
     os.environ.update(EVENBENCH_CONFIG=str(config))
     os.environ.update(EVENBENCH_TURNS="all")  # Tests run side by side, and would wait for each other to be calm.
-    os.environ.update(COLUMNS="1000")  # So that no sentence that a test looks for is broken.
     exempt = f"127.0.0.1,localhost,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}"
     os.environ.update(no_proxy=exempt, NO_PROXY=exempt)
     for name in ("EVENBENCH_API_KEY", "OPENAI_API_KEY"):
@@ -34,6 +33,7 @@ def no_outside_servers(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "1000")  # So that no sentence that a test looks for is broken.
 
 
 @pytest.fixture

@@ -78,6 +78,21 @@ def test_turns_are_held_against_stretches_with_the_slow_cores_that_those_meet_to
     assert turn_bias(TrialIndex(comparison, trials), comparison.contenders[0]) == bias
 
 
+@pytest.mark.parametrize(
+    ("busy_alone", "device", "is_biased"), [(1.6, "cpu", False), (1.35, "cpu", True), (1.6, "cuda", True)]
+)
+def test_quicker_turns_are_a_bias_only_where_the_stops_may_hide_a_wait(busy_alone, device, is_biased):
+    (comparison,) = plan_for(2).comparisons
+    loop = loop_of(*[{"seconds": 0.1, "busy_cores": 1.6}] * 4)
+    loop.stretches = [Leg(steps=10, seconds=0.12, end_step=0, busy_cores=busy_alone)]
+    names = {"id": "", "comparison": comparison.id, "contender": "job 0", "started": "", "seed": 0}
+    trials = [
+        Trial(**names, kind="timing", mode="turns", round=number, loop=loop, facts={"device": device})
+        for number in range(3)
+    ]
+    assert bool(turn_bias(TrialIndex(comparison, trials), comparison.contenders[0])) == is_biased
+
+
 def test_a_round_with_few_turns_left_does_not_count():
     disturbed = [{"seconds": 0.1, "is_disturbed": True}] * 7
     assert not has_enough_left(loop_of(*disturbed, *[{"seconds": 0.1}] * 2))

@@ -74,7 +74,7 @@ def test_the_first_screen_says_how_sure_it_is_what_was_checked_and_what_it_costs
     table = page.locator("table").first.bounding_box()
     assert table["y"] + table["height"] < 700
     assert not page.get_by_role("button", name="start-up").is_visible()
-    page.get_by_text("All figures").click()
+    page.get_by_text("All figures, and how").click()
     assert page.get_by_role("button", name="start-up").is_visible()
 
 

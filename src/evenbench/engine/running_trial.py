@@ -176,6 +176,7 @@ class RunningTrial:
         if not timed:
             return None
         leg = Leg(steps=timed, seconds=slowest.seconds, end_step=self.loop.steps, lost_s=self.core_use.lost_s)
+        leg.busy_cores = round(self.core_use.wanted_cores, 3)
         leg.call_s = [round(seconds, 9) for seconds in slowest.call_s]
         if slowest.skipped_s:
             leg.skipped, leg.skipped_s = skip, slowest.skipped_s

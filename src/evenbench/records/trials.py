@@ -52,6 +52,8 @@ class Leg(Record):
     skipped_s: float = Field(default=0.0, ge=0)
     #: The core time that other programs took from it, those steps included.
     lost_s: float = Field(default=0.0, ge=0)
+    #: How many cores it kept busy on average.
+    busy_cores: float | None = Field(default=None, ge=0)
     #: True if it is left out, since it lost too much of that, or a rival did on the same steps.
     is_disturbed: bool = False
     #: Where each step is one call of a model: their times, or an even sample of them.
@@ -242,6 +244,10 @@ class Trial(Record):
     throttled_s: float | None = None
     #: What a fixed piece of work took right afterwards.
     probe_s: float | None = Field(default=None, gt=0)
+
+    @property
+    def is_on_cpu(self) -> bool:
+        return self.facts.get("device", "cpu") == "cpu" and not self.usage.peak_gpu_memory_bytes
 
     @property
     def ran_out_of_memory(self) -> bool:

@@ -48,9 +48,8 @@ def print_plan(
     rented = {site["name"] for site in plan.sites if site["kind"] == "skypilot"}
     for site, price in plan.prices.items():
         if site not in rented:
-            say(
-                console, f"Price of {site}: {format_hourly(price.usd_per_hour)} an hour ({price.source}; {price.date})."
-            )
+            hourly = format_hourly(price.usd_per_hour)
+            say(console, f"Price of {site}: {hourly} an hour ({price.source}; {price.date}).")
     say(console, f"Budget: {format_seconds(budget_s)}, set-up apart. Nothing was installed or run.")
 
 

@@ -36,7 +36,8 @@ def price_lines(analysis: Analysis) -> list[str]:
         if not (price := site.price):
             continue
         name = f"{site.name} as {price.offer}" if price.offer else site.name
-        text = f"{name}: {format_hourly(price.usd_per_hour)} an hour ({price.source}; {price.date}), billed {price.billing.rule}."
+        hourly = format_hourly(price.usd_per_hour)
+        text = f"{name}: {hourly} an hour ({price.source}; {price.date}), billed {price.billing.rule}."
         if site.billed_usd is not None:
             text += f" All of this run, {format_seconds(site.elapsed_s)}, comes to {format_usd(site.billed_usd)}."
         lines.append(f"{text} {price.warning or ''}".strip())

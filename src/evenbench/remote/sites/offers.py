@@ -55,8 +55,8 @@ def _rented(plan: Plan, site: SkyPilotConfig) -> str:
     spot = ", spot" if site.spot else ""
     return (
         f"{site.nodes} × {site.cloud} {site.instance}{spot} in {site.region or 'any region'}, at "
-        f"{format_hourly(price.usd_per_hour)} an hour ({price.source}; {price.date}), and at most {format_usd(cap)} in all, "
-        f"which is {amount}. Disks and traffic are extra."
+        f"{format_hourly(price.usd_per_hour)} an hour ({price.source}; {price.date}), "
+        f"and at most {format_usd(cap)} in all, which is {amount}. Disks and traffic are extra."
     )
 
 

@@ -155,7 +155,9 @@ class _Planner:
 
         in_turns = [self._full[each.name] for each in self._contenders if each.name not in alone]
         shares_core = bool(in_turns) and all(map(_has_lone_thread, in_turns))
-        is_crowded = bool(other_load(self._rules.index)) and all(map(_is_on_cpu, in_turns)) and not has_workers
+        is_crowded = (
+            bool(other_load(self._rules.index)) and all(trial.is_on_cpu for trial in in_turns) and not has_workers
+        )
         turn_s = SHORT_TURN_S if shares_core or (in_turns and is_crowded) else TURN_S
         steps = max(1, min(math.ceil(turn_s / min(self._step_s)), int(LONGEST_TURN_S / max(self._step_s))))
         last_step = min((ends[name] for name in scripts if name not in too_short), default=math.inf)
@@ -163,7 +165,7 @@ class _Planner:
             steps = steps * 9 // 10
         skip = _skip_for(steps, has_workers)
         leaves_out = context.plan.turns == "auto" and len(alone) < len(self._full)
-        are_busy = all(_is_on_cpu(trial) and _is_busy(trial) for trial in in_turns)
+        are_busy = all(trial.is_on_cpu and _is_busy(trial) for trial in in_turns)
         is_short = steps * max(self._step_s) <= LONGEST_PROBED_TURN_S
         rounds = self._rules.rounds
         was_spoilt = bool(rounds) and not all(map(has_enough_left, loops_of(list(rounds[-1].values()))))
@@ -326,14 +328,10 @@ def _is_busy(trial: Trial) -> bool:
     return trial.loop is not None and (trial.loop.busy_cores or 0) > BUSY_CORES
 
 
-def _is_on_cpu(trial: Trial) -> bool:
-    return trial.facts.get("device", "cpu") == "cpu" and not trial.usage.peak_gpu_memory_bytes
-
-
 def _has_lone_thread(trial: Trial) -> bool:
     loop = trial.loop
     # A brief helper process shows in its CPU time, and not among its threads.
-    return _is_on_cpu(trial) and loop is not None and loop.busy_threads == 1 and (loop.busy_cores or 0) < 1.05
+    return trial.is_on_cpu and loop is not None and loop.busy_threads == 1 and (loop.busy_cores or 0) < 1.05
 
 
 def _is_out_of_sight(contender: Contender, full: Trial) -> bool:

@@ -30,6 +30,8 @@ def turn_bias(index: TrialIndex, contender: Contender) -> str | None:
     gap, low, high = t_interval(gaps, 0.995)
     if abs(gap) <= TURN_BIAS_LIMIT or low <= 0 <= high:
         return None
+    if gap < 0 and _only_warmed_up(index.of(contender, "full", "timing"), gap):
+        return None
     side = "less" if gap < 0 else "more"
     return f"{contender.name}'s steps took {abs(math.expm1(gap)):.0%} {side} time in turns than alone"
 
@@ -107,6 +109,21 @@ def _turn_gaps(index: TrialIndex, contender: Contender) -> list[float]:
             nearby = times.steady if loop.is_whole is None else times.steady[:NEARBY_TURNS]
             gaps.append(math.log(mean_step_s(nearby) / mean_step_s([stretch])))
     return gaps
+
+
+def _only_warmed_up(trials: list[Trial], gap: float) -> bool:
+    """True if its turns were quicker than the stretch before them because they took less work.
+
+    A stop can hide only a wait, as for the clock, a server or a GPU. Turns that gain by that keep the cores busier.
+    """
+    if not all(trial.is_on_cpu for trial in trials):  # Waiting for a GPU looks like work.
+        return False
+    busier = []
+    for loop in loops_of(trials):
+        in_turns = [leg.busy_cores for leg in loop.turns[:NEARBY_TURNS] if leg.busy_cores]
+        if in_turns and loop.stretches and loop.stretches[0].busy_cores:
+            busier.append(math.log(statistics.fmean(in_turns) / loop.stretches[0].busy_cores))
+    return bool(busier) and statistics.fmean(busier) < -gap / 2
 
 
 def _late_stall(loop: Loop) -> str | None:
