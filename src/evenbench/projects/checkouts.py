@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shlex
 import shutil
@@ -18,7 +17,7 @@ from evenbench.records.plan import Contender
 from evenbench.records.sources import ChangedFile, Source
 from evenbench.store.changes import content_of
 from evenbench.util import cache
-from evenbench.util.files import short_hash
+from evenbench.util.files import sha256_of_bytes, short_hash
 from evenbench.util.progress import Progress
 from evenbench.util.shell_words import Word, simple_commands
 
@@ -92,8 +91,8 @@ def checkout_for(contender: Contender, study: Path, run: Path | None, progress: 
     assert source
     changes = [(change, content_of(change, source, run)) for change in source.changes]
     files = {name: (study / name).read_bytes() for name in contender.files}
-    digests = [(change.path, str(change.kind), _digest(content)) for change, content in changes]
-    digests += [(name, source.workdir or "", _digest(content)) for name, content in files.items()]
+    digests = [(change.path, str(change.kind), sha256_of_bytes(content)) for change, content in changes]
+    digests += [(name, source.workdir or "", sha256_of_bytes(content)) for name, content in files.items()]
     # A build leaves files in its checkout, which suit only the environment that it was made in.
     built_for = (contender.python, contender.image, contender.use, contender.packages)
     key = short_hash(source.repository, source.commit, source.submodules, digests, built_for)
@@ -140,7 +139,3 @@ def _with_word(command: str, word: Word, text: str) -> str:
     start -= command[:start].endswith(("'", '"'))
     end += command[end:].startswith(("'", '"'))
     return command[:start] + text + command[end:]
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

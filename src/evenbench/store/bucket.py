@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 import uuid
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from evenbench.errors import EvenbenchError, InputError
 from evenbench.store.archive import MAX_BYTES, MAX_FILES
 from evenbench.store.listing import RESULTS, records_in
 from evenbench.util import cache
-from evenbench.util.files import short_hash, slug, write_atomically
+from evenbench.util.files import sha256_of_bytes, short_hash, slug, write_atomically
 
 URL = re.compile(r"(s3|gs):/+(.*)", re.I | re.S)
 EXTRAS = {"s3": "s3", "gs": "gcs"}
@@ -72,7 +71,7 @@ class Bucket:
 
         Its name depends on the manifest, so that another run which takes this one's place is not mixed with it.
         """
-        key = short_hash(str(self.path), hashlib.sha256(manifest).hexdigest())
+        key = short_hash(str(self.path), sha256_of_bytes(manifest))
         return cache.home() / "buckets" / f"{slug(self.path.name)}-{key}"
 
     def pull(self, manifest: str) -> Path:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gzip
-import hashlib
 import json
 import os
 import shutil
@@ -21,7 +20,7 @@ from evenbench.store.listing import MANIFEST, RESULTS
 from evenbench.store.private_names import StandIns
 from evenbench.store.run_folder import MAX_RECORD_BYTES, RunFolder
 from evenbench.store.user_files import copy_of
-from evenbench.util.files import sha256_of, shell_path, short_hash
+from evenbench.util.files import sha256_of, sha256_of_bytes, shell_path, short_hash
 from evenbench.util.nested import map_text
 
 #: What `report` never reads, but for the logs of failed trials.
@@ -64,7 +63,7 @@ def pack(run: RunFolder, out: Path, small: bool, with_changes: bool = False, wit
                 left_out.append(name)
                 continue
             if section == "files":
-                stand_ins.add({sha256_of(file): hashlib.sha256(content).hexdigest()})
+                stand_ins.add({sha256_of(file): sha256_of_bytes(content)})
             target = copy / stand_ins.hide(name)
             if not target.resolve().is_relative_to(copy.resolve()):
                 raise InputError(f"the run's file {name} leads out of the run. Get a sound copy of the run.")

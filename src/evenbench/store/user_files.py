@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from evenbench.errors import InputError
 from evenbench.records.plan import Manifest, Plan
 from evenbench.store import changes
-from evenbench.util.files import write_atomically
+from evenbench.util.files import sha256_of_bytes, write_atomically
 from evenbench.util.nested import map_text
 from evenbench.util.redaction import redactor
 from evenbench.util.text import with_text_changed
@@ -22,7 +21,7 @@ def hashes_of(plan: Plan) -> dict[str, str]:
     files = {name: path for name, path in paths.items() if path.is_file()}
     for file in files.values():  # A secret that one file names must be known in all of them.
         with_text_changed(file.read_bytes(), redactor.redact)
-    return {name: _digest(with_text_changed(file.read_bytes(), redactor.redact)) for name, file in files.items()}
+    return {name: sha256_of_bytes(with_text_changed(file.read_bytes(), redactor.redact)) for name, file in files.items()}
 
 
 def keep_files(manifest: Manifest, run: Path) -> None:
@@ -47,7 +46,7 @@ def restore_files(manifest: Manifest, run: Path, target: Path) -> Path:
         if manifest.plan.sources and not copy.is_file():
             raise InputError(f"the run lacks its untracked {name}. Get a copy that was packed with --with-changes.")
         content = copy.read_bytes() if copy.is_file() else b""
-        if _digest(content) != manifest.file_hashes.get(name):
+        if sha256_of_bytes(content) != manifest.file_hashes.get(name):
             raise InputError(f"files/{name} is missing or has changed since the run. Get a sound copy of the run.")
         write_atomically(restored, with_text_changed(content, redactor.restore))
         restored.chmod(0o755)  # A zip file forgets which were programs.
@@ -72,7 +71,3 @@ def map_data(study: dict[str, Any], plan: Plan, change: Callable[[str], str]) ->
     keys = {key for comparison in plan.comparisons if comparison.use for key in comparison.path_keys}
     for settings in (*study["workloads"], *(contender.get("params") or {} for contender in study["contenders"])):
         settings.update({key: map_text(settings[key], change) for key in keys & settings.keys()})
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
