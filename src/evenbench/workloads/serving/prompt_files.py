@@ -17,7 +17,7 @@ from evenbench.loadgen.prompts import common_words
 from evenbench.loadgen.target import CompletionRequest
 from evenbench.loadgen.tokenizer import Tokenizer
 from evenbench.util import archives, cache
-from evenbench.util.files import sha256_of, short_hash, slug
+from evenbench.util.files import sha256_of, short_hash, slug, stamp_of
 from evenbench.util.json_files import contents, records
 from evenbench.util.progress import Progress
 from evenbench.util.units import count_of
@@ -55,8 +55,7 @@ def prepared(
     files = archives.files_in(path)
     if tokenizer:
         files.append(Path(tokenizer))
-    stats = [file.stat() for file in files]
-    stamps = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
+    stamps = [stamp_of(file) for file in files]
     version = short_hash(str(path), stamps, most_input, output, turns, LAYOUT)
     entry = cache.Entry(CACHE_NAMESPACE, f"{slug(path.stem)}-{version}")
 

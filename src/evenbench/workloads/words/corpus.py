@@ -16,7 +16,7 @@ from typing import Any
 from evenbench.datasets import CACHE_NAMESPACE, corpora, datasets
 from evenbench.errors import InputError
 from evenbench.util import archives, cache
-from evenbench.util.files import sha256_of, short_hash, slug
+from evenbench.util.files import sha256_of, short_hash, slug, stamp_of
 from evenbench.util.progress import Progress
 from evenbench.util.units import count_of
 from evenbench.workloads.words.sources import pieces
@@ -49,8 +49,7 @@ class Corpus:
 
 
 def prepared(source: str, tokenizer: str, limit: int | None, progress: Progress) -> Corpus:
-    stats = {} if source in PUBLIC else {str(file): file.stat() for file in archives.files_in(Path(source))}
-    stamps = {name: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()}
+    stamps = {} if source in PUBLIC else {str(file): stamp_of(file) for file in archives.files_in(Path(source))}
     name = slug(Path(source).name.partition(".")[0])
     entry = cache.Entry(CACHE_NAMESPACE, f"{name}-{short_hash(source, stamps, tokenizer, limit)}")
 
