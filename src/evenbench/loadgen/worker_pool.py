@@ -21,6 +21,7 @@ from evenbench.errors import EvenbenchError
 from evenbench.loadgen.figures import Piece
 from evenbench.loadgen.protocol import LIMITED, MAX_WORKERS, ROW_FIELDS, LoadSpec, SharedCounters, WorkerResult
 from evenbench.system import machine
+from evenbench.system.process.tool import last_line
 from evenbench.util.files import read_tail
 
 POLL_S = 0.01
@@ -86,10 +87,8 @@ def run_load(
                 worker.kill()
                 worker.communicate()
         if any(statuses):
-            last_line = read_tail(folder / "log", 500).strip().rpartition("\n")[2]
-            raise EvenbenchError(
-                f"the load generator failed: {last_line or 'it was killed'}. The server is not to blame."
-            )
+            cause = last_line(read_tail(folder / "log", 500)) or "it was killed"
+            raise EvenbenchError(f"the load generator failed: {cause}. The server is not to blame.")
         results = [msgspec.json.decode(path.read_bytes(), type=WorkerResult) for path in folder.glob("*.result")]
         if limit := next(filter(None, (result.client_limit for result in results)), None):
             raise EvenbenchError(f"this machine, not the server, ran out of {limit}.")

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from evenbench.records.diagnoses import Diagnosis, Finding
+from evenbench.system.process.tool import last_line
 from evenbench.workloads import GradingError
 
 #: The key of the report, in versions 4 and 3.
@@ -38,8 +39,8 @@ def _document_in(log: str) -> dict[str, Any]:
             document: dict[str, Any] = json.JSONDecoder().raw_decode(log, start.start())[0]
             if document.keys() & REPORT_KEYS:
                 return document
-    last_line = log.strip().rpartition("\n")[2][:300]
-    raise GradingError(f"it printed no report of `dcgmi diag --json`. Its last line: {last_line or 'none'}")
+    ending = last_line(log)[:300]
+    raise GradingError(f"it printed no report of `dcgmi diag --json`. Its last line: {ending or 'none'}")
 
 
 def _findings(report: dict[str, Any]) -> Iterator[Finding]:
