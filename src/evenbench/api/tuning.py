@@ -13,8 +13,8 @@ from evenbench.api.runs import Consent, Run, run_plan
 from evenbench.errors import InputError
 from evenbench.study.document import Document
 from evenbench.study.plan import make_plan
-from evenbench.study.request import Request, document_for, put
-from evenbench.study.tuning import MODEL_WORKLOAD, SERVER_WORKLOAD
+from evenbench.study.request import SERVER_WORKLOAD, Request, document_for, put
+from evenbench.study.tuning import MODEL_WORKLOAD
 from evenbench.util.progress import Progress
 
 #: The name of a script as it is.

@@ -23,8 +23,8 @@ from evenbench.workloads import Workload, workloads
 
 STUDY_SETTINGS = set(StudyConfig.model_fields) - {"name", "workloads", "contenders", "sites", "params"}
 TEXT_KEYS = ("name", "command", "python", "image", "price", "url", "served_as", "ref", "project")
-#: What `evenbench load` runs.
-LOAD_WORKLOAD = "llm-serve"
+#: What `evenbench load` runs, and a tune of an engine.
+SERVER_WORKLOAD = "llm-serve"
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[str]
 
 
@@ -69,7 +69,7 @@ def document_for(request: Request) -> Document:
 def document_for_load(url: str, model: str, settings: Mapping[str, Any]) -> Document:
     """Return the study for a load of one server: one contender, and one round unless the settings say otherwise."""
     name = re.split(r"[/?#]", re.sub(r"^\w+://", "", url.strip()))[0].rpartition("@")[2] or "server"
-    study = {"name": "load", "workloads": [LOAD_WORKLOAD], "contenders": [name]}
+    study = {"name": "load", "workloads": [SERVER_WORKLOAD], "contenders": [name]}
     document = Document(study, "load", Path.cwd())
     normalise(document)
     put(document, ("contenders", 0, "url"), url, "URL")

@@ -12,7 +12,7 @@ from evenbench.errors import SettingError
 from evenbench.records.plan import Contender, Device
 from evenbench.study.contenders import DeclaredContender
 from evenbench.study.document import KeyPath
-from evenbench.study.request import LOAD_WORKLOAD
+from evenbench.study.request import SERVER_WORKLOAD
 from evenbench.study.schema import ContenderConfig, fold_keys
 from evenbench.study.sites import priced
 from evenbench.study.sizes import check_fit
@@ -37,7 +37,7 @@ def contender_for(
     workload = variant.workload
     path = (*declared.path, "params")
     if workload is None and not config.command:
-        example = LOAD_WORKLOAD if config.url else next(iter(workloads()))
+        example = SERVER_WORKLOAD if config.url else next(iter(workloads()))
         advice = f"Name one, as in: evenbench run {example} -c {config.use or config.url}"
         raise SettingError(declared.path, f"{declared.name} needs a workload. {advice}")
     if config.devices and (config.command or (workload and "devices" in workload.settings.model_fields)):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from evenbench.envs.catalog import definitions
 from evenbench.errors import SettingError, suggest
 from evenbench.records.plan import Comparison, Tune
+from evenbench.study.request import SERVER_WORKLOAD
 from evenbench.study.schema import StudyConfig, TuneConfig, fold_keys, validate
 
 USUAL_BUDGET_S = 300.0
 MODEL_WORKLOAD = "infer"
 SCRIPT_SHAPE = "knobs"
-SERVER_WORKLOAD = "llm-serve"
 SERVER_SHAPE = "server-knobs"
 #: A server's trial takes a start, its checks and a load.
 SERVER_BUDGET_S = 900.0
