@@ -8,6 +8,7 @@ from evenbench.analysis.rules import Round
 from evenbench.records.loads import Load
 from evenbench.records.plan import Contender, Plan
 from evenbench.records.trials import Trial
+from evenbench.shapes.sharing import MEMORY_SHARE
 from evenbench.system import machine
 
 MOST_TURNS = 10
@@ -16,7 +17,6 @@ SHORTEST_PIECE_S = 1.0
 #: A concurrent piece begins with a burst, and ends with idle slots while its last replies come. It lasts this many
 #: p99 latencies, so that neither shows in the figures. `benchmarks/load_pieces.py` measures what is left.
 LATENCIES_PER_PIECE = 100
-MEMORY_SHARE = 0.8
 
 
 @dataclass(frozen=True)
