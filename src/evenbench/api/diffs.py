@@ -6,7 +6,6 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from evenbench.api.runs import Consent, Run, run_plan
@@ -95,4 +94,4 @@ def diff(
     The options are the flags of `evenbench diff`, with underscores. The run's `diff` has the outcome.
     """
     plan = make_plan(DiffRequest(command, **options).document(base, head))
-    return run_plan(plan, None if out is None else Path(out), progress or Progress(), yes)
+    return run_plan(plan, out, progress or Progress(), yes)

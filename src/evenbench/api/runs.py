@@ -109,7 +109,7 @@ def run(
     flags = {"rounds": rounds, "budget": budget, "timeout": timeout, "turns": turns, "price": price}
     flags["attach"] = attach
     plan = make_plan(document_for(Request(study, contenders, commands, settings, sites, flags)))
-    return run_plan(plan, None if out is None else Path(out), progress or Progress(), yes)
+    return run_plan(plan, out, progress or Progress(), yes)
 
 
 def load(
@@ -122,10 +122,10 @@ def load(
 ) -> Run:
     """Load one running server. The settings are the flags of `evenbench load`, with underscores."""
     plan = make_plan(document_for_load(url, model, settings))
-    return run_plan(plan, None if out is None else Path(out), progress or Progress())
+    return run_plan(plan, out, progress or Progress())
 
 
-def run_plan(plan: Plan, out: Path | None, progress: Progress, yes: Consent = False) -> Run:
+def run_plan(plan: Plan, out: str | os.PathLike[str] | None, progress: Progress, yes: Consent = False) -> Run:
     if plan.sites:
         from evenbench.remote.sites.nodes import spread
         from evenbench.remote.sites.offers import offers
@@ -134,9 +134,10 @@ def run_plan(plan: Plan, out: Path | None, progress: Progress, yes: Consent = Fa
         costs = offers(plan)
         if costs and not is_agreed(yes, costs):
             raise InputError("nothing was launched, as nobody agreed to its cost and size. To agree, give --yes.")
-    if plan.diff and not out:  # It leaves the user's checkout as it was.
-        out = cache.home() / "runs" / f"{datetime.now():%Y%m%d-%H%M%S}-diff-{uuid.uuid4().hex[:4]}"
-    return complete(RunFolder.create(manifest_for(plan), out), progress)
+    folder = None if out is None else Path(out)
+    if plan.diff and not folder:  # It leaves the user's checkout as it was.
+        folder = cache.home() / "runs" / f"{datetime.now():%Y%m%d-%H%M%S}-diff-{uuid.uuid4().hex[:4]}"
+    return complete(RunFolder.create(manifest_for(plan), folder), progress)
 
 
 def is_agreed(yes: Consent, actions: list[str]) -> bool:

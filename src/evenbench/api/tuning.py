@@ -6,7 +6,6 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from evenbench.api.runs import Consent, Run, run_plan
@@ -120,4 +119,4 @@ def tune(
     plan = make_plan(TuneRequest(model, command, **options).document())
     if plan.tune and plan.tune.objective == "cost" and not plan.prices:
         raise InputError("tuning for cost needs the machine's price. Give --price USD_PER_HOUR.")
-    return run_plan(plan, None if out is None else Path(out), progress or Progress(), yes)
+    return run_plan(plan, out, progress or Progress(), yes)
