@@ -21,7 +21,8 @@ def hashes_of(plan: Plan) -> dict[str, str]:
     files = {name: path for name, path in paths.items() if path.is_file()}
     for file in files.values():  # A secret that one file names must be known in all of them.
         with_text_changed(file.read_bytes(), redactor.redact)
-    return {name: sha256_of_bytes(with_text_changed(file.read_bytes(), redactor.redact)) for name, file in files.items()}
+    copies = ((name, with_text_changed(file.read_bytes(), redactor.redact)) for name, file in files.items())
+    return {name: sha256_of_bytes(content) for name, content in copies}
 
 
 def keep_files(manifest: Manifest, run: Path) -> None:
