@@ -29,6 +29,11 @@ def is_run(path: Path) -> bool:
     return False
 
 
+def is_taken(path: Path) -> bool:
+    """True for anything but an empty folder or a path that does not exist."""
+    return path.exists() and (not path.is_dir() or any(path.iterdir()))
+
+
 def check_outside_runs(path: Path) -> None:
     """Raise InputError if a new folder or file would lie inside a run."""
     for place in _places(path):

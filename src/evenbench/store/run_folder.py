@@ -28,7 +28,7 @@ from evenbench.records.tuning import AddedVariant, Choice, HandOver
 from evenbench.store.archive import unpacked
 from evenbench.store.bucket import Bucket, TakenOverError
 from evenbench.store.changes import CHANGES, keep_changes
-from evenbench.store.destinations import STARTING, check_outside_runs
+from evenbench.store.destinations import STARTING, check_outside_runs, is_taken
 from evenbench.store.listing import MANIFEST, RESULTS
 from evenbench.store.user_files import keep_files
 from evenbench.util.files import read_tail, shell_path, short_hash, slug, write_atomically
@@ -293,8 +293,7 @@ def check_is_free(out: Path) -> None:
     out = bucket.path if bucket else out
     if MANIFEST in names or (out / MANIFEST).exists():
         raise InputError(f"{out} already holds a run. Go on with `evenbench resume`, or choose another --out.")
-    is_taken = out.exists() and (not out.is_dir() or any(out.iterdir()))
-    if names or (is_taken and not os.path.isfile(out / STARTING)):
+    if names or (is_taken(out) and not os.path.isfile(out / STARTING)):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
     if not bucket:
         check_outside_runs(out)

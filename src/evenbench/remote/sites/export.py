@@ -12,7 +12,7 @@ from evenbench.records.plan import Manifest
 from evenbench.remote.sites.bundle import bundle_for
 from evenbench.remote.sites.locks import resolve_locks
 from evenbench.store.changes import keep_changes
-from evenbench.store.destinations import check_outside_runs
+from evenbench.store.destinations import check_outside_runs, is_taken
 from evenbench.store.user_files import keep_files
 from evenbench.study.site_config import KubernetesConfig, stored_site
 from evenbench.util.files import folder_written_whole, write_atomically
@@ -30,7 +30,7 @@ def export(manifest: Manifest, out: Path, progress: Progress) -> None:
     """
     site = stored_site(manifest.plan.sites[0])
     assert isinstance(site, KubernetesConfig)
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if is_taken(out):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
     check_outside_runs(out)
     if any(contender.image for comparison in manifest.plan.comparisons for contender in comparison.contenders):
