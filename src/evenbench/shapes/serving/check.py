@@ -18,7 +18,7 @@ from evenbench.shapes.serving.likelihoods import clear_partings, compare_likelih
 from evenbench.shapes.serving.score_check import compare_scores
 from evenbench.shapes.serving.warnings import LIMIT_IGNORED
 
-#: Divergences per token, where both are known to compute in float32, and otherwise. See docs/serving.md.
+#: Divergences per token, where both are known to compute in float32, and otherwise. See docs/serving-check.md.
 STRICT = 0.015
 LOOSE = 0.07
 FEWEST_TOKENS = 50

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from evenbench.records.loads import Answer, Service
 
-#: The least limit on the error of a log-probability, by the lower precision of the two. See docs/serving.md.
+#: The least limit on the error of a log-probability, by the lower precision of the two. See docs/serving-check.md.
 LEAST_LIMITS = {"fp32": 0.012, "fp16": 0.012, "bf16": 0.15}
 #: Two servers may be this many times as far apart as the baseline is from itself.
 OWN_ERRORS = 3

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from evenbench.records.checks import Check
 
-#: Of the spread among the baseline's own outputs. See docs/serving.md.
+#: Of the spread among the baseline's own outputs. See docs/serving-check.md.
 TOLERANCE = 0.07
 #: Beyond these a probability in half precision says little of its logit.
 LOGIT_RANGE = (-12, 5)
