@@ -40,7 +40,7 @@ test-all: $(READY)
 	tests/services/install.sh
 	$(BIN)/pytest
 
-# Tests this machine's GPU, and writes a report. docs/gpus.md describes the variables.
+# Tests this machine's GPU, and writes a report. docs/gpu-tests.md describes the variables.
 DEVICE := cuda
 MINUTES := 10
 REPORT := gpu-report.md

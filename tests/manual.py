@@ -8,7 +8,7 @@ from functools import cache
 from markdown_it import MarkdownIt
 from support import ROOT
 
-PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
+PAGES = ["README.md", "CONTRIBUTING.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
 SHELLS = ("sh", "bash", "shell", "console")
 OPTIONAL = re.compile(r" \[(-[^\]]*)\](\.\.\.)?")
 

@@ -142,7 +142,7 @@ def test_it_installs_itself(comments):
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint, which conda-forge has")
 def test_actionlint_takes_the_manuals_workflow_and_the_actions_steps():
     """It reads only an action's inputs, so the steps are also given to it as those of a workflow."""
-    (workflow,) = (block for block in blocks_of("docs/diff.md", "yaml") if "jobs:" in block)
+    (workflow,) = (block for block in blocks_of("docs/guides/gate-a-change.md", "yaml") if "jobs:" in block)
     steps = {"on": {"workflow_call": {"inputs": {name: {"type": "string"} for name in ACTION["inputs"]}}}}
     steps["jobs"] = {"steps": {"runs-on": "ubuntu-latest", "steps": ACTION["runs"]["steps"]}}
     files = {"shown.yml": re.sub(r"uses: \S+/evenbench@\S+", "uses: ./", workflow), "steps.yml": json.dumps(steps)}

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from urllib.parse import unquote
@@ -48,6 +49,8 @@ ABOUT_THE_CACHE = ("evenbench data", "evenbench doctor", "evenbench env", "evenb
 #: How the others begin, and why they are not run here. evenbench's own still have their flags parsed.
 NOT_RUN = {
     "pip install .": "test_environments.py installs the wheel",
+    "make demo": "takes 100 s; test_classic_suite.py runs its study",
+    "evenbench --install-completion": "edits your shell's files; test_help.py runs the script that it installs",
     "make test": "it runs this file",
     "make test-gpu": "needs a GPU; test_cuda_conditions.py runs it on the CPU",
     "make gpu-wheels": "downloads wheels; test_cuda_conditions.py runs it, and installs them",
@@ -65,12 +68,14 @@ NOT_RUN = {
     "evenbench env lock NAME --update": "rewrites the runner's locks; test_plugin.py runs it on an installed copy",
     "evenbench project": "needs a run of llm-pretrain; test_pretraining.py makes one and projects it",
 }
+MOST_WORDS = 1500
 #: What a placeholder stands for, after its flag.
 PLACEHOLDERS = {("--model", "NAME"): "mock", ("--site", "NAME"): "box", ("--base", "IMAGE"): "python:3.12"}
 #: For a page's YAML that shows only a part of a study.
 WORKLOAD_OF = {"docs/word2vec.md": "word2vec", "docs/acceptance.md": {"name": "all-reduce", "message_bytes": "1GiB"}}
 
-LINES = {line: page for page in reversed(PAGES) for line in command_lines(page)}
+#: test_tutorial.py runs the tutorial's, in their order.
+LINES = {line: page for page in reversed(PAGES) if page != "docs/tutorial.md" for line in command_lines(page)}
 YAML_BLOCKS = [(page, block) for page in PAGES for block in blocks_of(page, "yaml")]
 STUDIES = sorted(
     str(path.relative_to(ROOT)) for top in ("examples", "studies") for path in ROOT.glob(f"{top}/**/*.yaml")
@@ -215,6 +220,17 @@ def check_plans(study):
     sites = ["hpc"] if keys.get("each_node") and not keys.get("sites") else []
     comparisons = make_plan(document_for(Request(study, sites=sites))).comparisons
     assert comparisons and all(any(not one.skip for one in each.contenders) for each in comparisons)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_is_short_and_linked_to(page):
+    assert len(re.findall(r"\S*\w\S*", (ROOT / page).read_text(encoding="utf-8"))) <= MOST_WORDS, "split it by topic"
+    assert page == "README.md" or (ROOT / page) in linked_pages()
+
+
+@cache
+def linked_pages():
+    return {((ROOT / page).parent / link.partition("#")[0]).resolve() for page in PAGES for link in relative_links(page)}
 
 
 @pytest.mark.parametrize("page", PAGES)

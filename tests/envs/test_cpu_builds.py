@@ -60,6 +60,13 @@ def test_a_machine_with_a_gpu_keeps_cuda(monkeypatch):
     assert "nvidia-cuda-runtime==" in lock_for_this_machine("mine", None, SCRIPT["packages"], Progress())
 
 
+def test_a_login_node_keeps_cuda_for_nodes_that_it_cannot_see(monkeypatch):
+    publish("torch", "2.16.0+cpu")
+    monkeypatch.setattr(machine, "_assumed", set())
+    machine.assume_device("cpu", is_sure=False)
+    assert "nvidia-cuda-runtime==" in lock_for_this_machine("mine", None, SCRIPT["packages"], Progress())
+
+
 def test_an_index_without_that_build_gives_the_default_one_which_then_stays():
     assert installed() == ["nvidia-cuda-runtime==13.0.96", "torch==2.16.0"]
     publish("torch", "2.16.0+cpu")

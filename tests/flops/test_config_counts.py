@@ -155,5 +155,5 @@ def test_a_file_that_is_no_config_is_refused(text, words):
 
 
 def test_the_manual_lists_every_model_type():
-    manual = (HERE.parents[1] / "docs" / "training.md").read_text()
+    manual = (HERE.parents[1] / "docs" / "flops.md").read_text()
     assert [name for name in (*model_types(), *WRAPPERS) if f"`{name}`" not in manual] == []

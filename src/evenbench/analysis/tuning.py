@@ -227,7 +227,7 @@ def _over_limit(tune: Tune, result: Result) -> str | None:
             continue
         show = spec_of(name).show
         if name not in result.metrics:
-            return f"has no measured {words} to hold against the limit"
+            return f"has no measured {words} to compare with the limit"
         if result.metrics[name].value > limit:
             return f"has a {words} of {show(result.metrics[name].value)}, over the limit of {show(limit)}"
     return None

@@ -23,7 +23,7 @@ def lock_for_this_machine(label: str, base: Path | None, packages: list[str], pr
     versions = installed_versions(lock)
     if "torch" not in versions or versions["torch"].local or not needs_of(lock):
         return lock
-    if "cuda" in machine.devices() or machine.has_unlisted_gpu():
+    if machine.may_have_gpu():
         return lock
     if entry_for(label, lock).description() is not None:  # A warm cache needs no network.
         return lock

@@ -171,7 +171,8 @@ def main(verb: str, folder: str, node: str, leader: str) -> None:
     token = os.environ.pop(TOKEN, "")
     spec = read_spec(job, is_building=verb == "build")
     if verb != "run":
-        machine.assume_device(spec.device)
+        # A Slurm site with no `gpus` gets whole nodes, which may have some.
+        machine.assume_device(spec.device, is_sure=verb == "build")
     if verb == "run" and spec.needs_gpu and "cuda" not in machine.devices() and not machine.has_unlisted_gpu():
         progress.say("node-fault", f"{NO_GPU_FOUND}. Check the node's driver")
         sys.exit(1)

@@ -96,7 +96,7 @@ class RemoteSiteConfig(SiteConfig):
     home: Word | None = Field(None, description="evenbench's cache there")
     env: dict[Name, Text] = Field({}, description="Environment variables")
     secrets: list[Variable] = Field([], description="Variables of this machine to pass on, such as HF_TOKEN")
-    wait: Duration = Field(600, description="How long to bear with a job that can't start, or a lost connection")
+    wait: Duration = Field(600, description="How long to wait for a job that can't start, or a lost connection")
 
 
 class SshConfig(RemoteSiteConfig):

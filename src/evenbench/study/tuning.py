@@ -54,7 +54,7 @@ def _check_server(config: TuneConfig, comparison: Comparison) -> None:
             advice = "A server is tuned for its load, within `ttft_limit`, `tpot_limit` and `latency_limit`"
             raise SettingError(("tune", key), f"is for {MODEL_WORKLOAD}. {advice}.")
     if comparison.contenders[0].check != "auto":
-        raise SettingError(("tune",), "holds each variant to the baseline's answers. Leave out `check`.")
+        raise SettingError(("tune",), "compares each variant with the baseline's answers. Leave out `check`.")
 
 
 def _check_study(study: StudyConfig, comparisons: list[Comparison], sites: int) -> None:

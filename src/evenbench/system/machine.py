@@ -27,6 +27,7 @@ PRECISION_FLAGS = {
     "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
     "int8": {"avx512_vnni", "avx_vnni", "amx_int8", "asimddp"},
 }
+UNKNOWN_DEVICE = "unknown"
 _assumed: set[str] = set()
 
 
@@ -77,9 +78,9 @@ def busy_now() -> float | None:
     return load if load > BUSY_CORES else None
 
 
-def assume_device(device: str) -> None:
+def assume_device(device: str, is_sure: bool = True) -> None:
     """Report this device from now on: a login node or an image's build installs for GPUs that it does not have."""
-    _assumed.add(device)
+    _assumed.update([device] if is_sure else [device, UNKNOWN_DEVICE])
 
 
 def devices() -> list[str]:
@@ -93,6 +94,11 @@ def devices() -> list[str]:
 def has_unlisted_gpu() -> bool:
     """True if there is a GPU that programs may know as cuda, though NVML does not list it."""
     return any(path.exists() for path in UNLISTED_GPUS)
+
+
+def may_have_gpu() -> bool:
+    """False only if what is installed here will surely meet no GPU."""
+    return "cuda" in devices() or has_unlisted_gpu() or UNKNOWN_DEVICE in _assumed
 
 
 def amd_gpus() -> list[str]:

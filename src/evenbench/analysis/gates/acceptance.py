@@ -130,7 +130,7 @@ def _not_checked(rankings: list[Ranking], rows: list[ResultRow], health: dict[st
             where = count_of(len(sites), "node") if len(sites) > 1 else min(sites)
             yield f"{ranking.summary.title} did not run on {where}: {reason}."
     if any(not can_compare(links) for _, links in _sweeps(rows)):
-        yield "The only link has no other to be held against. Give it an expectation."
+        yield "The only link has no other to be compared with. Give it an expectation."
     if deaf := {site for site in health for each in health[site] if each.before.gpus and not each.saw_xids}:
         yield f"Xid errors could not be watched for on {count_of(len(deaf), 'node')}."
 

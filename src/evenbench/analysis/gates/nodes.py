@@ -66,7 +66,7 @@ class NodeComparison:
             elif row.findings:
                 yield judgement_of(row, "pass")
             elif row.node:
-                yield judgement_of(row, "unknown", reason="there is no other node's time to hold it against")
+                yield judgement_of(row, "unknown", reason="there is no other node's time to compare it with")
 
     def _unfinished(self, row: ResultRow) -> Judgement:
         if self._none_finds_gpus and _found_no_gpu(row):

@@ -1,4 +1,4 @@
-"""Checks installed plug-ins against the contract in docs/plugins.md."""
+"""Checks installed plug-ins against the contract in docs/plugin*.md."""
 
 from __future__ import annotations
 
