@@ -1,14 +1,15 @@
-"""Puts the tables and charts of `evenbench report` on studies/runs into docs/findings.md, whose text it leaves alone.
+"""Puts the tables and charts of `evenbench report` on studies/runs into the findings, whose text it leaves alone.
 
 A table follows a comment `<!-- RUN, HEADING, TITLE -->`: the first under that heading of the run's write-up whose first
-column has that title. An image `findings/RUN/NAME.svg` is the write-up's chart of that name.
-After `<!-- RUN by model -->` come the verdicts of a run that sweeps `model`.
+column has that title. An image `RUN/NAME.svg` is the write-up's chart of that name.
+After `<!-- RUN by model -->` come the verdicts of a run that sweeps `model`, and after `<!-- verdicts -->` their count.
 """
 
 import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -17,10 +18,13 @@ from evenbench.report.sentences import format_speedup
 from evenbench.util.units import format_seconds
 
 RUNS = Path(__file__).with_name("runs")
-PAGE = Path(__file__).parents[1] / "docs" / "findings.md"
+DOCS = Path(__file__).parents[1] / "docs"
+PAGES = [DOCS / "findings.md", *sorted(DOCS.glob("findings/*.md"))]
 TABLE = re.compile(r"^(<!-- (.+), (.+), (.+) -->\n)(?:\|.*\n)*", re.MULTILINE)
 BY_MODEL = re.compile(r"^(<!-- (\S+) by model -->\n)(?:\|.*\n)*", re.MULTILINE)
-CHART = re.compile(r"\]\((findings/([^/]+)/([^)]+))\)")
+TALLY = re.compile(r"^(<!-- verdicts -->\n)(?:\|.*\n)*", re.MULTILINE)
+CHART = re.compile(r"\]\(((?:findings/)?([^/)]+)/([^/)]+\.svg))\)")
+VERDICTS = ("faster", "slower", "tie", "unknown")
 
 
 @cache
@@ -40,6 +44,10 @@ def table(run, heading, title):
     return found[1]
 
 
+def as_table(lines):
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
 def by_model(run):
     rankings = evenbench.open_run(RUNS / run).analysis.rankings
     names = [row.label for row in rankings[0].rows]
@@ -47,15 +55,31 @@ def by_model(run):
     for ranking in rankings:
         baseline, *others = ranking.results
         verdicts = [f"{result.verdict}, {format_speedup(result.speedup)}" for result in others]
-        fastest = "tie" if ranking.summary.lead_verdict == "tie" else ranking.summary.fastest or "unknown"
+        fastest = "tie" if ranking.summary.lead_verdict == "tie" else ranking.summary.fastest or "not shown"
         lines.append([baseline.params["model"], format_seconds(baseline.metrics["step_s"].value), *verdicts, fastest])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return as_table(lines)
+
+
+def verdicts_of(run):
+    """Count those against the baseline. Of a tune's variants, only the one that was confirmed is tested."""
+    opened = evenbench.open_run(run)
+    rows = [row for row in opened.results if not opened.tuning or row["contender"] == opened.tuning.confirmed]
+    return Counter(row["verdict"] for row in rows if row["verdict"] in VERDICTS)
+
+
+def tally():
+    counts = sum(map(verdicts_of, RUNS.iterdir()), Counter())
+    return as_table([["verdicts", *VERDICTS], ["--:"] * 5, [counts.total(), *(counts[name] for name in VERDICTS)]])
 
 
 def fresh_files():
-    text = TABLE.sub(lambda old: old[1] + table(*old.groups()[1:]), PAGE.read_text("utf-8"))
-    text = BY_MODEL.sub(lambda old: old[1] + by_model(old[2]), text)
-    return {PAGE: text} | {PAGE.parent / path: write_up(run)[1][name] for path, run, name in CHART.findall(text)}
+    files = {}
+    for page in PAGES:
+        text = TABLE.sub(lambda old: old[1] + table(*old.groups()[1:]), page.read_text("utf-8"))
+        text = BY_MODEL.sub(lambda old: old[1] + by_model(old[2]), text)
+        files[page] = TALLY.sub(lambda old: old[1] + tally(), text)
+        files |= {page.parent / path: write_up(run)[1][name] for path, run, name in CHART.findall(text)}
+    return files
 
 
 if __name__ == "__main__":

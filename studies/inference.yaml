@@ -1,4 +1,4 @@
-# Twelve public models of text, images and sound, one input at a time, in three runtimes: about 30 minutes on two cores.
+# Twelve public models of text, images and sound, one input at a time, in three runtimes: about 15 minutes on two cores.
 workloads:
   - name: infer
     model:
@@ -16,4 +16,5 @@ workloads:
       - facebook/wav2vec2-base-960h
 contenders: [torch, onnxruntime, openvino]
 device: cpu
-budget: 19m
+rounds: 4
+why: false

@@ -2,4 +2,5 @@
 # `keras-suite` in their place runs all ten.
 workloads: [bert-fit, gemma-predict]
 contenders: [torch, keras-jax, keras-tensorflow, keras-torch]
-rounds: 3
+rounds: 4
+why: false

@@ -9,3 +9,4 @@ contenders:
   - {name: jax-replicas, use: jax, devices: 2}
 device: cpu
 rounds: 5
+why: false

@@ -10,3 +10,4 @@ contenders:
   - {name: jax-bf16, use: jax, precision: bf16}
 rounds: 5
 full_rounds: 3
+why: false

@@ -1,5 +1,6 @@
 """What a newcomer learns the command line from: its help, its completion, and results that fit a terminal."""
 
+import io
 import os
 import re
 import shlex
@@ -9,11 +10,13 @@ from pathlib import Path
 
 import pytest
 import typer
+from rich.console import Console
 from support import ROOT
 from typer.testing import CliRunner
 
 from evenbench.cli import app
 from evenbench.cli.help import JOBS
+from evenbench.report.text import paragraph
 
 
 def commands_under(command, path=()):
@@ -71,3 +74,11 @@ def test_a_result_fits_80_columns(run, monkeypatch):
     printed = CliRunner().invoke(app, ["report", run], env={"COLUMNS": "80"}).output
     assert re.search(r"\d\.\d\d×", printed)
     assert [line for line in printed.splitlines() if len(line) > 80] == []
+
+
+def test_a_command_in_a_sentence_is_never_broken():
+    command = f"evenbench resume {'/long/path' * 9}.1 --budget 2m"
+    console = Console(file=io.StringIO(), width=80)
+    paragraph(console, f"The verdict is open. Give it more time: {command}. That may decide it.")
+    lines = ["The verdict is open. Give it more time:", f"  {command}", "That may decide it."]
+    assert console.file.getvalue().splitlines() == lines

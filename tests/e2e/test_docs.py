@@ -49,7 +49,7 @@ ABOUT_THE_CACHE = ("evenbench data", "evenbench doctor", "evenbench env", "evenb
 #: How the others begin, and why they are not run here. evenbench's own still have their flags parsed.
 NOT_RUN = {
     "pip install .": "test_environments.py installs the wheel",
-    "make demo": "takes 100 s; test_classic_suite.py runs its study",
+    "make demo": "takes 100 s; test_runners.py runs its workload",
     "evenbench --install-completion": "edits your shell's files; test_help.py runs the script that it installs",
     "make test": "it runs this file",
     "make test-gpu": "needs a GPU; test_cuda_conditions.py runs it on the CPU",
@@ -230,7 +230,9 @@ def test_a_page_is_short_and_linked_to(page):
 
 @cache
 def linked_pages():
-    return {((ROOT / page).parent / link.partition("#")[0]).resolve() for page in PAGES for link in relative_links(page)}
+    return {
+        ((ROOT / page).parent / link.partition("#")[0]).resolve() for page in PAGES for link in relative_links(page)
+    }
 
 
 @pytest.mark.parametrize("page", PAGES)

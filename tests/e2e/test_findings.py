@@ -1,4 +1,4 @@
-"""docs/findings.md shows what the report makes of the committed runs."""
+"""The findings show what the report makes of the committed runs."""
 
 import json
 import runpy
@@ -14,7 +14,7 @@ RUNS = sorted(ROOT.glob("studies/runs/*"))
 def test_its_tables_and_charts_are_the_reports():
     fresh = runpy.run_path(str(ROOT / "studies/findings.py"))["fresh_files"]()
     assert [path.name for path, text in fresh.items() if path.read_text("utf-8") != text] == [], "run `make findings`"
-    assert set(ROOT.glob("docs/findings/*/*")) == set(fresh) - {ROOT / "docs/findings.md"}
+    assert set(ROOT.glob("docs/findings/*/*")) == {path for path in fresh if path.suffix == ".svg"}
 
 
 @pytest.mark.parametrize("run", RUNS, ids=[run.name for run in RUNS])

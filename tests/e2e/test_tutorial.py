@@ -43,7 +43,9 @@ def test_the_tutorial_catches_the_mistake_and_then_gives_a_verdict(shell):
 
     statuses = dict(zip(commands, re.findall(r"^status (\d+)$", done.stdout, re.MULTILINE), strict=True))
     with_mistake = next(command for command in commands if command.startswith("evenbench run"))
-    assert {command: status for command, status in statuses.items() if status != "0"} == {with_mistake: "1"}, done.stderr
+    assert {command: status for command, status in statuses.items() if status != "0"} == {with_mistake: "1"}, (
+        done.stderr
+    )
 
     shown = blocks_of("docs/tutorial.md", "text")[0]
     hint = shown[shown.index("python rewrite.py is not ranked") :]

@@ -1,6 +1,7 @@
 """Real uv, on an index of empty wheels that are named and linked as PyTorch's are."""
 
 import hashlib
+import json
 import zipfile
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from support import run_study
 
 from evenbench.envs.catalog import RUNNERS
-from evenbench.envs.cpu_builds import lock_for_this_machine
+from evenbench.envs.cpu_builds import without_needless_cuda
 from evenbench.envs.locks import lock_for
 from evenbench.system import machine
 from evenbench.util.progress import Progress
@@ -45,32 +46,38 @@ def index(home, monkeypatch):
 def installed():
     run = run_study(SCRIPT)
     assert run.ok
-    return [line.split()[0] for line in next((run.path / "locks").iterdir()).read_text().splitlines() if "==" in line]
+    assert "+cpu" not in next((run.path / "locks").iterdir()).read_text(), "any machine must be able to repeat it"
+    return json.loads(next((run.path / "environments").iterdir()).read_text())["packages"]
+
+
+def keeps_cuda():
+    lock = lock_for(None, SCRIPT["packages"], Progress())
+    return "nvidia-cuda-runtime==" in without_needless_cuda(lock, "mine", None, SCRIPT["packages"], Progress())
 
 
 def test_a_machine_with_no_gpu_gets_the_same_version_without_cuda():
     publish("torch", "2.16.0+cpu")
     publish("torch", "2.17.0+cpu")
-    assert installed() == ["torch==2.16.0+cpu"]
+    assert installed() == {"torch": "2.16.0+cpu"}
 
 
 def test_a_machine_with_a_gpu_keeps_cuda(monkeypatch):
     publish("torch", "2.16.0+cpu")
     monkeypatch.setattr(machine, "devices", lambda: ["cuda", "cpu"])
-    assert "nvidia-cuda-runtime==" in lock_for_this_machine("mine", None, SCRIPT["packages"], Progress())
+    assert keeps_cuda()
 
 
 def test_a_login_node_keeps_cuda_for_nodes_that_it_cannot_see(monkeypatch):
     publish("torch", "2.16.0+cpu")
     monkeypatch.setattr(machine, "_assumed", set())
     machine.assume_device("cpu", is_sure=False)
-    assert "nvidia-cuda-runtime==" in lock_for_this_machine("mine", None, SCRIPT["packages"], Progress())
+    assert keeps_cuda()
 
 
 def test_an_index_without_that_build_gives_the_default_one_which_then_stays():
-    assert installed() == ["nvidia-cuda-runtime==13.0.96", "torch==2.16.0"]
+    assert installed() == {"nvidia-cuda-runtime": "13.0.96", "torch": "2.16.0"}
     publish("torch", "2.16.0+cpu")
-    assert installed() == ["nvidia-cuda-runtime==13.0.96", "torch==2.16.0"]
+    assert installed() == {"nvidia-cuda-runtime": "13.0.96", "torch": "2.16.0"}
 
 
 @pytest.mark.slow

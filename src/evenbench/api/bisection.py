@@ -179,7 +179,7 @@ class _WithinProbe(Progress):
         self._name = name
 
     def status(self, text: str) -> None:
-        self._progress.status(f"{self._name}: {text}")
+        self._progress.status(f"{self._name}: {self.with_time_left(text)}")
 
     def line(self, text: str) -> None:
         self.status(text)

@@ -101,7 +101,9 @@ def _render(report: Report, form: Format, samples: bool, output: Path | None) ->
         return html.page(report, output.parent if output else Path())
     if form is Format.acceptance:
         if not report.analysis.acceptance:
-            raise InputError("there is nothing to accept: the study had no `expect`, no `each_node` and no diagnostic workload.")
+            raise InputError(
+                "there is nothing to accept: the study had no `expect`, `each_node` or diagnostic workload."
+            )
         return html.page(report, template="acceptance.html")
     if form is Format.csv:
         return tidy.as_csv(list(tidy.samples(report)) if samples else tidy.summaries(report.analysis))

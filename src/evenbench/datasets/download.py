@@ -28,13 +28,14 @@ def download(url: str, sha256: str | None, size: int, target: Path, progress: Pr
     countdown = Countdown()
     try:
         with urllib.request.urlopen(url, timeout=20) as response, target.open("wb") as file:
+            total = getattr(response, "length", None) or size
             while file.tell() <= size:
                 chunk = response.read(1 << 20)
                 if not chunk:
                     break
                 file.write(chunk)
-                done = f"{format_bytes(file.tell())} of {format_bytes(size)}"
-                progress.status(f"{target.name}: {done}{countdown.left(file.tell() / size)}")
+                done = f"{format_bytes(file.tell())} of {format_bytes(total)}"
+                progress.status(f"{target.name}: {done}{countdown.left(file.tell() / total)}")
     except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
         raise DownloadError(f"{url}: {getattr(error, 'reason', error)}") from None
     except ValueError as error:

@@ -9,12 +9,13 @@ from evenbench.envs import Environment
 from evenbench.envs.builds import base_lock
 from evenbench.envs.catalog import definitions
 from evenbench.envs.compilers import require_compiler
-from evenbench.envs.cpu_builds import lock_for_this_machine
+from evenbench.envs.cpu_builds import without_needless_cuda
 from evenbench.envs.cuda_fit import require_fit
 from evenbench.envs.existing import describe_interpreter
 from evenbench.envs.images import describe_image
 from evenbench.envs.java import compiled, find_jdk
 from evenbench.envs.locked import ensure_environment
+from evenbench.envs.locks import lock_for
 from evenbench.errors import EvenbenchError
 from evenbench.projects.checkouts import Checkout
 from evenbench.projects.installs import dependencies_in, install_project, lock_project
@@ -91,22 +92,23 @@ def _locked(
 ) -> Environment:
     device = contender.device or machine.devices()[0]
     base = base_lock(contender.use, family, device, contender.packages) if contender.use else None
-    label = "+".join(([base.stem] if base else []) + contender.packages)
+    packages = redactor.restored(contender).packages
     kept = run and run.lock_file(contender.name, family)
     if kept and kept.exists():
         lock = redactor.restore(kept.read_text(encoding="utf-8"))
     else:
-        packages = redactor.restored(contender).packages
         if checkout and Project(checkout.project).says_how_to_install:
             lock = lock_project(checkout, base, packages, _first_rivals_lock(contender, family, run), progress)
         else:
-            lock = lock_for_this_machine(label, base, packages, progress)
+            lock = lock_for(base, packages, progress)
         if kept:
             write_atomically(kept, redactor.redact(lock))
     if contender.device == "cuda":
         require_fit(lock, {**os.environ, **contender.env})
+    label = "+".join(([base.stem] if base else []) + contender.packages)
     if not checkout:
-        return ensure_environment(label, lock, progress)
+        # The run keeps the lock that any machine can install.
+        return ensure_environment(label, without_needless_cuda(lock, label, base, packages, progress), progress)
     environment = ensure_environment(label or "project", dependencies_in(lock), progress)
     install_project(checkout, environment, lock, progress)
     return environment

@@ -145,10 +145,11 @@ def _as_file(runtime: str, name: str, progress: Progress) -> tuple[str, str]:
         progress.line(f"Pulling {name} (once)")
         file = folder / f"image{suffix}"
         if runtime == "enroot":
-            run_tool([runtime, "import", "--output", str(file), import_address(name)])
+            argv = [runtime, "import", "--output", str(file), import_address(name)]
         else:
             has_scheme = "://" in name or name.startswith(("docker-archive:", "oci-archive:"))
-            run_tool([runtime, "pull", str(file), name if has_scheme else f"docker://{name}"])
+            argv = [runtime, "pull", str(file), name if has_scheme else f"docker://{name}"]
+        run_tool(argv, on_output=lambda output: progress.status(f"Pulling {name}: {last_line(output)}"))
         return {"packages": {"image": sha256_of(file)}}
 
     key = short_hash(name, suffix) if runtime == "enroot" else short_hash(name)

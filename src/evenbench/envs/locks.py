@@ -67,8 +67,13 @@ def requirements_of(lock_file: Path) -> list[str]:
     return lock_file.with_suffix(".in").read_text(encoding="utf-8").strip().splitlines()
 
 
-def lock_for(base: Path | None, packages: list[str], progress: Progress, universal: bool = False) -> str:
-    """Return a committed lock, or that lock with other packages pinned, which is resolved once and kept."""
+def lock_for(
+    base: Path | None, packages: list[str], progress: Progress, universal: bool = False, preferred: str = ""
+) -> str:
+    """Return a committed lock, or that lock with other packages pinned, which is resolved once and kept.
+
+    It keeps the versions of the `preferred` lock, if there is one, and otherwise the committed lock's.
+    """
     # A runner whose packages are not all on the index has only its requirements.
     committed = base.read_text(encoding="utf-8") if base and base.exists() else ""
     from_conda = lines.of_kind("conda", committed.splitlines())
@@ -83,12 +88,12 @@ def lock_for(base: Path | None, packages: list[str], progress: Progress, univers
     kept = [line for line in base_requirements if "[" in line or ";" in line or lines.package_name(line) not in pinned]
     requirements = kept + packages
     target = universal or (sys.version_info[:2], sys.platform)
-    entry = cache.Entry("locks", short_hash(committed, requirements, target))
+    entry = cache.Entry("locks", short_hash(preferred or committed, requirements, target))
 
     def resolve(folder: Path) -> dict[str, Any]:
         progress.line(f"Locking {', '.join(packages or requirements)}")
         try:
-            return {"lock": compile_lock(requirements, committed, progress, universal)}
+            return {"lock": compile_lock(requirements, preferred or committed, progress, universal)}
         except EvenbenchError as error:
             if lacks_platform and not packages:
                 raise UnavailableError(f"it has no build for {lines.this_platform()} ({error})") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import json
 import os
 import re
@@ -14,8 +15,9 @@ from evenbench.errors import InputError, UnavailableError
 from evenbench.models import kaggle
 from evenbench.util import cache
 from evenbench.util.files import sha256_of, short_hash, slug, write_atomically
-from evenbench.util.progress import Progress
+from evenbench.util.progress import Countdown, Progress
 from evenbench.util.text import decode
+from evenbench.util.units import format_bytes
 
 TOKENIZER = "tokenizer.json"
 #: Never pickles, and never code.
@@ -152,6 +154,25 @@ def _snapshot(name: str, patterns: list[str], progress: Progress) -> Path:
     return Path(files[0])
 
 
+def _bar_for(doing: str, progress: Progress) -> Any:
+    """Return a class of progress bar for the hub's client, which shows its bytes as a status."""
+    from tqdm import tqdm
+
+    countdown = Countdown()
+
+    class Bar(tqdm):  # type: ignore[misc]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            options.pop("name", None)  # The hub's own, which tqdm refuses.
+            super().__init__(*arguments, **options | {"file": io.StringIO(), "disable": False})
+
+        def display(self, *_: Any, **__: Any) -> None:
+            if self.unit == "B" and self.total:
+                done = f"{format_bytes(self.n)} of {format_bytes(self.total)}"
+                progress.status(f"{doing}: {done}{countdown.left(self.n / self.total)}")
+
+    return Bar
+
+
 def _download(repository: str, revision: str, patterns: list[str], progress: Progress) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -159,8 +180,9 @@ def _download(repository: str, revision: str, patterns: list[str], progress: Pro
     from huggingface_hub import errors, snapshot_download
 
     progress.status(f"Fetching {repository}")
+    bar = _bar_for(f"Fetching {repository}", progress)
     try:
-        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
+        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=patterns, tqdm_class=bar))
     except errors.GatedRepoError:
         page = f"https://huggingface.co/{repository}"
         raise InputError(f"{repository} is gated. Accept its licence at {page}, then {LOGIN}.") from None

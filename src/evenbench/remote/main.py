@@ -47,7 +47,7 @@ class AgentProgress(Progress):
         if words != self._told or time.monotonic() - self._told_at > STATUS_S:
             self._told_at = time.monotonic()
             self._told = words
-            self.say("status", text)
+            self.say("status", self.with_time_left(text))
 
     def line(self, text: str) -> None:
         self.say("line", text)

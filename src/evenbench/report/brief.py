@@ -9,6 +9,7 @@ from evenbench.analysis.runs import Analysis
 from evenbench.records.metrics import METRICS
 from evenbench.records.speedups import Speedup
 from evenbench.report.sentences import format_ratio, join
+from evenbench.report.view import Report
 from evenbench.util.units import count_of, format_hourly, format_seconds, format_usd
 
 #: What a contender did, by the method of its check.
@@ -26,25 +27,33 @@ PRICES = {
     "cost_per_million_samples_usd": "per million samples",
     "cost_usd": "a run",
 }
+DIFF_CERTAINTY = {
+    "pass": "Decided: every gate below is within its threshold.",
+    "fail": "Decided: head failed a gate.",
+    "undecided": "Not decided: the interval of a gate below holds both a pass and a failure.",
+}
 MOST_NAMED = 4
 
 
-def brief(analysis: Analysis) -> list[tuple[str, str]]:
+def brief(report: Report) -> list[tuple[str, str]]:
     """Return headings with their texts. A cluster's acceptance has a page of its own for this."""
+    analysis = report.analysis
     if not analysis.rankings or any(ranking.has_nodes for ranking in analysis.rankings):
         return []
     return [
-        ("How sure it is", _certainty(analysis)),
+        ("How sure it is", _certainty(analysis, report.views[0].speed_word())),
         ("What was checked", _checks(analysis)),
         ("What it costs", _costs(analysis)),
     ]
 
 
-def _certainty(analysis: Analysis) -> str:
+def _certainty(analysis: Analysis, speed: str) -> str:
+    if analysis.diff:
+        return DIFF_CERTAINTY.get(analysis.diff.outcome, "The two versions could not be compared.")
     if tuning := analysis.tuning:
         if not tuning.gain or not tuning.confirmed:
-            return "No variant was timed again after the search, so no gain is claimed."
-        return f"In fresh rounds after the search, {_range(tuning.confirmed, tuning.baseline, tuning.gain, 'speed')}"
+            return "No variant has fresh rounds that count, so no gain is claimed."
+        return f"In fresh rounds after the search, {_range(tuning.confirmed, tuning.baseline, tuning.gain, speed)}"
     verdicts = Counter(row.result.verdict for row in analysis.rows if row.result.verdict not in (None, "baseline"))
     decided = verdicts.total() - verdicts["unknown"]
     tally = f"Verdicts against the baseline: {decided} of {verdicts.total()} decided."
@@ -57,7 +66,7 @@ def _certainty(analysis: Analysis) -> str:
     summary = analysis.rankings[0].summary
     if not (summary.lead and summary.leader and summary.runner_up):
         return tally
-    measure = "work per dollar" if analysis.rank_by == "cost" else "speed"
+    measure = "work per dollar" if analysis.rank_by == "cost" else speed
     state = "Decided" if summary.lead_verdict in ("faster", "tie") else "Not decided"
     text = f"{state}: {_range(summary.leader, summary.runner_up, summary.lead, measure)}"
     return f"{text} {tally}" if verdicts.total() > 1 else text
@@ -73,10 +82,14 @@ def _range(leader: str, rival: str, ratio: Speedup, measure: str) -> str:
 
 def _checks(analysis: Analysis) -> str:
     rows_by_outcome: dict[str, list[ResultRow]] = defaultdict(list)
-    for row in analysis.rows:
-        is_reference = row.result.verdict == "baseline" or row.result.check.cause == "reference"
-        if row.result.status != "ok" or not is_reference:
-            rows_by_outcome[_outcome(row)].append(row)
+    for ranking in analysis.rankings:
+        is_open = bool(ranking.comparison and ranking.comparison.division == "open")
+        for row in ranking.rows:
+            is_reference = row.result.verdict == "baseline" or row.result.check.cause == "reference"
+            if is_open and row.is_ranked:
+                rows_by_outcome["reached the target, with a net and settings of its own"].append(row)
+            elif row.result.status != "ok" or not is_reference:
+                rows_by_outcome[_outcome(row)].append(row)
     sentences = []
     for outcome, rows in rows_by_outcome.items():
         if len(analysis.rankings) > 1 or len(rows) > MOST_NAMED:
@@ -84,13 +97,13 @@ def _checks(analysis: Analysis) -> str:
         else:
             subject = join([row.label for row in rows])
         sentences.append(f"{subject} {outcome}.")
-    return " ".join(sentences) or "There was one contender, so its work was compared with no other."
+    return " ".join(sentences) or "Nothing: there was no second contender to compare with."
 
 
 def _outcome(row: ResultRow) -> str:
     result = row.result
     if result.status != "ok":
-        return "failed" if result.status == "failed" else "could not run here"
+        return "failed" if result.status == "failed" else "did not run"
     if result.check.status == "same":
         return SAME.get(result.check.by or "", "did the same work as the baseline")
     if result.check.cause == "target":
@@ -102,24 +115,27 @@ def _outcome(row: ResultRow) -> str:
 
 def _costs(analysis: Analysis) -> str:
     if not any(row.price for row in analysis.rows):
+        if any(site.price for site in analysis.sites):
+            return "The cost of this work is not known."
         return "No price was given. To see dollars, add --price with the machine's cost for an hour."
-    prices = [text for text in map(price_of_work, analysis.rankings) if text]
+    recommended = analysis.tuning.recommended if analysis.tuning else None
+    prices = [text for ranking in analysis.rankings if (text := price_of_work(ranking, recommended))]
     text = prices[0] if len(prices) == 1 == len(analysis.rankings) else ""
     if len(analysis.rankings) > 1 and prices:
         text = "Each comparison below gives the price of its work."
     hourly = dict.fromkeys(format_hourly(row.price.usd_per_hour) for row in analysis.rows if row.price)
     text += f" An hour costs {join(list(hourly)[:MOST_NAMED])}."
     if billed := sum(site.billed_usd or 0 for site in analysis.sites):
-        elapsed = format_seconds(sum(site.elapsed_s for site in analysis.sites))
-        text += f" Measuring took {elapsed}, for {format_usd(billed)}."
+        elapsed = format_seconds(sum(site.elapsed_s for site in analysis.sites if site.billed_usd))
+        text += f" Measuring took {elapsed} of machine time, for {format_usd(billed)}."
     return text.strip()
 
 
-def price_of_work(ranking: Ranking) -> str | None:
+def price_of_work(ranking: Ranking, recommended: str | None = None) -> str | None:
     """Give the leader's price, and that of the baseline or else of the runner-up."""
     summary = ranking.summary
     rows = {row.label: row for row in ranking.ranked}
-    names = dict.fromkeys([summary.leader, next(iter(rows), None), summary.runner_up])
+    names = dict.fromkeys([recommended or summary.leader, next(iter(rows), None), summary.runner_up])
     shown = [rows[name] for name in names if name in rows][:2]
     timed = ranking.metric(shown[0].result.primary_metric or "wall_s") if shown else METRICS["wall_s"]
     is_to_target = "time_to_quality_s" in (timed.name, timed.priced_from)

@@ -71,7 +71,7 @@ def contents(report: Report, folder: Path, with_details: bool = True) -> dict[st
     return {
         "title": ", ".join(dict.fromkeys(run.manifest.plan.name for run in analysis.runs)) or "evenbench",
         "overall": sentences.overall(analysis),
-        "brief": brief.brief(analysis),
+        "brief": brief.brief(report),
         "version": __version__,
         "dates": ", ".join(sorted({site.created[:10] for site in analysis.sites})),
         "hardware": "; ".join(dict.fromkeys(map(provenance.hardware, analysis.sites))),

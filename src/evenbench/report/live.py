@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,8 +26,6 @@ class ConsoleProgress(Progress):
         self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
         self._started = self._last_output = time.monotonic()
         self._last_status = ""
-        self._expected_end: float | None = None
-        self._may_take_longer = False
 
     def __enter__(self) -> Self:
         if self._console.is_interactive:
@@ -49,13 +46,13 @@ class ConsoleProgress(Progress):
         now = time.monotonic()
         if not self._live.is_started:
             if now - self._last_output > QUIET_S:
-                self.line(f"{format_clock(now - self._started)} {self._with_time_left(text, now)}")
+                self.line(f"{format_clock(now - self._started)} {self.with_time_left(text)}")
             return
         # Counts change often and can wait. Other changes may have to stand for a long time.
         words = "".join(filter(str.isalpha, text))
         if now - self._last_output > REDRAW_S or words != self._last_status:
             clock = f"{format_clock(now - self._started)} "
-            text = printable(self._with_time_left(text.replace("\n", " "), now))
+            text = printable(self.with_time_left(text.replace("\n", " ")))
             room = self._console.width - 3 - len(clock)
             if len(text) > room:  # Its end has the counts and the time left.
                 text = f"…{text[len(text) - room + 1 :]}"
@@ -65,16 +62,6 @@ class ConsoleProgress(Progress):
             self._live.update(self._spinner, refresh=True)
             self._last_output = now
             self._last_status = words
-
-    def expect(self, seconds: float | None, or_more: bool = False) -> None:
-        self._expected_end = time.monotonic() + seconds if seconds and seconds < math.inf else None
-        self._may_take_longer = or_more
-
-    def _with_time_left(self, text: str, now: float) -> str:
-        has_own_estimate = text.endswith(" left")
-        if has_own_estimate or self._expected_end is None or self._expected_end < now + 1:
-            return text
-        return f"{text}, {format_clock(self._expected_end - now)}{' or more' if self._may_take_longer else ''} left"
 
     def line(self, text: str) -> None:
         say(self._console, text, "dim")

@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.text import Text
 
 CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+#: One that ends a sentence, after a colon.
+COMMAND = re.compile(r": (evenbench .*?)(?:\. |\.?$)")
 #: For a report that is written to a file.
 FILE_WIDTH = 160
 
@@ -31,8 +33,14 @@ def make_console(stderr: bool = False, file: IO[str] | None = None) -> Console:
 
 
 def paragraph(console: Console, text: str, style: str = "") -> None:
-    """Print prose, broken between words. A path or a flag stays whole, and an indented line stays indented."""
+    """Print prose, broken between words. An indented line stays indented, and a command can be copied whole."""
     for line in map(printable, text.split("\n")):
+        if len(line) > console.width and (command := COMMAND.search(line)):
+            paragraph(console, line[: command.start(1)].rstrip(), style)
+            say(console, f"  {command[1]}", style)
+            if rest := line[command.end() :].strip():
+                paragraph(console, rest, style)
+            continue
         indent = " " * (len(line) - len(line.lstrip(" ")))
         filled = textwrap.fill(
             line, console.width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False

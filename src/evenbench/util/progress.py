@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 
 #: Less than this of watching says too little of a rate.
@@ -11,11 +12,23 @@ SHORTEST_WATCH_S = 2.0
 class Progress:
     """Receives progress messages, and drops them. The command line passes a subclass that prints."""
 
+    _expected_end: float | None = None
+    _may_take_longer = False
+
     def status(self, text: str) -> None:
         """Show what is going on now, in place of the last status."""
 
     def expect(self, seconds: float | None, or_more: bool = False) -> None:
         """Show beside each later status what is left of these seconds. None ends that."""
+        self._expected_end = time.monotonic() + seconds if seconds and seconds < math.inf else None
+        self._may_take_longer = or_more
+
+    def with_time_left(self, status: str) -> str:
+        left_s = self._expected_end - time.monotonic() if self._expected_end else 0
+        has_own_estimate = status.endswith(" left")
+        if has_own_estimate or left_s < 1:
+            return status
+        return f"{status}, {format_clock(left_s)}{' or more' if self._may_take_longer else ''} left"
 
     def line(self, text: str) -> None:
         """Print a line that stays."""

@@ -107,8 +107,10 @@ class Tool:
             path.write_text(json.dumps({"step": step, "target": scratch} | request, default=str), encoding="utf-8")
             env = conditions_for(self._contender, FAMILY, self._environment, self._context.staged, scratch).env
             env["EVENBENCH_JOB"] = ""  # This is no trial.
+            argv = [str(self._environment.python), "-m", module, str(path)]
+            status = f"{self._contender.name}: making its {PRODUCTS.get(step, 'model')}"
             try:
-                run_tool([str(self._environment.python), "-m", module, str(path)], env, timeout_s=self._timeout_s(step))
+                run_tool(argv, env, lambda _: self._context.progress.status(status), self._timeout_s(step))
                 outcome = json.loads(path.with_suffix(".outcome").read_bytes())
             except (ToolError, FileNotFoundError) as error:
                 outcome = {"failure": {"text": str(error)[-300:], "trace": str(error)}}

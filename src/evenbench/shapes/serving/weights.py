@@ -44,8 +44,9 @@ def prepare_weights(
         request = json.dumps({"source": str(weights.path), "target": str(folder / "weights"), **form})
         path = os.pathsep.join((str(environment.python.parent), os.environ.get("PATH", os.defpath)))
         env = other_kinds(environment, path) | {"PYTHONPATH": str(context.staged)}
+        argv = [str(environment.python), "-m", definition.module(converter), request]
         try:
-            run_tool([str(environment.python), "-m", definition.module(converter), request], env)
+            run_tool(argv, env, lambda _: context.progress.status(f"Converting {name}"))
         except ToolError as error:
             raise EvenbenchError(f"can't load {name}: {str(error)[-500:]}") from None
         return {"source": f"{name}, for {definition.name}"}
