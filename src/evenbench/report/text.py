@@ -35,7 +35,8 @@ def make_console(stderr: bool = False, file: IO[str] | None = None) -> Console:
 def paragraph(console: Console, text: str, style: str = "") -> None:
     """Print prose, broken between words. An indented line stays indented, and a command can be copied whole."""
     for line in map(printable, text.split("\n")):
-        if len(line) > console.width and (command := COMMAND.search(line)):
+        command = COMMAND.search(line)
+        if command and len(line) > console.width:
             paragraph(console, line[: command.start(1)].rstrip(), style)
             say(console, f"  {command[1]}", style)
             if rest := line[command.end() :].strip():
