@@ -9,7 +9,7 @@ from evenbench.analysis.runs import Analysis
 from evenbench.records.metrics import METRICS
 from evenbench.records.speedups import Speedup
 from evenbench.report.sentences import format_ratio, join
-from evenbench.report.view import Report
+from evenbench.report.view import Report, View
 from evenbench.util.units import count_of, format_hourly, format_seconds, format_usd
 
 #: What a contender did, by the method of its check.
@@ -41,19 +41,19 @@ def brief(report: Report) -> list[tuple[str, str]]:
     if not analysis.rankings or any(ranking.has_nodes for ranking in analysis.rankings):
         return []
     return [
-        ("How sure it is", _certainty(analysis, report.views[0].speed_word())),
+        ("How sure it is", _certainty(analysis, report.views[0])),
         ("What was checked", _checks(analysis)),
         ("What it costs", _costs(analysis)),
     ]
 
 
-def _certainty(analysis: Analysis, speed: str) -> str:
+def _certainty(analysis: Analysis, view: View) -> str:
     if analysis.diff:
         return DIFF_CERTAINTY.get(analysis.diff.outcome, "The two versions could not be compared.")
     if tuning := analysis.tuning:
         if not tuning.gain or not tuning.confirmed:
             return "No variant has fresh rounds that count, so no gain is claimed."
-        return f"In fresh rounds after the search, {_range(tuning.confirmed, tuning.baseline, tuning.gain, speed)}"
+        return f"In fresh rounds after the search, {_range(tuning.confirmed, tuning.baseline, tuning.gain, view.speed_word())}"
     verdicts = Counter(row.result.verdict for row in analysis.rows if row.result.verdict not in (None, "baseline"))
     decided = verdicts.total() - verdicts["unknown"]
     tally = f"Verdicts against the baseline: {decided} of {verdicts.total()} decided."
@@ -66,7 +66,7 @@ def _certainty(analysis: Analysis, speed: str) -> str:
     summary = analysis.rankings[0].summary
     if not (summary.lead and summary.leader and summary.runner_up):
         return tally
-    measure = "work per dollar" if analysis.rank_by == "cost" else speed
+    measure = "work per dollar" if analysis.rank_by == "cost" else view.speed_word()
     state = "Decided" if summary.lead_verdict in ("faster", "tie") else "Not decided"
     text = f"{state}: {_range(summary.leader, summary.runner_up, summary.lead, measure)}"
     return f"{text} {tally}" if verdicts.total() > 1 else text
