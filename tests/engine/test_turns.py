@@ -176,6 +176,16 @@ def test_other_commands_run_one_after_another(source, reason):
     assert reason in run.analysis.results.comparisons[0].mode_reason
 
 
+def test_a_run_can_go_on_with_disturbed_turns_counted(cli):
+    run = run_study(script("a"), script("b"), turns="auto")
+    assert "--budget" in cli("resume", run.path, "--turns", "all", status=2).stderr
+    before = {trial["id"] for trial in trials_of(run.path)}
+    cli("resume", run.path, "--turns", "all", "--budget", "3s")
+    added = [trial for trial in trials_of(run.path) if trial["id"] not in before]
+    assert added and not any(turn.get("is_disturbed") for trial in added for turn in trial["loop"]["turns"])
+    assert evenbench.open_run(run.path).analysis.runs[0].manifest.plan.turns == "all"
+
+
 def test_an_open_verdict_says_what_it_needs_and_resume_adds_that(cli):
     printed = cli("run", "--cmd", "sleep 0.05", "--cmd", "sleep 0.4", "--budget", "0.5s", "--out", "run").stdout
     assert re.search(r"evenbench resume \S*run\S* --budget", printed)

@@ -133,6 +133,16 @@ def test_the_speedruns_clock_is_reset_after_ten_steps_and_stops_for_validation()
     assert_gives(written(log), step_s=0.15, restarts=0, loss=3, goodput_fraction=None)
 
 
+def test_a_speedrun_that_logs_only_its_validations_in_seconds():
+    log = [f"step:{step}/1000 val_loss:4.0 train_time:{0.15 * step:.3f}s step_avg:150ms\n" for step in range(0, 1001, 125)]
+    assert_gives(written(log), step_s=0.15)
+
+
+def test_makemore_states_every_tenth_steps_time():
+    log = [f"step {step} | loss 2.0000 | step time 70.00ms\n" for step in range(0, 200, 10)]
+    assert_gives(written(log), step_s=0.07, loss=2)
+
+
 def trainer_console(steps, message="", pause_s=0):
     clock = 0
     yield f"\r| {steps[0] - 1}/99 [00:00<?, ?it/s]"

@@ -103,6 +103,21 @@ def test_the_edit_goes_before_the_training_loop(source, line):
     assert f"train.py: add this before line {line} " in place and code == "net.compile()"
 
 
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        ("DataLoader(data, batch_size=8)", "give DataLoader(...) this argument"),
+        ("DataLoader(\n    data,\n    num_workers=args.workers,\n)", "replace num_workers with this"),
+        ("DataLoader(data, **options)", "may already get num_workers. Change it where it is set, or else add it"),
+    ],
+)
+def test_the_edit_never_gives_an_argument_twice(call, advice):
+    Path("train.py").write_text(f"loader = {call}\n")
+    surveyed = script(loaders=[{"file": "train.py", "line": 1, "workers": 4}])
+    place, code = edits_for(variant_of(BASELINE, {"workers": 0}), surveyed, Path())
+    assert place.endswith(advice) and code == "num_workers=0"
+
+
 def test_a_model_is_named_as_the_script_knows_it():
     class Trainer:
         def __init__(self):

@@ -144,8 +144,13 @@ def is_agreed(yes: Consent, actions: list[str]) -> bool:
     return yes(actions) if callable(yes) else yes
 
 
-def resume(path: str | os.PathLike[str], progress: Progress | None = None, *, budget: str | float | None = None) -> Run:
-    """Run the trials that an interrupted run still lacks. A `budget` is added, and spent on its open verdicts."""
+def resume(path: str | os.PathLike[str], progress: Progress | None = None, *, budget: str | float | None = None, turns: str | None = None,) -> Run:
+    """Run the trials that an interrupted run still lacks. A `budget` is added, and spent on its open verdicts.
+
+    With `turns="all"`, the rounds of that budget count disturbed turns too.
+    """
+    if turns is not None and (turns != "all" or budget is None):
+        raise InputError("a run can go on only with `--turns all`, and needs time for that, as in: --budget 2m")
     folder = RunFolder(Path(path))
     if folder.complete and budget is None:
         folder.publish()
@@ -155,7 +160,7 @@ def resume(path: str | os.PathLike[str], progress: Progress | None = None, *, bu
     if not folder.manifest.plan.sites:
         check_nothing_changed(folder)
     if budget is not None:
-        add_budget(folder, budget)
+        add_budget(folder, budget, counts_all_turns=turns == "all")
     return complete(folder, progress or Progress())
 
 

@@ -202,8 +202,8 @@ def _noise_or_gradient(wrong: list[Difference], context: Context) -> Cause:
     return Cause(
         "gradient",
         f"{fact}, in another direction, so the gradients differ from {context.baseline}'s. Compare the loss "
-        "(a softmax applied twice, label smoothing), the layers and the batches. Is dropout off while "
-        "`trial.checking`?",
+        "(a softmax applied twice, label smoothing), the layers and the batches. A script that uses `trial` must "
+        "switch dropout off while `trial.checking`.",
         exact=False,
     )
 

@@ -30,7 +30,7 @@ JOBS = {
     },
     "Clusters and clouds": {
         "status": "Say how a run stands on its sites.",
-        "cancel": "Stop a run's jobs on its sites.",
+        "cancel": "Stop the jobs of a run on its sites.",
         "recipe": "Repeat a known large benchmark.",
         "project": "Project goodput and cost for a larger job.",
         "export": "Write a container image's files for a study.",
@@ -97,7 +97,9 @@ class CommandsByJob(TyperGroup):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.epilog = _examples(["run", "tune", "diff", "load"], most=1)
+        summaries = {name: summary for job in JOBS.values() for name, summary in job.items()}
         for name, command in self.commands.items():
+            command.short_help = summaries[name]  # For the shell's completion.
             subcommands = {f"{name} {word}": each for word, each in getattr(command, "commands", {}).items()}
             command.epilog = _examples(list(subcommands), most=1) if subcommands else _examples([name])
             for path, subcommand in subcommands.items():

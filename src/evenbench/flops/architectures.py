@@ -53,6 +53,10 @@ class Architecture:
 BUILT_IN = {
     "llama-tiny": Architecture(2, 64, 4, 2, 128, 256),
     "mixtral-tiny": Architecture(2, 64, 4, 2, 128, 256, experts=4, active_experts=2),
+    "gpt2": Architecture(12, 768, 12, 12, 3072, 50257, is_gated=False),
+    "gpt2-medium": Architecture(24, 1024, 16, 16, 4096, 50257, is_gated=False),
+    "gpt2-large": Architecture(36, 1280, 20, 20, 5120, 50257, is_gated=False),
+    "gpt2-xl": Architecture(48, 1600, 25, 25, 6400, 50257, is_gated=False),
     "gpt3-175b": Architecture(96, 12288, 96, 96, 49152, 50257, is_gated=False),
     "llama-2-7b": Architecture(32, 4096, 32, 32, 11008, 32000),
     "llama-2-70b": Architecture(80, 8192, 64, 8, 28672, 32000),

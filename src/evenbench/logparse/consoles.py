@@ -134,6 +134,22 @@ CONSOLES = (
         pauses=(PauseMessage(b" val_loss:"),),
         has_dates=False,
     ),
+    # Its track for optimisers counts in seconds, and logs only at each validation.
+    ConsoleFormat(
+        "modded-nanogpt",
+        b"train_time:",
+        re.compile(rb"step:(?P<step>\d{1,12})/\d+ val_loss:[^\r\n]{0,400}?train_time: ?[\d.]+s" + REST),
+        fields(clock=rb"train_time: ?#s"),
+        has_dates=False,
+    ),
+    ConsoleFormat(
+        "makemore",
+        b"| step time ",
+        re.compile(rb"step (?P<step>\d{1,12}) \| loss [^\s|]{1,20} \| step time " + REST),
+        fields(stated_s=rb"step time #ms", loss=rb"loss #"),
+        scales={"stated_s": 0.001},
+        is_sampled=True,
+    ),
     ConsoleFormat(
         "nanochat",
         b"| dt: ",

@@ -35,8 +35,8 @@ from evenbench.util.progress import Progress
 #: What is kept of the text before the first step, in which the job's settings stand.
 HEAD_BYTES = 2**24
 FORMATS = (
-    "NeMo, Megatron-LM, MaxText, torchtitan, nanoGPT, Hugging Face and MLPerf logs, TensorBoard's events, CSV or JSON "
-    "lines with a `step` and a time, and the JSON results of vLLM, SGLang, GuideLLM and AIPerf"
+    "NeMo, Megatron-LM, MaxText, torchtitan, nanoGPT and its kin, Hugging Face and MLPerf logs, TensorBoard's "
+    "events, CSV or JSON lines with a `step` and a time, and the JSON results of vLLM, SGLang, GuideLLM and AIPerf"
 )
 
 
@@ -180,7 +180,7 @@ def read_job(paths: Sequence[Path], progress: Progress) -> ParsedJob:
                 reader.read(name, stream)
     log = reader.log(str(paths[0]))
     if not reader.results and not log.framework:
-        raise InputError(f"{paths[0]}: no step in a known format. evenbench reads {FORMATS}.")
+        raise InputError(f"{paths[0]}: no step in a known format, with its time. evenbench reads {FORMATS}.")
     return ParsedJob(log, reader.results, reader.digest.hexdigest())
 
 

@@ -12,7 +12,7 @@ from evenbench.store.run_folder import RunFolder
 from evenbench.workloads import Duration
 
 
-def add_budget(folder: RunFolder, budget: str | float) -> None:
+def add_budget(folder: RunFolder, budget: str | float, counts_all_turns: bool = False) -> None:
     try:
         added_s = TypeAdapter(Duration).validate_python(budget)
     except ValidationError:
@@ -28,7 +28,8 @@ def add_budget(folder: RunFolder, budget: str | float) -> None:
         if not folder.complete or not any(needs_s.values()):
             needs_s = dict.fromkeys(spent_s, 1.0)
         shares = {name: needs_s.get(name, 0.0) / sum(needs_s.values()) for name in spent_s}
-        folder.add_budget(AddedBudget(budgets_s={name: spent_s[name] + added_s * shares[name] for name in spent_s}))
+        budgets_s = {name: spent_s[name] + added_s * shares[name] for name in spent_s}
+        folder.add_budget(AddedBudget(budgets_s=budgets_s, counts_all_turns=counts_all_turns or plan.turns == "all"))
 
 
 def _needs_s(folder: RunFolder) -> dict[str, float]:

@@ -248,6 +248,8 @@ class AddedBudget(Record):
     """What each comparison may have spent in all, since `resume` added to the budget."""
 
     budgets_s: dict[str, float]
+    #: True if disturbed turns count in the rounds from then on.
+    counts_all_turns: bool = False
 
 
 class GitState(Record):

@@ -35,6 +35,8 @@ def report_of(analysis: Analysis) -> DiffReport | None:
     steps = (gate.next_step for gate in found.gates if gate.next_step and found.outcome != "fail")
     run = shell_path(analysis.runs[0].known_as)
     notes = [step.replace(" RUN ", f" {run} ") for step in dict.fromkeys(steps)]
+    if any("--turns all" in note for note in notes):  # More time alone would not help.
+        notes = [note for note in notes if "--turns all" in note]
     if analysis.runs[0].whole and found.outcome == "undecided":
         notes = ["Run it again with a larger --budget."]
     if any(gate.metric == "check" and gate.outcome == "regressed" for gate in found.gates):
@@ -57,7 +59,7 @@ def finding(gate: Gate) -> str:
     change = f"{abs(gate.change):.1%}"
     interval = "" if gate.low is None or gate.high is None else f" ({_percent(gate.low)} to {_percent(gate.high)})"
     if gate.metric == OUTSIDE_STEPS:
-        return f"takes {change} longer as a whole, outside its steps{interval}"
+        return f"spends {change} of the job's time more outside its steps{interval}"
     if spec_of(gate.metric).unit == "B":
         return f"needs {change} more {spec_of(gate.metric).title.removeprefix('peak ')}{interval}"
     return f"is {change} {'slower' if gate.change > 0 else 'faster'}{interval}"
@@ -69,9 +71,9 @@ def _headline(analysis: Analysis, found: DiffOutcome, has_several: bool) -> str:
         return "; ".join(f"{_subject(gate) if has_several else 'head'} {finding(gate)}" for gate in gates[:5])
 
     if found.outcome == "fail":
-        return f"Fail: {findings('regressed')}."
+        return f"Fail: {findings('regressed')}.".replace("?.", "?")
     if found.outcome == "undecided":
-        return f"Undecided: {findings('unknown')}, which is not shown to be either within the threshold or past it."
+        return f"Undecided: {findings('unknown')}. The evidence shows neither a pass nor a failure."
     if found.outcome == "unusable":
         notes = [gate.note.rstrip(".") for gate in found.gates if gate.outcome == "not comparable" and gate.note]
         return f"No verdict: {'; '.join(notes[:3]) or 'not all of it ran'}."

@@ -10,7 +10,7 @@ from typing import Self
 from rich.live import Live
 from rich.spinner import Spinner
 
-from evenbench.report.text import make_console, plain, printable, say
+from evenbench.report.text import make_console, paragraph, plain, printable, say
 from evenbench.util.progress import Progress, format_clock
 
 REDRAW_S = 0.1
@@ -64,9 +64,13 @@ class ConsoleProgress(Progress):
             self._last_status = words
 
     def line(self, text: str) -> None:
-        say(self._console, text, "dim")
+        self._print(text, "dim")
         self._last_output = time.monotonic()
         self._last_status = ""
 
     def warn(self, text: str) -> None:
-        say(self._console, f"warning: {text}", "yellow")
+        self._print(f"warning: {text}", "yellow")
+
+    def _print(self, text: str, style: str) -> None:
+        """A log keeps each message on one line."""
+        (paragraph if self._console.is_terminal else say)(self._console, text, style)

@@ -199,6 +199,8 @@ def _more_budget(ranking: Ranking) -> str:
     # Rounded up to one that can be typed.
     time = f"{10 * math.ceil(needs_s / 10)}s" if needs_s <= 110 else f"{math.ceil(needs_s / 60)}m"
     run = ranking.rows[0].run
+    if run and run.manifest.plan.diff:  # Its gates say what they need.
+        return ""
     if run and (run.whole or run.manifest.machines):
         return "" if run.manifest.machines else f" The open verdicts need about {time} more --budget."
     return f" The open verdicts need about {time} more: evenbench resume RUN --budget {time}."

@@ -65,6 +65,11 @@ def _headline(view: View, tuning: Tuning, rows: dict[str, ResultRow]) -> str:
         return f"Use {chosen}. It gives the same results{precision}, and {gain}."
     if tuning.outcome == "keeps-limits":
         return f"Use {chosen}. It keeps the limits, where {baseline} {obstacles[baseline]}. It {gain}."
+    if tuning.outcome == "unconfirmed" and not tuning.gain and not obstacles.get(chosen or ""):
+        return f"No answer yet. {chosen} led the search, but {gain}."
+    if tuning.outcome == "none-faster" and tuning.untried:
+        counts = f"{count_of(len(tuning.tried) - 1, 'variant')} tried and {len(tuning.untried)} left"
+        return f"No answer yet. With {counts}, none that may be recommended is faster than {baseline}."
     if tuning.outcome == "unconfirmed":
         why = obstacles.get(chosen or "") or f"was not confirmed to be faster: it {gain}"
         return f"Keep {baseline}. {chosen} led the search, but {why}."
@@ -141,6 +146,9 @@ def _next_steps(analysis: Analysis, tuning: Tuning) -> list[tuple[str, str]]:
     more = "Run it again with a larger --budget."
     if not run.whole:
         more = f"To go on: evenbench resume {shell_path(run.path)} --budget 5m"
+    disturbed = sum(row.result.disturbed_turns for row in analysis.rows)
+    if not run.whole and tuning.outcome != "faster" and 2 * disturbed > sum(row.result.turns for row in analysis.rows):
+        more = f"Other programs disturbed most turns. Close them, or count those too. {more} --turns all"
     if tuning.untried:
         others = len(tuning.untried) - MOST_NAMED
         names = tuning.untried[:MOST_NAMED] + ([f"{others} more"] if others > 0 else [])

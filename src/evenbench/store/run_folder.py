@@ -84,6 +84,8 @@ class RunFolder:
         for added in self.read_all("budgets", AddedBudget)[-1:]:
             plan = self.manifest.plan
             plan.budgets_s, plan.budget_s, plan.rounds = added.budgets_s, sum(added.budgets_s.values()), None
+            if added.counts_all_turns and plan.turns == "auto":
+                plan.turns = "all"
         for variant in self.read_all("variants", AddedVariant):
             contenders = self.manifest.plan.comparisons[0].contenders
             if all(contender.name != variant.contender.name for contender in contenders):

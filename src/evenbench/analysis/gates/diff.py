@@ -27,6 +27,7 @@ PLAIN_MEMORY_GROWTH = 0.25
 PLAIN_TIME_GROWTH = 0.5
 PLAIN_EXTRA_S = 5.0
 MORE_BUDGET = "Give it more time: evenbench resume RUN --budget 2m"
+ALL_TURNS = "evenbench resume RUN --budget 2m --turns all"
 EXIT_STATUSES: dict[Literal["pass", "fail", "unusable", "undecided"], int] = {
     "pass": 0,
     "fail": 1,
@@ -101,7 +102,10 @@ class DiffGates:
         if speedup:
             speeds = {"change": speedup.value, "low": speedup.high, "high": speedup.low}
             changes = {name: 1 / speed - 1 for name, speed in speeds.items() if speed}
-        return self._gate(metric, outcome, old=old, new=new, threshold=self.diff.threshold, **changes)
+        gate = self._gate(metric, outcome, old=old, new=new, threshold=self.diff.threshold, **changes)
+        if outcome == "unknown" and 2 * self.head.disturbed_turns > self.head.turns:
+            gate.next_step = f"Other programs disturbed most turns. Close them, or count those too: {ALL_TURNS}"
+        return gate
 
     def _of_whole_trials(self) -> Iterator[Gate]:
         base, head = self.index.comparison.contenders

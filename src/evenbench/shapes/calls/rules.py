@@ -119,4 +119,4 @@ class CallRules(StepRules):
 
     def review(self, ranking: Ranking) -> None:
         if any(row.result.facts.get("inputs") == "made up" for row in ranking.ranked):
-            ranking.summary.warnings.append("The inputs are made up. To time and check your own, give `data`.")
+            ranking.summary.warnings.append("The inputs are made up. To time and check your own, give --set data=FILE.")

@@ -15,6 +15,8 @@ from evenbench.shapes.knobs.script import Line, Model, Script
 from evenbench.shapes.knobs.variants import Knobs, variables_of
 
 LOOPS = (ast.For, ast.While)
+#: A DataLoader takes `num_workers` as its sixth argument.
+MOST_BEFORE_KEYWORD = 5
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -24,10 +26,10 @@ def edits_for(contender: Contender, script: Script, folder: Path) -> list[str]:
     code_at: dict[str, list[str]] = defaultdict(list)
     for loader in script.loaders:
         if knobs.get("workers", loader.workers) != loader.workers:
-            code_at[_in_call(loader, "DataLoader", folder)] = [f"num_workers={knobs['workers']}"]
+            code_at[_in_call(loader, "DataLoader", "num_workers", folder)] = [f"num_workers={knobs['workers']}"]
     if knobs.get("fused"):
         for optimizer in script.optimizers:
-            code_at[_in_call(optimizer, optimizer.kind, folder)] = ["fused=True"]
+            code_at[_in_call(optimizer, optimizer.kind, "fused", folder)] = ["fused=True"]
     for number, model in enumerate(script.models):
         switches = [] if number else list(_switches(knobs))
         changes = list(_for_model(knobs, model, script.device))
@@ -64,11 +66,28 @@ def _for_model(knobs: Knobs, model: Model, device: str) -> Iterator[str]:
         yield f"{name}.compile()" if mode == "default" else f'{name}.compile(mode="{mode}")'
 
 
-def _in_call(place: Line, called: str, folder: Path) -> str:
+def _in_call(place: Line, called: str, keyword: str, folder: Path) -> str:
+    """Python refuses an argument that is given twice, so say whether to add it or to change it."""
     where = f"{_shown(place, folder)}, line {place.line}"
-    if place.is_direct:
-        return f"{where}: give {called}(...) this argument"
-    return f"{where}: a library makes the {called} here. Have it pass this argument"
+    if not place.is_direct:
+        return f"{where}: a library makes the {called} here. Have it pass this argument"
+    calls = [node for node in ast.walk(_parsed(place)[1]) if isinstance(node, ast.Call) and node.lineno == place.line]
+    keywords = {given.arg for call in calls for given in call.keywords}
+    if keyword in keywords:
+        return f"{where}: in {called}(...), replace {keyword} with this"
+    is_positional = any(len(call.args) > MOST_BEFORE_KEYWORD for call in calls)
+    if None in keywords or is_positional:
+        return f"{where}: {called}(...) may already get {keyword}. Change it where it is set, or else add it"
+    return f"{where}: give {called}(...) this argument"
+
+
+def _parsed(place: Line) -> tuple[bytes, ast.Module]:
+    """Return its file's source and syntax tree, which are empty if it can't be read."""
+    try:
+        source = Path(place.file or "").read_bytes()
+        return source, ast.parse(source)
+    except (OSError, SyntaxError, ValueError):
+        return b"", ast.parse("")
 
 
 def _before_loop(model: Model, folder: Path) -> str:
@@ -86,11 +105,7 @@ def _shown(place: Line, folder: Path) -> str:
 
 def _start_of_loop(place: Model) -> tuple[int, str]:
     """Return the first line of the outermost loop around a line, within its function, or else of its statement."""
-    try:
-        source = Path(place.file or "").read_bytes()
-        tree = ast.parse(source)
-    except (OSError, SyntaxError, ValueError):
-        return place.line, ""
+    source, tree = _parsed(place)
     statements = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
     around = [node for node in statements if node.lineno <= place.line <= (node.end_lineno or node.lineno)]
     variable = (place.name or "").partition(".")[0]
@@ -102,7 +117,7 @@ def _start_of_loop(place: Model) -> tuple[int, str]:
         if isinstance(node, LOOPS):
             start = node.lineno
     lines = source.decode(errors="replace").splitlines()
-    return start, lines[start - 1].strip() if start <= len(lines) else ""
+    return start, lines[start - 1].strip() if 0 < start <= len(lines) else ""
 
 
 def _assigns(loop: ast.stmt, variable: str) -> bool:

@@ -26,10 +26,12 @@ from evenbench.shapes.serving.words import (
     name_of_load,
     prompts_in_words,
 )
-from evenbench.util.units import format_rate, format_seconds, format_usd
+from evenbench.util.units import count_of, format_rate, format_seconds, format_usd
 
 RATES = (CAPACITY, "output_tokens_per_s", "texts_per_s", "requests_per_s", "good_requests_per_s")
 OPTIONAL = ("requests_per_s", "good_requests_per_s", "requests_ok", "energy_per_output_token_j")
+
+FEWEST_FOR_P99 = 100
 
 
 class ServingView(View):
@@ -129,6 +131,9 @@ class ServingView(View):
             processes = max(service.headline.generator.processes for _, service in servers)
             text += f", {name_of_load(first.headline)}; {most_open:,} were open at most, from "
             text += "1 process." if processes == 1 else f"{processes} processes."
+        fewest = min(int(row.value("requests_ok") or 0) for row, _ in servers)
+        if 0 < fewest < FEWEST_FOR_P99:
+            text += f" With only {count_of(fewest, 'request')}, p99 is just about the slowest one."
         if any(row.contender and row.contender.is_endpoint for row, _ in servers):
             text += " The machine named is the client's; an endpoint's own is unknown."
         return text
