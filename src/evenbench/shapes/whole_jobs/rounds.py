@@ -124,7 +124,8 @@ class WholeJobRounds(Rounds):
         done = len(context.index.whole_runs(contender, trial.round))
         has_shorter = done < len(workload.shorter(context.contender_of(trial).params))
         trial.has_shorter = has_shorter and self.comparison.reaches_target(grading.quality)
-        cost = f"{format_seconds(wall_s)}, {format_bytes(trial.usage.peak_memory_bytes or 0)}"
+        peak = trial.usage.peak_memory_bytes
+        cost = f"{format_seconds(wall_s)}, {format_bytes(peak)}" if peak else format_seconds(wall_s)
         context.progress.line(f"{title}: {cost}, {workload.quality_metric} {grading.quality:.4f}")
 
 
