@@ -155,10 +155,13 @@ def test_a_file_that_is_no_config_is_refused(text, words):
 
 
 @pytest.mark.parametrize(
-    ("name", "layers", "width", "heads"), [("gpt2", 12, 768, 12), ("gpt2-medium", 24, 1024, 16), ("gpt2-xl", 48, 1600, 25)]
+    ("name", "layers", "width", "heads"),
+    [("gpt2", 12, 768, 12), ("gpt2-medium", 24, 1024, 16), ("gpt2-xl", 48, 1600, 25)],
 )
 def test_gpt2_by_name_counts_as_its_config_does(name, layers, width, heads):
-    Path("config.json").write_text(json.dumps({"model_type": "gpt2", "n_layer": layers, "n_embd": width, "n_head": heads}))
+    Path("config.json").write_text(
+        json.dumps({"model_type": "gpt2", "n_layer": layers, "n_embd": width, "n_head": heads})
+    )
     assert architecture_of(name).flops_per_sample(1024) == architecture_of("config.json").flops_per_sample(1024)
 
 

@@ -134,7 +134,9 @@ def test_the_speedruns_clock_is_reset_after_ten_steps_and_stops_for_validation()
 
 
 def test_a_speedrun_that_logs_only_its_validations_in_seconds():
-    log = [f"step:{step}/1000 val_loss:4.0 train_time:{0.15 * step:.3f}s step_avg:150ms\n" for step in range(0, 1001, 125)]
+    log = [
+        f"step:{step}/1000 val_loss:4.0 train_time:{0.15 * step:.3f}s step_avg:150ms\n" for step in range(0, 1001, 125)
+    ]
     assert_gives(written(log), step_s=0.15)
 
 

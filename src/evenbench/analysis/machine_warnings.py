@@ -21,8 +21,10 @@ def other_load(index: TrialIndex) -> float | None:
 def machine_warnings(index: TrialIndex) -> list[str]:
     warnings = []
     if load := other_load(index):
-        warnings.append(f"The machine was busy: other programs used {load:.1f} cores. On a quiet one the times, and even the "
-            "speed-ups, may be far from these.")
+        warnings.append(
+            f"The machine was busy: other programs used {load:.1f} cores. On a quiet one the times, and even the "
+            "speed-ups, may be far from these."
+        )
     if any(trial.usage.reading("shared_gpus") for trial in index.trials):
         warnings.append(
             "Another program worked on the GPU, so times are inflated, and those trials have no energy or utilisation. "

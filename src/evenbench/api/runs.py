@@ -144,7 +144,13 @@ def is_agreed(yes: Consent, actions: list[str]) -> bool:
     return yes(actions) if callable(yes) else yes
 
 
-def resume(path: str | os.PathLike[str], progress: Progress | None = None, *, budget: str | float | None = None, turns: str | None = None,) -> Run:
+def resume(
+    path: str | os.PathLike[str],
+    progress: Progress | None = None,
+    *,
+    budget: str | float | None = None,
+    turns: str | None = None,
+) -> Run:
     """Run the trials that an interrupted run still lacks. A `budget` is added, and spent on its open verdicts.
 
     With `turns="all"`, the rounds of that budget count disturbed turns too.

@@ -23,7 +23,9 @@ def resume(
 
     if bisection.is_bisect(run):
         if budget or turns:
-            raise InputError("a search keeps its --budget and --turns for all its probes. Start another to change them.")
+            raise InputError(
+                "a search keeps its --budget and --turns for all its probes. Start another to change them."
+            )
         with ConsoleProgress() as progress:
             asking = partial(consent, progress, "This is paid for, or large:", False)
             found = bisection.resume_bisect(run, yes=asking, progress=progress)

@@ -53,7 +53,8 @@ def _certainty(analysis: Analysis, view: View) -> str:
     if tuning := analysis.tuning:
         if not tuning.gain or not tuning.confirmed:
             return "No variant has fresh rounds that count, so no gain is claimed."
-        return f"In fresh rounds after the search, {_range(tuning.confirmed, tuning.baseline, tuning.gain, view.speed_word())}"
+        found = _range(tuning.confirmed, tuning.baseline, tuning.gain, view.speed_word())
+        return f"In fresh rounds after the search, {found}"
     verdicts = Counter(row.result.verdict for row in analysis.rows if row.result.verdict not in (None, "baseline"))
     decided = verdicts.total() - verdicts["unknown"]
     tally = f"Verdicts against the baseline: {decided} of {verdicts.total()} decided."
