@@ -61,10 +61,7 @@ def by_model(run):
 
 
 def verdicts_of(run):
-    """Count those against the baseline. Of a tune's variants, only the one that was confirmed is tested."""
-    opened = evenbench.open_run(run)
-    rows = [row for row in opened.results if not opened.tuning or row["contender"] == opened.tuning.confirmed]
-    return Counter(row["verdict"] for row in rows if row["verdict"] in VERDICTS)
+    return Counter(row["verdict"] for row in evenbench.open_run(run).results if row["verdict"] in VERDICTS)
 
 
 def tally():

@@ -1,4 +1,4 @@
-# Twelve public models of text, images and sound, one input at a time, in three runtimes: about 15 minutes on two cores.
+# Twelve public models of text, images and sound, one input at a time, in three runtimes: about 45 minutes on two cores.
 workloads:
   - name: infer
     model:
