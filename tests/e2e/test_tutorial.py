@@ -25,7 +25,8 @@ def shell(cli):
     path = os.pathsep.join([str(python.parent), os.path.dirname(sys.executable), os.environ["PATH"]])
 
     def run(script, folder="."):
-        env = os.environ | {"PATH": path, "COLUMNS": "80"}
+        # Beside another test, threads that spin while they wait make a step a hundred times as slow.
+        env = os.environ | {"PATH": path, "COLUMNS": "80", "OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
         return subprocess.run(["bash", "-c", script], cwd=folder, env=env, capture_output=True, text=True)
 
     return run
