@@ -43,21 +43,26 @@ def test_a_compiled_step_is_divided_by_its_operators_and_recompiles_are_named():
 
 
 SAMPLED = """\
-import time, types
+import threading, time, types
 from evenbench.profiling.stacks import StackSampler
 
-def descend(depth):
-    return descend(depth - 1) if depth else sum(number for number in range(300))
+def count():
+    for _ in range(3000): pass
 
 def train(until):
     while time.monotonic() < until:
-        for _ in range(10): descend(60)
-        time.sleep(0.0002)
+        count()
+        for _ in range(3000): pass
 
+def let_the_trainer_run(*_):  # Before each of the sampler's lines, wherever the threads are scheduled.
+    time.sleep(0.0001)
+    return let_the_trainer_run
+
+threading.settrace(let_the_trainer_run)
 sampler = StackSampler(types.SimpleNamespace(resumed_at=time.perf_counter(), clock_started=0.0), whole_job=False)
 train(time.monotonic() + 2)
-stacks = [stack for stack in sampler.finish([0]) if any(frame.code is descend.__code__ for frame in stack.frames)]
-print(*{frame.line for stack in stacks for frame in stack.frames if frame.code is train.__code__})
+stacks = [stack for stack in sampler.finish([0]) if stack.frames[-1].code is count.__code__]
+print(*{stack.frames[-2].line for stack in stacks})
 """
 
 
