@@ -36,6 +36,7 @@ def test_every_command_belongs_to_one_job():
 def test_help_fits_80_columns_and_has_examples_that_parse(path):
     text = CliRunner().invoke(app, [*path, "--help"], prog_name="evenbench").output
     assert max(map(len, text.splitlines())) <= 80
+    assert "list[" not in text
     examples = [shlex.split(line.partition(" > ")[0]) for line in text.partition("Examples:\n")[2].splitlines()]
     assert examples
     for _, *words in examples:

@@ -185,3 +185,8 @@ GOOD = TABLES["seconds since 1970"]
 def test_a_table_in_doubt_gives_no_figure_and_says_why(content, words):
     with pytest.raises(InputError, match=words):
         read(written(content))
+
+
+def test_a_clock_that_resets_gives_no_goodput_and_says_why():
+    found = read(written(TABLES["a clock for each epoch"]))
+    assert "goodput_fraction" not in found and "resets at each epoch" in found["warnings"]

@@ -32,3 +32,8 @@ def test_an_unknown_metric_has_its_names_unit_and_no_direction(name, shown):
 def test_a_stored_format_can_only_format_a_number():
     with pytest.raises(ValidationError):
         MetricSpec(name="x", title="x", format="999999999999.1f")
+
+
+@pytest.mark.parametrize(("steps", "shown"), [(63_650, "63,650"), (39.5, "39.5")])
+def test_a_count_has_no_exponent(steps, shown):
+    assert METRICS["redone_steps"].show(steps) == shown

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from evenbench.records.index import TrialIndex
+from evenbench.records.results import Result
 from evenbench.util.units import format_seconds
+
+MOSTLY_DISTURBED = "Other programs disturbed most turns. Close them, or count those too"
 
 BUSY_CORES = 0.25
 #: Of the time that the trials took.
@@ -34,3 +39,8 @@ def machine_warnings(index: TrialIndex) -> list[str]:
     if throttled_s > THROTTLED_SHARE * index.spent_s > 0:
         warnings.append(f"A CPU quota throttled the trials for {format_seconds(throttled_s)}. Lower `threads`.")
     return warnings
+
+
+def were_mostly_disturbed(results: Iterable[Result]) -> bool:
+    """True if over half of their turns were left out."""
+    return sum(2 * result.disturbed_turns - result.turns for result in results) > 0

@@ -109,6 +109,11 @@ class ResultRow:
         found = self.result.metrics.get(metric or "")
         return found.value if found else None
 
+    @property
+    def step_s(self) -> float | None:
+        """Return the mean time of all its steps where that differs from a steady step's, and else the latter."""
+        return self.value("mean_step_s") or self.value("step_s")
+
     def scores(self, rank_by: RankBy) -> RoundTimes:
         """Return each round's seconds or dollars."""
         if self.price and rank_by == "cost":

@@ -54,4 +54,4 @@ def _mean(pairs: list[tuple[ResultRow, ResultRow]], level: float) -> Speedup:
 
 
 def _step_s(row: ResultRow) -> float:
-    return row.value("mean_step_s") or row.value("step_s") or 1
+    return row.step_s or 1

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evenbench.check.differences import Difference, is_sign_like
+from evenbench.util.words import first_few
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,7 @@ def diagnose_late(by_interval: list[list[Difference]], context: Context) -> Caus
 
 
 def list_names(names: list[str]) -> str:
-    """Join the first three names, and count the rest."""
-    shown = ", ".join(names[:3])
-    return f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown
+    return first_few(names, 3)
 
 
 def _names(tensors: list[Difference]) -> str:

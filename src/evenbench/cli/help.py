@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from typer.core import TyperGroup
+from typer.core import TyperArgument, TyperGroup
 
 #: Each command's line, which fits 80 columns.
 JOBS = {
@@ -102,6 +102,8 @@ class CommandsByJob(TyperGroup):
             command.short_help = summaries[name]  # For the shell's completion.
             subcommands = {f"{name} {word}": each for word, each in getattr(command, "commands", {}).items()}
             command.epilog = _examples(list(subcommands), most=1) if subcommands else _examples([name])
+            for each in (command, *subcommands.values()):
+                _without_python_types(each.params)
             for path, subcommand in subcommands.items():
                 subcommand.epilog = _examples([path])
                 subcommand.short_help = (subcommand.help or "").partition(". ")[0].rstrip(".") + "."
@@ -111,6 +113,14 @@ class CommandsByJob(TyperGroup):
         for job, summaries in JOBS.items():
             with formatter.section(job):
                 formatter.write_dl([(name.ljust(width), summary) for name, summary in summaries.items()])
+
+
+def _without_python_types(params: list[Any]) -> None:
+    """Typer would write `<list[str]>` after an argument's name, and has no setting for that."""
+    for param in params:
+        if isinstance(param, TyperArgument):
+            param.hidden = not param.help
+            vars(param)["display_type_rich"] = lambda ctx: None
 
 
 def _examples(commands: list[str], most: int | None = None) -> str:

@@ -16,7 +16,6 @@ from evenbench.errors import EvenbenchError
 from evenbench.system.process.tool import ToolError
 from evenbench.util.files import sha256_of
 from evenbench.util.progress import Countdown, Progress
-from evenbench.util.units import format_bytes
 
 
 class DownloadError(EvenbenchError):
@@ -34,8 +33,7 @@ def download(url: str, sha256: str | None, size: int, target: Path, progress: Pr
                 if not chunk:
                     break
                 file.write(chunk)
-                done = f"{format_bytes(file.tell())} of {format_bytes(total)}"
-                progress.status(f"{target.name}: {done}{countdown.left(file.tell() / total)}")
+                progress.status(f"{target.name}: {countdown.of_bytes(file.tell(), total)}")
     except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
         raise DownloadError(f"{url}: {getattr(error, 'reason', error)}") from None
     except ValueError as error:

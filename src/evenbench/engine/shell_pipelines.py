@@ -15,10 +15,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
 from evenbench.engine.failures import exit_error
+from evenbench.engine.shell_syntax import syntax_tree
 from evenbench.util.files import read_tail
 
 #: In a trial's scratch folder.
@@ -116,7 +116,7 @@ def _recording(stage: Stage, scratch: Path) -> str:
 
 def _parsed(source: bytes) -> Node | None:
     """Return the command's syntax tree, or None if it has an error or is nested too deeply."""
-    program = Parser(Language(tree_sitter_bash.language())).parse(MERGED_INTO_PIPE.sub(b"    ", source)).root_node
+    program = syntax_tree(MERGED_INTO_PIPE.sub(b"    ", source))
     level = [program]
     for _ in range(MAX_NESTING):
         level = [child for node in level for child in node.children]

@@ -8,7 +8,7 @@ import psutil
 
 from evenbench.system.process.tool import last_line
 from evenbench.util.progress import Countdown
-from evenbench.util.units import format_bytes, parse_size
+from evenbench.util.units import parse_size
 
 #: uv announces only the files of over 1 MiB.
 STARTED = re.compile(r"^\s*Downloading (\S+) \(([\d.]+\w+)\)", re.MULTILINE)
@@ -29,7 +29,7 @@ class InstallStatus:
             finished = total - sum(sizes[name] for name in open_downloads)
             # The large files arrive side by side and end together, so only the network's counters move meanwhile.
             done = max(finished, min(_received_bytes() - self._received_before, total))
-            return f"{format_bytes(done)} of {format_bytes(total)}{self._countdown.left(done / total)}"
+            return self._countdown.of_bytes(done, total)
         if compiling := set(BUILDING.findall(output)) - set(BUILT.findall(output)):
             return f"compiling {', '.join(sorted(compiling))}"
         line = last_line(output)

@@ -197,6 +197,8 @@ class Timing:
             figures["redone_steps"] = self.steps[~self._is_kept].sum()
             elapsed += np.sum(gaps)
             record.warnings.append(f"it restarted {count_of(self._log.restarts, 'time')}. Repeated steps count once.")
+        if self._log.has_gaps:
+            record.warnings.append("its clock resets at each epoch and hides the time between, so it has no goodput.")
         if self._log.has_dates:  # Some programs stop their step timer while they save. Dates may be a second off.
             elapsed = np.fmax(elapsed, table["clock"][-1] - table["clock"][max(0, int(np.argmax(is_warm)) - 1)] - 1)
         is_steady = is_warm.copy()

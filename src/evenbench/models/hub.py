@@ -17,7 +17,6 @@ from evenbench.util import cache
 from evenbench.util.files import sha256_of, short_hash, slug, write_atomically
 from evenbench.util.progress import Countdown, Progress
 from evenbench.util.text import decode
-from evenbench.util.units import format_bytes
 
 TOKENIZER = "tokenizer.json"
 #: Never pickles, and never code.
@@ -167,8 +166,7 @@ def _bar_for(doing: str, progress: Progress) -> Any:
 
         def display(self, *_: Any, **__: Any) -> None:
             if self.unit == "B" and self.total:
-                done = f"{format_bytes(self.n)} of {format_bytes(self.total)}"
-                progress.status(f"{doing}: {done}{countdown.left(self.n / self.total)}")
+                progress.status(f"{doing}: {countdown.of_bytes(self.n, self.total)}")
 
     return Bar
 

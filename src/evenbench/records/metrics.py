@@ -76,6 +76,8 @@ class MetricSpec(Record):
 
     def show(self, value: float) -> str:
         """Format a value for a table, whose heading names a rate's unit."""
+        if self.unit == "count" and abs(value) >= 1000:  # A few significant digits would take an exponent.
+            return UNIT_FORMATS["count"](value)
         if self.format:
             return format(value, self.format)
         if self.unit in UNIT_FORMATS:

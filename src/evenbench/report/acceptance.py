@@ -13,9 +13,10 @@ from evenbench.analysis.runs import Analysis
 from evenbench.records.acceptance import Acceptance, Expectation, Judgement
 from evenbench.records.metrics import spec_of
 from evenbench.report.cells import NOTHING, Cell, Grid, figure
-from evenbench.report.sentences import format_speedup, join
+from evenbench.report.sentences import format_speedup
 from evenbench.report.view import Titled
 from evenbench.util.units import count_of, format_seconds
+from evenbench.util.words import first_few
 
 MOST_RANKS = 16
 MOST_NAMED = 8
@@ -199,9 +200,7 @@ def _without_faults(acceptance: Acceptance) -> list[str]:
 
 
 def _named(names: list[str]) -> str:
-    if len(names) > MOST_NAMED:
-        return join([*names[:MOST_NAMED], f"{len(names) - MOST_NAMED:,} more"])
-    return join(names)
+    return first_few(names, MOST_NAMED)
 
 
 def _listed(*names: str | None) -> str:

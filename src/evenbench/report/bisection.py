@@ -5,6 +5,7 @@ from __future__ import annotations
 from evenbench.records.bisections import Bisection, Probe
 from evenbench.report import why
 from evenbench.report.diff import finding
+from evenbench.util.words import first_few
 
 MOST_CANDIDATES = 10
 
@@ -44,5 +45,4 @@ def _short(version: str) -> str:
 
 
 def _listed(versions: list[str]) -> str:
-    more = f" and {len(versions) - MOST_CANDIDATES} more" if len(versions) > MOST_CANDIDATES else ""
-    return ", ".join(map(_short, versions[:MOST_CANDIDATES])) + more
+    return first_few(list(map(_short, versions)), MOST_CANDIDATES)

@@ -8,9 +8,10 @@ from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.runs import Analysis
 from evenbench.records.metrics import METRICS
 from evenbench.records.speedups import Speedup
-from evenbench.report.sentences import format_ratio, join
+from evenbench.report.sentences import format_ratio
 from evenbench.report.view import Report, View
 from evenbench.util.units import count_of, format_hourly, format_seconds, format_usd
+from evenbench.util.words import join
 
 #: What a contender did, by the method of its check.
 SAME = {

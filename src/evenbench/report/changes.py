@@ -16,6 +16,7 @@ from evenbench.report.cells import Cell, Grid, figure
 from evenbench.report.terminal import print_grid
 from evenbench.report.text import paragraph, plain, say
 from evenbench.util.units import count_of
+from evenbench.util.words import join
 
 MOST_CHANGES = 40
 
@@ -48,7 +49,7 @@ def _covered(found: Regressions) -> str:
     """Name what was gated, so that a pass claims no more than that."""
     gated = [gate for gate in found.gates if gate.outcome != "not comparable"]
     rows = count_of(len({(gate.comparison, gate.contender) for gate in gated}), "row")
-    return f"{sentences.join(list(dict.fromkeys(spec_of(gate.metric).phrase for gate in gated)))}, over {rows}"
+    return f"{join(list(dict.fromkeys(spec_of(gate.metric).phrase for gate in gated)))}, over {rows}"
 
 
 def print_repeats(console: Console, repeats: list[Repeat], changes: list[Change]) -> None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from evenbench.analysis.gates.diff import OUTSIDE_STEPS
+from evenbench.analysis.gates.diff import ALL_TURNS, OUTSIDE_STEPS
 from evenbench.analysis.runs import Analysis
 from evenbench.records.gates import DiffOutcome, Gate
 from evenbench.records.metrics import spec_of
 from evenbench.report.cells import Cell, Grid, figure
-from evenbench.report.sentences import join
-from evenbench.util.files import shell_path
+from evenbench.report.sentences import naming_run
+from evenbench.util.words import join
 
 WORDS = {"unchanged": "within", "regressed": "over", "improved": "better", "unknown": "undecided"}
 
@@ -32,11 +32,10 @@ def report_of(analysis: Analysis) -> DiffReport | None:
     measured = [gate for gate in found.gates if gate.metric not in ("status", "check")]
     rows = [[*([Cell(_subject(gate))] if has_several else []), *_row(gate)] for gate in measured]
     titles = [*(["of"] if has_several else []), "gate", "base", "head", "change", "threshold", "outcome"]
-    steps = (gate.next_step for gate in found.gates if gate.next_step and found.outcome != "fail")
-    run = shell_path(analysis.runs[0].known_as)
-    notes = [step.replace(" RUN ", f" {run} ") for step in dict.fromkeys(steps)]
-    if any("--turns all" in note for note in notes):  # More time alone would not help.
-        notes = [note for note in notes if "--turns all" in note]
+    steps = [gate.next_step for gate in found.gates if gate.next_step and found.outcome != "fail"]
+    if ALL_TURNS in steps:  # More time alone would not help.
+        steps = [ALL_TURNS]
+    notes = [naming_run(step, analysis.runs[0]) for step in dict.fromkeys(steps)]
     if analysis.runs[0].whole and found.outcome == "undecided":
         notes = ["Run it again with a larger --budget."]
     if any(gate.metric == "check" and gate.outcome == "regressed" for gate in found.gates):
@@ -71,7 +70,8 @@ def _headline(analysis: Analysis, found: DiffOutcome, has_several: bool) -> str:
         return "; ".join(f"{_subject(gate) if has_several else 'head'} {finding(gate)}" for gate in gates[:5])
 
     if found.outcome == "fail":
-        return f"Fail: {findings('regressed')}.".replace("?.", "?")
+        sentence = f"Fail: {findings('regressed')}"
+        return sentence if sentence.endswith("?") else f"{sentence}."
     if found.outcome == "undecided":
         return f"Undecided: {findings('unknown')}. The evidence shows neither a pass nor a failure."
     if found.outcome == "unusable":

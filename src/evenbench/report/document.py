@@ -17,6 +17,7 @@ from evenbench.report import acceptance, brief, charts, diff, provenance, senten
 from evenbench.report.cells import Grid
 from evenbench.report.svg import Chart
 from evenbench.report.view import Report, Titled, View
+from evenbench.util.words import join
 
 TEMPLATES = Path(__file__).with_name("templates")
 #: Past these, comparisons have tables only, which keeps a large report small.
@@ -102,7 +103,7 @@ def _part(analysis: Analysis, view: View, folder: Path, detailed: bool) -> Part:
     rank_by = analysis.rank_by
     title = ranking.summary.title
     if sum(other.summary.title == title for other in analysis.rankings) > 1 and ranking.rows:
-        title += f", on {sentences.join(list(dict.fromkeys(result.site for result in ranking.results)))}"
+        title += f", on {join(list(dict.fromkeys(result.site for result in ranking.results)))}"
     checked = [row for row in ranking.rows if row.tensors and detailed][: charts.MOST_ROWS]
     columns = tables.result_columns(view)
     return Part(

@@ -9,8 +9,11 @@ from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.runs import Analysis
 from evenbench.records.metrics import quantity_of
 from evenbench.records.results import RankBy, Result, Speedup
+from evenbench.records.stored import StoredRun
 from evenbench.report.view import View
+from evenbench.util.files import shell_path
 from evenbench.util.units import count_of, format_bytes, format_seconds, format_usd
+from evenbench.util.words import join
 
 TITLE_OF_WINNER = {"time": "fastest", "cost": "cheapest"}
 #: The causes of `different` that don't depend on the baseline.
@@ -24,8 +27,9 @@ def format_speedup(ratio: Speedup) -> str:
     return f"{format_ratio(ratio.value)}×{interval}"
 
 
-def join(words: list[str]) -> str:
-    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+def naming_run(advice: str, run: StoredRun) -> str:
+    """Put the run's folder in place of RUN, which a page that is handed on keeps."""
+    return advice.replace(" resume RUN ", f" resume {shell_path(run.known_as)} ")
 
 
 def headline(view: View, rank_by: RankBy) -> str:

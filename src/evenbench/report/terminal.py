@@ -17,7 +17,6 @@ from evenbench.report import acceptance, diff, provenance, sentences, suite, tab
 from evenbench.report.cells import Cell, Column, Grid
 from evenbench.report.text import paragraph, plain, say
 from evenbench.report.view import Report, View
-from evenbench.util.files import shell_path
 from evenbench.util.units import count_of
 
 STYLES = dict.fromkeys(("same", "held", "improved"), "green") | {"faster": "bold green", "tie": "cyan"}
@@ -191,7 +190,7 @@ def _print_words(console: Console, view: View, rank_by: RankBy, short: dict[str,
     console.print()
     if answer := sentences.answer(view, rank_by):
         if run := ranking.rows[0].run:
-            answer = answer.replace(" resume RUN ", f" resume {shell_path(run.known_as)} ")
+            answer = sentences.naming_run(answer, run)
         paragraph(console, shortened(answer), "bold")
     for line in why.sentences(ranking):
         paragraph(console, shortened(line))

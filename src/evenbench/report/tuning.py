@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from evenbench.analysis.machine_warnings import MOSTLY_DISTURBED, were_mostly_disturbed
 from evenbench.analysis.rows import Ranking, ResultRow
 from evenbench.analysis.runs import Analysis
 from evenbench.records.tuning import Tried, Tuning
 from evenbench.report.cells import NOTHING, Cell, Column, Grid, filled
-from evenbench.report.sentences import evidence, format_speedup, join
+from evenbench.report.sentences import evidence, format_speedup
 from evenbench.report.view import Report, View
 from evenbench.util.files import shell_path
 from evenbench.util.units import count_of
+from evenbench.util.words import first_few
 
 #: Shown after the metric that ranks, where some row has them.
 FIGURES = (
@@ -146,12 +148,9 @@ def _next_steps(analysis: Analysis, tuning: Tuning) -> list[tuple[str, str]]:
     more = "Run it again with a larger --budget."
     if not run.whole:
         more = f"To go on: evenbench resume {shell_path(run.path)} --budget 5m"
-    disturbed = sum(row.result.disturbed_turns for row in analysis.rows)
-    if not run.whole and tuning.outcome != "faster" and 2 * disturbed > sum(row.result.turns for row in analysis.rows):
-        more = f"Other programs disturbed most turns. Close them, or count those too. {more} --turns all"
+    if not run.whole and tuning.outcome != "faster" and were_mostly_disturbed(row.result for row in analysis.rows):
+        more = f"{MOSTLY_DISTURBED}. {more} --turns all"
     if tuning.untried:
-        others = len(tuning.untried) - MOST_NAMED
-        names = tuning.untried[:MOST_NAMED] + ([f"{others} more"] if others > 0 else [])
-        return [("warning", f"The budget had no room for {join(names)}. {more}")]
+        return [("warning", f"The budget had no room for {first_few(tuning.untried, MOST_NAMED)}. {more}")]
     is_open = tuning.outcome == "unconfirmed" and (not tuning.gain or (tuning.gain.high or 2) > 1)
     return [("warning", f"More rounds may confirm it. {more}")] if is_open else []

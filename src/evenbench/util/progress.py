@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import time
 
+from evenbench.util.units import format_bytes
+
 #: Less than this of watching says too little of a rate.
 SHORTEST_WATCH_S = 2.0
 
@@ -51,6 +53,9 @@ class Countdown:
         if now - started < SHORTEST_WATCH_S or not first_share < share_done < 1:
             return ""
         return f", {format_clock((now - started) * (1 - share_done) / (share_done - first_share))} left"
+
+    def of_bytes(self, done: float, total: float) -> str:
+        return f"{format_bytes(done)} of {format_bytes(total)}{self.left(done / total)}"
 
 
 def format_clock(seconds: float) -> str:

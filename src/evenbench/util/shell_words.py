@@ -1,4 +1,7 @@
-"""Split a command line into words as the shell does, and keep where each character was typed."""
+"""Split a command line into words as the shell does, and keep where each character was typed.
+
+A syntax tree would not do here: secrets must also be found in comments, and in lines that are cut short.
+"""
 
 from __future__ import annotations
 

@@ -10,6 +10,7 @@ from typing import Literal
 
 from evenbench.analysis.best import LEAST_MEMORY_BYTES
 from evenbench.analysis.gates.row_gates import LEAST_WALL_S, MEMORY_METRICS
+from evenbench.analysis.machine_warnings import MOSTLY_DISTURBED, were_mostly_disturbed
 from evenbench.analysis.stats.intervals import t_interval
 from evenbench.records.gates import DiffOutcome, Gate, Outcome
 from evenbench.records.index import TrialIndex
@@ -27,7 +28,7 @@ PLAIN_MEMORY_GROWTH = 0.25
 PLAIN_TIME_GROWTH = 0.5
 PLAIN_EXTRA_S = 5.0
 MORE_BUDGET = "Give it more time: evenbench resume RUN --budget 2m"
-ALL_TURNS = "evenbench resume RUN --budget 2m --turns all"
+ALL_TURNS = f"{MOSTLY_DISTURBED}: evenbench resume RUN --budget 2m --turns all"
 EXIT_STATUSES: dict[Literal["pass", "fail", "unusable", "undecided"], int] = {
     "pass": 0,
     "fail": 1,
@@ -103,8 +104,8 @@ class DiffGates:
             speeds = {"change": speedup.value, "low": speedup.high, "high": speedup.low}
             changes = {name: 1 / speed - 1 for name, speed in speeds.items() if speed}
         gate = self._gate(metric, outcome, old=old, new=new, threshold=self.diff.threshold, **changes)
-        if outcome == "unknown" and 2 * self.head.disturbed_turns > self.head.turns:
-            gate.next_step = f"Other programs disturbed most turns. Close them, or count those too: {ALL_TURNS}"
+        if outcome == "unknown" and were_mostly_disturbed([self.head]):
+            gate.next_step = ALL_TURNS
         return gate
 
     def _of_whole_trials(self) -> Iterator[Gate]:

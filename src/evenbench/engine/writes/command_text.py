@@ -10,8 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
+
+from evenbench.engine.shell_syntax import syntax_tree
 
 #: Builtins and tools that start no other program, so that a command of these alone can't train.
 PLAIN = re.compile(
@@ -120,7 +121,7 @@ def tool_named(word: str) -> str:
 
 
 def parse(source: str) -> Node:
-    return Parser(Language(tree_sitter_bash.language())).parse(source.encode(errors="surrogateescape")).root_node
+    return syntax_tree(source.encode(errors="surrogateescape"))
 
 
 def nodes_under(root: Node) -> Iterator[Node]:

@@ -12,6 +12,7 @@ from evenbench.remote.sites.job import SiteJob
 from evenbench.store.run_folder import RunFolder, UnreadableRunError
 from evenbench.store.site_runs import site_folder
 from evenbench.study.site_config import ClusterConfig
+from evenbench.util.words import first_few
 
 MAX_NAMED = 8
 
@@ -77,8 +78,7 @@ def priced_for(manifest: Manifest, site: ClusterConfig, nodes: int) -> Manifest:
 
 
 def named(nodes: list[str]) -> str:
-    more = f" and {len(nodes) - MAX_NAMED} more" if len(nodes) > MAX_NAMED else ""
-    return ", ".join(nodes[:MAX_NAMED]) + more
+    return first_few(nodes, MAX_NAMED)
 
 
 def _nodes(run: RunFolder, site: ClusterConfig) -> dict[str, str]:

@@ -35,7 +35,7 @@ class CallView(StepView):
         yield None
 
     def achievement(self, row: ResultRow) -> str | None:
-        seconds = row.value("mean_step_s") or row.value("step_s")
+        seconds = row.step_s
         return (
             f"answers {row.result.work.get('batch_size')} at a time in {format_seconds(seconds)}" if seconds else None
         )

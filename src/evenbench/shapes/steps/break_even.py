@@ -21,7 +21,7 @@ def break_even(ranking: Ranking) -> BreakEven | None:
     steps_ahead = {}
     for rival in ranking.ranked:
         head_start_s = _start_s(fastest) - _start_s(rival)
-        gain_s = _step_s(rival) - _step_s(fastest)
+        gain_s = (rival.step_s or 0) - (fastest.step_s or 0)
         if gain_s > 0 and head_start_s > max(LEAST_HEAD_START_S, LEAST_SHARE * _start_s(fastest)):
             steps_ahead[rival.label] = math.ceil(head_start_s / gain_s)
     if not steps_ahead:
@@ -35,7 +35,3 @@ def break_even(ranking: Ranking) -> BreakEven | None:
 
 def _start_s(row: ResultRow) -> float:
     return (row.value("startup_s") or 0) + (row.value("compile_s") or 0)
-
-
-def _step_s(row: ResultRow) -> float:
-    return row.value("mean_step_s") or row.value("step_s") or 0
