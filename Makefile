@@ -38,7 +38,7 @@ test-shard: $(READY)
 
 test-all: $(READY)
 	tests/services/install.sh
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations=20
 
 # Tests this machine's GPU, and writes a report. docs/gpu-tests.md describes the variables.
 DEVICE := cuda
