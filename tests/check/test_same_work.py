@@ -16,7 +16,7 @@ MISTAKES = {
     "no-momentum": ({"momentum": 0}, "momentum", "first update agrees"),
     "nesterov": ({"nesterov": True}, "nesterov", "Nesterov momentum of 0.9"),
     "frozen": ({"frozen": "w2"}, "frozen", "w2 did not move"),
-    "bias-lr": ({"bias_lr": 2}, "tensor-learning-rate", "b1, b2"),
+    "bias-lr": ({"bias_lr": 2}, "tensor-learning-rate", "b1 and b2"),
     "missing": ({"hidden_tensor": "b2"}, "missing", "trains b2"),
     "batch": ({"batch": 32}, "batch-size", "32 examples"),
     "steps": ({"steps": 30}, "steps", "30 steps"),

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import pytest
 import typer
 from manual import PAGES, anchors_of, blocks_of, command_lines, commands_in, relative_links
-from readers_files import PROGRAMS, SITES, provide
+from readers_files import BERT, PROGRAMS, SITES, provide
 from repositories import Repository
 from ruamel.yaml import YAML
 from support import ROOT, run_study
@@ -210,8 +210,8 @@ def test_a_yaml_block_is_a_study_a_recipe_or_a_workflow(page, block):
 
 @pytest.mark.parametrize("study", STUDIES)
 def test_a_shipped_study_plans(study, monkeypatch):
-    if study == "studies/inference.yaml":  # Its plan reads each model's config.
-        monkeypatch.setattr(hub, "config", lambda *_: {"model_type": "bert"})
+    if study in ("studies/inference.yaml", "studies/bert-finetune.yaml"):  # Their plans read each model's config.
+        monkeypatch.setattr(hub, "config", lambda *_: BERT | {"vocab_size": 100})
     check_plans(ROOT / study)
 
 

@@ -87,7 +87,9 @@ def list_built(as_json: Json = False) -> None:
 @guarded
 def lock(
     contender: Annotated[str, Argument(metavar="CONTENDER", autocompletion=contender_names)],
-    packages: Annotated[list[str] | None, Option("--package", "-p", help="Pin or add this as well.")] = None,
+    packages: Annotated[
+        list[str] | None, Option("--package", "-p", metavar="PACKAGE", help="Pin or add this as well.")
+    ] = None,
     device: Annotated[str, Option(metavar="cpu|cuda|mps")] = "cpu",
     update: Annotated[bool, Option("--update", help="Rewrite the runner's locks at the newest versions.")] = False,
 ) -> None:
