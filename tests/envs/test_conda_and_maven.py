@@ -2,6 +2,7 @@
 
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import run_study, save_kinship
@@ -51,7 +52,7 @@ def test_a_maven_repository_that_is_down_is_a_skipped_row(home, monkeypatch, clo
 @pytest.mark.slow
 def test_jars_are_locked_by_hash_and_a_jdk_is_provided_where_there_is_none(monkeypatch):
     monkeypatch.delenv("JAVA_HOME", raising=False)
-    monkeypatch.setattr(java.shutil, "which", lambda _: None)
+    monkeypatch.setattr(java, "shutil", SimpleNamespace(which=lambda _: None))
     Path("Hello.java").write_text(PROGRAM)
     run = run_study({"name": "hello", "packages": [JAR], "command": "command -v java; java Hello.java"})
     where, said = only(run, "logs").splitlines()

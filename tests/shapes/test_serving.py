@@ -266,6 +266,7 @@ def test_llama_cpp_is_compiled_for_a_cpu_unless_it_cant_be_or_the_ready_build_is
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(2400)  # Beside other tests, compiling takes over a quarter of an hour on two cores.
 def test_the_compiled_llama_cpp_uses_the_cpus_instructions(request):
     if request.config.getoption("shard"):
         pytest.skip("compiling would take a quarter of CI's hour")
