@@ -2,10 +2,13 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import SCRIPTS, by_name, run_study, trials_of
 
+from evenbench.profiling.phases import Phases
+from evenbench.profiling.stacks import Frame, Stack
 from evenbench.records.causes import Extra, Why
 from evenbench.report.why import sentence
 
@@ -69,6 +72,45 @@ print(*{stack.frames[-2].line for stack in stacks})
 def test_a_call_is_only_ever_seen_under_the_line_that_made_it():
     sampled = subprocess.run([sys.executable, "-c", SAMPLED], capture_output=True, text=True, check=True)
     assert sampled.stdout.split() == ["9"]
+
+
+COLLECTED = """\
+import gc, time, types
+from evenbench.profiling.stacks import StackSampler
+
+def descend(depth):
+    return descend(depth - 1) if depth else sum(range(50))
+
+gc.callbacks.append(lambda *_: time.sleep(0.0001))  # JAX has a callback too, during which the trainer can run on.
+gc.set_threshold(5)
+sampler = StackSampler(types.SimpleNamespace(resumed_at=time.perf_counter(), clock_started=0.0), whole_job=False)
+until = time.monotonic() + 1
+while time.monotonic() < until:
+    descend(600)
+print(*{stack.frames[0].code.co_name for stack in sampler.finish([0])})
+"""
+
+
+def test_a_garbage_collection_while_a_stack_is_read_crashes_nothing():
+    sampled = subprocess.run([sys.executable, "-c", COLLECTED], capture_output=True, text=True, check=True)
+    assert sampled.stdout.split() == ["<module>"]
+
+
+QUICK_MODEL = """\
+def train():
+    inputs = prepare()
+    outputs = model(inputs)
+    loss = slow_loss(outputs)
+    loss.backward()
+    optimizer.step()
+"""
+
+
+def test_the_lines_after_a_models_call_are_forward_even_if_no_sample_met_it():
+    Path("train.py").write_text(QUICK_MODEL)
+    code = compile(QUICK_MODEL, str(Path("train.py").resolve()), "exec").co_consts[0]
+    stacks = [Stack((Frame(code, line),), in_eval_mode=False, is_on_clock=True) for line in (2, 4)]
+    assert list(map(Phases(stacks, is_compiled=False).of, stacks)) == ["data", "forward"]
 
 
 def test_no_trial_looks_for_a_cause_if_the_study_says_so():

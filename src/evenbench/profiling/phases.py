@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import linecache
 import os
 import re
 from collections import defaultdict
@@ -40,6 +41,7 @@ LIBRARIES = {
 }
 #: What users call their functions.
 EVALUATION_NAMES = re.compile(r"eval|valid|(^|_)(val|test)(_|$)|estimate_loss", re.I)
+MODEL_CALL = re.compile(r"\b(model|net|network)\(")
 FUNCTION_NAMES = {
     "backward": r"backward|backprop|^grad",
     "forward": r"forward|loss|^predict",
@@ -137,7 +139,7 @@ class Phases:
 
 
 def _training_calls(code: CodeType) -> Iterator[tuple[str, int]]:
-    """Yield the lines that call `backward` and then `step`, which may be too quick for any sample to meet."""
+    """Yield the lines that call the model, `backward` and then `step`, which may be too quick for any sample."""
     starts = dict(dis.findlinestarts(code))
     line, has_backward = 0, False
     for instruction in dis.get_instructions(code):
@@ -146,6 +148,11 @@ def _training_calls(code: CodeType) -> Iterator[tuple[str, int]]:
         if attribute == "backward":
             has_backward = True
             yield "backward", line
+            earlier = range(line, code.co_firstlineno - 1, -1)
+            calls = (number for number in earlier if MODEL_CALL.search(linecache.getline(code.co_filename, number)))
+            model_line = next(calls, line)
+            if model_line != line:
+                yield "forward", model_line
         elif attribute == "step" and has_backward:
             yield "optimizer", line
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import random
 import sys
@@ -9,6 +10,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import accumulate, chain, repeat, starmap, takewhile, tee
 from operator import attrgetter
 from types import CodeType, FrameType
@@ -64,7 +66,8 @@ class StackSampler:
             leg, resumed_at, now = self._legs[-1], self._loop.resumed_at, time.perf_counter()
             if resumed_at is None:
                 continue
-            stack = self._stack()
+            with _garbage_left_alone():
+                stack = self._stack()
             if stack.is_on_clock or self._whole_job:
                 leg[stack] += now - max(last, resumed_at)
             last = now
@@ -76,6 +79,18 @@ class StackSampler:
         model_call = next((frame for frame, _ in lines if frame.f_code.co_name == "_call_impl"), None)
         in_eval_mode = model_call is not None and getattr(model_call.f_locals.get("self"), "training", True) is False
         return Stack(frames, in_eval_mode, is_on_clock)
+
+
+@contextmanager
+def _garbage_left_alone() -> Iterator[None]:
+    """Before Python 3.12, reading a frame can start a collection. The thread may then free that frame, and crash."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _frames_and_lines(thread: int) -> list[tuple[FrameType, int | None]]:
