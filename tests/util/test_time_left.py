@@ -58,3 +58,18 @@ def test_each_round_after_the_first_comes_with_an_estimate():
 
     evenbench.run({"contenders": [script("a")], "rounds": 3, "why": False}, progress=Recorded())
     assert Recorded.expected == [(True, False), (True, False), (False, False)]
+
+
+@pytest.mark.slow
+def test_a_first_round_to_the_jobs_end_does_not_set_the_estimate():
+    class Recorded(Progress):
+        expected = []
+
+        def expect(self, seconds, or_more=False):
+            self.expected.append(seconds)
+
+    steps, step_s = 800, 0.01
+    loop = f"from evenbench import trial; import time\nfor _ in trial.steps(range({steps})): time.sleep({step_s})"
+    contenders = [{"name": name, "command": f"python3 -c '{loop}'"} for name in "ab"]
+    evenbench.run({"contenders": contenders, "rounds": 2, "why": False}, progress=Recorded())
+    assert Recorded.expected[0] < 2 * steps * step_s

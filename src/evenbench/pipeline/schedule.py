@@ -93,7 +93,7 @@ def _race(rounds: Rounds) -> None:
         while contenders := entrants(rounds.plan, rounds.rules()):
             context.entrants = [contender.name for contender in contenders]
             if round_s:
-                _expect_rounds(rounds, contenders, round_s)
+                _expect_rounds(rounds, contenders, rounds.next_round_s(contenders, round_s))
             started = time.monotonic()
             if not rounds.run_round(contenders):
                 return

@@ -53,6 +53,10 @@ class Rounds(ABC):
     def before_rounds(self) -> None:  # noqa: B027
         """Run what the rounds depend on, such as a check round."""
 
+    def next_round_s(self, contenders: list[Contender], last_round_s: float) -> float:
+        """Estimate how long the next round takes."""
+        return last_round_s
+
     def run_round(self, contenders: list[Contender]) -> bool:
         """Run one more round of these contenders, or return False if the budget has no room for it."""
         rules = self.rules()

@@ -76,6 +76,14 @@ class StepRounds(Rounds):
         if not self.context.index.has(contender, "full", number):
             run_solo_trial(self, contender, "full", number)
 
+    def next_round_s(self, contenders: list[Contender], last_round_s: float) -> float:
+        """The first round may have gone to the job's end, and says little of the others."""
+        rules = self.rules()
+        assert isinstance(rules, StepRules)
+        if rules.ranks_whole_runs or len(rules.rounds) > 1:
+            return last_round_s
+        return plan_round(self.context, rules, contenders, self.budget_left_s()).expected_s
+
     def run_round(self, contenders: list[Contender]) -> bool:
         rules = self.rules()
         assert isinstance(rules, StepRules)
