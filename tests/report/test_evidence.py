@@ -42,6 +42,12 @@ def test_the_sentence_tells_how_close_the_work_came_and_what_was_covered():
     ]
 
 
+def test_a_same_whose_worst_error_is_over_its_limit_says_why_it_passed():
+    view = checked_report().views[0]
+    sentence = view.evidence("fused", view.ranking.results[2].check, worst_error=0.0039)
+    assert sentence.endswith("3.9e-03, limit 0.003, exceeded narrowly and never in two spot checks in a row.")
+
+
 def test_each_contender_has_a_chart_beside_its_limit_and_the_diverging_step_is_marked():
     report = checked_report()
     charts = {chart.title: chart.svg for chart in report.views[0].evidence_charts()}

@@ -75,7 +75,11 @@ class StepView(View):
 
     def error_against_limit(self, check: Check, worst_error: float) -> str:
         # A check by quality gives its margin in its own words, with where that comes from.
-        return "" if check.by == "quality" else super().error_against_limit(check, worst_error)
+        if check.by == "quality":
+            return ""
+        text = super().error_against_limit(check, worst_error)
+        was_forgiven = check.by == "updates" and worst_error > (check.tolerance or 0)
+        return f"{text}, exceeded narrowly and never in two spot checks in a row" if was_forgiven else text
 
     def phases_chart(self) -> Chart | None:
         bars = {row.label: times for _, row in charts.styled(self.ranking) if (times := _phase_times(row))}
