@@ -8,4 +8,4 @@ contenders:
   - {name: fsdp, use: torch-fsdp}
   - {name: fsdp-async, use: torch-fsdp, params: {checkpoint_mode: async}}
   - {name: ddp, use: torch-ddp}
-rounds: 3
+budget: 7m

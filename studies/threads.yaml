@@ -8,5 +8,5 @@ contenders:
   - {name: torch-replicas, use: torch, devices: 2}
   - {name: jax-replicas, use: jax, devices: 2}
 device: cpu
-rounds: 5
+budget: 5m
 why: false

@@ -8,6 +8,6 @@ contenders:
   # A loss summed over a batch of 100, with the same decay, gives exactly these updates.
   - {name: jax-summed, use: jax, params: {lr: 0.6, weight_decay: 1.0e-6}}
   - {name: jax-bf16, use: jax, precision: bf16}
-rounds: 5
+budget: 3m
 full_rounds: 3
 why: false

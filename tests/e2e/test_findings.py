@@ -24,4 +24,4 @@ def test_a_published_run_keeps_the_verdicts_that_the_text_tells_of(run):
 
     first = json.loads((run / "results.json").read_bytes())["results"]
     assert verdicts(evenbench.open_run(run).results) == verdicts(first)
-    assert (ROOT / "studies" / f"{run.name}.yaml").exists()
+    assert any((ROOT / folder / f"{run.name}.yaml").exists() for folder in ("studies", "examples"))
