@@ -19,6 +19,8 @@ def demo():
         low, value, high = ((row["speedup"] or {}).get(key) or 0 for key in ("low", "value", "high"))
         width = f"±{high / value - 1:.1%}" if high else "no interval"
         print(f"  {row['contender']}: {row['verdict']} {value:.3f} ({low:.3f}–{high:.3f}), {width}, n={row['rounds']}")
+        if row["mode_reason"]:
+            print(f"    {row['mode_reason']}")
     print(f"  {time.monotonic() - started:.0f} s, on {rows[0]['primary_metric']}")
 
 

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 from support import script, wait_until, write_study
+from synthetic import write_run
 
 import evenbench
 
 
 @pytest.mark.slow
-def test_a_run_in_a_bucket_is_resumed_reported_and_compared_from_anywhere(cli, s3, home):
+def test_a_run_in_a_bucket_is_resumed_and_reported_from_anywhere(cli, s3, home):
     url = "s3://runs/a folder/first"
     process = cli.start("run", write_study(script("a"), script("b"), rounds=2), "--out", url)
     wait_until(lambda: s3.glob(f"{url}/trials/*"))
@@ -26,12 +27,16 @@ def test_a_run_in_a_bucket_is_resumed_reported_and_compared_from_anywhere(cli, s
     assert kept < set(s3.glob(f"{url}/trials/*"))
     shutil.rmtree(home)
     assert cli.json("report", url) == resumed
-    # A run against its own copy, since two runs would differ in speed.
-    copy = evenbench.run("study.yaml", "s3://runs/second").path
-    assert not cli.json("compare", "s3://runs/second", copy)["regressed"]
     assert "already holds a run" in cli("run", "study.yaml", "--out", url, status=2).stderr
     assert "test-secret-1" not in str(s3.cat(s3.find(url)))
     assert set(os.listdir()) == {"study.yaml", "home"}
+
+
+@pytest.mark.slow
+def test_a_run_in_a_bucket_is_the_baseline_of_a_comparison(cli, s3):
+    s3.put(write_run("old", {"net": 0.01}), "s3://runs/baseline", recursive=True)
+    assert not cli.json("compare", "s3://runs/baseline", write_run("alike", {"net": 0.01}, seed=1))["regressed"]
+    assert cli.json("compare", "s3://runs/baseline", write_run("slower", {"net": 0.02}), status=1)["regressed"]
 
 
 @pytest.mark.slow

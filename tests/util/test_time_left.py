@@ -49,27 +49,27 @@ def test_a_log_gets_the_time_so_far_and_the_time_left(clock, capsys):
     assert capsys.readouterr().err == "0:40 round 2, 1:00 or more left\n"
 
 
-def test_each_round_after_the_first_comes_with_an_estimate():
+def estimates_of(contenders, rounds):
+    estimates = []
+
     class Recorded(Progress):
-        expected = []
-
         def expect(self, seconds, or_more=False):
-            self.expected.append((seconds is not None and seconds > 0, or_more))
+            estimates.append((seconds, or_more))
 
-    evenbench.run({"contenders": [script("a")], "rounds": 3, "why": False}, progress=Recorded())
-    assert Recorded.expected == [(True, False), (True, False), (False, False)]
+    evenbench.run({"contenders": contenders, "rounds": rounds, "why": False}, progress=Recorded())
+    return estimates
+
+
+def test_each_round_after_the_first_comes_with_an_estimate():
+    *estimates, last = estimates_of([script("a")], rounds=3)
+    assert [(seconds > 0, or_more) for seconds, or_more in estimates] == [(True, False)] * 2
+    assert last == (None, False)
 
 
 @pytest.mark.slow
 def test_a_first_round_to_the_jobs_end_does_not_set_the_estimate():
-    class Recorded(Progress):
-        expected = []
-
-        def expect(self, seconds, or_more=False):
-            self.expected.append(seconds)
-
     steps, step_s = 800, 0.01
     loop = f"from evenbench import trial; import time\nfor _ in trial.steps(range({steps})): time.sleep({step_s})"
     contenders = [{"name": name, "command": f"python3 -c '{loop}'"} for name in "ab"]
-    evenbench.run({"contenders": contenders, "rounds": 2, "why": False}, progress=Recorded())
-    assert Recorded.expected[0] < 2 * steps * step_s
+    seconds, _ = estimates_of(contenders, rounds=2)[0]
+    assert seconds < 2 * steps * step_s

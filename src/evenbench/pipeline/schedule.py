@@ -8,6 +8,7 @@ from __future__ import annotations
 import time
 
 from evenbench.analysis.race import entrants
+from evenbench.analysis.rules import Rules
 from evenbench.analysis.stats.intervals import LOOKS
 from evenbench.analysis.verdicts import judge
 from evenbench.engine.context import ComparisonContext
@@ -90,15 +91,17 @@ def _race(rounds: Rounds) -> None:
     told = None
     round_s = None
     try:
-        while contenders := entrants(rounds.plan, rounds.rules()):
+        rules = rounds.rules()
+        while contenders := entrants(rounds.plan, rules):
             context.entrants = [contender.name for contender in contenders]
             if round_s:
-                _expect_rounds(rounds, contenders, rounds.next_round_s(contenders, round_s))
+                _expect_rounds(rounds, rules, contenders, rounds.next_round_s(contenders, round_s))
             started = time.monotonic()
             if not rounds.run_round(contenders):
                 return
             round_s = time.monotonic() - started
-            figures = _figures_so_far(rounds)
+            rules = rounds.rules()
+            figures = _figures_so_far(rounds.plan, rules)
             if figures and figures != told and rounds.plan.rounds != 1:
                 context.progress.line(f"{rounds.comparison.title}: {figures}")
             told = figures
@@ -108,9 +111,8 @@ def _race(rounds: Rounds) -> None:
         context.close_parents()
 
 
-def _expect_rounds(rounds: Rounds, contenders: list[Contender], round_s: float) -> None:
+def _expect_rounds(rounds: Rounds, rules: Rules, contenders: list[Contender], round_s: float) -> None:
     """Show the time to the last round. A race may go on after its next look."""
-    rules = rounds.rules()
     done = min(len(rules.trials_in_rounds(contender)) for contender in contenders)
     last = rounds.plan.rounds or next((look for look in LOOKS if look > done), done + 1)
     needed_s = (last - done) * round_s
@@ -134,13 +136,13 @@ def _prepared(context: ComparisonContext) -> Rounds:
     return rounds
 
 
-def _figures_so_far(rounds: Rounds) -> str | None:
-    results, _ = judge(rounds.plan, rounds.rules())
+def _figures_so_far(plan: Plan, rules: Rules) -> str | None:
+    results, _ = judge(plan, rules)
     figures = []
     for result in results:
         name = result.primary_metric
         if name and name in result.metrics:
-            value = rounds.comparison.metric(name).show_with_unit(result.metrics[name].value)
+            value = rules.comparison.metric(name).show_with_unit(result.metrics[name].value)
             figures.append(f"{result.contender} {value}")
     counted = max(result.rounds for result in results)
     return f"after {count_of(counted, 'round')}: {', '.join(figures)}" if figures and counted else None

@@ -148,14 +148,18 @@ def _training_calls(code: CodeType) -> Iterator[tuple[str, int]]:
         if attribute == "backward":
             has_backward = True
             yield "backward", line
-            earlier = range(line, code.co_firstlineno - 1, -1)
-            calls = (number for number in earlier if MODEL_CALL.search(linecache.getline(code.co_filename, number)))
-            model_line = next(calls, line)
+            model_line = _last_model_call(code, line)
             if model_line != line:
                 yield "forward", model_line
         elif attribute == "step" and has_backward:
             yield "optimizer", line
             return
+
+
+def _last_model_call(code: CodeType, line: int) -> int:
+    """Return the nearest line up to this one that calls the model, or else this one."""
+    earlier = range(line, code.co_firstlineno - 1, -1)
+    return next((number for number in earlier if MODEL_CALL.search(linecache.getline(code.co_filename, number))), line)
 
 
 def _users_frames(stack: Stack) -> list[Frame]:

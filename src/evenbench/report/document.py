@@ -116,7 +116,7 @@ def _part(analysis: Analysis, view: View, folder: Path, detailed: bool) -> Part:
         recommendations=sentences.recommendations(view),
         price=brief.price_of_work(ranking),
         results=tables.results(view, rank_by, columns),
-        main=tables.results(view, rank_by, tables.main_columns(view)),
+        main=tables.results(view, rank_by, tables.main_columns(view, columns)),
         figures=tables.results(view, rank_by, columns, is_continued=True),
         matrix=tables.matrix(ranking),
         details=tables.details(view),

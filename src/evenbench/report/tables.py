@@ -22,10 +22,9 @@ def result_columns(view: View) -> list[Column]:
     return filled(view.columns(), view.ranking.rows)
 
 
-def main_columns(view: View) -> list[Column]:
+def main_columns(view: View, columns: list[Column]) -> list[Column]:
     """Return the few that decide a choice: what ranks, the memory and the quality. Without verdicts, all."""
     ranking = view.ranking
-    columns = result_columns(view)
     if not view.shows_verdicts():
         return columns
     ranked_on = [ranking.metric(result.primary_metric) for result in ranking.results if result.primary_metric]

@@ -43,6 +43,11 @@ class StepRounds(Rounds):
             note += " If a command does not train, full trials replace the timing ones."
         return note if comparison.division == "closed" else None
 
+    def rules(self) -> StepRules:
+        rules = super().rules()
+        assert isinstance(rules, StepRules)
+        return rules
+
     def before_rounds(self) -> None:
         if self.comparison.division == "closed":
             run_check_round(self, self.rules().active_contenders)
@@ -79,14 +84,12 @@ class StepRounds(Rounds):
     def next_round_s(self, contenders: list[Contender], last_round_s: float) -> float:
         """The first round may have gone to the job's end, and says little of the others."""
         rules = self.rules()
-        assert isinstance(rules, StepRules)
         if rules.ranks_whole_runs or len(rules.rounds) > 1:
             return last_round_s
         return plan_round(self.context, rules, contenders, self.budget_left_s()).expected_s
 
     def run_round(self, contenders: list[Contender]) -> bool:
         rules = self.rules()
-        assert isinstance(rules, StepRules)
         if rules.ranks_whole_runs:
             return super().run_round(contenders)
         left_s = self.budget_left_s()
@@ -104,7 +107,6 @@ class StepRounds(Rounds):
 
     def run_round_within(self, contenders: list[Contender], seconds: float, is_fresh: bool = False) -> None:
         rules = self.rules()
-        assert isinstance(rules, StepRules)
         if rules.ranks_whole_runs:
             super().run_round_within(contenders, seconds, is_fresh)
             return
@@ -165,7 +167,6 @@ class StepRounds(Rounds):
 
     def _find_out_why(self) -> None:
         rules = self.rules()
-        assert isinstance(rules, StepRules)
         results, _ = judge(self.plan, rules)
         whole_job = any(gate.metric == OUTSIDE_STEPS and gate.outcome == "regressed" for gate in self._gates())
         gaps = {

@@ -78,6 +78,7 @@ class StepView(View):
         if check.by == "quality":
             return ""
         text = super().error_against_limit(check, worst_error)
+        # Only spot checks let an error over the limit pass: see `Course.first_over_limit`.
         was_forgiven = check.by == "updates" and worst_error > (check.tolerance or 0)
         return f"{text}, exceeded narrowly and never in two spot checks in a row" if was_forgiven else text
 
