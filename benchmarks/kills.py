@@ -31,7 +31,8 @@ FAULTS = ("trials lost or changed", "processes left", "runs that ended wrong")
 
 def write_study(folder, rounds, command):
     contenders = [{"name": "a", "command": WITH_DAEMON.format(command)}, {"name": "b", "command": command}]
-    (folder / "study.yaml").write_text(json.dumps({"rounds": rounds, "contenders": contenders}))
+    # Otherwise a round that other programs disturbed would not count, and would look lost.
+    (folder / "study.yaml").write_text(json.dumps({"rounds": rounds, "turns": "all", "contenders": contenders}))
 
 
 def start(folder):

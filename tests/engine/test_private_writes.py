@@ -127,19 +127,21 @@ def test_a_trial_that_fails_before_it_trains_does_no_harm(containment):
 
 
 @pytest.mark.slow
-def test_a_killed_run_does_no_harm_and_leaves_no_private_folder(containment, cli):
+def test_a_killed_run_does_no_harm_and_leaves_no_temporary_folder(containment, cli):
     script = "import time\nfrom evenbench import trial\nopen('log', 'w')\n"
     Path("train.py").write_text(
-        script + "open(trial.job['output'], 'w').write(trial.job['writes']['folder'])\ntime.sleep(99)"
+        script + "print(trial.job['writes']['folder'], trial.job['socket'], file=open(trial.job['output'], 'w'))\n"
+        "time.sleep(99)"
     )
     study = write_study({"command": f"rm -r out; {PYTHON} train.py"})
     before = state()
     harness = cli.start("run", study, "--out", "../../run")
     scratch = Path("../../run/scratch")
-    folder = Path(wait_until(lambda: "".join(path.read_text() for path in scratch.glob("*/output-*"))))
-    assert folder.is_dir()
+    private, channel = wait_until(lambda: "".join(path.read_text() for path in scratch.glob("*/output-*"))).split()
+    folders = Path(private), Path(channel).parent
+    assert all(folder.is_dir() for folder in folders)
     harness.kill()
-    wait_until(lambda: not folder.exists(), 20)
+    wait_until(lambda: not any(folder.exists() for folder in folders), 20)
     assert state() == before
 
 

@@ -130,7 +130,9 @@ class _View:
         for path in (*self._private, *self._mounts_beneath(REMOVABLE_DISKS)):
             if is_under(path, (*SYSTEM_FOLDERS, *self._real)):
                 self.plan(path)
-        self._binds |= dict.fromkeys([*self._real, *_sockets()], True)
+        # A mount on a real file would keep the watchdog from removing it.
+        sockets = [path for path in _sockets() if not self._is_real(path)]
+        self._binds |= dict.fromkeys([*self._real, *sockets], True)
         os.mkdir(self.root)
         # The deepest first, since the kernel warns of an upper folder inside one that is in use.
         staged = {path: self._overlay(path, number) for number, path in enumerate(sorted(self._overlays, reverse=True))}
@@ -139,7 +141,7 @@ class _View:
             if not os.path.exists(target):
                 continue
             overlay = staged.get(path)
-            is_in_real = is_under(path, self._real) and not self._is_private_inside_real(path)
+            is_in_real = self._is_real(path)
             if overlay and not is_in_real:
                 _mount(overlay, target, None, MS_MOVE)
                 continue
@@ -148,9 +150,10 @@ class _View:
             if not is_in_real and not self._binds.get(path):
                 _mount("none", target, None, MS_BIND | MS_REMOUNT | MS_RDONLY | os.statvfs(path).f_flag & LOCKED_FLAGS)
 
-    def _is_private_inside_real(self, path: str) -> bool:
-        nearest = max((folder for folder in (*self._real, *self._private) if is_under(path, [folder])), key=len)
-        return nearest not in self._real
+    def _is_real(self, path: str) -> bool:
+        """True if it lies in a real folder, and in no private one inside that."""
+        holders = [folder for folder in (*self._real, *self._private) if is_under(path, [folder])]
+        return max(holders, key=len, default=None) in self._real
 
     def _mounts_beneath(self, path: str) -> list[str]:
         """Return the nearest mount points under a folder."""
