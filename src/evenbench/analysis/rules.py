@@ -41,6 +41,7 @@ class Rules(ABC):
         self.comparison = index.comparison
         #: What its check round found, if it has had one.
         self.checks = checks
+        self._round_times: dict[tuple[str, str | None, bool], RoundTimes] = {}
 
     # Rounds.
 
@@ -166,6 +167,12 @@ class Rules(ABC):
 
     def round_times(self, contender: Contender, metric: str | None, are_paid: bool = False) -> RoundTimes:
         """Return `times` or `paid_times` by round."""
+        key = contender.name, metric, are_paid
+        if key not in self._round_times:
+            self._round_times[key] = self._times_by_round(contender, metric, are_paid)
+        return self._round_times[key]
+
+    def _times_by_round(self, contender: Contender, metric: str | None, are_paid: bool) -> RoundTimes:
         trials = self.counted_trials(contender)
         times = (self.paid_times if are_paid else self.times)(contender, trials, metric)
         if len(times) != len(trials):  # A log that was only read is cut into parts, which stand for rounds.

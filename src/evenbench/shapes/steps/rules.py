@@ -98,7 +98,14 @@ class StepRules(Rules):
         return [trial for trial in self._undisturbed_trials(contender) if trial.loop and trial.loop.is_whole]
 
     def _undisturbed_trials(self, contender: Contender) -> list[Trial]:
-        return [trial for trial in self.trials_in_rounds(contender) if trial.loop and has_enough_left(trial.loop)]
+        return self._undisturbed_by_name.get(contender.name, [])
+
+    @cached_property
+    def _undisturbed_by_name(self) -> dict[str, list[Trial]]:
+        return {
+            each.name: [trial for trial in self.trials_in_rounds(each) if trial.loop and has_enough_left(trial.loop)]
+            for each in self.active_contenders
+        }
 
     def must_start_again(self, contender: Contender) -> bool:
         return not self.ranks_whole_runs and bool(turn_bias(self.index, contender))

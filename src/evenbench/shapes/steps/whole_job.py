@@ -124,7 +124,8 @@ def _noise(ours: StepTimes, theirs: StepTimes, split: float) -> float:
 
 def _stalls_matter(first: _Contender, other: _Contender) -> bool:
     rounds = [(first.times[number], other.times[number]) for number in first.times.keys() & other.times.keys()]
-    gaps = [math.log(ours.mean_s() / ours.steady_s() * theirs.steady_s() / theirs.mean_s()) for ours, theirs in rounds]
-    # One alone may be the machine's.
-    recur = sum(bool(ours.stalls or theirs.stalls) for ours, theirs in rounds) >= min(2, len(rounds))
-    return bool(rounds) and recur and abs(statistics.fmean(gaps)) > MATTERS
+    stalled = [(ours, theirs) for ours, theirs in rounds if ours.stalls or theirs.stalls]
+    if not stalled or len(stalled) < min(2, len(rounds)):  # One alone may be the machine's.
+        return False
+    gaps = [math.log(ours.mean_s() / ours.steady_s() * theirs.steady_s() / theirs.mean_s()) for ours, theirs in stalled]
+    return abs(sum(gaps) / len(rounds)) > MATTERS
