@@ -65,6 +65,7 @@ def survivors():
     while (left := psutil.Process().children(recursive=True)) and time.monotonic() < deadline:
         psutil.wait_procs(left, timeout=0.02)
     for process in left:
+        print("left:", process.as_dict(["name", "status", "cmdline"]))
         process.kill()
     return len(left)
 
