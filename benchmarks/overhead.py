@@ -1,5 +1,6 @@
 """Step time under the harness, in turns with a twin, against the same loop with no harness between their turns."""
 
+import signal
 import statistics
 import subprocess
 import tempfile
@@ -15,15 +16,14 @@ from evenbench.util.progress import Progress
 LOOPS = {"numpy": ["programs/matmul_asked.py"]} | {
     name: ["programs/mlp_loop.py", name] for name in ("compute", "loader")
 }
-STRETCH_STEPS = 50
-TURNS_BETWEEN = 3
+STRETCH_STEPS = 30
 
 
 class AloneBetweenTurns(Progress):
     """Runs a fresh process in each round, in stretches between the turns, so that both meet the same drift."""
 
     def __init__(self, shell_line):
-        self.shell_line, self.process, self.rounds = f"PYTHONPATH={HERE.parent / 'src'} {shell_line}", None, []
+        self.shell_line, self.process, self.rounds = f"PYTHONPATH={HERE.parent / 'src'} exec {shell_line}", None, []
 
     def status(self, text):
         if ", turn " not in text:
@@ -34,12 +34,14 @@ class AloneBetweenTurns(Progress):
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
             self.process = subprocess.Popen(self.shell_line, shell=True, **pipes)
             self.rounds.append([])
-        if turn % TURNS_BETWEEN == 1:
-            self.process.stdin.write(f"{STRETCH_STEPS}\n")
-            self.rounds[-1].append(float(self.process.stdout.readline()))
+        self.process.send_signal(signal.SIGCONT)
+        self.process.stdin.write(f"{STRETCH_STEPS}\n")
+        self.rounds[-1].append(float(self.process.stdout.readline()))
+        self.process.send_signal(signal.SIGSTOP)  # Its idle threads would spin on into the next turn.
 
     def end(self):
         if self.process:
+            self.process.send_signal(signal.SIGCONT)
             self.process.communicate()
 
 

@@ -25,6 +25,8 @@ from evenbench.system.process.tree import Exit, ProcessTree
 from evenbench.util.units import format_seconds
 
 TICK_S = 0.1
+#: During a leg. Each time the harness wakes, it takes a core from one of the contender's threads.
+LEG_TICK_S = 1.0
 TO_THE_END = 2**62
 MAX_FIGURES = 200
 MAX_MARKS = 5_000_000
@@ -160,7 +162,7 @@ class RunningTrial:
             return None
         (skip, started, reading), self._leg = self._leg, None
         passes = self.loop.passes_per_step
-        self._await_all(f"after step {self.loop.steps}")
+        self._await_all(f"after step {self.loop.steps}", LEG_TICK_S)
         self.core_use = reading.use_since()
         answers = list(self._answers.values())
         self.ended = any(answer.event == "end" for answer in answers)
@@ -286,11 +288,11 @@ class RunningTrial:
         for rank in self.channel.ranks.keys() - self.gone:
             self.channel.send(rank, **request)
 
-    def _await_all(self, when: str) -> None:
-        if not self._await_answers(self.loop.ranks, when):
+    def _await_all(self, when: str, tick_s: float = TICK_S) -> None:
+        if not self._await_answers(self.loop.ranks, when, tick_s):
             raise TrialError(f"exited {when} without ending its loop. Call `trial.finish()` before os._exit")
 
-    def _await_answers(self, count: int | None, when: str) -> bool:
+    def _await_answers(self, count: int | None, when: str, tick_s: float = TICK_S) -> bool:
         """Wait for `count` ranks, or as many as the first says there are. False means a clean exit instead."""
         timeout_s = self._timeout_s or DEFAULT_TIMEOUT_S
         progress = len(self.marks), self.logged_step
@@ -333,7 +335,7 @@ class RunningTrial:
                 raise TrialError(f"timed out: it hung{where} for {limit}. If it only needs longer, raise --timeout")
             if self._sampler and now >= self._sampler.next_sample:
                 self._sampler.sample()
-            self._sleep(min(TICK_S, self._sampler.next_sample - time.monotonic()) if self._sampler else TICK_S)
+            self._sleep(min(TICK_S, self._sampler.next_sample - time.monotonic()) if self._sampler else tick_s)
 
     def _has_left_its_loop(self, answer: Message) -> bool:
         """True if a rank's loop has ended, as it does on an exception.
