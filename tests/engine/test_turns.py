@@ -14,6 +14,7 @@ from support import PYTHON, by_name, run_study, script, stored_trials, trials_of
 import evenbench
 from evenbench.records.index import TrialIndex
 from evenbench.records.trials import Leg, Loop, Trial
+from evenbench.shapes.steps.round_size import Noise
 from evenbench.shapes.steps.step_times import StepTimes, has_enough_left
 from evenbench.shapes.steps.warnings import turn_bias
 
@@ -147,6 +148,17 @@ def test_one_contender_that_cannot_take_turns_does_not_take_them_from_the_others
     rows = by_name(cli.json("report", "run")["results"])
     assert {name: row["mode"] for name, row in rows.items()} == {"a": "turns", "b": "turns", "ranks": "sequential"}
     assert "in turns but for ranks (ranks has several ranks" in printed
+
+
+@pytest.mark.slow
+def test_a_large_fields_first_round_is_short(monkeypatch):
+    monkeypatch.setattr(Noise, "best_turns", lambda *_: 20)
+    Path("job.py").write_text("import time, evenbench.trial as t\nfor _ in t.steps(range(1000)): time.sleep(0.002)\n")
+    field = [{"name": name, "command": f"{PYTHON} job.py"} for name in "abcde"]
+    run = run_study(*field, rounds=None, budget=25, turns="all")  # Too little for a round to the job's end.
+    first_round = [trial for trial in trials_of(run.path) if (trial["kind"], trial["round"]) == ("timing", 0)]
+    assert len(first_round) == 5
+    assert all(3 <= len(trial["loop"]["turns"]) <= 6 for trial in first_round)
 
 
 @on_linux

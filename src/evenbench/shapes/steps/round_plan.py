@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from evenbench.analysis.machine_warnings import other_load
+from evenbench.analysis.race import LARGE_FIELD
 from evenbench.analysis.stats.intervals import LOOKS
 from evenbench.analysis.stats.pairs import Pair
 from evenbench.engine.context import ComparisonContext
@@ -271,7 +272,9 @@ class _Planner:
         turns = noise.best_turns(start_s, turn_s, max(seconds, min(self._left_s, LOOKS[2] * 2 * start_s)))
         rounds = self._context.plan.rounds
         if rounds is None:
-            return turns
+            # A large field's first rounds are there to shed its clear losers.
+            sheds_losers = len(self._contenders) >= LARGE_FIELD and self._done < LOOKS[0]
+            return min(turns, FEW_TURNS) if sheds_losers else turns
         # Their number is given, so a tight budget shortens them.
         allowance_s = min(LONGEST_ROUND_S + start_s, self._left_s / max(1, rounds - self._done))
         usual = USUAL_TURNS * (TURN_S / SHORT_TURN_S if plan.shares_core else 1)
