@@ -49,13 +49,17 @@ def is_running(name: str) -> bool:
 class NetJob(LoopJob):
     """A net, its optimiser and its data. While the work is checked, dropout is already off in `layers`."""
 
-    def __init__(self) -> None:
+    def __init__(self, flattens_early: bool = False) -> None:
+        """With `flattens_early`, a net that only flattens its input gets flat data. XLA would copy every batch."""
         super().__init__()
         spec = self.spec
         self.layers: list[dict[str, Any]] = spec["layers"]
         if trial.checking:
             self.layers = [{**layer, "rate": 0.0} for layer in self.layers]
         self.input_shape: tuple[int, ...] = tuple(spec["input_shape"])
+        readers = [layer for layer in self.layers if "input" in layer["inputs"]]
+        if flattens_early and all(layer["kind"] == "flatten" for layer in readers):
+            self.input_shape = tuple(readers[0]["output_shape"])
         self.devices: int = spec["devices"]
         self.loss: str = spec["loss"]
         self.optimizer: str = spec["optimizer"]
@@ -110,7 +114,10 @@ class NetJob(LoopJob):
             target_rows = (np.arange(rows.size, dtype=rows.dtype) % len(targets)).reshape(rows.shape)
         else:
             targets = None if self.spec["reconstructs"] else trial.load("y_train", mmap)
-        return trial.load("x_train", mmap), targets, np.stack([rows, target_rows], axis=1)
+        return self._inputs("x_train", mmap), targets, np.stack([rows, target_rows], axis=1)
+
+    def _inputs(self, name: str, mmap: bool) -> Any:
+        return trial.load(name, mmap).reshape(-1, *self.input_shape)
 
     def step_numbers(self) -> Any:
         return itertools.islice(itertools.count(), self.steps)
@@ -139,6 +146,6 @@ class NetJob(LoopJob):
 
     def test_scores(self, forward: Callable[[Any], Any]) -> Any:
         """Apply `forward`, from a NumPy batch to the net's outputs, to the test set in batches of one shape."""
-        inputs = trial.load("x_test", mmap=True)
+        inputs = self._inputs("x_test", mmap=True)
         scores = [np.array(forward(np.asarray(inputs[rows])), np.float32) for rows in self.test_batches(len(inputs))]
         return np.concatenate(scores)[: len(inputs)]

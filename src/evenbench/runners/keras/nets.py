@@ -14,7 +14,7 @@ from evenbench.runners.net_job import NetJob
 
 
 def main() -> None:
-    job = NetJob()
+    job = NetJob(flattens_early=True)
     backend = os.environ["KERAS_BACKEND"]
     # Keras reads its device, and may start threads, on import.
     distributed = set_conditions(backend, job, job.devices)

@@ -49,7 +49,7 @@ def load_data(job: NetJob) -> tuple[Any, Any, Any]:
 
 
 def main() -> None:
-    job = NetJob()
+    job = NetJob(flattens_early=True)
     mirrored = set_conditions(job.precision, job.threads, job.devices)
     compute_type = COMPUTE_TYPES.get(job.precision, tf.float32)
     jit_compile = job.option_or("jit_compile", auto=job.xla_helps_tensorflow)
