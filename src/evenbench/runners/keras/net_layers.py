@@ -69,10 +69,20 @@ class RbmLayer(layers.Layer):
         return ops.sum(gaps, axis=1) + ops.sum((rebuilt - visible) * self.visible_bias, axis=1)
 
 
+def _inner_relus(declared: list[dict[str, Any]]) -> set[str]:
+    """Name the layers that only a ReLU reads. They apply it themselves, which saves an eager call."""
+    reads = [name for layer in declared for name in layer["inputs"]]
+    rectified = {layer["inputs"][0] for layer in declared if layer["kind"] == "relu"}
+    able = {layer["name"] for layer in declared if layer["kind"] in ("dense", "conv")}
+    return {name for name in rectified & able if reads.count(name) == 1}
+
+
 def build_model(job: NetJob) -> Any:
     # Keras's L2 adds 2λw to the gradient, and its optimisers' own weight decay bypasses momentum.
     decay = keras.regularizers.L2(job.l2 / 2) if job.l2 else None
     is_mirrored = job.devices > 1 and keras.backend.backend() == "tensorflow"  # JAX sees whole batches.
+
+    inner_relus = _inner_relus(job.layers)
 
     def apply(layer: dict[str, Any], x: Any, other: Any = None) -> Any:
         name = layer["name"]
@@ -81,13 +91,16 @@ def build_model(job: NetJob) -> Any:
         padding = "same" if layer["is_same"] else "valid"
         trained = {"kernel_regularizer": decay, "bias_regularizer": decay, "kernel_initializer": "zeros"}
         trained |= {"name": name, "use_bias": layer["bias"]}
+        activation = "relu" if name in inner_relus else None
         match layer["kind"]:
+            case "relu" if layer["inputs"][0] in inner_relus:
+                return x
             case "dense":
-                return layers.Dense(size, **trained)(x)
+                return layers.Dense(size, activation, **trained)(x)
             case "conv":
                 if not layer["is_same"] and any(map(any, layer["padding"])):
                     x = layers.ZeroPadding2D(tuple(map(tuple, layer["padding"])))(x)
-                return layers.Conv2D(size, *window, padding, **trained)(x)
+                return layers.Conv2D(size, *window, padding, activation=activation, **trained)(x)
             case "maxpool":
                 return layers.MaxPooling2D(*window, padding)(x)
             case "avgpool":
@@ -115,7 +128,7 @@ def build_model(job: NetJob) -> Any:
             case "add":
                 return layers.Add()([x, other])
             case "flatten":
-                return layers.Flatten()(x)
+                return layers.Flatten()(x) if len(x.shape) > 2 else x
             case "reshape":
                 return layers.Reshape(tuple(layer["output_shape"]))(x)
         return layers.Activation(layer["kind"])(x)
