@@ -22,6 +22,11 @@ def round_to_tf32():
 
     class Rounding(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            if torch.is_inference_mode_enabled():  # There `linear` and its like arrive whole.
+                with self:
+                    result = function.decompose(*args, **kwargs or {})
+                if result is not NotImplemented:
+                    return result
             chosen = factors.get(function.overloadpacket.__name__, ())
             return function(*(rounded(one) if n in chosen else one for n, one in enumerate(args)), **kwargs or {})
 

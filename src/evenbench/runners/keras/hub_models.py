@@ -44,7 +44,8 @@ def decoder(job: FoundationJob) -> KerasTask:
         return {"token_ids": batch["input_ids"], "padding_mask": 0 * batch["input_ids"] + 1}
 
     def generate(prompts: Batch) -> Any:
-        padded = {name: np.pad(array, ((0, 0), (0, job.spec["new_tokens"]))) for name, array in prompts.items()}
+        room = np.zeros((job.batch_size, job.spec["new_tokens"]), np.int32)  # A tiny model would feel `np.pad`.
+        padded = {name: np.concatenate([array, room], axis=1) for name, array in prompts.items()}
         return model.generate(padded | {"padding_mask": padded["padding_mask"] > 0}, stop_token_ids=None)["token_ids"]
 
     def explain(batch: Batch, sequences: Any) -> Batch:

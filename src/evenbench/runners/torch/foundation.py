@@ -67,7 +67,8 @@ def fit(job: FoundationJob, task: TorchTask) -> None:
 def predict(job: FoundationJob, task: TorchTask) -> None:
     # `forward` itself, since `generate` and pipelines would go round a compiled wrapper.
     task.model.forward = compiled(job, task.model.eval().forward)
-    with torch.no_grad():
+    # Inference mode spares each eager operation some bookkeeping.
+    with torch.no_grad() if job.options["compile"] else torch.inference_mode():
         job.infer(lambda batch: on_device(job, task.infer, batch).cpu(), task.explain)
 
 
