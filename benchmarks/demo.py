@@ -14,13 +14,14 @@ def demo():
     with tempfile.TemporaryDirectory() as folder:
         started = time.monotonic()
         arguments = [sys.executable, "-m", "evenbench", "run", HERE.parent / "examples/demo.yaml", "--json"]
-        _, *rows = json.loads(subprocess.run(arguments, cwd=folder, capture_output=True).stdout)["results"]
+        printed = json.loads(subprocess.run(arguments, cwd=folder, capture_output=True).stdout)
+    _, *rows = printed["results"]
     for row in rows:
         low, value, high = ((row["speedup"] or {}).get(key) or 0 for key in ("low", "value", "high"))
         width = f"±{high / value - 1:.1%}" if high else "no interval"
         print(f"  {row['contender']}: {row['verdict']} {value:.3f} ({low:.3f}–{high:.3f}), {width}, n={row['rounds']}")
-        if row["mode_reason"]:
-            print(f"    {row['mode_reason']}")
+    if why_alone := printed["comparisons"][0]["mode_reason"]:
+        print(f"  {why_alone}")
     print(f"  {time.monotonic() - started:.0f} s, on {rows[0]['primary_metric']}")
 
 
