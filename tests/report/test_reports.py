@@ -17,6 +17,7 @@ from synthetic import write_run
 from evenbench.analysis.stats import welch
 from evenbench.api.reading import read_runs
 from evenbench.errors import InputError
+from evenbench.records.results import Speedup
 from evenbench.report import sentences
 from evenbench.shapes import report_of
 
@@ -122,6 +123,14 @@ def test_the_headline_claims_only_what_the_data_shows():
     view = view_of(write_run("close", {"a": 0.01, "b": 0.0105}, **close))
     assert view.ranking.summary.best == {}
     assert sentences.headline(view, "time").startswith("The data can't tell which is the fastest")
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "shown"),
+    [(4.5e-6, 6.7e5, "2.00× (too few rounds)"), (0.5, 8, "2.00× (0.50–8.00)"), (None, None, "2.00×")],
+)
+def test_an_interval_that_says_nothing_is_put_in_words(low, high, shown):
+    assert sentences.format_speedup(Speedup(value=2, low=low, high=high)) == shown
 
 
 def test_csv_holds_the_figures_and_no_formula(cli):

@@ -18,13 +18,17 @@ from evenbench.util.words import join
 TITLE_OF_WINNER = {"time": "fastest", "cost": "cheapest"}
 #: The causes of `different` that don't depend on the baseline.
 OWN_FAULTS = {"recovery": "did not recover rightly", "target": "was not shown to reach the target"}
+#: An interval that reaches this factor on both sides of 1 tells a reader nothing.
+USELESS_FACTOR = 10
 
 
 def format_speedup(ratio: Speedup) -> str:
-    interval = (
-        "" if ratio.low is None or ratio.high is None else f" ({format_ratio(ratio.low)}–{format_ratio(ratio.high)})"
-    )
-    return f"{format_ratio(ratio.value)}×{interval}"
+    value = f"{format_ratio(ratio.value)}×"
+    if ratio.low is None or ratio.high is None:
+        return value
+    if ratio.low < 1 / USELESS_FACTOR and ratio.high > USELESS_FACTOR:
+        return f"{value} (too few rounds)"
+    return f"{value} ({format_ratio(ratio.low)}–{format_ratio(ratio.high)})"
 
 
 def naming_run(advice: str, run: StoredRun) -> str:
