@@ -69,6 +69,15 @@ def test_a_relu_in_pytorch_leaves_alone_what_a_shortcut_still_needs():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["tensorflow", "keras-tensorflow"])
+def test_convolutions_are_fused_unless_xla_compiles_them(name):
+    compiled = {"name": "compiled", "use": name, "options": {"jit_compile": True}}
+    run = run_study(name, compiled, workloads=[{"name": "mnist-lenet", "steps": 12}], device="cpu", rounds=0)
+    assert [row["facts"]["fuse_steps"] for row in run.results] == [True, False]
+    assert run.results[1]["check"]["status"] == "same"
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["keras-jax", "keras-tensorflow", "keras2"])
 def test_keras_fuses_steps_and_still_stops_at_any_one(name):
     # Neither the gradings nor the end fall on a whole call, and Adam and batch norm would show a step too many.

@@ -89,13 +89,12 @@ class NetJob(LoopJob):
         """
         return self.devices == 1 and (self.device == "cuda" or not self.has("conv"))
 
-    @property
-    def fusing_helps(self) -> bool:
+    def fusing_helps(self, with_xla: bool) -> bool:
         """True if several steps in one call are faster than a call for each.
 
         On a CPU each call wakes threads, which small steps feel. But XLA convolves slowly inside a loop.
         """
-        return self.device == "cpu" and self.devices == 1 and not self.has("conv")
+        return self.device == "cpu" and self.devices == 1 and not (with_xla and self.has("conv"))
 
     def has(self, kind: str) -> bool:
         return any(layer["kind"] == kind for layer in self.layers)

@@ -67,7 +67,7 @@ def main() -> None:
         updates, state = optimizer.update(gradients, state, weights)
         return optax.apply_updates(weights, updates), running, state
 
-    fuse = job.option_or("fuse_steps", auto=job.fusing_helps)
+    fuse = job.option_or("fuse_steps", auto=job.fusing_helps(with_xla=True))
     everywhere = NamedSharding(mesh, PartitionSpec()) if is_parallel else None
 
     @partial(jax.jit, donate_argnums=0, out_shardings=everywhere)

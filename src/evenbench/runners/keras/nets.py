@@ -28,8 +28,11 @@ def main() -> None:
     keras.utils.set_random_seed(trial.seed)
     keras.backend.set_image_data_format("channels_last")
     keras.mixed_precision.set_global_policy(POLICIES.get(job.precision, "float32"))
+    xla_helps = backend == "jax" or (backend == "tensorflow" and job.xla_helps_tensorflow)
+    jit_compile = job.option_or("jit_compile", auto=xla_helps)
+    fusing_helps = job.fusing_helps(with_xla=jit_compile)
     # On PyTorch, Keras has no compiled loop to fuse steps in.
-    fuse = backend != "torch" and job.option_or("fuse_steps", auto=job.fusing_helps) and fused_steps.can_fuse(job)
+    fuse = backend != "torch" and job.option_or("fuse_steps", auto=fusing_helps) and fused_steps.can_fuse(job)
     with distributed:
         model = build_model(job)
         initial = job.initial_weights()
@@ -40,9 +43,7 @@ def main() -> None:
             loss=build_loss(job, model),
             loss_weights=None if job.loss_scale == 1 else job.loss_scale,
             **({"auto_scale_loss": False} if job.precision == "fp16" else {}),
-            jit_compile=job.option_or(
-                "jit_compile", auto=backend == "jax" or (backend == "tensorflow" and job.xla_helps_tensorflow)
-            ),
+            jit_compile=jit_compile,
         )
 
     trial.describe(jit_compile=bool(model.jit_compile), fuse_steps=fuse)  # Either may be off though it was asked for.

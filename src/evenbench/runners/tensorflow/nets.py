@@ -53,7 +53,7 @@ def main() -> None:
     mirrored = set_conditions(job.precision, job.threads, job.devices)
     compute_type = COMPUTE_TYPES.get(job.precision, tf.float32)
     jit_compile = job.option_or("jit_compile", auto=job.xla_helps_tensorflow)
-    fuse = job.option_or("fuse_steps", auto=job.fusing_helps)
+    fuse = job.option_or("fuse_steps", auto=job.fusing_helps(with_xla=jit_compile))
     with mirrored.scope() if mirrored else nullcontext():
         weights = {name: tf.Variable(array) for name, array in job.initial_weights().items()}
         moments = range(1 if job.optimizer == "sgd" else 2)
